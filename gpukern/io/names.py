@@ -1,0 +1,72 @@
+"""Column names: matching them as people type them, and telling east from north."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+_LATITUDE = {"lat", "latitude"}
+_LONGITUDE = {"lon", "long", "lng", "longitude"}
+
+
+def folded(name: str) -> str:
+    """`name` without what retyping changes: case, spacing, and a leading apostrophe or hash."""
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold()).lstrip("'#")
+
+
+def positional_name(index: int) -> str:
+    """The name of a column that has none. A model keeps it, and so remembers the position."""
+    return f"column{index + 1}"
+
+
+def position_in(name: str) -> int | None:
+    """The index that `positional_name` turned into `name`, if it did."""
+    match = re.fullmatch(r"column([1-9][0-9]*)", name)
+    return int(match[1]) - 1 if match else None
+
+
+def distinct(names: Sequence[str]) -> list[str]:
+    """`names`, with a number after each repeat."""
+    result: list[str] = []
+    for name in names:
+        candidate, count = name, 1
+        while candidate in result:
+            count += 1
+            candidate = f"{name}_{count}"
+        result.append(candidate)
+    return result
+
+
+def grid_names(
+    dim: int, columns: int, inputs: Sequence[str] | None, targets: Sequence[str] | None
+) -> tuple[list[str], list[str]]:
+    """Names for the axes and value columns of a grid that may have been fitted without any."""
+    if inputs is None:
+        inputs = list("xyz"[:dim]) if dim <= 3 else [f"x{i + 1}" for i in range(dim)]
+    if targets is None:
+        targets = ["value"] if columns == 1 else [f"value{i + 1}" for i in range(columns)]
+    names = distinct([str(name) for name in (*inputs, *targets)])
+    return names[:dim], names[dim:]
+
+
+def _words(name: str) -> set[str]:
+    return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
+
+
+def is_latitude(name: str) -> bool:
+    return bool(_words(name) & _LATITUDE)
+
+
+def is_longitude(name: str) -> bool:
+    return bool(_words(name) & _LONGITUDE)
+
+
+def map_axes(names: Sequence[str]) -> tuple[int, int]:
+    """Which of two inputs runs across a map and which up it: in the order given, unless named otherwise."""
+    first, second = map(_words, names)
+    north, east = _LATITUDE | {"northing"}, _LONGITUDE | {"easting"}
+    swapped = (
+        (first & north and not second & north)
+        or (second & east and not first & east)
+        or (first & {"y", "north"} and second & {"x", "east"})
+    )
+    return (1, 0) if swapped else (0, 1)

@@ -1,0 +1,41 @@
+"""What a user can say about how a file is to be read."""
+
+import codecs
+from dataclasses import dataclass
+
+FORMATS = ("text", "parquet", "npy", "npz", "mat", "libsvm")
+WHITESPACE = " "  # as a delimiter: any run of spaces and tabs
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """One field for each reading flag of the command line. None leaves the matter to the file."""
+
+    format: str | None = None
+    variables: tuple[str, ...] = ()
+    encoding: str = "utf-8"
+    delimiter: str | None = None
+    decimal: str | None = None
+    thousands: str | None = None
+    header: bool | None = None
+    skip_rows: int = 0
+    nodata: tuple[str, ...] = ()
+    drop_missing: bool = False
+
+    def __post_init__(self) -> None:
+        if self.format not in (None, *FORMATS):
+            raise ValueError(f"--format must be one of {', '.join(FORMATS)}, got {self.format!r}")
+        if self.delimiter is not None and not (len(self.delimiter) == 1 and self.delimiter.isascii()):
+            raise ValueError(f"--delimiter must be one character, 'tab' or 'space', got {self.delimiter!r}")
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"--decimal must be '.' or ',', got {self.decimal!r}")
+        if self.thousands not in (None, ".", ",", " ", "'"):
+            raise ValueError(f"--thousands must be '.', ',', \"'\" or 'space', got {self.thousands!r}")
+        if self.thousands is not None and self.thousands == self.decimal:
+            raise ValueError(f"--decimal and --thousands must differ, got {self.decimal!r} for both")
+        if self.skip_rows < 0:
+            raise ValueError(f"--skip-rows must not be negative, got {self.skip_rows}")
+        try:
+            codecs.lookup(self.encoding)
+        except LookupError:
+            raise ValueError(f"--encoding {self.encoding!r} is not a known encoding") from None

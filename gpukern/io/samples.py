@@ -1,0 +1,93 @@
+"""Samples from a file: inputs, targets, and optionally weights and groups, whole or in batches."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpukern.io.options import ReadOptions
+from gpukern.io.sources import open_table
+from gpukern.io.table import Rows, Table
+
+_DEFAULTS = ReadOptions()
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Columns by name, position from 1 or range. Inputs or targets left empty are the remaining ones."""
+
+    inputs: Sequence[str] = ()
+    targets: Sequence[str] = ()
+    weights: str | None = None
+    groups: str | None = None
+
+
+@dataclass
+class Samples:
+    inputs: np.ndarray  # (N, d), float64, finite
+    targets: np.ndarray  # (N, C), float64, finite
+    weights: np.ndarray | None
+    groups: np.ndarray | None
+    input_names: list[str]
+    target_names: list[str]
+    dropped: int  # rows left out for a missing value
+
+
+def read_samples(path: str | os.PathLike[str], roles: Roles, options: ReadOptions = _DEFAULTS) -> Samples:
+    """Every sample in the file at `path`."""
+    with open_table(path, options, [*roles.inputs, *roles.targets]) as table:
+        cast = _Cast(table, roles)
+        return cast.samples(table.read(cast.numeric, keep=bool(cast.groups)))
+
+
+def sample_batches(
+    path: str | os.PathLike[str], roles: Roles, options: ReadOptions = _DEFAULTS
+) -> Iterator[Samples]:
+    """The same samples a batch at a time; one may be empty. Text and Parquet take bounded memory."""
+    with open_table(path, options, [*roles.inputs, *roles.targets]) as table:
+        cast = _Cast(table, roles)
+        for rows in table.batches(cast.numeric, keep=bool(cast.groups)):
+            yield cast.samples(rows)
+
+
+class _Cast:
+    """The columns of one table that play each role."""
+
+    def __init__(self, table: Table, roles: Roles) -> None:
+        self.names = table.names
+        self.inputs = table.find(roles.inputs, "--inputs")
+        self.targets = table.find(roles.targets, "--targets")
+        self.weights = table.find([roles.weights] if roles.weights else [], "--weights")[:1]
+        self.groups = table.find([roles.groups] if roles.groups else [], "--groups")[:1]
+        taken = {*self.inputs, *self.targets, *self.weights, *self.groups}
+        rest = [c for c in range(len(table.names)) if c not in taken]
+        if not self.inputs and not self.targets:
+            if len(rest) in (2, 3):  # "x value" or "x y value"; a fourth column could be either
+                self.inputs, self.targets = rest[:-1], rest[-1:]
+        else:
+            self.inputs, self.targets = self.inputs or rest, self.targets or rest
+        if not self.inputs or not self.targets:
+            raise ValueError(f"{table.label}: {table.describe()}; choose with --inputs and --targets")
+        both = [*self.inputs, *self.targets]
+        for column in both:
+            if both.count(column) > 1:
+                raise ValueError(
+                    f"{table.label}: column {table.names[column]!r} is given twice in --inputs and --targets"
+                )
+        self.numeric = both + self.weights
+
+    def samples(self, rows: Rows) -> Samples:
+        d, c = len(self.inputs), len(self.targets)
+        groups = None
+        if self.groups and rows.cells is not None:
+            groups = rows.cells[self.groups[0]].cast("string").fill_null("").to_numpy().astype(str)
+        return Samples(
+            rows.values[:, :d],
+            rows.values[:, d : d + c],
+            rows.values[:, d + c] if self.weights else None,
+            groups,
+            [self.names[i] for i in self.inputs],
+            [self.names[i] for i in self.targets],
+            rows.dropped,
+        )

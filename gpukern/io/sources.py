@@ -1,0 +1,100 @@
+"""Open a path, or standard input, as a table of the right format."""
+
+import bz2
+import contextlib
+import gzip
+import io
+import itertools
+import lzma
+import os
+import re
+import sys
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+from gpukern.io import arrays
+from gpukern.io.options import ReadOptions
+from gpukern.io.table import Table
+from gpukern.io.text import TextTable, blocks_of
+
+COMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
+_FORMAT_OF = {
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".npy": "npy",
+    ".npz": "npz",
+    ".mat": "mat",
+    ".libsvm": "libsvm",
+    ".svm": "libsvm",
+}
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+_LIBSVM_ROW = re.compile(rb"(#.*\n)*[-+.\deE]+([ \t]+\d+:[-+.\deE]+)+[ \t]*(#|\r|\n|$)")
+
+
+def suffixes(path: Path) -> tuple[str, str]:
+    """The suffix that gives a file's format, and the one that gives its compression or ""."""
+    last = path.suffix.lower()
+    return (Path(path.stem).suffix.lower(), last) if last in COMPRESSORS else (last, "")
+
+
+@contextlib.contextmanager
+def open_table(
+    path: str | os.PathLike[str], options: ReadOptions, expected: Iterable[str] = ()
+) -> Iterator[Table]:
+    """The table at `path` ("-" is standard input). `expected` names help to find a text file's header."""
+    path = Path(path)
+    piped = str(path) == "-"
+    label = "standard input" if piped else str(path)
+    suffix, compression = suffixes(path)
+    kind = options.format or _FORMAT_OF.get(suffix)
+    if kind is None and suffix in _WORKBOOKS:
+        raise ValueError(f"{label}: workbooks are not read; save the sheet as CSV")
+    if options.variables and kind not in ("mat", "npz"):
+        raise ValueError(f"{label}: --variable applies to .mat and .npz files only")
+
+    opened = (
+        contextlib.nullcontext(sys.stdin.buffer) if piped else COMPRESSORS.get(compression, open)(path, "rb")
+    )
+    with opened as stream:
+        try:
+            if kind in (None, "text", "libsvm"):
+                blocks = blocks_of(stream, options.encoding)
+                head = next(blocks, bytearray())
+                blocks = itertools.chain([head], blocks)
+                if kind == "libsvm" or (kind is None and _LIBSVM_ROW.match(head)):
+                    yield _open_stored(label, "libsvm", io.BytesIO(b"".join(blocks)), options)
+                else:
+                    yield TextTable(label, blocks, options, expected)
+            else:
+                seekable = not piped and not compression and path.is_file()
+                yield _open_stored(label, kind, path if seekable else io.BytesIO(stream.read()), options)
+        except UnicodeError:
+            raise ValueError(
+                f"{label}: not {options.encoding} text; give its --encoding "
+                "(Windows spreadsheets write cp1252 or utf-16), or its --format if it is not text"
+            ) from None
+        except (EOFError, OSError, lzma.LZMAError, zlib.error, pa.ArrowInvalid) as error:
+            if getattr(error, "errno", None):  # the system's complaint, not a decompressor's
+                raise
+            raise ValueError(f"{label}: the file is damaged or cut short ({error})") from None
+
+
+def _open_stored(label: str, kind: str, source: Any, options: ReadOptions) -> Table:
+    readers: dict[str, Callable[[Path | BinaryIO], arrays.Columns]] = {
+        "npy": arrays.npy_columns,
+        "npz": lambda source: arrays.npz_columns(source, options.variables),
+        "mat": lambda source: arrays.mat_columns(source, options.variables),
+    }
+    try:
+        if kind == "parquet":
+            return arrays.ParquetTable(label, source, options)
+        columns = arrays.libsvm_columns(source) if kind == "libsvm" else readers[kind](source)
+    except (ImportError, MemoryError):
+        raise
+    except Exception as error:  # each library has its own family of errors for a damaged file
+        raise ValueError(f"{label}: cannot be read as a table ({kind}): {error}") from error
+    return arrays.ArrayTable(label, columns, options)
