@@ -1,0 +1,85 @@
+"""Fused, tiled kernel sums and high-resolution grids, on an NVIDIA GPU or the CPU."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from gpukern.backends import BackendUnavailable
+from gpukern.grid.grid import Grid
+from gpukern.kernels.base import Kernel
+from gpukern.kernels.custom import custom_kernel
+from gpukern.kernels.dot import FeatureKernel, Linear, Polynomial, Sigmoid
+from gpukern.kernels.stationary import (
+    Cressman,
+    Epanechnikov,
+    Exponential,
+    Gaussian,
+    Laplacian,
+    Matern,
+    Tricube,
+    Wendland,
+)
+from gpukern.operations import kernel_matrix, kernel_sum, plan, smooth, sqdist, tiles
+
+if TYPE_CHECKING:
+    from gpukern import plot
+    from gpukern.operations.operator import KernelOperator
+
+__version__ = "0.1.0"
+
+#: Names whose modules import SciPy, scikit-learn or matplotlib, and so load on first use.
+_LAZY = {
+    "KernelOperator": "operations.operator",
+    "load": "models.storage",
+    "GridRegressor": "models.grid_regressor",
+    "KernelRegressor": "models.kernel_regressor",
+    "KernelDensity": "models.density",
+    "BayesianLinearRegression": "models.bayesian",
+    "select_bandwidth": "models.bandwidth",
+    "KernelExpansion": "models.expansion",
+    "SVC": "models.svc",
+    "KernelPerceptron": "models.perceptron",
+    "KernelRidge": "models.ridge",
+    "check_kernel": "models.validity",
+}
+_LAZY_MODULES = {"plot": "plot", "bases": "models.bases", "features": "models.features"}
+
+__all__ = [
+    "BackendUnavailable",
+    "Cressman",
+    "Epanechnikov",
+    "Exponential",
+    "FeatureKernel",
+    "Gaussian",
+    "Grid",
+    "Kernel",
+    "KernelOperator",
+    "Laplacian",
+    "Linear",
+    "Matern",
+    "Polynomial",
+    "Sigmoid",
+    "Tricube",
+    "Wendland",
+    "custom_kernel",
+    "kernel_matrix",
+    "kernel_sum",
+    "plan",
+    "plot",
+    "smooth",
+    "sqdist",
+    "tiles",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LAZY_MODULES:
+        return importlib.import_module(f"{__name__}.{_LAZY_MODULES[name]}")
+    if name in _LAZY:
+        return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_LAZY, *_LAZY_MODULES})

@@ -1,0 +1,82 @@
+"""Choosing a backend.
+
+Each backend's module has ``status() -> Status`` and ``start(device_arrays) -> Backend``. They are
+imported only when asked for, because Numba and CuPy take far longer to load than a small job to run.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+import os
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from gpukern.backends.protocol import Backend, Status
+
+NAMES = ("cuda", "numba", "numpy")
+
+#: Work, in 2-D Gaussian pairs, from which ``auto`` considers a backend. NumPy takes some 20 ms for the
+#: first, and Numba about as long for the second as a device takes to start.
+_WORTH = {"numpy": 0, "numba": 1 << 22, "cuda": 1 << 28}
+_DLPACK_CUDA, _DLPACK_CUDA_MANAGED = 2, 13
+
+
+class BackendUnavailable(RuntimeError):
+    """The backend that was asked for cannot run here."""
+
+
+def _module(name: str) -> Any:
+    return importlib.import_module(f"{__name__}.{name}")
+
+
+def status(name: str) -> Status:
+    return _module(name).status()
+
+
+def survey() -> list[Status]:
+    """Every backend's status, best first."""
+    return [status(name) for name in NAMES]
+
+
+def requested(name: str | None) -> str:
+    """The ``backend=`` argument, checked, with the environment's default filled in."""
+    source = "backend"
+    if name is None:
+        source, name = "GPUKERN_BACKEND", os.environ.get("GPUKERN_BACKEND") or "auto"
+    if name not in ("auto", *NAMES):
+        raise ValueError(f"{source} must be auto, {', '.join(NAMES)}, not {name!r}")
+    return name
+
+
+def is_device_array(array: Any) -> bool:
+    locate = getattr(array, "__dlpack_device__", None)
+    return locate is not None and locate()[0] in (_DLPACK_CUDA, _DLPACK_CUDA_MANAGED)
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def choose(name: str, work: float, device_arrays: Sequence[Any] = ()) -> Backend:
+    """Start the backend ``name``; for ``auto``, the best that works and that ``work`` is worth."""
+    if device_arrays:
+        if name not in ("auto", "cuda"):
+            raise ValueError(f"backend={name!r} cannot read arrays on a GPU: copy them to the host first")
+        name = "cuda"
+    if name != "auto":
+        found = status(name)
+        if not found.available:
+            raise BackendUnavailable(f"the {name} backend cannot run: {found.detail}")
+        return _module(name).start(device_arrays)
+    for name in NAMES:
+        if work < _WORTH[name] or (name == "cuda" and importlib.util.find_spec("cupy") is None):
+            continue
+        found = status(name)
+        if found.available:
+            break
+        _warn_once(f"not using the {name} backend: {found.detail}")
+    return _module(name).start(())

@@ -1,0 +1,236 @@
+"""The NumPy backend: always available, and the plainest statement of each primitive."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpukern.backends.protocol import (
+    BLOCK,
+    WIDE,
+    Backend,
+    Pace,
+    Partial,
+    Program,
+    Runs,
+    Status,
+    Stencil,
+    moment_count,
+    no_shift,
+)
+
+#: Pairs in one temporary, so that a few of them stay in a core's own cache.
+_PAIRS = 1 << 16
+#: Terms summed in the working type before the sum moves to float64.
+_TERMS = 1024
+
+
+def _decay(x: np.ndarray) -> np.ndarray:
+    scaled = x * -math.log(2)  # NumPy's exp is vectorised on more CPUs than its exp2
+    return np.exp(scaled, out=scaled)
+
+
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    "constant": float,
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "min": np.minimum,
+    "max": np.maximum,
+    "sqrt": np.sqrt,
+    "tanh": np.tanh,
+    "decay": _decay,
+}
+
+
+class _Tile:
+    """The pairs of some rows and some samples."""
+
+    def __init__(self, program: Program, parameters: np.ndarray, rows: np.ndarray, samples: np.ndarray):
+        self.program, self.parameters, self.rows, self.samples = program, parameters, rows, samples
+
+    def render(self, *outputs: Any) -> list[Any]:
+        sources = {"metric": self.metric, "parameter": self.parameters.__getitem__}
+        with np.errstate(under="ignore"):
+            return self.program.formula.render(outputs, _OPERATIONS | sources)
+
+    def offset(self, index: int, axis: int) -> np.ndarray:
+        """sample - row along one axis of a metric."""
+        coarse = self.program.offsets[index] + axis
+        offset = np.ascontiguousarray(self.samples[:, coarse]) - self.rows[:, coarse, None]
+        if self.program.is_split(index):
+            fine = coarse + self.program.formula.metrics[index].width
+            offset += np.ascontiguousarray(self.samples[:, fine]) - self.rows[:, fine, None]
+        return offset
+
+    def metric(self, index: int) -> np.ndarray:
+        metric = self.program.formula.metrics[index]
+        features = slice(*self.program.offsets[index : index + 2])
+        x, y = self.rows[:, features], self.samples[:, features]
+        if metric.function is not None:
+            arguments = self.parameters[list(metric.arguments)]
+            return np.array([[metric.function(a, b, *arguments) for b in y] for a in x], dtype=x.dtype)
+        if metric.kind == "dot":
+            return x @ y.T
+        if metric.kind == "squared" and metric.width >= WIDE and not self.program.split:
+            return self._expanded(x, y)
+        fold = np.square if metric.kind == "squared" else np.abs
+        for axis in range(metric.width):
+            term = self.offset(index, axis)
+            fold(term, out=term)
+            if axis == 0:
+                total = term if metric.width < WIDE else term.astype(np.float64)
+            else:
+                total += term
+        return total.astype(x.dtype, copy=False)
+
+    def _expanded(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        norms = np.square(x).sum(axis=1)[:, None] + np.square(y).sum(axis=1)
+        squared = norms - 2 * (x @ y.T)
+        i, j = np.nonzero(squared < norms * np.clip(norms / 16, *self.program.closeness))
+        for part in _pieces(len(i), max(1, _PAIRS // x.shape[1])):
+            squared[i[part], j[part]] = np.square(x[i[part]] - y[j[part]]).sum(axis=1)
+        return squared
+
+    def contract(self, weights: np.ndarray, values: np.ndarray, moments: bool) -> np.ndarray:
+        """The sums of this tile, (sums, rows)."""
+        sums = [weights @ values]
+        if moments:
+            offsets = [self.offset(0, a) for a in range(self.program.formula.metrics[0].width)]
+            first = [weights * offset for offset in offsets]
+            sums += [term @ values for term in first]
+            pairs = itertools.combinations_with_replacement(range(len(offsets)), 2)
+            sums += [(first[a] * offsets[b]) @ values[:, :1] for a, b in pairs]
+        return np.hstack(sums).T
+
+
+def _pieces(count: int, size: int) -> Iterator[slice]:
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def _tile_shape(program: Program, samples: int) -> tuple[int, int]:
+    width = min(samples, _TERMS if program.features < WIDE else math.isqrt(_PAIRS))
+    return _PAIRS // width, width
+
+
+def _visits(program: Program, rows: int, samples: int, runs: Runs | None) -> Iterator[tuple[slice, Any]]:
+    """Each tile's rows, and its samples as a slice or as indices."""
+    height, width = _tile_shape(program, samples)
+    if runs is None:
+        yield from itertools.product(_pieces(rows, height), _pieces(samples, width))
+        return
+    for block, part in enumerate(_pieces(rows, BLOCK)):
+        own = slice(*runs.offsets[block : block + 2])
+        lengths = runs.stops[own] - runs.starts[own]
+        indices = np.repeat(runs.stops[own] - lengths.cumsum(), lengths) + np.arange(lengths.sum())
+        yield from ((part, indices[piece]) for piece in _pieces(len(indices), width))
+
+
+def _cells(
+    stencil: Stencil, positions: np.ndarray, lattice: np.ndarray
+) -> Iterator[tuple[tuple[slice, ...], Iterator[tuple[np.ndarray, list[np.ndarray]]]]]:
+    """For each cell of nearby positions: the part of the lattice that they touch, and small groups of
+    their indices with their weights on that part along each axis, (positions, lattice points)."""
+    first = np.floor(positions).astype(np.int64) - (stencil.width // 2 - 1)
+    size = min(_TERMS, max(16, 4 * _PAIRS // (2 * stencil.width) ** (positions.shape[1] - 1)))
+
+    def groups(cell: np.ndarray, spans: list[slice]) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
+        for piece in _pieces(len(cell), size):
+            group, factors = cell[piece], []
+            for span, start, u in zip(spans, first[group].T[..., None], positions[group].T, strict=True):
+                z = np.arange(span.start, span.stop)
+                inside = (z >= start) & (z < start + stencil.width)
+                factors.append(np.exp2(-stencil.rate * np.where(inside, z - u[:, None], np.inf) ** 2))
+            yield group, factors
+
+    keys = np.ravel_multi_index(tuple((first // stencil.width).T), lattice.shape[1:])
+    order = np.argsort(keys, kind="stable")
+    for cell in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
+        spans = [slice(start.min(), start.max() + stencil.width) for start in first[cell].T]
+        yield (slice(None), *spans), groups(cell, spans)
+
+
+class NumpyBackend(Backend):
+    name = "numpy"
+    pace = Pace(
+        pairs=2.5e8, products=3e10, stencil_points=5e8, elements=1.5e9, tile_seconds=0.05, tile_bytes=1 << 20
+    )
+
+    def fill(
+        self, program: Program, parameters: np.ndarray, rows: np.ndarray, samples: np.ndarray, out: np.ndarray
+    ) -> None:
+        for i, j in _visits(program, len(rows), len(samples), None):
+            (out[i, j],) = _Tile(program, parameters, rows[i], samples[j]).render(program.formula.value)
+
+    def reduce(
+        self,
+        program: Program,
+        parameters: np.ndarray,
+        rows: np.ndarray,
+        samples: np.ndarray,
+        values: np.ndarray,
+        *,
+        shifted: bool = False,
+        moments: bool = False,
+        labels: tuple[np.ndarray, np.ndarray] | None = None,
+        runs: Runs | None = None,
+    ) -> Partial:
+        formula, columns = program.formula, values.shape[1]
+        sums = np.zeros((moment_count(formula.metrics[0].width, columns) if moments else columns, len(rows)))
+        shift = np.full(len(rows), no_shift(program.dtype), program.dtype)
+        for i, j in _visits(program, len(rows), len(samples), runs):
+            tile = _Tile(program, parameters, rows[i], samples[j])
+            left_out = None if labels is None else labels[0][i, None] == labels[1][j]
+            if shifted:
+                depth, factor = tile.render(formula.depth, formula.factor)
+                if left_out is not None:
+                    depth[left_out] = no_shift(program.dtype)
+                least = np.minimum(shift[i], depth.min(axis=1))
+                with np.errstate(under="ignore"):
+                    sums[:, i] *= _decay(shift[i].astype(np.float64) - least)
+                    weights = _decay(depth - least[:, None]) * factor
+                shift[i] = least
+            else:
+                (weights,) = tile.render(formula.value)
+            if left_out is not None:
+                weights[left_out] = 0
+            sums[:, i] += tile.contract(weights, values[j], moments)
+        return Partial(sums.astype(program.dtype, copy=False), shift if shifted else None)
+
+    def matmul(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return a @ b
+
+    def scatter(
+        self, stencil: Stencil, positions: np.ndarray, values: np.ndarray, lattice: np.ndarray
+    ) -> None:
+        for window, groups in _cells(stencil, positions, lattice):
+            total = np.zeros(lattice[window].shape)
+            for group, factors in groups:
+                left = values[group]
+                for factor in factors[:-1]:
+                    left = (left[:, :, None] * factor[:, None, :]).reshape(len(group), -1)
+                total += (left.T @ factors[-1]).reshape(total.shape)
+            lattice[window] += total
+
+    def gather(self, stencil: Stencil, positions: np.ndarray, lattice: np.ndarray) -> np.ndarray:
+        sums = np.empty((len(lattice), len(positions)), lattice.dtype)
+        for window, groups in _cells(stencil, positions, lattice):
+            for group, factors in groups:
+                part = lattice[window] @ factors[-1].T
+                for factor in reversed(factors[:-1]):
+                    part = (part * factor.T).sum(axis=-2)
+                sums[:, group] = part
+        return sums
+
+
+def status() -> Status:
+    return Status("numpy", True, f"NumPy {np.__version__}")
+
+
+def start(device_arrays: Sequence[Any]) -> Backend:
+    return NumpyBackend()

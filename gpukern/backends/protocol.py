@@ -1,0 +1,280 @@
+"""What a backend is: a few primitives on one tile, and the arrays that they work on.
+
+Unless a primitive says otherwise, its arrays belong to the backend, are C-contiguous, have the
+working type, and are not empty. Nothing here is checked: the operations did that.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from gpukern.kernels.formula import Formula
+
+Array = Any  # a NumPy array or a device array
+
+#: Rows that share one list of sample runs.
+BLOCK = 64
+
+#: From this width on, a squared distance may be computed as |x|² + |y|² - 2 x·y.
+WIDE = 32
+
+
+class Status(NamedTuple):
+    """Whether a backend can run. ``detail`` says on what, or else why not and how to mend it."""
+
+    name: str
+    available: bool
+    detail: str
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Program:
+    """Everything that compiled code depends on.
+
+    A point is one row of features: each metric's in turn, centred and scaled already. With ``split``,
+    a squared or L1 metric has twice its width, coarse parts then fine parts, and a difference is
+    ``(x_coarse - y_coarse) + (x_fine - y_fine)``, which keeps its digits however far from the centre.
+    """
+
+    formula: Formula
+    dtype: np.dtype
+    split: bool = False
+
+    def is_split(self, metric: int) -> bool:
+        return self.split and self.formula.metrics[metric].kind in ("squared", "l1")
+
+    @cached_property
+    def offsets(self) -> tuple[int, ...]:
+        """Where each metric's features start, and last, the row's length."""
+        widths = (m.width * (1 + self.is_split(i)) for i, m in enumerate(self.formula.metrics))
+        return (0, *np.cumsum(list(widths)).tolist())
+
+    @property
+    def features(self) -> int:
+        return self.offsets[-1]
+
+    @cached_property
+    def closeness(self) -> tuple[float, float]:
+        """(floor, cap) of the test for pairs that the expanded squared distance cannot serve.
+
+        With n = |x|² + |y|², a pair whose expanded s is below ``n * clip(n / 16, floor, cap)`` must be
+        recomputed from differences. The expansion is off by up to about 12 eps n. That is harmless to
+        a kernel while n is small, and otherwise wherever s is a large enough share of n.
+        """
+        if self.dtype == np.float64:
+            return 1 / 256, 1 / 256
+        is_distance = self.formula.steps[self.formula.value].operation == "metric"
+        return (1 / 8, 1 / 8) if is_distance else (1 / 32, 1 / 2)
+
+
+class Partial(NamedTuple):
+    """Sums over some of the samples: the true sums are ``sums * 2 ** -shift``.
+
+    ``sums`` is (columns, *rows) and ``shift`` is (*rows), or None for zero. A row that has met no
+    sample has zero sums and the shift `no_shift`.
+    """
+
+    sums: Array
+    shift: Array | None = None
+
+
+def no_shift(dtype: np.dtype) -> float:
+    """The shift of an empty sum: larger than any depth, and finite so that differences stay so."""
+    return float(np.finfo(dtype).max) / 4
+
+
+class Runs(NamedTuple):
+    """Which samples each `BLOCK` of rows meets: ``starts[i]:stops[i]``, i in ``offsets[b]:offsets[b + 1]``.
+
+    All three are int64 host arrays. A block may have no runs, and the last may be short of rows.
+    """
+
+    offsets: np.ndarray
+    starts: np.ndarray
+    stops: np.ndarray
+
+
+class Stencil(NamedTuple):
+    """A separable Gaussian footprint on a lattice whose points are at whole coordinates.
+
+    Along each axis, a point at u touches the ``width`` lattice points from
+    ``floor(u) - width // 2 + 1`` on, and the one at z with weight ``2 ** -(rate * (z - u)²)``.
+    ``width`` is a multiple of 8, at most 64.
+    """
+
+    width: int
+    rate: float
+
+
+class Table(NamedTuple):
+    """Values on a regular grid, (nodes, C), with how to read them. The rest are host arrays, per axis."""
+
+    values: Array
+    shape: tuple[int, ...]
+    origin: np.ndarray
+    inverse_step: np.ndarray
+    low: np.ndarray  # a point is outside below low or above high
+    high: np.ndarray
+    snap: np.ndarray  # a point within this many steps of a node is on it
+    linear: bool
+    blank_outside: bool
+
+
+class Pace(NamedTuple):
+    """Rough speeds in float32 for one worker, from which plans are made. They are never measured at
+    run time, so that the same job always gets the same plan."""
+
+    pairs: float  # Gaussian pairs in two dimensions, a second
+    products: float  # multiply-adds in `Backend.matmul`, a second
+    stencil_points: float  # lattice points touched by `Backend.scatter`, a second
+    elements: float  # elements through one array operation, a second
+    tile_seconds: float  # how long one call of a primitive should take
+    tile_bytes: int  # the most that one tile's rows and results should take
+
+
+def moment_count(dim: int, columns: int) -> int:
+    """How many sums `Backend.reduce` gives with ``moments``."""
+    return columns * (1 + dim) + math.comb(dim + 1, 2)
+
+
+class Backend(ABC):
+    """One is made for each job. A host backend's primitives may be called from several threads."""
+
+    name: ClassVar[str]
+    #: NumPy, or a module that behaves like it on this backend's arrays.
+    xp: Any = np
+    on_host: ClassVar[bool] = True
+    pace: Pace
+    #: What a tile that does not fit raises. The engine then goes on with smaller tiles.
+    out_of_memory: tuple[type[BaseException], ...] = ()
+
+    def active(self) -> contextlib.AbstractContextManager[Any]:
+        """Surrounds all work with the backend, once or many times. On leaving it, downloads have arrived."""
+        return contextlib.nullcontext()
+
+    def adopt(self, array: Any) -> Array:
+        """A caller's device array as one of the backend's, without a copy."""
+        return array
+
+    def hand_over(self, array: Array) -> Any:
+        """One of the backend's arrays as the kind that the caller gave, without a copy."""
+        return array
+
+    def upload(self, array: Array) -> Array:
+        """Any host array, or one of the backend's own, as the backend's. It may be strided."""
+        return array
+
+    def download(self, array: Array, out: np.ndarray) -> None:
+        """Copy to the host array ``out``, which may be strided, by the time `active` ends."""
+        out[...] = array
+
+    def to_host(self, array: Array) -> np.ndarray:
+        """Wait for ``array``, and for every earlier download, and return it on the host."""
+        return array
+
+    def free_memory(self) -> int:
+        """The bytes that a job could take now."""
+        return free_host_memory()
+
+    def pack(self, points: Array, centre: np.ndarray, scale: np.ndarray, out: Array) -> None:
+        """``out[:] = (points - centre) * scale``, rounded once. Both arrays may be strided."""
+        if points.shape[1] >= 8:
+            out[...] = (points - self.upload(centre)) * self.upload(scale)
+            return
+        for axis in range(points.shape[1]):  # broadcasting over a short last axis is several times slower
+            column = points[:, axis].astype(np.float64)
+            column -= float(centre[axis])
+            column *= float(scale[axis])
+            out[:, axis] = column
+
+    @abstractmethod
+    def fill(self, program: Program, parameters: np.ndarray, rows: Array, samples: Array, out: Array) -> None:
+        """``out[i, j] = k(rows[i], samples[j])``. The rows of ``out`` may be any distance apart.
+
+        ``parameters`` is a host array of the working type, here and below.
+        """
+
+    @abstractmethod
+    def reduce(
+        self,
+        program: Program,
+        parameters: np.ndarray,
+        rows: Array,
+        samples: Array,
+        values: Array,
+        *,
+        shifted: bool = False,
+        moments: bool = False,
+        labels: tuple[Array, Array] | None = None,
+        runs: Runs | None = None,
+    ) -> Partial:
+        """``sums[c, i] = Σ_j k(rows[i], samples[j]) values[j, c]``, accumulated in blocks.
+
+        shifted: use the log form; each row's shift is the least depth that it meets.
+        moments: with u = samples[j] - rows[i] in the first metric's features, follow the C plain sums
+            with C sums for each u[a], then column 0's for each u[a] u[b], a <= b, in row-major order.
+        labels: int32 labels of the rows and of the samples; pairs with equal labels are left out.
+        runs: visit only these samples.
+        """
+
+    @abstractmethod
+    def matmul(self, a: Array, b: Array) -> Array:
+        """The product of two matrices, whose rows may be any distance apart, in their own precision."""
+
+    @abstractmethod
+    def scatter(self, stencil: Stencil, positions: Array, values: Array, lattice: Array) -> None:
+        """Add each row of ``values`` (n, C), times its footprint, to ``lattice`` (C, *shape).
+
+        ``positions`` is (n, d) in float64 with d <= 3, and every footprint is inside the lattice. The
+        lattice's last axis is contiguous; the others may be strided. Positions come grouped by cells of
+        a few lattice points. A million may share a lattice point and must sum as well as a hundred,
+        in an order that is the same on every run.
+        """
+
+    @abstractmethod
+    def gather(self, stencil: Stencil, positions: Array, lattice: Array) -> Array:
+        """The transpose of `scatter`: (C, n) sums of ``lattice`` over each position's footprint."""
+
+    def look_up(self, table: Table, points: Array, out: Array) -> int:
+        """Fill ``out`` (n, C) from ``table`` at ``points`` (n, d), and count the points outside it.
+
+        ``points`` is float32 or float64. A node that has no weight has no say, even if it is NaN.
+        """
+        xp, outside = self.xp, False
+        corners: list[tuple[Array, Array]] = [(0, 1.0)]
+        for axis, count in enumerate(table.shape):
+            x = points[:, axis].astype(np.float64)
+            outside = outside | (x < float(table.low[axis])) | (x > float(table.high[axis]))
+            u = xp.clip((x - float(table.origin[axis])) * float(table.inverse_step[axis]), 0, count - 1)
+            nearest = xp.floor(u + 0.5)
+            choices = [(nearest.astype(np.int64), 1.0)]
+            if table.linear and count > 1:
+                u = xp.where(xp.abs(u - nearest) <= float(table.snap[axis]), nearest, u)
+                below = xp.floor(u)
+                choices = [
+                    (below.astype(np.int64), 1 - (u - below)),
+                    (xp.ceil(u).astype(np.int64), u - below),
+                ]
+            corners = [(node * count + i, weight * w) for node, weight in corners for i, w in choices]
+        for column in range(out.shape[1]):
+            total = sum(table.values[node, column] * weight for node, weight in corners)
+            out[:, column] = xp.where(outside, np.nan, total) if table.blank_outside else total
+        return int(xp.count_nonzero(outside))
+
+
+def free_host_memory() -> int:
+    """Memory available to this process: the machine's, or what is left of a container's limit."""
+    import psutil
+
+    free = int(psutil.virtual_memory().available)
+    with contextlib.suppress(OSError, ValueError), open("/sys/fs/cgroup/memory.max") as limit:
+        free = min(free, int(limit.read()) - psutil.Process().memory_info().rss)
+    return max(free, 0)

@@ -1,0 +1,1 @@
+"""Tiles, budget, threads, progress, interruption and merging."""

@@ -1,0 +1,53 @@
+"""The columns that a kernel is summed against."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpukern.backends.protocol import Array, Backend
+from gpukern.engine.embedding import ArrayRows
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """``(values - centre) / scale`` for each sample, made a few samples at a time.
+
+    With ``mass``, a first column holds each sample's positive weight over ``weight_scale`` (1 without
+    weights), and the others are multiplied by it and lie within ±1 before that. The first column's sum
+    then says how small a row's sums are, and so which terms can be ignored.
+    """
+
+    count: int
+    values: Array | None = None
+    centre: np.ndarray | None = None
+    scale: np.ndarray | None = None
+    mass: bool = False
+    weights: Array | None = None
+    weight_scale: float = 1.0
+    #: The least of the first column.
+    lightest: float = 1.0
+
+    @property
+    def width(self) -> int:
+        return self.mass + (0 if self.values is None else int(self.values.shape[1]))
+
+    def take(self, backend: Backend, index: Any, dtype: np.dtype) -> Array:
+        """The columns at a slice or at host indices, (n, width)."""
+        count = len(range(self.count)[index] if isinstance(index, slice) else index)
+        out = backend.xp.empty((count, self.width), dtype)
+        if self.values is not None:
+            values = ArrayRows(self.values).take(backend, index)
+            if self.centre is None or self.scale is None:
+                out[:, int(self.mass) :] = values
+            else:
+                backend.pack(values, self.centre, 1 / self.scale, out[:, int(self.mass) :])
+        if self.weights is not None:
+            out[:, 0] = ArrayRows(self.weights).take(backend, index).astype(np.float64) / self.weight_scale
+            for column in range(1, self.width):
+                out[:, column] *= out[:, 0]
+        elif self.mass:
+            out[:, 0] = 1
+        return out

@@ -1,0 +1,121 @@
+"""Points as a kernel's formula wants them: centred, scaled and in the working type."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+import numpy as np
+
+from gpukern.backends.protocol import WIDE, Array, Backend, Program
+from gpukern.kernels.base import Kernel
+from gpukern.kernels.formula import Tracer
+
+
+class Rows(Protocol):
+    """Points that can be fetched a few at a time: an array's rows, or a grid's nodes."""
+
+    def __len__(self) -> int: ...
+
+    def take(self, backend: Backend, index: Any) -> Array:
+        """The points at a slice or at host indices, (n, d), as a backend array of any real type."""
+
+
+class ArrayRows:
+    def __init__(self, array: Array) -> None:
+        self.array = array
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def take(self, backend: Backend, index: Any) -> Array:
+        if isinstance(index, slice):
+            return backend.upload(self.array[index])
+        if isinstance(self.array, np.ndarray):
+            return backend.upload(
+                self.array.take(index, axis=0) if self.array.flags.c_contiguous else self.array[index]
+            )
+        return self.array[backend.upload(index)]
+
+
+def central_point(backend: Backend, points: Array) -> np.ndarray:
+    """The median of some sixty points, per axis. Unlike a mean, an outlier cannot drag it off the data."""
+    some = points[:: len(points) // 64 + 1]
+    if isinstance(some, np.ndarray):
+        return np.sort(some, axis=0)[len(some) // 2].astype(np.float64)
+    return backend.to_host(backend.xp.sort(some, axis=0)[len(some) // 2]).astype(np.float64)
+
+
+def _leading_half(x: Any) -> Any:
+    """x with its last 27 bits cleared (Veltkamp), so that a product of two such numbers is exact."""
+    spread = x * (2.0**27 + 1)
+    return spread - (spread - x)
+
+
+class Embedding:
+    """A traced kernel, and the map from points to the features that its program reads.
+
+    ``exact`` says that the points fit the working type as they are, so that plain differences of them
+    are better left uncentred.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        kernel: Kernel,
+        dtype: np.dtype,
+        centre: np.ndarray,
+        *,
+        split: bool = False,
+        exact: bool = False,
+    ) -> None:
+        tracer = Tracer(centre[None])
+        self.backend, self.centre, self.exact = backend, centre, exact
+        self.program = Program(tracer.formula(kernel._trace(tracer)), dtype, split)
+        self.parameters = np.array(tracer.parameters, dtype)
+        self.leaves = tracer.leaves
+
+    @property
+    def point_bytes(self) -> int:
+        """What one point takes while it is packed: its features, itself, and float64 temporaries."""
+        widest = max(len(self.centre), *(leaf.metric.width for leaf in self.leaves))
+        return self.program.features * self.program.dtype.itemsize + 8 * (2 * widest + 3 * self.program.split)
+
+    @property
+    def pair_cost(self) -> float:
+        """The work for one pair, in 2-D float32 Gaussian pairs."""
+        formula = self.program.formula
+        steps = [formula.steps[i].operation for i in formula.needed([formula.value])]
+        slow = sum(step in ("decay", "sqrt", "div", "tanh") for step in steps)
+        functions = sum(metric.function is not None for metric in formula.metrics)
+        per_function = 2000 if self.backend.name == "numpy" else 100
+        cost = (self.program.features + 5 * slow + len(steps) / 2) / 8 + per_function * functions
+        return cost * self.program.dtype.itemsize / 4
+
+    def pack(self, points: Array) -> Array:
+        """The features of a backend array of points."""
+        backend, program = self.backend, self.program
+        packed = backend.xp.empty((len(points), program.features), program.dtype)
+        for index, leaf in enumerate(self.leaves):
+            out = packed[:, program.offsets[index] : program.offsets[index + 1]]
+            if program.is_split(index):
+                self._pack_split(points, leaf.scale, out)
+            elif leaf.transform is not None:
+                out[...] = backend.upload(leaf.transform(backend.to_host(points).astype(np.float64)))
+            else:
+                as_given = self.exact and leaf.metric.width < WIDE and (leaf.scale == 1).all()
+                centred = leaf.metric.kind in ("squared", "l1") and not as_given
+                backend.pack(points, self.centre * centred, leaf.scale, out)
+        return packed
+
+    def _pack_split(self, points: Array, scales: np.ndarray, out: Array) -> None:
+        for axis, scale in enumerate(scales.tolist()):
+            x = points[:, axis].astype(np.float64)
+            if self.program.dtype == np.float32:
+                x -= float(self.centre[axis])
+                x *= scale
+                out[:, axis] = x
+                out[:, len(scales) + axis] = x - out[:, axis]
+            else:  # there is no wider type to centre in, so keep the whole product, in two parts
+                head, scale_head = _leading_half(x), _leading_half(scale)
+                out[:, axis] = head * scale_head
+                out[:, len(scales) + axis] = (x - head) * scale + head * (scale - scale_head)

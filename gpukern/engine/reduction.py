@@ -1,0 +1,185 @@
+"""Kernel sums over every sample, a tile at a time."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpukern.backends.protocol import BLOCK, Array, Partial, moment_count
+from gpukern.engine.columns import Columns
+from gpukern.engine.embedding import ArrayRows, Embedding, Rows
+from gpukern.engine.job import Job
+from gpukern.engine.partials import merge
+from gpukern.engine.sizes import pieces, round_up
+from gpukern.kernels.base import Kernel
+
+#: Tasks per thread, so that threads finish close together.
+TASKS_PER_THREAD = 4
+#: Work, in seconds, that is not worth a thread of its own.
+_LEAST_TASK_SECONDS = 5e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Sums of ``kernel`` against ``columns``, to within ``tol``.
+
+    ``moments`` adds sums about each row's point, in bandwidths times the kernel's unit. ``labels`` are
+    host int32 arrays for the rows and the samples: pairs with equal labels are left out.
+    ``own_labels`` says that a row's label is that of one sample at most, which lies at the row's point.
+    """
+
+    kernel: Kernel
+    samples: Array
+    columns: Columns
+    tol: float
+    moments: bool = False
+    labels: tuple[np.ndarray, np.ndarray] | None = None
+    own_labels: bool = False
+
+    @property
+    def dim(self) -> int:
+        return int(self.samples.shape[1])
+
+    @property
+    def sums(self) -> int:
+        """How many sums each row has."""
+        return moment_count(self.dim, self.columns.width) if self.moments else self.columns.width
+
+
+class Tiling(NamedTuple):
+    rows: int  # in a tile
+    samples: int  # in a tile
+    spans: int  # how many threads share one tile's rows, each with part of the samples
+    resident: bool  # whether packed samples are kept from one tile of rows to the next
+    memory: int
+    seconds: float
+
+
+def too_small(dtype: np.dtype) -> float:
+    """A mass below this may have lost terms to underflow: a billion of them, each by the tolerance."""
+    return float(np.finfo(dtype).tiny / np.finfo(dtype).eps) * 2.0**30
+
+
+class Reduction:
+    """A `Problem`'s samples, prepared once, and summed at any rows."""
+
+    def __init__(self, job: Job, problem: Problem, embedding: Embedding, *, shifted: bool = False) -> None:
+        self.job, self.problem, self.embedding, self.shifted = job, problem, embedding, shifted
+        self._resident: dict[tuple[int, int], tuple[Array, Array, Array]] = {}
+
+    def tiling(self, count: int) -> Tiling:
+        job, problem, embedding = self.job, self.problem, self.embedding
+        pace, total, size = job.backend.pace, len(problem.samples), job.dtype.itemsize
+        rate = pace.pairs / (embedding.pair_cost + problem.sums * size / 64)
+        seconds = count * total / rate
+        tasks = min(TASKS_PER_THREAD * job.threads, seconds / _LEAST_TASK_SECONDS) if job.threads > 1 else 1
+        # A row's sums exist as a tile's, as the float64 total, and as temporaries while they are merged.
+        row_bytes = embedding.point_bytes + (problem.sums + 1) * (size + 24)
+        sample_bytes = embedding.point_bytes + problem.columns.width * (size + 16) + 4
+        allowed = job.memory // (4 * job.threads)
+        rows = min(max(pace.tile_bytes // row_bytes, 4 * BLOCK), allowed // row_bytes)
+        rows = max(rows // BLOCK * BLOCK or rows, 1)
+        spans = 1
+        if count >= tasks * 4 * BLOCK or total < count:
+            rows = min(rows, round_up(count / max(tasks, 1), BLOCK))
+        else:
+            spans = math.ceil(tasks)
+        rows = min(rows, count)
+        samples = min(
+            min(4 * pace.tile_bytes * max(1, embedding.program.features // 64), allowed) // sample_bytes,
+            max(int(pace.tile_seconds * rate / rows), BLOCK),
+            math.ceil(total / spans),
+        )
+        samples = max(samples, 1)
+        kept = total * ((embedding.program.features + problem.columns.width) * size + 4)
+        resident = rows < count and kept <= job.memory // 2
+        memory = job.threads * (rows * row_bytes + samples * sample_bytes) + resident * kept
+        return Tiling(rows, samples, spans, resident, memory, seconds / job.threads)
+
+    def run(self, rows: Rows, sink: Callable[[slice, Partial], None]) -> None:
+        """Hand ``sink`` the sums of each tile of ``rows``, from any thread."""
+        job, done = self.job, 0
+
+        def tile(tiling: Tiling, part: slice) -> None:
+            nonlocal done
+            sink(part, self._tile(tiling, rows, part))
+            done = part.stop  # read only after a device's failure, and a device's tiles run in order
+
+        def attempt() -> None:
+            self._resident.clear()
+            tiling = self.tiling(len(rows))
+            parts = pieces(len(rows), tiling.rows, done)
+            if tiling.spans == 1:
+                job.map(functools.partial(tile, tiling), parts)
+            else:
+                for part in parts:
+                    tile(tiling, part)
+
+        job.shrinking(attempt)
+
+    def at(self, rows: Rows, index: Any) -> Partial:
+        """The sums at one tile's worth of rows: a slice, or host indices."""
+        count = len(range(len(rows))[index] if isinstance(index, slice) else index)
+        return self._tile(self.tiling(count)._replace(resident=False), rows, index)
+
+    def _tile(self, tiling: Tiling, rows: Rows, index: Any) -> Partial:
+        backend, problem = self.job.backend, self.problem
+        packed = self.embedding.pack(rows.take(backend, index))
+        labels = None if problem.labels is None else backend.upload(problem.labels[0][index])
+        partial = self._sum(tiling, packed, labels, self.shifted, len(packed) / len(rows))
+        if self.shifted or not problem.columns.mass or self.embedding.program.formula.depth is None:
+            return partial
+        if float(partial.sums[0].min()) >= too_small(self.job.dtype):
+            return partial
+        (weak,) = backend.xp.nonzero(partial.sums[0] < too_small(self.job.dtype))
+        again = self._sum(tiling, packed[weak], None if labels is None else labels[weak], True, 0)
+        shift = backend.xp.zeros(len(packed), partial.sums.dtype)
+        partial.sums[:, weak], shift[weak] = again
+        return Partial(partial.sums, shift)
+
+    def _sum(
+        self, tiling: Tiling, packed: Array, labels: Array | None, shifted: bool, share: float
+    ) -> Partial:
+        job, embedding, total = self.job, self.embedding, len(self.problem.samples)
+        combine = functools.partial(merge, job.backend.xp)
+
+        def chunk(part: slice) -> Partial:
+            samples, values, sample_labels = self._samples(part, tiling.resident)
+            partial = job.backend.reduce(
+                embedding.program,
+                embedding.parameters,
+                packed,
+                samples,
+                values,
+                shifted=shifted,
+                moments=self.problem.moments,
+                labels=None if labels is None else (labels, sample_labels),
+            )
+            job.advance(share * len(samples) / total)
+            return partial
+
+        def span(parts: slice) -> Partial:
+            return functools.reduce(combine, map(chunk, chunks[parts]))
+
+        chunks = pieces(total, tiling.samples)
+        return functools.reduce(
+            combine, job.map(span, pieces(len(chunks), math.ceil(len(chunks) / tiling.spans)))
+        )
+
+    def _samples(self, part: slice, keep: bool) -> tuple[Array, Array, Array]:
+        found = self._resident.get((part.start, part.stop))
+        if found is None:
+            backend, problem = self.job.backend, self.problem
+            found = (
+                self.embedding.pack(ArrayRows(problem.samples).take(backend, part)),
+                problem.columns.take(backend, part, self.job.dtype),
+                None if problem.labels is None else backend.upload(problem.labels[1][part]),
+            )
+            if keep:
+                self._resident[part.start, part.stop] = found
+        return found

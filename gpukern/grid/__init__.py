@@ -1,0 +1,1 @@
+"""The grid, its lookup, and the methods that exploit it."""

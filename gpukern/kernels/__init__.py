@@ -1,0 +1,1 @@
+"""Kernels as immutable values, and the formulas that they trace."""

@@ -1,0 +1,185 @@
+"""What every kernel is: an immutable value that can be added, multiplied and scaled."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from gpukern.kernels.formula import Form, Tracer, decay, minimum
+
+PerAxis = float | tuple[float, ...]
+
+
+def finite_number(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not math.isfinite(value):
+        raise ValueError(f"{name} must be finite, not {value!r}")
+    return float(value)
+
+
+def positive_per_axis(name: str, value: Any) -> PerAxis:
+    """``value`` as a positive number, or as a tuple of them."""
+    array = np.asarray(value)
+    if array.dtype.kind not in "iuf" or array.ndim > 1 or array.size == 0:
+        raise TypeError(f"{name} must be a number or one number per axis, not {value!r}")
+    if not (np.isfinite(array) & (array > 0)).all():
+        raise ValueError(f"{name} must be positive and finite, not {value!r}")
+    return tuple(array.astype(float).tolist()) if array.ndim else float(array)
+
+
+def spread_over_axes(name: str, value: PerAxis, dim: int) -> np.ndarray:
+    if isinstance(value, tuple) and len(value) not in (1, dim):
+        raise ValueError(f"{name} has {len(value)} values, {value}, but the points have {dim} axes")
+    return np.full(dim, value, dtype=np.float64)
+
+
+class Kernel(ABC):
+    """A function of two points. ``2 * k1 + k2 * k3`` is a kernel too, and runs as one fused loop."""
+
+    __array_ufunc__: ClassVar[None] = None  # so that np.float64(2) * kernel reaches __rmul__
+    _arguments: dict[str, Any]
+
+    def __init__(self, **arguments: Any) -> None:
+        self.__dict__.update(arguments, _arguments=arguments)
+
+    @abstractmethod
+    def _trace(self, tracer: Tracer) -> Form:
+        """Write the kernel's formula."""
+
+    @property
+    def _signed(self) -> bool:
+        """Whether the kernel is known to take both signs, so that its sums can cancel."""
+        return any(part._signed for part in self._parts())
+
+    def _parts(self) -> list[Kernel]:
+        return [part for part in self._arguments.values() if isinstance(part, Kernel)]
+
+    def bandwidths(self, dim: int) -> np.ndarray | None:
+        """The bandwidth along each of ``dim`` axes (a combination's widest), or None if there is none."""
+        known = [h for h in (part.bandwidths(dim) for part in self._parts()) if h is not None]
+        return np.max(known, axis=0) if known else None
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The arguments, as scikit-learn lists them; a part's are named ``part__argument``."""
+        found = dict(self._arguments)
+        for name, part in self._arguments.items():
+            if deep and isinstance(part, Kernel):
+                found.update({f"{name}__{key}": value for key, value in part.get_params().items()})
+        return found
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some arguments changed, named as in `get_params`."""
+        arguments, known = dict(self._arguments), self.get_params(deep=False)
+        nested: dict[str, dict[str, Any]] = {}
+        for key, value in changes.items():
+            name, _, rest = key.partition("__")
+            if name not in known or (rest and not isinstance(known[name], Kernel)):
+                raise ValueError(f"{self!r} has no parameter {key!r}; it has {', '.join(self.get_params())}")
+            if rest:
+                nested.setdefault(name, {})[rest] = value
+            else:
+                arguments[name] = value
+        for name, inner in nested.items():
+            arguments[name] = arguments[name].replace(**inner)
+        return self._rebuild(arguments)
+
+    def _rebuild(self, arguments: dict[str, Any]) -> Self:
+        return type(self)(**arguments)
+
+    def __add__(self, other: Kernel) -> Kernel:
+        return Sum(left=self, right=other) if isinstance(other, Kernel) else NotImplemented
+
+    def __radd__(self, other: int) -> Kernel:
+        return self if isinstance(other, int) and other == 0 else NotImplemented  # for sum(kernels)
+
+    def __mul__(self, other: Kernel | float) -> Kernel:
+        if isinstance(other, Kernel):
+            return Product(left=self, right=other)
+        return Scaled(scale=other, kernel=self) if isinstance(other, Real) else NotImplemented
+
+    __rmul__ = __mul__
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"kernels are immutable: use replace({name}=...) for a changed copy")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Kernel) and type(other) is type(self) and other._arguments == self._arguments
+
+    def __hash__(self) -> int:
+        return hash((type(self), *self._arguments.items()))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in self._arguments.items())})"
+
+    def __sklearn_clone__(self) -> Self:
+        return self
+
+
+def require_kernel(name: str, value: Any) -> Kernel:
+    if not isinstance(value, Kernel):
+        raise TypeError(f"{name} must be a gpukern kernel, such as Gaussian(bandwidth=1.0), not {value!r}")
+    return value
+
+
+class _Pair(Kernel):
+    left: Kernel
+    right: Kernel
+
+    def __init__(self, *, left: Kernel, right: Kernel) -> None:
+        super().__init__(left=require_kernel("left", left), right=require_kernel("right", right))
+
+
+class Sum(_Pair):
+    """left + right."""
+
+    def _trace(self, tracer: Tracer) -> Form:
+        a, b = self.left._trace(tracer), self.right._trace(tracer)
+        if a.depth is None or b.depth is None or a.factor is None or b.factor is None:
+            return Form(a.value + b.value)
+        depth = minimum(a.depth, b.depth)
+        factor = a.factor * decay(a.depth - depth) + b.factor * decay(b.depth - depth)
+        return Form(a.value + b.value, depth, factor)
+
+    def __repr__(self) -> str:
+        return f"({self.left!r} + {self.right!r})"
+
+
+class Product(_Pair):
+    """left * right."""
+
+    def _trace(self, tracer: Tracer) -> Form:
+        a, b = self.left._trace(tracer), self.right._trace(tracer)
+        if a.depth is None or b.depth is None or a.factor is None or b.factor is None:
+            return Form(a.value * b.value)
+        return Form.positive(a.depth + b.depth, a.factor * b.factor)
+
+    def __repr__(self) -> str:
+        return f"{self.left!r} * {self.right!r}"
+
+
+class Scaled(Kernel):
+    """scale * kernel."""
+
+    scale: float
+    kernel: Kernel
+
+    def __init__(self, *, scale: float, kernel: Kernel) -> None:
+        super().__init__(scale=finite_number("scale", scale), kernel=require_kernel("kernel", kernel))
+
+    @property
+    def _signed(self) -> bool:
+        return self.scale < 0 or self.kernel._signed
+
+    def _trace(self, tracer: Tracer) -> Form:
+        inner, scale = self.kernel._trace(tracer), tracer.parameter(self.scale)
+        if self.scale <= 0 or inner.factor is None:
+            return Form(scale * inner.value)
+        return Form(scale * inner.value, inner.depth, scale * inner.factor)
+
+    def __repr__(self) -> str:
+        return f"{self.scale!r} * {self.kernel!r}"

@@ -1,0 +1,69 @@
+"""Kernels that users write as a Python function of two points."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, Self
+
+from gpukern.kernels.base import Kernel, finite_number
+from gpukern.kernels.formula import Form, Metric, Tracer
+
+
+class CustomKernel(Kernel):
+    """A user's function with its parameters bound."""
+
+    _function: Callable[..., float]
+
+    def __init__(self, function: Callable[..., float], /, **parameters: float) -> None:
+        try:
+            bound = inspect.signature(function).bind(None, None, **parameters)
+        except TypeError as error:
+            raise TypeError(f"{function.__name__}: {error}") from None
+        bound.apply_defaults()
+        numbers = {name: finite_number(name, value) for name, value in list(bound.arguments.items())[2:]}
+        self.__dict__.update(numbers)
+        self.__dict__.update(_arguments=numbers, _function=function)
+
+    def _rebuild(self, arguments: dict[str, Any]) -> Self:
+        return type(self)(self._function, **arguments)
+
+    def _trace(self, tracer: Tracer) -> Form:
+        first = len(tracer.parameters)
+        for value in self._arguments.values():
+            tracer.parameter(value)
+        slots = tuple(range(first, len(tracer.parameters)))
+        return Form(tracer.metric(Metric("function", tracer.dim, self._function, slots)))
+
+    def __eq__(self, other: object) -> bool:
+        return super().__eq__(other) and other._function is self._function  # type: ignore[attr-defined]
+
+    def __hash__(self) -> int:
+        return hash((self._function, *self._arguments.items()))
+
+    def __repr__(self) -> str:
+        return self._function.__name__ + super().__repr__().removeprefix("CustomKernel")
+
+
+def custom_kernel(function: Callable[..., float]) -> Callable[..., Kernel]:
+    """Turn ``def f(x, y, a)`` into a maker of kernels: ``f(a=2.0)`` is one.
+
+    ``x`` and ``y`` are one point each, indexed by axis, in the working type and not centred. The
+    parameters are numbers. The body may use what Numba compiles for both the CPU and the GPU:
+    arithmetic, loops, ``len`` and the ``math`` module.
+    """
+    if not inspect.isfunction(function):
+        raise TypeError(f"custom_kernel takes a plain Python function, not {function!r}")
+    signature = inspect.signature(function)
+    plain = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    if len(signature.parameters) < 2 or any(p.kind is not plain for p in signature.parameters.values()):
+        raise TypeError(f"{function.__name__}{signature} must take two points, then plain named parameters")
+
+    @functools.wraps(function)
+    def make(**parameters: float) -> Kernel:
+        return CustomKernel(function, **parameters)
+
+    # The maker takes the function's name in its module, so pickle must find the function through it.
+    function.__qualname__ += ".__wrapped__"
+    return make

@@ -1,0 +1,185 @@
+"""Kernels of the distance between two points. Below, r is that distance in bandwidths."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from gpukern.kernels.base import Kernel, PerAxis, positive_per_axis, spread_over_axes
+from gpukern.kernels.formula import Form, Metric, MetricKind, Term, Tracer, maximum, minimum, sqrt
+
+LN2 = math.log(2)
+
+
+class Stationary(Kernel):
+    """A kernel with a width: ``bandwidth`` or ``gamma``, as a number or one per axis."""
+
+    _metric: ClassVar[MetricKind] = "squared"
+    #: The metric sees distances in bandwidths times this, which folds the formula's constants away.
+    _unit: float = 1.0
+
+    def __init__(self, *, gamma: Any = None, bandwidth: Any = None) -> None:
+        super().__init__(**self._width(gamma, bandwidth))
+
+    def _width(self, gamma: Any, bandwidth: Any) -> dict[str, PerAxis]:
+        if (gamma is None) == (bandwidth is None):
+            raise TypeError(
+                f"{type(self).__name__} takes exactly one of gamma and bandwidth, "
+                f"not gamma={gamma!r} and bandwidth={bandwidth!r}"
+            )
+        name, value = ("bandwidth", bandwidth) if gamma is None else ("gamma", gamma)
+        return {name: positive_per_axis(name, value)}
+
+    @staticmethod
+    def _gamma_of(bandwidth: float) -> float:
+        return 1 / bandwidth
+
+    @staticmethod
+    def _bandwidth_of(gamma: float) -> float:
+        return 1 / gamma
+
+    def _stated_as(self, name: str, other: str, convert: Any) -> PerAxis:
+        if name in self._arguments:
+            return self._arguments[name]
+        value = self._arguments[other]
+        return tuple(map(convert, value)) if isinstance(value, tuple) else convert(value)
+
+    @property
+    def gamma(self) -> PerAxis:
+        return self._stated_as("gamma", "bandwidth", self._gamma_of)
+
+    @property
+    def bandwidth(self) -> PerAxis:
+        return self._stated_as("bandwidth", "gamma", self._bandwidth_of)
+
+    def bandwidths(self, dim: int) -> np.ndarray:
+        name = "gamma" if "gamma" in self._arguments else "bandwidth"
+        spread_over_axes(name, self._arguments[name], dim)  # a mismatch names what the user gave
+        return spread_over_axes("bandwidth", self.bandwidth, dim)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {"gamma": None, "bandwidth": None} | self._arguments
+
+    def _rebuild(self, arguments: dict[str, Any]) -> Self:
+        if arguments.get("gamma") is not None and arguments.get("bandwidth") is not None:
+            # The newly given way of stating the width displaces the old one.
+            old = "gamma" if "gamma" in self._arguments else "bandwidth"
+            if arguments[old] is self._arguments[old]:
+                del arguments[old]
+        return super()._rebuild(arguments)
+
+    def _trace(self, tracer: Tracer) -> Form:
+        scale = self._unit / self.bandwidths(tracer.dim)
+        return self._formula(tracer.metric(Metric(self._metric, tracer.dim), scale))
+
+    @abstractmethod
+    def _formula(self, s: Term) -> Form:
+        """The kernel in terms of its metric."""
+
+    def _reach(self, r: np.ndarray, fall: float) -> np.ndarray:
+        """A distance beyond which the kernel is less than exp(-fall) times its value at r."""
+        return r + fall
+
+
+class Gaussian(Stationary):
+    """exp(-gamma d²) at distance d, with gamma = 1 / (2 bandwidth²)."""
+
+    _unit = math.sqrt(0.5 / LN2)
+
+    @staticmethod
+    def _gamma_of(bandwidth: float) -> float:
+        return 0.5 / bandwidth / bandwidth
+
+    @staticmethod
+    def _bandwidth_of(gamma: float) -> float:
+        return math.sqrt(0.5 / gamma)
+
+    def _formula(self, s: Term) -> Form:
+        return Form.positive(s)
+
+    def _reach(self, r: np.ndarray, fall: float) -> np.ndarray:
+        return np.sqrt(r * r + 2 * fall)
+
+
+class Exponential(Stationary):
+    """exp(-gamma d) at Euclidean distance d, with gamma = 1 / bandwidth."""
+
+    _unit = 1 / LN2
+
+    def _formula(self, s: Term) -> Form:
+        return Form.positive(sqrt(s))
+
+
+class Laplacian(Stationary):
+    """exp(-gamma d) at L1 distance d, with gamma = 1 / bandwidth."""
+
+    _metric = "l1"
+    _unit = 1 / LN2
+
+    def _formula(self, s: Term) -> Form:
+        return Form.positive(s)
+
+
+class Matern(Stationary):
+    """p(a) exp(-a) with a = sqrt(2 nu) r; p is 1, 1 + a or 1 + a + a²/3 for nu = 0.5, 1.5 or 2.5.
+
+    The bandwidth is scikit-learn's ``length_scale``, and gamma = 1 / bandwidth.
+    """
+
+    nu: float
+
+    def __init__(self, *, nu: float = 1.5, gamma: Any = None, bandwidth: Any = None) -> None:
+        if np.ndim(nu) or nu not in (0.5, 1.5, 2.5):
+            raise ValueError(f"nu must be 0.5, 1.5 or 2.5, not {nu!r}")
+        Kernel.__init__(self, nu=float(nu), **self._width(gamma, bandwidth))
+        self.__dict__["_unit"] = math.sqrt(2 * nu) / LN2
+
+    def _polynomial(self, x: Any, unit: float = 1.0) -> Any:
+        """p(unit * x)."""
+        if self.nu == 0.5:
+            return 1.0
+        return 1 + x * (unit if self.nu == 1.5 else unit + x * (unit * unit / 3))
+
+    def _formula(self, s: Term) -> Form:
+        depth = sqrt(s)
+        return Form.positive(depth, self._polynomial(depth, LN2))
+
+    def _reach(self, r: np.ndarray, fall: float) -> np.ndarray:
+        # p(a + b) <= p(a) p(b), so a further b = fall + log p(b) is enough; b < 2 fall + 6 bounds p.
+        return r + (fall + math.log(self._polynomial(2 * fall + 6))) / math.sqrt(2 * self.nu)
+
+
+class Compact(Stationary):
+    """A kernel that is 1 at r = 0 and zero from r = 1 on."""
+
+
+class Epanechnikov(Compact):
+    """1 - r² within one bandwidth."""
+
+    def _formula(self, s: Term) -> Form:
+        return Form(maximum(1 - s, 0))
+
+
+class Tricube(Compact):
+    """(1 - r³)³ within one bandwidth."""
+
+    def _formula(self, s: Term) -> Form:
+        return Form(maximum(1 - s * sqrt(s), 0) ** 3)
+
+
+class Cressman(Compact):
+    """(1 - r²) / (1 + r²) within one bandwidth."""
+
+    def _formula(self, s: Term) -> Form:
+        return Form(maximum(1 - s, 0) / (1 + s))
+
+
+class Wendland(Compact):
+    """(1 - r)⁴ (1 + 4 r) within one bandwidth; positive definite in up to three dimensions."""
+
+    def _formula(self, s: Term) -> Form:
+        r = minimum(sqrt(s), 1)
+        return Form((1 - r) ** 4 * (1 + 4 * r))

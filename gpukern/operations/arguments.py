@@ -1,0 +1,265 @@
+"""The public door: every argument is checked here, once."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, NamedTuple, TypedDict
+
+import numpy as np
+
+from gpukern import backends
+from gpukern.backends.protocol import Array, Backend, free_host_memory
+from gpukern.engine.job import LEAST_MEMORY, Job, Progress, default_threads
+from gpukern.engine.sizes import format_bytes, parse_bytes, pieces
+from gpukern.grid.grid import Grid
+from gpukern.kernels.base import Kernel, finite_number
+from gpukern.kernels.stationary import Stationary
+
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+DEFAULT_TOL = {FLOAT32: 1e-5, FLOAT64: 1e-11}
+_LEAST_TOL = {FLOAT32: 1e-6, FLOAT64: 1e-12}
+#: Distances, in bandwidths, whose squares still fit the type with room for a sum over axes.
+_FARTHEST = {FLOAT32: 1e16, FLOAT64: 1e150}
+#: Below this, neither a budget nor a result is worth asking the system about free memory.
+_SMALL = 1 << 24
+
+ShowProgress = bool | Callable[[float], Any]
+
+
+class Settings(TypedDict, total=False):
+    """The keywords that every operation takes."""
+
+    backend: str | None
+    memory: int | str | None
+    dtype: Any
+    threads: int | None
+    progress: ShowProgress
+
+
+class Checked(NamedTuple):
+    """A finite array, with its least and greatest entry."""
+
+    array: Array
+    low: float
+    high: float
+
+
+def _threads(threads: Any) -> int:
+    name = "threads"
+    if threads is None:
+        name, text = "GPUKERN_THREADS", os.environ.get("GPUKERN_THREADS", "").strip()
+        if not text:
+            return default_threads()
+        threads = int(text) if text.isdecimal() else text
+    if isinstance(threads, bool) or not isinstance(threads, Integral) or threads < 1:
+        raise ValueError(f"{name} must be a whole number from 1 up, not {threads!r}")
+    return int(threads)
+
+
+def _float_type(dtype: Any) -> np.dtype:
+    with contextlib.suppress(TypeError):
+        if np.dtype(dtype) in DEFAULT_TOL:
+            return np.dtype(dtype)
+    raise ValueError(f"dtype must be float32 or float64, not {dtype!r}")
+
+
+def _on_host(name: str, value: Any) -> np.ndarray:
+    if hasattr(value, "toarray"):
+        raise TypeError(f"{name} is a sparse matrix: pass {name}.toarray()")
+    if hasattr(value, "mask") and isinstance(value, np.ndarray) and np.any(value.mask):
+        raise ValueError(f"{name} has {np.count_nonzero(value.mask)} masked entries: drop or fill them")
+    try:
+        array = np.asarray(value)
+        return array.astype(np.float64) if array.dtype == object else array
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must be a rectangular array of numbers: {error}") from None
+
+
+def _smallest_bandwidth(kernel: Kernel) -> float:
+    own = [float(np.min(kernel.bandwidth))] if isinstance(kernel, Stationary) else []
+    return min([*own, *map(_smallest_bandwidth, kernel._parts())], default=math.inf)
+
+
+@dataclass
+class Call(contextlib.ExitStack):
+    """One call of an operation. Enter it, check each input through it, then `start` the job."""
+
+    inputs: tuple[Any, ...]
+    backend: str | None = None
+    memory: int | str | None = None
+    dtype: Any = None
+    threads: int | None = None
+    progress: ShowProgress = False
+
+    def __post_init__(self) -> None:
+        contextlib.ExitStack.__init__(self)
+        self._name = backends.requested(self.backend)
+        self._threads = _threads(self.threads)
+        self._budget = None if self.memory is None else parse_bytes("memory", self.memory)
+        if self._budget is not None and self._budget < LEAST_MEMORY:
+            raise ValueError(f"memory must be at least {LEAST_MEMORY} bytes, not {self.memory!r}")
+        self._stated = None if self.dtype is None else _float_type(self.dtype)
+        if not (isinstance(self.progress, bool) or self.progress is None or callable(self.progress)):
+            raise TypeError(f"progress must be True, False or a function, not {self.progress!r}")
+        if any(getattr(value, "requires_grad", False) for value in self.inputs):
+            raise ValueError(
+                "a tensor requires gradients, which gpukern does not compute: pass tensor.detach()"
+            )
+        self._device_arrays = [value for value in self.inputs if backends.is_device_array(value)]
+        self._backend: Backend | None = None
+        self._extent = 0.0
+        #: Whether every input so far fits float32 exactly.
+        self.narrow = True
+
+    def __enter__(self) -> Call:
+        self.enter_context(np.errstate(all="ignore"))
+        return self
+
+    @property
+    def on_device(self) -> bool:
+        return bool(self._device_arrays)
+
+    @property
+    def result_type(self) -> np.dtype:
+        if self._stated is not None:
+            return self._stated
+        return FLOAT32 if self.narrow else FLOAT64
+
+    def result_in(self, dtype: np.dtype) -> None:
+        """The result's array exists already, in this type."""
+        if self._stated is not None and self._stated != dtype:
+            raise ValueError(f"dtype is {self._stated}, but out holds {dtype}")
+        self._stated = dtype
+
+    @contextlib.contextmanager
+    def again(self) -> Iterator[Backend]:
+        """Do more work with the job of a call that has ended."""
+        with np.errstate(all="ignore"), self.open_backend().active():
+            yield self.open_backend()
+
+    def open_backend(self, work: float = 0.0) -> Backend:
+        if self._backend is None:
+            self._backend = backends.choose(self._name, work, self._device_arrays)
+            self.enter_context(self._backend.active())
+        return self._backend
+
+    def numbers(self, name: str, value: Any, shape: str) -> Checked:
+        """A finite real array of one or two dimensions."""
+        array = self.open_backend().adopt(value) if backends.is_device_array(value) else _on_host(name, value)
+        if array.dtype.kind not in "fiub":
+            raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
+        if array.ndim not in (1, 2) or 0 in array.shape[1:]:
+            raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
+        self.narrow = self.narrow and np.can_cast(array.dtype, FLOAT32)
+        low, high = (float(array.min()), float(array.max())) if array.size else (0.0, 0.0)
+        if not math.isfinite(high - low):
+            self._refuse_not_finite(name, array)
+        return Checked(array, low, high)
+
+    def _refuse_not_finite(self, name: str, array: Array) -> None:
+        for part in pieces(len(array), 1 << 16):
+            some = array[part] if isinstance(array, np.ndarray) else self.open_backend().to_host(array[part])
+            for place in np.argwhere(~np.isfinite(some))[:1]:
+                value = "NaN" if np.isnan(some[tuple(place)]) else some[tuple(place)]
+                raise ValueError(f"{name} must be finite, but row {part.start + place[0]} holds {value}")
+        raise ValueError(f"{name} spans more than float64 can hold")
+
+    def points(self, name: str, value: Any, like: tuple[str, Any] | None = None) -> Array:
+        """Points as (n, d); a vector is n points on a line. ``like`` names other points of the same d."""
+        if isinstance(value, Grid):
+            raise TypeError(f"{name} must be an array here, not a Grid: pass its points()")
+        array, low, high = self.numbers(name, value, "(points, axes)")
+        vector = array.ndim == 1
+        array = array[:, None] if vector else array
+        self._extent = max(self._extent, abs(low), abs(high))
+        if like is not None:
+            self._match(name, array.shape[1], like, " (one point is written [[x, y]])" * vector)
+        return array
+
+    def samples(self, value: Any, name: str = "samples", like: tuple[str, Any] | None = None) -> Array:
+        array = self.points(name, value, like)
+        if not len(array):
+            raise ValueError(f"{name} is empty: there must be at least one sample")
+        return array
+
+    def where(self, value: Any, samples: Array) -> Grid | Array:
+        """A grid or an array of points, with as many axes as the samples."""
+        if not isinstance(value, Grid):
+            return self.points("points", value, ("samples", samples))
+        self._match("the grid", value.ndim, ("samples", samples))
+        self._extent = max(self._extent, float(np.abs(value.bounds).max()))
+        return value
+
+    @staticmethod
+    def _match(name: str, dim: int, like: tuple[str, Any], hint: str = "") -> None:
+        other = like[1].ndim if isinstance(like[1], Grid) else like[1].shape[1]
+        if dim != other:
+            raise ValueError(f"mismatched shapes: {name} has {dim} axes, {like[0]} has {other}{hint}")
+
+    def per_sample(self, name: str, value: Any, count: int) -> Checked:
+        checked = self.numbers(name, value, "(samples,) or (samples, columns)")
+        if len(checked.array) != count:
+            raise ValueError(f"mismatched shapes: {name} has {len(checked.array)} rows, for {count} samples")
+        return checked
+
+    def tolerance(self, tol: Any) -> float:
+        if tol is None:
+            return DEFAULT_TOL[self.result_type]
+        least = _LEAST_TOL[self.result_type]
+        if not least <= finite_number("tol", tol) <= 0.1:
+            raise ValueError(f"tol must be from {least:g} to 0.1 in {self.result_type}, not {tol!r}")
+        return float(tol)
+
+    def start(self, kernel: Kernel | None, work: float, *, needs_float64: bool = False) -> Job:
+        """The job for ``work`` pairs times their features. It works in float64 where float32 cannot."""
+        farthest = self._extent / (math.inf if kernel is None else _smallest_bandwidth(kernel))
+        if farthest > _FARTHEST[FLOAT64]:
+            raise ValueError(
+                f"coordinates up to {self._extent:g} are too many bandwidths of {kernel!r} for float64"
+            )
+        dtype = FLOAT64 if needs_float64 or farthest > _FARTHEST[FLOAT32] else self.result_type
+        backend = self.open_backend(work * (1000 if kernel is not None and _is_custom(kernel) else 1))
+        memory = self._budget
+        if memory is None:
+            # A power of two, so that the plan does not follow every change in free memory.
+            free = 4 * _SMALL if work < _SMALL / 64 else backend.free_memory()
+            memory = max(1 << max(free // 2, 1).bit_length() - 1, LEAST_MEMORY)
+        threads = min(self._threads, memory // LEAST_MEMORY) if backend.on_host else 1
+        return Job(backend, dtype, memory, threads, self.enter_context(Progress(self.progress)))
+
+    def require_room(self, shape: tuple[int, ...], advice: str) -> None:
+        """Refuse a result that cannot fit."""
+        needed = math.prod(shape) * self.result_type.itemsize
+        if needed > _SMALL:
+            free = self.open_backend().free_memory() if self.on_device else free_host_memory()
+            if needed > free:
+                size = " x ".join(f"{n:,}" for n in (shape[:-1] if shape[-1] == 1 else shape))
+                raise ResultTooLarge(
+                    f"a {size} {self.result_type} result needs {format_bytes(needed)}, "
+                    f"but {format_bytes(free)} is free: {advice}"
+                )
+
+    def allocate(self, shape: tuple[int, ...]) -> Array:
+        return (self.open_backend().xp if self.on_device else np).empty(shape, self.result_type)
+
+    def give(self, result: Array) -> Any:
+        """The result as the kind of array that came in."""
+        return result if isinstance(result, np.ndarray) else self.open_backend().hand_over(result)
+
+
+class ResultTooLarge(MemoryError, ValueError):
+    """The result asked for cannot fit in memory."""
+
+
+def _is_custom(kernel: Kernel) -> bool:
+    return hasattr(kernel, "_function") or any(map(_is_custom, kernel._parts()))
+
+
+def work_of(rows: int, samples: int, features: int) -> float:
+    """Pairs, weighted by how much dearer than a 2-D Gaussian pair each is."""
+    return rows * samples * max(1.0, features / 8)

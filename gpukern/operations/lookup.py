@@ -1,0 +1,79 @@
+"""Reading a grid of values at points, by index arithmetic."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any, Unpack
+
+import numpy as np
+
+from gpukern.backends.protocol import Table
+from gpukern.engine.embedding import ArrayRows
+from gpukern.engine.sizes import pieces
+from gpukern.grid.grid import Grid
+from gpukern.operations.arguments import FLOAT32, Call, Settings
+
+LOOKUPS = ("nearest", "linear")
+OUTSIDES = ("warn", "edge", "nan", "raise")
+
+
+def check_lookup(lookup: Any, outside: Any) -> None:
+    for name, value, allowed in (("lookup", lookup, LOOKUPS), ("outside", outside, OUTSIDES)):
+        if not isinstance(value, str) or value not in allowed:
+            raise ValueError(f"{name} must be one of {', '.join(allowed)}, not {value!r}")
+
+
+def report_outside(count: int, total: int, grid: Grid, outside: str) -> None:
+    message = f"{count:,} of {total:,} points are outside the grid's bounds {list(grid.bounds)}"
+    if count and outside == "raise":
+        raise ValueError(message)
+    if count and outside == "warn":
+        warnings.warn(f"{message}, and take the value at its edge", UserWarning, stacklevel=4)
+
+
+def look_up(
+    grid: Grid, values: np.ndarray, points: Any, lookup: str, outside: str, **settings: Unpack[Settings]
+) -> Any:
+    """``values``, a float array shaped like ``grid`` and then any columns, at ``points``, in its own type."""
+    check_lookup(lookup, outside)
+    with Call((points,), **(settings | {"dtype": values.dtype})) as call:  # type: ignore[arg-type]
+        points = call.points("X", points, ("the grid", grid))
+        flat = values.reshape(grid.size, -1)
+        # Host points stay on the host: a round trip to a device costs more than the lookup.
+        job = call.start(None, min(len(points) * 16, 1 << 27))
+        backend, rows = job.backend, ArrayRows(points)
+        low, high = np.array(grid.bounds).T
+        steps = np.array(grid.resolution)
+        inverse = np.divide(1, steps, out=np.zeros_like(steps), where=steps > 0)
+        # A point that is a bound, or a node, but for the rounding of its own type, counts as one.
+        own = FLOAT32 if call.narrow else np.dtype(np.float64)
+        slack = np.maximum(np.abs(low), np.abs(high)) * (np.finfo(own).eps * (0.5 if call.narrow else 4))
+        snap = np.minimum(slack * inverse, 1e-9)
+        table = Table(
+            backend.upload(np.ascontiguousarray(flat)),
+            grid.shape,
+            low,
+            inverse,
+            low - slack,
+            high + slack,
+            snap,
+            lookup == "linear",
+            outside == "nan",
+        )
+        out = call.allocate((len(points), flat.shape[1]))
+
+        def tile(part: slice) -> int:
+            some = rows.take(backend, part)
+            some = backend.xp.ascontiguousarray(some, own)
+            in_place = backend.on_host or call.on_device
+            block = out[part] if in_place else backend.xp.empty(out[part].shape, out.dtype)
+            count = backend.look_up(table, some, block)
+            if not in_place:
+                backend.download(block, out[part])
+            job.advance(len(some) / len(points))
+            return count
+
+        point_bytes = 16 * (2 + 2**grid.ndim if table.linear else 4)
+        size = max(min(job.memory // job.threads, 4 * backend.pace.tile_bytes) // point_bytes, 1)
+        report_outside(sum(job.map(tile, pieces(len(points), size))), len(points), grid, outside)
+        return call.give(out.reshape(len(points), *values.shape[grid.ndim :]))

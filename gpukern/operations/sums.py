@@ -1,0 +1,105 @@
+"""Operations that reduce the matrix without storing it."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from gpukern.engine.columns import Columns
+from gpukern.engine.reduction import Problem
+from gpukern.engine.result import Result
+from gpukern.grid import methods
+from gpukern.kernels.base import Kernel, require_kernel
+from gpukern.operations.arguments import DEFAULT_TOL, FLOAT32, Call, ShowProgress, work_of
+from gpukern.operations.weighted import ADVICE, Weighted, shape_of
+
+
+def kernel_sum(
+    k: Kernel,
+    points: Any,
+    samples: Any,
+    weights: Any,
+    *,
+    method: str = "auto",
+    tol: float | None = None,
+    backend: str | None = None,
+    memory: int | str | None = None,
+    dtype: Any = None,
+    threads: int | None = None,
+    progress: ShowProgress = False,
+) -> Any:
+    """``K @ weights``, where ``K[i, j] = k(points[i], samples[j])`` is never stored.
+
+    ``points`` is (M, d) or a `Grid`, and ``weights`` is (N,) or (N, C). The result has shape (M,) or the
+    grid's, followed by (C,) if the weights have columns. For a positive kernel it is within ``tol`` of
+    ``K @ abs(weights)``.
+    """
+    with Call((points, samples, weights), backend, memory, dtype, threads, progress) as call:
+        method = methods.requested(method)
+        samples = call.samples(samples)
+        where = call.where(points, samples)
+        require_kernel("k", k).bandwidths(samples.shape[1])
+        weights, low, high = call.per_sample("weights", weights, len(samples))
+        columns = Columns(len(samples), weights[:, None] if weights.ndim == 1 else weights)
+        problem = Problem(k, samples, columns, call.tolerance(tol))
+        shape = (*shape_of(where), columns.width)
+        call.require_room(shape, ADVICE)
+        work = work_of(math.prod(shape[:-1]), len(samples), problem.dim + columns.width)
+        delicate = problem.tol < DEFAULT_TOL[FLOAT32] or max(-low, high) * len(samples) > 1e37
+        job = call.start(k, work, needs_float64=delicate)
+        out = call.allocate(shape)
+        if out.size:
+            methods.run(
+                "direct",
+                job,
+                problem,
+                where,
+                Result(job.backend, out, lambda xp, partial: list(partial.sums)),
+            )
+        return call.give(out[..., 0] if weights.ndim == 1 else out)
+
+
+def smooth(
+    k: Kernel,
+    points: Any,
+    samples: Any,
+    values: Any,
+    max_distance: Any = None,
+    *,
+    sample_weight: Any = None,
+    method: str = "auto",
+    tol: float | None = None,
+    backend: str | None = None,
+    memory: int | str | None = None,
+    dtype: Any = None,
+    threads: int | None = None,
+    progress: ShowProgress = False,
+) -> Any:
+    """The kernel-weighted mean of ``values`` at each point: ``(K @ values) / (K @ 1)``.
+
+    ``points`` is (M, d) or a `Grid`, and ``values`` is (N,) or (N, C). The result has shape (M,) or the
+    grid's, followed by (C,) if the values have columns. For a positive kernel it is within ``tol`` of
+    the values' range, and is the true value even where every weight would underflow.
+
+    Points farther than ``max_distance`` from every sample are NaN; one distance per axis makes that an
+    ellipsoid. With a compact or signed kernel, so are points whose weights sum to zero, with a warning.
+    """
+    with Call((points, samples, values, sample_weight), backend, memory, dtype, threads, progress) as call:
+        weighted = Weighted(
+            call,
+            k,
+            required("points", points),
+            samples,
+            required("values", values),
+            sample_weight,
+            method,
+            tol,
+        )
+        out = weighted.compute(weighted.means, weighted.problem.columns.width - 1, max_distance)
+        return call.give(out[..., 0] if weighted.vector else out)
+
+
+def required(name: str, value: Any) -> Any:
+    if value is None:
+        raise TypeError(f"{name} must be an array, not None")
+    return value
