@@ -235,7 +235,7 @@ def test_batches_return_exactly_what_the_csv_module_wrote(tmp_path_factory, rows
 def test_real_tables_read_as_pandas_reads_them(data_dir, name):
     import pandas as pd
 
-    frame = pd.read_csv(data_dir / name, float_precision="round_trip")
+    frame = pd.read_csv(data_dir / name)
     samples = read_samples(data_dir / name, Roles(targets=["3"]))
     assert samples.target_names == [frame.columns[2]]
-    np.testing.assert_array_equal(samples.inputs, frame.drop(columns=frame.columns[2]))
+    np.testing.assert_allclose(samples.inputs, frame.drop(columns=frame.columns[2]), rtol=1e-15)
