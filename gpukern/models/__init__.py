@@ -1,0 +1,1 @@
+"""Estimators, built on the operations and on scikit-learn's conventions."""

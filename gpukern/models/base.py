@@ -1,0 +1,155 @@
+"""What the estimators share: settings, parameters, input checks and saving."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, ClassVar, Self, TypeVar, cast
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from gpukern.backends import is_device_array
+from gpukern.io.archive import FilePath
+from gpukern.kernels.base import Kernel
+from gpukern.models import storage
+from gpukern.operations.arguments import Call, Settings
+
+Fit = TypeVar("Fit", bound=Callable[..., Any])
+
+#: These describe a machine, so a file leaves them out: a model fitted on a GPU loads on a laptop.
+_OF_THE_MACHINE = ("backend", "memory", "threads", "progress")
+
+
+def all_or_nothing(fit: Fit) -> Fit:
+    """Make a ``fit`` that fails or is interrupted leave the estimator's attributes as they were."""
+
+    @functools.wraps(fit)
+    def guarded(self: Any, *args: Any, **kwargs: Any) -> Any:
+        before = dict(vars(self))
+        try:
+            return fit(self, *args, **kwargs)
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    return cast(Fit, guarded)
+
+
+def on_host(name: str, value: Any) -> Any:
+    """``value`` as scikit-learn's checks can read it, which would overlook a mask or a gradient."""
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise ValueError(f"{name} has {np.ma.count_masked(value)} masked entries: drop or fill them")
+    if not (is_device_array(value) or getattr(value, "requires_grad", False)):
+        return value
+    with Call((value,)) as call:
+        return call.open_backend().to_host(call.open_backend().adopt(value))
+
+
+def as_floats(array: np.ndarray) -> np.ndarray:
+    """In float32 if that holds every value of the array's type, else in float64."""
+    return array.astype(np.float32 if np.can_cast(array.dtype, np.float32) else np.float64, copy=False)
+
+
+def check_weights(sample_weight: Any, count: int) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    weights = np.asarray(on_host("sample_weight", sample_weight))
+    weights = np.full(count, weights) if weights.ndim == 0 else weights
+    if weights.shape != (count,):
+        raise ValueError(f"sample_weight must have shape {(count,)}, one per sample, not {weights.shape}")
+    weights = as_floats(check_array(weights, ensure_2d=False, input_name="sample_weight"))
+    if weights.min() < 0:
+        raise ValueError(f"sample_weight must not be negative, but holds {weights.min():g}")
+    if not weights.any():
+        raise ValueError("sample_weight is zero for every sample: at least one weight must be positive")
+    return weights
+
+
+class Estimator(BaseEstimator):
+    """A subclass's constructor takes ``backend``, ``memory``, ``dtype``, ``threads`` and ``progress``."""
+
+    #: The attributes that ``fit`` always sets, and that a file stores beside the parameters.
+    _fitted: ClassVar[tuple[str, ...]] = ()
+    #: Stored attributes that only some fits set.
+    _optional: ClassVar[tuple[str, ...]] = ("feature_names_in_", "target_names_")
+
+    def _settings(self, **changes: Any) -> Settings:
+        """The keywords to pass to an operation."""
+        own = {name: getattr(self, name) for name in Settings.__annotations__ if hasattr(self, name)}
+        return cast(Settings, own | changes)
+
+    def set_params(self, **params: Any) -> Self:
+        """As in scikit-learn. ``kernel__gamma=...`` swaps the kernel for a changed copy."""
+        changes: dict[str, dict[str, Any]] = {}
+        for key in list(params):
+            name, _, rest = key.partition("__")
+            current = params.get(name, getattr(self, name, False))
+            if rest and current is None:
+                raise ValueError(f"cannot set {key} while {name} is None: give the estimator a {name} first")
+            if rest and isinstance(current, Kernel):
+                changes.setdefault(name, {})[rest] = params.pop(key)
+        for name, inner in changes.items():
+            kernel = params.get(name, getattr(self, name))
+            changed = kernel.replace(**inner)
+            params[name] = kernel if changed == kernel else changed
+        return super().set_params(**params)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return all(hasattr(self, name) for name in ("n_features_in_", *self._fitted))
+
+    def _check_samples(self, X: Any, *, reset: bool = True) -> np.ndarray:
+        """Training inputs as a finite host array of floats. It may be the caller's own array."""
+        return as_floats(validate_data(self, on_host("X", X), reset=reset))
+
+    def _check_labelled(self, X: Any, y: Any, *, reset: bool = True) -> tuple[np.ndarray, np.ndarray]:
+        """A classifier's training inputs, and its labels as a vector."""
+        X, y = validate_data(self, on_host("X", X), on_host("y", y), reset=reset)
+        return as_floats(X), y
+
+    def _check_regression(self, X: Any, y: Any, *, reset: bool = True) -> tuple[np.ndarray, np.ndarray]:
+        """A regressor's training inputs, and its targets, (N,) or (N, C). A frame's names are kept."""
+        names = list(y.columns) if hasattr(y, "columns") else [getattr(y, "name", None)]
+        X, y = validate_data(
+            self, on_host("X", X), on_host("y", y), reset=reset, multi_output=True, y_numeric=True
+        )
+        y = check_array(y, ensure_2d=False, input_name="y")  # refuses sparse targets and text
+        if reset:
+            vars(self).pop("target_names_", None)
+            if all(isinstance(name, str) and name for name in names):
+                self.target_names_ = np.array(names, dtype=object)
+        return as_floats(X), as_floats(y)
+
+    def _check_points(self, X: Any) -> Any:
+        """Points to predict at. A device array stays where it is, for the operation to check."""
+        check_is_fitted(self)
+        if is_device_array(X):
+            return validate_data(self, X, reset=False, skip_check_array=True)
+        return as_floats(validate_data(self, on_host("X", X), reset=False, ensure_min_samples=0))
+
+    def save(self, path: FilePath) -> None:
+        """Write the fitted model to one ``.npz`` file, atomically. `gpukern.load` reads it."""
+        check_is_fitted(self)
+        storage.save(self, path)
+
+    def _state(self) -> dict[str, Any]:
+        state = {k: v for k, v in self.get_params(deep=False).items() if k not in _OF_THE_MACHINE}
+        if state.get("dtype") is not None:
+            state["dtype"] = np.dtype(state["dtype"]).name
+        if isinstance(state.get("random_state"), np.random.RandomState | np.random.Generator):
+            state["random_state"] = None
+        names = ("n_features_in_", *self._fitted, *(n for n in self._optional if hasattr(self, n)))
+        return state | {name: getattr(self, name) for name in names}
+
+    @classmethod
+    def _from_state(cls, state: dict[str, Any]) -> Self:
+        """A parameter that the state lacks takes its default, so older files outlive new parameters."""
+        model = cls(**{name: state[name] for name in cls._get_param_names() if name in state})
+        for name in ("n_features_in_", *cls._fitted, *(n for n in cls._optional if n in state)):
+            setattr(model, name, state[name])
+        model._check_state()
+        return model
+
+    def _check_state(self) -> None:
+        """Raise ValueError if loaded attributes do not fit together."""

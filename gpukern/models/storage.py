@@ -1,0 +1,142 @@
+"""Models to plain data and back. A file can name only the classes listed here."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gpukern.grid.grid import Grid
+from gpukern.io.archive import FilePath, damaged, read_archive, write_archive
+from gpukern.kernels import description
+from gpukern.kernels.base import Kernel, Product, Scaled, Sum
+from gpukern.kernels.dot import FeatureKernel
+
+#: Each stored class and its module. The names are part of the file format. A class has ``_state()`` and
+#: ``_from_state(state)``, or is a dataclass, whose fields are its state.
+_CLASSES = {
+    "GridRegressor": "models.grid_regressor",
+    "KernelRegressor": "models.kernel_regressor",
+    "KernelDensity": "models.density",
+    "BayesianLinearRegression": "models.bayesian",
+    "KernelExpansion": "models.expansion",
+    "SVC": "models.svc",
+    "KernelPerceptron": "models.perceptron",
+    "KernelRidge": "models.ridge",
+    "Selection": "models.bandwidth",
+    "Plan": "operations.planning",
+}
+
+
+class HoldsCode(TypeError):
+    """A value is Python code, or a foreign object, which a file without pickle cannot store."""
+
+
+def _class_named(name: str) -> Any:
+    if name not in _CLASSES:
+        raise ValueError(f"unknown class {name!r}")
+    return getattr(importlib.import_module(f"gpukern.{_CLASSES[name]}"), name)
+
+
+def encode(value: Any, arrays: dict[str, np.ndarray], name: str = "") -> Any:
+    """``value`` as JSON data. Its arrays go into ``arrays`` uncopied, each named by its path from the top."""
+
+    def each(items: Mapping[Any, Any]) -> dict[str, Any]:
+        return {str(key): encode(item, arrays, f"{name}.{key}".lstrip(".")) for key, item in items.items()}
+
+    kind = type(value).__name__
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": str(value)}
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, list | tuple | range):
+        return list(each(dict(enumerate(value))).values())
+    if isinstance(value, dict):
+        return {"dict": each(value)}
+    if isinstance(value, np.ndarray):
+        if value.dtype.hasobject:
+            return {"objects": encode(value.tolist(), arrays, name)}
+        name = next((known for known, array in arrays.items() if array is value), name)
+        arrays[name] = value
+        return {"array": name}
+    if isinstance(value, Grid):
+        return {"grid": value._describe()}
+    if type(value) in (Sum, Product, Scaled, FeatureKernel):
+        return {"kernel": {"type": kind} | each(value._arguments)}
+    if isinstance(value, Kernel):
+        try:
+            return {"kernel": description.describe(value)}
+        except TypeError as error:
+            raise HoldsCode(f"cannot save {name}: {error}; use pickle") from None
+    if kind in _CLASSES and _class_named(kind) is type(value):
+        state = value._state() if hasattr(value, "_state") else _fields(value)
+        return {"class": kind, "state": each(state)}
+    raise HoldsCode(f"cannot save {name or 'the model'}: a file without pickle cannot store {value!r}")
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+
+
+def decode(data: Any, arrays: Mapping[str, Any]) -> Any:
+    """What `encode` encoded. Every sequence comes back as a tuple."""
+
+    def each(items: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: decode(item, arrays) for key, item in items.items()}
+
+    match data:
+        case list():
+            return tuple(decode(item, arrays) for item in data)
+        case {"float": text}:
+            return float(text)
+        case {"dict": items}:
+            return each(items)
+        case {"objects": items}:
+            return np.array(decode(items, arrays), dtype=object)
+        case {"array": name}:
+            return arrays[name]
+        case {"grid": axes}:
+            return Grid._rebuild(axes)
+        case {"kernel": {"type": "FeatureKernel", "features": features}}:
+            return FeatureKernel(features=decode(features, arrays))
+        case {"kernel": arguments}:
+            return description.rebuild(each(arguments))
+        case {"class": name, "state": state}:
+            kind = _class_named(name)
+            return kind._from_state(each(state)) if hasattr(kind, "_from_state") else kind(**each(state))
+        case dict():
+            raise ValueError(f"unknown entry {list(data)}")
+    return data
+
+
+def can_store(value: Any) -> bool:
+    try:
+        encode(value, {})
+    except HoldsCode:
+        return False
+    return True
+
+
+def save(model: Any, path: FilePath) -> None:
+    arrays: dict[str, np.ndarray] = {}
+    write_archive(path, {"model": encode(model, arrays)}, arrays)
+
+
+def load(path: FilePath) -> Any:
+    """The model that ``model.save(path)`` wrote. Loading runs no code from the file."""
+    header, arrays = read_archive(path)
+    try:
+        model = decode(header["model"], arrays)
+    except KeyError as error:
+        raise damaged(path, f"{error} is missing") from error
+    except (AttributeError, IndexError, TypeError, ValueError) as error:
+        raise damaged(path, error) from error
+    if not hasattr(model, "save"):
+        raise damaged(path, f"it holds a {type(model).__name__}")
+    return model
