@@ -1,0 +1,42 @@
+"""The Numba backend: fused vector loops on one tile, which release the GIL."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpukern.backends.numba import fill, lattice, matmul, pointwise, reduce
+from gpukern.backends.numba.simd import registers
+from gpukern.backends.protocol import Backend, Pace, Table
+
+
+class NumbaBackend(Backend):
+    name = "numba"
+
+    fill = staticmethod(fill.fill)
+    reduce = staticmethod(reduce.reduce)
+    matmul = staticmethod(matmul.matmul)
+    scatter = staticmethod(lattice.scatter)
+    gather = staticmethod(lattice.gather)
+
+    def __init__(self) -> None:
+        width = {64: 1.0, 32: 0.7}.get(registers()[0], 0.5)
+        self.pace = Pace(
+            pairs=5e9 * width,
+            products=4.5e10 * width,
+            stencil_points=1e10 * width,
+            elements=2e9,
+            tile_seconds=0.05,
+            tile_bytes=2 << 20,
+        )
+
+    def pack(self, points: np.ndarray, centre: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
+        if points.dtype in (np.float32, np.float64):
+            pointwise.pack(points, centre, scale, out)
+        else:
+            super().pack(points, centre, scale, out)
+
+    def look_up(self, table: Table, points: np.ndarray, out: np.ndarray) -> int:
+        limits = np.array([table.origin, table.inverse_step, table.low, table.high, table.snap])
+        return pointwise.look_up(
+            table.values, table.shape, limits, table.linear, table.blank_outside, points, out
+        )

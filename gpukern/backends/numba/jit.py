@@ -1,0 +1,99 @@
+"""Compiling with Numba, once per machine.
+
+Numba keeps all of a function's signatures under one index file, which two processes can corrupt by
+compiling different signatures at once, and it does not notice when a callee's source changes. So each
+variant is given a name of its own here, from what it is and from the text it was made of.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import inspect
+import os
+import types
+from collections.abc import Callable, Hashable
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+
+if hasattr(os, "register_at_fork"):  # a child forked in mid-compile would inherit the lock, held for ever
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
+
+@functools.cache
+def target() -> tuple[str, str, str]:
+    """The triple, the CPU's name and its features, as Numba compiles for them."""
+    return cpu_target.target_context.codegen().magic_tuple()
+
+
+@functools.cache
+def _source_digest(*files: Path) -> str:
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def build(
+    function: Any,
+    variant: Any,
+    signature: Any = None,
+    *,
+    names: dict[str, Any] | None = None,
+    cache: bool = True,
+) -> Callable[..., Any]:
+    """``function`` compiled without the GIL, with ``names`` added to its globals.
+
+    The repr of ``variant`` must tell it from every other build of the same function.
+    """
+    here = Path(__file__).parent
+    sources = _source_digest(
+        Path(inspect.getfile(function)), here.parent / "protocol.py", *sorted(here.glob("*.py"))
+    )
+    copy = types.FunctionType(
+        function.__code__, function.__globals__ | (names or {}), None, function.__defaults__
+    )
+    copy.__qualname__ += "_" + hashlib.sha256(repr((variant, sources, target())).encode()).hexdigest()[:24]
+    dispatcher = numba.njit(nogil=True, error_model="numpy")(copy)
+    if cache:
+        try:
+            dispatcher.enable_caching()
+        except RuntimeError:  # no folder can be written, so compile in every process
+            pass
+    if signature is not None:
+        dispatcher.compile(signature)
+        dispatcher.disable_compile()
+    return dispatcher
+
+
+def _kind(argument: Any) -> Hashable:
+    """What Numba would specialise on."""
+    if isinstance(argument, np.ndarray):
+        flags = argument.flags
+        return (
+            argument.dtype.str,
+            argument.ndim,
+            flags.c_contiguous or (flags.f_contiguous, "F"),
+            flags.writeable,
+        )
+    return tuple(map(_kind, argument)) if isinstance(argument, tuple) else type(argument).__name__
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A decorator: compile for each kind of arguments on first use. It is for calls from Python."""
+    variants: dict[Hashable, Callable[..., Any]] = {}
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        kinds = _kind(arguments)
+        if kinds not in variants:
+            variants.setdefault(kinds, build(function, kinds))
+        return variants[kinds](*arguments)
+
+    return call
