@@ -1,0 +1,136 @@
+"""``python -m bench``: run the suite, write the performance page, or compare two runs."""
+
+from __future__ import annotations
+
+import argparse
+import datetime
+import os
+import re
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from bench import cases, machine, results, runner, tables
+from bench.case import ROOT, Case, Tool
+from gpukern import backends
+
+
+def _run(args: argparse.Namespace) -> int:
+    start = time.perf_counter()
+    if args.gpu and not (cuda := backends.status("cuda")).available:
+        raise ValueError(f"--gpu needs a working device: {cuda.detail}")
+    if "OPENBLAS_CORETYPE" in os.environ and not args.quick:
+        print("bench: OPENBLAS_CORETYPE is set, which may deny peers their best kernels", file=sys.stderr)
+
+    def selected(case: Case, tool: Tool) -> bool:
+        return case.gpu == args.gpu and bool(args.k.search(f"{case.name}:{tool.name}"))
+
+    modules = cases.modules()
+    chosen = [
+        case for module in modules for case in module.CASES if any(selected(case, t) for t in case.tools)
+    ]
+    if not chosen:
+        raise ValueError(f"no case matches {args.k.pattern!r}: see python -m bench list")
+    described = machine.describe(args.gpu)
+    path = args.o or (None if args.quick else results.default_path(described))
+    found = results.resume(path, described, args.quick)
+    if path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+
+    def wanted(case: Case, tool: Tool) -> bool:
+        done = found["cases"].get(case.name, {}).get(tool.name, {}).get("status") == "ok"
+        return selected(case, tool) and not (args.resume and done)
+
+    failures = []
+    for module in modules:
+        for case, tool, record in runner.run(module, wanted, args.quick):
+            print(tables.progress_line(case, tool, record), flush=True)
+            record = record | {"date": datetime.date.today().isoformat()}
+            if record["status"] in ("wrong", "crashed"):
+                failures.append(f"{case.name}:{tool.name}")
+            if record["status"] == "crashed":
+                record["reason"] = record["reason"].splitlines()[-1]
+            found["cases"].setdefault(case.name, {})[tool.name] = record
+            if path:
+                results.write(path, found)
+    if not args.quick:
+        print("", *tables.verdict_lines(chosen, found["cases"]), sep="\n")
+    print(f"\n{len(chosen)} cases in {time.perf_counter() - start:.0f} s" + f", saved in {path}" * bool(path))
+    if failures:
+        print(f"bench: wrong or crashed: {', '.join(failures)}", file=sys.stderr)
+    return int(bool(failures))
+
+
+def _list(args: argparse.Namespace) -> int:
+    for module in cases.modules():
+        for case in module.CASES:
+            print(f"{case.name}  {case.title}  [{', '.join(tool.name for tool in case.tools)}]")
+    return 0
+
+
+def _report(args: argparse.Namespace) -> int:
+    from bench import page
+
+    paths = args.files or sorted(results.FOLDER.glob("*.json"))
+    page.write(args.o, cases.modules(), {path.stem: results.read(path) for path in paths})
+    print(f"wrote {args.o}")
+    return 0
+
+
+def _compare(args: argparse.Namespace) -> int:
+    from bench import compare
+
+    lines, regressions = compare.compare(results.read(args.before), results.read(args.after), args.threshold)
+    print(*lines, sep="\n")
+    return int(regressions > 0)
+
+
+def _pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a regular expression: {error}") from None
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m bench", description="gpukern beside its peers.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    run = commands.add_parser("run", help="measure; fails if a case crashes or our result is wrong")
+    run.add_argument(
+        "--quick", action="store_true", help="small workloads, one call each: a check, not a timing"
+    )
+    run.add_argument("--gpu", action="store_true", help="the GPU cases instead of the CPU's")
+    run.add_argument("-k", type=_pattern, default="", metavar="PATTERN", help="a regex to find in CASE:TOOL")
+    run.add_argument("-o", type=Path, metavar="FILE", help="the file to add to (default: in bench/results)")
+    run.add_argument("--resume", action="store_true", help="skip what the file already holds")
+    run.set_defaults(command=_run)
+
+    commands.add_parser("list", help="name the cases and their tools").set_defaults(command=_list)
+
+    report = commands.add_parser("report", help="write the performance page and its plots")
+    report.add_argument("files", nargs="*", type=Path, help="results (default: bench/results/*.json)")
+    report.add_argument("-o", type=Path, default=ROOT / "docs" / "performance.md", metavar="PAGE")
+    report.set_defaults(command=_report)
+
+    compare = commands.add_parser("compare", help="flag regressions between two runs; fails if there are any")
+    compare.add_argument("before", type=Path)
+    compare.add_argument("after", type=Path)
+    compare.add_argument("--threshold", type=float, default=0.1, help="the share by which a figure may grow")
+    compare.set_defaults(command=_compare)
+
+    args = parser.parse_args(argv)
+    try:
+        return args.command(args)
+    except (ValueError, OSError) as error:
+        print(f"bench: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that workers and their files go too
+    sys.exit(main())

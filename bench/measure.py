@@ -1,0 +1,115 @@
+"""Timing one case's tools in this process."""
+
+from __future__ import annotations
+
+import gc
+import math
+import statistics
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from bench.case import Absent, Accuracy, Case, Tool
+from bench.memory import Peak
+
+#: A tool is called again until it has had this many seconds, or this many calls.
+BUDGET, MOST_CALLS = 0.6, 2000
+#: Calls shorter than this many seconds are timed at least three times.
+SLOW = 1.0
+
+
+class _Trial:
+    """One tool on one workload."""
+
+    def __init__(self, case: Case, tool: Tool, call: Callable[[], Any]) -> None:
+        self.case, self.tool, self._call = case, tool, call
+        self.times: list[float] = []
+        self.result: Any = None
+
+    def call(self) -> None:
+        self.result = None  # or two results would be alive at once
+        self._wait()
+        start = time.perf_counter()
+        self.result = self._call()
+        self._wait()
+        self.times.append(time.perf_counter() - start)
+
+    def _wait(self) -> None:
+        if self.case.gpu:
+            import cupy
+
+            cupy.cuda.runtime.deviceSynchronize()
+
+    def wants_more(self) -> bool:
+        first, *warm = self.times
+        if not warm:
+            return not (self.tool.once and first > SLOW and self.case.repeats == 1)
+        least = max(self.case.repeats, 3 if self.tool.ours or min(warm) < SLOW else 1)
+        least = self.case.repeats if min(warm) > 5 * SLOW else least
+        return len(warm) < least or (sum(warm) < BUDGET and len(warm) < MOST_CALLS)
+
+    def timing(self) -> dict[str, Any]:
+        times = sorted(self.tool.extrapolate * seconds for seconds in self.times[1:] or self.times)
+        low, _, high = statistics.quantiles(times, method="inclusive") if len(times) > 1 else times * 3
+        median = statistics.median(times)
+        record = {"seconds": median, "spread": (high - low) / median, "calls": len(times)}
+        if self.tool.extrapolate != 1:
+            return record | {"extrapolated": self.tool.extrapolate}
+        per_pair = {"pair_seconds": median / self.case.pairs} if self.case.pairs else {}
+        return record | {"first_seconds": self.times[0]} | per_pair
+
+    def findings(self, data: Any) -> dict[str, Any]:
+        record: dict[str, Any] = {"status": "ok"}
+        if judge := self.tool.error or self.case.error:
+            found = judge(data, self.result)
+            if not isinstance(found, Accuracy):
+                limit = math.inf if self.case.tolerance is None else self.case.tolerance
+                found = Accuracy(found, found <= limit)
+            record["error"] = float(found.error) if math.isfinite(found.error) else None
+            if found.nan_share:
+                record["nan_share"] = float(found.nan_share)
+            if self.tool.ours and not found.right:
+                record["status"] = "wrong"
+        if self.tool.facts:
+            record["facts"] = self.tool.facts(data, self.result)
+        return record
+
+
+def measure(case: Case, tools: Sequence[Tool], quick: bool) -> dict[str, dict[str, Any]]:
+    """Each tool's record. A quick run makes one call, to see that it works and is right."""
+    try:
+        return _measure(case, tools, quick)
+    except Absent as why:
+        return {tool.name: {"status": "absent", "reason": str(why)} for tool in tools}
+    except Exception:
+        return {tool.name: {"status": "crashed", "reason": traceback.format_exc()} for tool in tools}
+
+
+def _measure(case: Case, tools: Sequence[Tool], quick: bool) -> dict[str, dict[str, Any]]:
+    data = case.workload(quick)
+    records, trials = {}, []
+    for tool in tools:
+        try:
+            trials.append(_Trial(case, tool, tool.prepare(data)))
+        except Absent as why:
+            records[tool.name] = {"status": "absent", "reason": str(why)}
+    children = any(tool.spawns for tool in tools)
+    with Peak(children) as cold:
+        for trial in trials:
+            trial.call()
+    warm = cold
+    if unfinished := [trial for trial in trials if not quick and trial.wants_more()]:
+        for trial in unfinished:
+            trial.result = None
+        gc.collect()
+        with Peak(children) as warm:
+            while unfinished:
+                for trial in unfinished:
+                    trial.call()
+                unfinished = [trial for trial in unfinished if trial.wants_more()]
+    memory = {"peak_memory": max(cold.most, warm.most), "call_memory": warm.most - warm.start}
+    for trial in trials:
+        alone = not (quick or case.together or trial.tool.extrapolate != 1)
+        records[trial.tool.name] = trial.findings(data) | trial.timing() | (memory if alone else {})
+    return records

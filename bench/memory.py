@@ -1,0 +1,57 @@
+"""The most memory that this process, and perhaps its children, have held."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import threading
+from pathlib import Path
+
+import psutil
+
+#: Seconds between looks at a tree of processes: often enough for a peak, too seldom to slow the work.
+_POLL = 0.05
+
+
+def _high_water() -> int:
+    if sys.platform == "linux":  # getrusage would count the parent's memory from before exec
+        return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+class Peak:
+    """Resident bytes at the start of a ``with`` block, and the most within it.
+
+    Only Linux can forget an earlier peak: elsewhere ``most`` is an upper bound.
+    """
+
+    def __init__(self, children: bool) -> None:
+        self._children, self._done = children, threading.Event()
+        self._watcher = threading.Thread(target=self._watch, daemon=True)
+
+    def _held(self) -> int:
+        me, total = psutil.Process(), 0
+        for process in [me, *(me.children(recursive=True) if self._children else ())]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                total += process.memory_info().rss
+        return total
+
+    def _watch(self) -> None:
+        while self._children and not self._done.wait(_POLL):
+            self.most = max(self.most, self._held())
+
+    def __enter__(self) -> Peak:
+        with contextlib.suppress(OSError):
+            Path("/proc/self/clear_refs").write_text("5")
+        self.start = self.most = self._held()
+        self._watcher.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+        self._watcher.join()
+        self.most = max(self.most, _high_water())

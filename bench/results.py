@@ -1,0 +1,51 @@
+"""A file of results: one machine's figures, gathered in one run or several."""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from bench import machine
+from bench.case import ROOT
+from gpukern.io.atomic import atomic_path
+
+FORMAT = 1
+FOLDER = ROOT / "bench" / "results"
+
+Results = dict[str, Any]
+
+
+def default_path(described: dict[str, Any]) -> Path:
+    name = described["gpu"] or f"{described['cpu']} {described['threads']} threads"
+    return FOLDER / f"{'-'.join(re.findall('[a-z0-9]+', name.lower()))}.json"
+
+
+def read(path: Path) -> Results:
+    try:
+        results = json.loads(path.read_text(encoding="utf-8"))
+    except ValueError as error:
+        raise ValueError(f"{path} is not a file of benchmark results: {error}") from None
+    if not isinstance(results, dict) or results.get("format") != FORMAT or "cases" not in results:
+        raise ValueError(f"{path} is not a file of benchmark results in format {FORMAT}")
+    return results
+
+
+def resume(path: Path | None, described: dict[str, Any], quick: bool) -> Results:
+    """The results in ``path``, to add to, or new ones."""
+    if path is None or not path.exists():
+        limits = {} if quick else machine.limits(bool(described["gpu"]))
+        results = {"format": FORMAT, "quick": quick, "machine": described, "limits": limits, "cases": {}}
+    else:
+        results = read(path)
+        if results["quick"] != quick:
+            raise ValueError(f"{path} holds a {'full' if quick else 'quick'} run: name another file with -o")
+        if differ := [key for key, value in described.items() if results["machine"].get(key) != value]:
+            raise ValueError(f"{path} is from a machine with another {differ[0]}: name another file with -o")
+    return results | {"versions": machine.versions()}
+
+
+def write(path: Path, results: Results) -> None:
+    with atomic_path(path) as temporary:
+        temporary.write_text(json.dumps(results, indent=1, allow_nan=False) + "\n", encoding="utf-8")
