@@ -27,8 +27,11 @@ _CLASSES = {
     "SVC": "models.svc",
     "KernelPerceptron": "models.perceptron",
     "KernelRidge": "models.ridge",
+    "Bias": "models.features",
+    "Squares": "models.features",
+    "Interactions": "models.features",
+    "PolynomialMap": "models.features",
     "Selection": "models.bandwidth",
-    "Plan": "operations.planning",
 }
 
 
