@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from gpukern.backends import is_device_array
+from gpukern.engine.job import Progress
 from gpukern.io.archive import FilePath
 from gpukern.kernels.base import Kernel
 from gpukern.models import storage
@@ -67,6 +68,18 @@ def check_weights(sample_weight: Any, count: int) -> np.ndarray | None:
     return weights
 
 
+def stage(bar: Progress, share: float) -> Callable[[float], None]:
+    """The ``progress=`` of one operation among several, which fills ``share`` of their common bar."""
+    shown = 0.0
+
+    def show(done: float) -> None:
+        nonlocal shown
+        bar.advance((done - shown) * share)
+        shown = done
+
+    return show
+
+
 class Estimator(BaseEstimator):
     """A subclass's constructor takes ``backend``, ``memory``, ``dtype``, ``threads`` and ``progress``."""
 
@@ -121,12 +134,13 @@ class Estimator(BaseEstimator):
                 self.target_names_ = np.array(names, dtype=object)
         return as_floats(X), as_floats(y)
 
-    def _check_points(self, X: Any) -> Any:
-        """Points to predict at. A device array stays where it is, for the operation to check."""
+    def _check_points(self, X: Any, *, finite: bool = True) -> Any:
+        """Points to predict at. Device arrays, and NaN unless ``finite``, are the operation's to check."""
         check_is_fitted(self)
         if is_device_array(X):
             return validate_data(self, X, reset=False, skip_check_array=True)
-        return as_floats(validate_data(self, on_host("X", X), reset=False, ensure_min_samples=0))
+        checks = {"ensure_min_samples": 0, "ensure_all_finite": finite}
+        return as_floats(validate_data(self, on_host("X", X), reset=False, **checks))
 
     def save(self, path: FilePath) -> None:
         """Write the fitted model to one ``.npz`` file, atomically. `gpukern.load` reads it."""

@@ -1,0 +1,50 @@
+"""What the two regressors share: a kernel that is given or chosen, and a local fit of degree 0 or 1."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import MultiOutputMixin, RegressorMixin
+
+from gpukern.kernels.base import Kernel, require_kernel
+from gpukern.models.bandwidth import Selection, check_cv, check_degree, select_bandwidth
+from gpukern.models.base import Estimator
+from gpukern.operations.arguments import Call, ShowProgress
+
+
+class Smoother(MultiOutputMixin, RegressorMixin, Estimator):
+    kernel: Kernel | None
+    degree: int
+    cv: str
+    method: str
+    tol: float | None
+
+    def _options(self, **changes: Any) -> dict[str, Any]:
+        """The keywords of a smooth."""
+        return {"method": self.method, "tol": self.tol, **self._settings(**changes)}
+
+    def _check_parameters(self, dim: int, groups: Any) -> None:
+        check_degree(self.degree)
+        check_cv(self.cv)
+        if self.kernel is not None:
+            require_kernel("kernel", self.kernel).bandwidths(dim)
+            if groups is not None:
+                raise ValueError("groups serve to choose the bandwidth, so they do not apply with a kernel")
+
+    def _call(self, *arrays: np.ndarray | None) -> Call:
+        """The settings, checked, and the type of a result computed from ``arrays``."""
+        call = Call((), **self._settings())
+        call.narrow = all(array is None or array.dtype == np.float32 for array in arrays)
+        call.tolerance(self.tol)
+        return call
+
+    def _select(
+        self, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None, groups: Any, progress: ShowProgress
+    ) -> Selection:
+        cv = "groups" if groups is not None and self.cv == "loo" else self.cv
+        # A method that is asked for may serve only grids, or only some of the bandwidths tried.
+        options = self._options(progress=progress) | ({} if self.method == "direct" else {"method": "auto"})
+        return select_bandwidth(
+            X, y, sample_weight=weights, cv=cv, groups=groups, degree=self.degree, **options
+        )
