@@ -1,0 +1,7 @@
+"""Pictures. Each function draws on the matplotlib axes `ax`, or on new ones, and returns them."""
+
+from gpukern.plot.diagnostics import matrix, residuals, tuning
+from gpukern.plot.influence import hill, weights
+from gpukern.plot.maps import grid
+
+__all__ = ["grid", "hill", "matrix", "residuals", "tuning", "weights"]

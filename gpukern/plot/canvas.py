@@ -1,0 +1,77 @@
+"""What all pictures share: making axes, labelling them, and drawing no more than can be seen."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gpukern.io.extras import require
+from gpukern.io.names import folded, grid_names
+
+# Labels are users' column names: "$ per m$" is not mathematics.
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+PIXELS = 1024  # about the width of a figure; more values than this along a side are thinned
+_PANEL_INCHES = 4.2
+
+
+def panels(ax: Any, count: int = 1, **subplot: Any) -> list[Any]:
+    """The caller's `count` axes, or new ones side by side."""
+    if ax is not None:
+        given = list(np.ravel(ax))
+        if len(given) != count:
+            raise ValueError(f"ax must hold {count} axes, not {len(given)}")
+        return given
+    pyplot = require("matplotlib.pyplot", "Plotting")
+    size = (7.2, 5.4) if count == 1 else (_PANEL_INCHES * count, _PANEL_INCHES)
+    _, axes = pyplot.subplots(1, count, figsize=size, layout="constrained", squeeze=False, subplot_kw=subplot)
+    return list(axes[0])
+
+
+def label(ax: Any, x: str, y: str) -> None:
+    ax.set_xlabel(x, **PLAIN)
+    ax.set_ylabel(y, **PLAIN)
+
+
+def stride(count: int, most: int = PIXELS) -> int:
+    return max(1, math.ceil(count / most))
+
+
+def some_rows(count: int, most: int) -> np.ndarray:
+    """Up to `most` rows, at random: every n-th row would beat against the order of a survey."""
+    return np.arange(count) if count <= most else np.random.default_rng(0).choice(count, most, replace=False)
+
+
+def names_of(model: Any) -> tuple[list[str], list[str]]:
+    """The names of a fitted grid model's inputs and targets."""
+    if not hasattr(model, "grid_"):
+        raise TypeError(f"model must be a fitted GridRegressor, not {model!r}")
+    dim = len(model.grid_.shape)
+    return grid_names(
+        dim,
+        math.prod(model.values_.shape[dim:]),
+        getattr(model, "feature_names_in_", None),
+        getattr(model, "target_names_", None),
+    )
+
+
+def target_index(target: int | str, names: list[str]) -> int:
+    """The value column that `target` means: a name, or an index from 0."""
+    if isinstance(target, str):
+        for matches in (lambda name: name == target, lambda name: folded(name) == folded(target)):
+            if found := [i for i, name in enumerate(names) if matches(name)]:
+                return found[0]
+    elif 0 <= target < len(names):
+        return target
+    raise ValueError(f"target {target!r} is not among the model's {len(names)}: {', '.join(names)}")
+
+
+def as_columns(name: str, table: Any, names: list[str]) -> np.ndarray:
+    """An array or a data frame as a matrix with a column for each of `names`, in their order."""
+    if set(names) <= set(getattr(table, "columns", ())):
+        table = table[names]
+    array = np.asarray(table, dtype=np.float64)
+    if array.ndim == 1 and len(names) == 1:
+        array = array[:, None]
+    if array.ndim != 2 or array.shape[1] != len(names):
+        raise ValueError(f"{name} must have a column for each of {', '.join(names)}, not shape {array.shape}")
+    return array
