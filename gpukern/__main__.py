@@ -1,0 +1,8 @@
+"""`python -m gpukern` is the `gpukern` command."""
+
+import sys
+
+from gpukern.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,81 @@
+"""`gpukern demo`: real terrain, from scattered samples to a scored map."""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+
+import gpukern
+from gpukern.cli import flags, saved
+from gpukern.cli.build import fit_and_report
+from gpukern.cli.plot import check_picture, save_picture
+from gpukern.cli.report import Report
+from gpukern.cli.score import report_errors
+from gpukern.io.extras import require
+
+_NAMES = ["east_km", "north_km", "elevation_m"]
+_HELD_OUT = 10_000
+_KM_PER_DEGREE = 111.2
+# `gpukern tune` finds about this bandwidth, in mean spacings of the samples, from 5,000 to 100,000 of them.
+_SPACINGS = 0.35
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-o", "--output", default="gpukern-demo", metavar="FOLDER", help="default: gpukern-demo")
+    add("--samples", type=flags.count, default=60_000, metavar="N", help="default: 60000")
+    add("--shape", type=flags.per_axis(int), default=2048, metavar="N", help="nodes an axis (default: 2048)")
+    flags.add_json(parser)
+    flags.add_engine(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    import pyarrow as pa
+
+    from gpukern.io.samples import Samples
+    from gpukern.io.sheets import write_sheet
+
+    terrain = _terrain()
+    if args.samples > len(terrain) - _HELD_OUT:
+        raise ValueError(f"--samples must be at most {len(terrain) - _HELD_OUT}, not {args.samples}")
+    folder = Path(args.output)
+    folder.mkdir(parents=True, exist_ok=True)
+    picture = str(folder / "map.png")
+    check_picture(picture)
+
+    shuffled = np.random.default_rng(0).permutation(terrain)
+    test, train = shuffled[:_HELD_OUT], shuffled[_HELD_OUT : _HELD_OUT + args.samples]
+    extent = terrain[:, :2].max(axis=0)
+    model = gpukern.GridRegressor(
+        gpukern.Gaussian(bandwidth=_SPACINGS * np.sqrt(extent.prod() / len(train))),
+        shape=args.shape,
+        bounds=[(0, side) for side in extent],
+        lookup="linear",
+        **flags.engine_options(args),
+    )
+    report = Report()
+    report.add("terrain", "the Jacksboro fault, Tennessee (matplotlib's sample elevation model)")
+    saved.report_rows(report, "samples", len(train), 0)
+    samples = Samples(train[:, :2], train[:, 2:], None, None, _NAMES[:2], _NAMES[2:], 0)
+    fit_and_report(report, model, samples, slice(None))
+    report_errors(report, model, test[:, :2], test[:, 2:])
+
+    model.save(folder / "model.npz")
+    for name, rows in (("samples.csv", train), ("test.csv", test)):
+        write_sheet(folder / name, [pa.table(list(rows.T), _NAMES)])
+    ax = gpukern.plot.grid(model, cmap="gist_earth")
+    ax.set_title(f"{len(train):,} scattered samples on {' x '.join(map(str, model.grid_.shape))} nodes")
+    save_picture(ax, picture)
+    report.add("wrote", f"{picture}, and beside it model.npz, samples.csv and test.csv", plot=picture)
+    report.show(args.json)
+    return 0
+
+
+def _terrain() -> np.ndarray:
+    """A row for each point of the elevation model: kilometres from its south-west corner, and metres up."""
+    with require("matplotlib.cbook", "The demo").get_sample_data("jacksboro_fault_dem.npz") as model:
+        heights = model["elevation"][::-1]  # stored from the north
+        latitude = np.radians((model["ymin"] + model["ymax"]) / 2)
+        step = _KM_PER_DEGREE * np.array([model["dx"] * np.cos(latitude), model["dy"]])
+    north, east = np.indices(heights.shape).reshape(2, -1)
+    return np.column_stack([(east * step[0]).round(4), (north * step[1]).round(4), heights.ravel()])

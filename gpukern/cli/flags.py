@@ -1,0 +1,154 @@
+"""Flags that several commands share, and the arguments that they stand for."""
+
+import argparse
+import csv
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gpukern.io.options import FORMATS, WHITESPACE, ReadOptions
+
+if TYPE_CHECKING:
+    from gpukern.io.samples import Roles
+
+_SPELLED = {"tab": "\t", "\\t": "\t", "space": WHITESPACE}
+
+
+def per_axis(convert: Callable[[str], Any]) -> Callable[[str], Any]:
+    """An argument type for one value, or one per axis with commas between."""
+
+    def parse(text: str) -> Any:
+        try:
+            values = tuple(map(convert, text.split(",")))
+        except ValueError:
+            kind = "whole number" if convert is int else "number"
+            raise argparse.ArgumentTypeError(
+                f"{text!r} is not a {kind}, or several with commas between"
+            ) from None
+        return values[0] if len(values) == 1 else values
+
+    return parse
+
+
+def bounds(text: str) -> list[tuple[float, float]]:
+    try:
+        return [(float(low), float(high)) for low, high in (pair.split(":") for pair in text.split(","))]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not LOW:HIGH for each axis, as in -5:5,0:1") from None
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
+    return int(text)
+
+
+def names(text: str) -> list[str]:
+    """Names with commas between. One that holds a comma goes in double quotes, as in a CSV file."""
+    return [name.strip() for name in next(csv.reader([text], skipinitialspace=True), [])]
+
+
+def _character(text: str) -> str:
+    return _SPELLED.get(text, text)
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+
+
+def add_columns(parser: argparse.ArgumentParser, *, targets: bool = True, fitting: bool = False) -> None:
+    group = parser.add_argument_group("columns", "by name, by position from 1, or as a range such as 2-5")
+    group.add_argument("--inputs", type=names, default=(), metavar="X,Y", help="the coordinates")
+    if targets:
+        group.add_argument("--targets", type=names, default=(), metavar="Z", help="the values")
+    if fitting:
+        group.add_argument("--weights", "--sample-weight", metavar="W", help="a weight for each sample")
+        group.add_argument(
+            "--groups", metavar="G", help="labels of samples to hold out together (--cv groups)"
+        )
+
+
+def roles(args: argparse.Namespace) -> "Roles":
+    from gpukern.io.samples import Roles
+
+    return Roles(args.inputs, args.targets, args.weights, args.groups)
+
+
+def add_reading(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading", "needed only where the file leaves room for doubt")
+    add = group.add_argument
+    add("--drop-missing", action="store_true", help="leave out rows with a missing value, and count them")
+    add("--nodata", action="append", default=[], metavar="VALUE", help="a value that means none; repeatable")
+    add(
+        "--variable",
+        type=names,
+        default=(),
+        metavar="NAME",
+        help="the arrays to take from a .mat or .npz file",
+    )
+    add("--format", choices=FORMATS, help="the format, where the suffix does not say")
+    add("--delimiter", type=_character, metavar="CHAR", help="between cells: a character, tab or space")
+    add("--decimal", metavar="MARK", help="the decimal mark: . or ,")
+    add("--thousands", type=_character, metavar="MARK", help="the thousands separator: , . ' or space")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether the first row holds names")
+    add("--skip-rows", type=int, default=0, metavar="N", help="ignore the first N lines")
+    add("--encoding", default="utf-8", metavar="NAME", help="of a text file (default: utf-8)")
+
+
+def read_options(args: argparse.Namespace) -> ReadOptions:
+    return ReadOptions(
+        format=args.format,
+        variables=tuple(args.variable),
+        encoding=args.encoding,
+        delimiter=args.delimiter,
+        decimal=args.decimal,
+        thousands=args.thousands,
+        header=args.header,
+        skip_rows=args.skip_rows,
+        nodata=tuple(args.nodata),
+        drop_missing=args.drop_missing,
+    )
+
+
+def add_engine(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("computing").add_argument
+    add("--backend", choices=("auto", "cuda", "numba", "numpy"), help="default: GPUKERN_BACKEND, or auto")
+    add("--dtype", choices=("float32", "float64"), default="float32", help="default: float32")
+    add("--memory", metavar="SIZE", help="working memory beyond inputs and result, such as 2GB")
+    add("--threads", type=count, metavar="N", help="CPU threads (default: GPUKERN_THREADS, or all)")
+    add("--progress", action=argparse.BooleanOptionalAction, default=True, help="a bar, on a terminal only")
+
+
+def add_method(group: Any) -> None:
+    add = group.add_argument
+    add("--method", choices=("auto", "direct", "separable", "spread"), help="default: auto")
+    add("--tol", type=float, help="accuracy, as a share of the values' range (default: 1e-5 in float32)")
+
+
+def engine_options(args: argparse.Namespace) -> dict[str, Any]:
+    return given(args, "backend", "dtype", "memory", "threads", "progress")
+
+
+def add_lookup(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("looking up").add_argument
+    add("--lookup", choices=("nearest", "linear"), help="take the nearest node, or interpolate between nodes")
+    add("--outside", choices=("warn", "edge", "nan", "raise"), help="what a point outside the grid gets")
+
+
+def given(args: argparse.Namespace, *flags: str) -> dict[str, Any]:
+    """The `flags` that have a value, so that the others keep the library's defaults."""
+    return {flag: getattr(args, flag) for flag in flags if getattr(args, flag) is not None}
+
+
+def check_output(path: str | None, *others: str | None) -> None:
+    """Refuse, before any work, an output that cannot be written or that would replace one of `others`."""
+    if path is None or path == "-":
+        return
+    if not Path(path).absolute().parent.is_dir():
+        raise ValueError(f"{path}: the folder {Path(path).parent} does not exist")
+    if Path(path).is_dir():
+        raise ValueError(f"{path} is a folder; give a file name")
+    for other in filter(None, others):
+        if os.path.realpath(other) == os.path.realpath(path):
+            raise ValueError(f"{path}: writing there would replace {other}; choose another name")

@@ -1,0 +1,117 @@
+"""`gpukern plot`: pictures of a model, saved to a file."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import gpukern
+from gpukern.cli import flags, saved
+from gpukern.cli.report import Report
+from gpukern.io.atomic import atomic_path
+from gpukern.io.extras import require
+
+_FORMATS = ("png", "pdf", "svg", "jpg", "jpeg")
+_DOTS_PER_INCH = 150
+# The flag that each kind of picture needs, and those it can use besides.
+_KINDS = {
+    "map": (None, {"samples", "target", "slices", "cmap"}),
+    "weights": ("point", set()),
+    "hill": ("point", {"gammas", "cmap"}),
+    "residuals": ("samples", {"target"}),
+    "matrix": ("samples", {"cmap"}),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", help="a model from gpukern build")
+    add("-o", "--output", required=True, metavar="FILE", help=".png, .pdf, .svg or .jpg")
+    add(
+        "--kind",
+        choices=_KINDS,
+        default="map",
+        help="default: map, which is a curve in 1-D and slices in 3-D",
+    )
+    add("--samples", metavar="TABLE", help="rows to draw on the map, or for residuals and matrix")
+    add("--point", type=flags.per_axis(float), metavar="X,Y", help="weights and hill: whose weights")
+    add(
+        "--gammas",
+        "--gamma",
+        type=flags.per_axis(float),
+        metavar="G,G",
+        help="hill: one for each, side by side",
+    )
+    add("--target", metavar="NAME", help="which target, by name or position from 1 (default: the first)")
+    add("--slices", type=flags.count, metavar="N", help="of a 3-D grid (default: 3)")
+    add("--cmap", metavar="NAME", help="a matplotlib colour map (default: viridis)")
+    add("--title", metavar="TEXT")
+    flags.add_json(parser)
+    flags.add_columns(parser)
+    flags.add_reading(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    needed, optional = _KINDS[args.kind]
+    if needed and getattr(args, needed) is None:
+        raise ValueError(f"--kind {args.kind} needs --{needed}")
+    options = flags.given(args, "samples", "point", "gammas", "target", "slices", "cmap")
+    for flag in sorted(options.keys() - optional - {needed}):
+        raise ValueError(f"--{flag} does not apply to --kind {args.kind}")
+    check_picture(args.output, args.model, args.samples)
+    if args.cmap and args.cmap not in require("matplotlib", "Plotting").colormaps:
+        raise ValueError(f"--cmap {args.cmap!r} is not a matplotlib colour map, such as viridis or terrain")
+    model = saved.load_model(args)
+    save_picture(_draw(model, args, options), args.output, args.title)
+    report = Report()
+    report.add("wrote", args.output, output=args.output)
+    report.show(args.json)
+    return 0
+
+
+def _draw(model: Any, args: argparse.Namespace, options: dict[str, Any]) -> Any:
+    inputs, targets = saved.model_names(model)
+    if args.target and args.target.isdecimal() and 1 <= int(args.target) <= len(targets):
+        options["target"] = int(args.target) - 1
+    if "gammas" in options:
+        options["gammas"] = np.atleast_1d(args.gammas).tolist()
+    if options.pop("point", None) is not None:
+        draw = gpukern.plot.hill if args.kind == "hill" else gpukern.plot.weights
+        return draw(model, np.atleast_1d(args.point), **options)
+
+    X = y = None
+    if options.pop("samples", None):
+        with saved.open_for(model, args.samples, args) as table:
+            columns = saved.input_columns(model, table, args)
+            if args.kind == "residuals" or (args.kind == "map" and len(inputs) == 1):
+                columns += saved.target_columns(model, table, args)
+            values = table.read(columns).values
+        X, y = values[:, : len(inputs)], values[:, len(inputs) :] if len(columns) > len(inputs) else None
+    if args.kind == "matrix":
+        return gpukern.plot.matrix(model.kernel_, X, **options)
+    draw_rows = gpukern.plot.residuals if args.kind == "residuals" else gpukern.plot.grid
+    return draw_rows(model, X, y, **options)
+
+
+def check_picture(path: str | None, *others: str | None) -> None:
+    """Refuse, before any work, a picture that could not be drawn or saved."""
+    if path is None:
+        return
+    if Path(path).suffix.lower()[1:] not in _FORMATS:
+        raise ValueError(f"{path}: a picture's suffix must be one of .{', .'.join(_FORMATS)}")
+    flags.check_output(path, *others)
+    require("matplotlib", "Plotting").use("agg")  # a file needs no window
+
+
+def save_picture(axes: Any, path: str | Path, title: str | None = None) -> None:
+    from gpukern.plot.canvas import PLAIN
+
+    figure = np.ravel(axes)[0].figure
+    try:
+        if title:
+            figure.suptitle(title, **PLAIN)
+        with atomic_path(path) as temporary:
+            figure.savefig(temporary, format=Path(path).suffix[1:], dpi=_DOTS_PER_INCH, bbox_inches="tight")
+    finally:
+        require("matplotlib.pyplot", "Plotting").close(figure)

@@ -1,0 +1,77 @@
+"""`gpukern predict`: a table of points in, the same table with the model's values out."""
+
+import argparse
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from gpukern.cli import flags, saved
+from gpukern.cli.report import Report
+from gpukern.io.atomic import atomic_path
+from gpukern.io.names import distinct, folded
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", help="a model from gpukern build")
+    parser.add_argument("table", help="the points; - is standard input")
+    parser.add_argument(
+        "-o",
+        "--output",
+        default="-",
+        metavar="FILE",
+        help=".csv, .tsv, .xyz or .parquet with the table's own columns, or .npy with the predictions alone "
+        "(default: CSV on standard output)",
+    )
+    parser.add_argument("--gradients", action="store_true", help="add the slopes of a model built with them")
+    flags.add_json(parser)
+    flags.add_columns(parser, targets=False)
+    flags.add_lookup(parser)
+    flags.add_reading(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    import pyarrow as pa
+
+    from gpukern.io.sheets import SHEET_SUFFIXES, is_sheet, write_sheet
+
+    bare = Path(args.output).suffix.lower() == ".npy"
+    if not bare and not is_sheet(args.output):
+        raise ValueError(f"{args.output}: the suffix must be one of {', '.join(SHEET_SUFFIXES)}, .npy")
+    if args.json and args.output == "-":
+        raise ValueError("--json needs -o FILE, since the predictions would go to standard output too")
+    flags.check_output(args.output, args.model, args.table if bare else None)
+    model = saved.load_model(args)
+    if args.gradients and model.gradients_ is None:
+        raise ValueError(f"{args.model} holds no slopes; build it with --degree 1 --gradients")
+    with saved.open_for(model, args.table, args) as table:
+        rows = table.read(saved.input_columns(model, table, args), keep=not bare)
+    predictions = model.predict(rows.values)
+    inputs, names = saved.model_names(model)
+    if args.gradients:
+        slopes = model.predict_gradient(rows.values)
+        predictions = np.hstack([part.reshape(len(slopes), -1) for part in (predictions, slopes)])
+        names += [f"d{target}_d{axis}" for target in names for axis in inputs]
+
+    if rows.cells is None:
+        with atomic_path(args.output) as temporary, open(temporary, "wb") as file:
+            np.save(file, predictions)
+    else:
+        cells = rows.cells
+        if Path(args.output).suffix.lower() == ".parquet":
+            cells = table.typed(cells)
+        taken = set(map(folded, table.names))
+        names = [f"{n}_predicted" if folded(n) in taken else n for n in names]
+        names = distinct([*table.names, *names])[len(table.names) :]
+        for name, column in zip(names, predictions.reshape(len(predictions), -1).T, strict=True):
+            cells = cells.append_column(name, pa.array(column, from_pandas=True))  # NaN is an empty cell
+        write_sheet(args.output, [cells], table.decimal)
+
+    if args.output != "-":
+        report = Report()
+        saved.report_rows(report, "rows", len(predictions), rows.dropped)
+        report.add("wrote", args.output, output=args.output)
+        report.show(args.json)
+    elif rows.dropped:
+        print(f"gpukern: {rows.dropped:,} dropped for a missing value", file=sys.stderr)
+    return 0

@@ -1,0 +1,42 @@
+"""What a command found, as aligned lines for people or as JSON for scripts."""
+
+import json
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+
+class Report:
+    def __init__(self) -> None:
+        self._lines: list[tuple[str, str]] = []
+        self._facts: dict[str, Any] = {}
+
+    def add(self, label: str, text: str, **facts: Any) -> None:
+        """One line for people, and the same facts by key for scripts."""
+        self._lines.append((label, text))
+        self._facts.update(facts)
+
+    def show(self, as_json: bool) -> None:
+        if as_json:
+            print(json.dumps(_plain(self._facts), indent=2, allow_nan=False))
+            return
+        width = max(len(label) for label, _ in self._lines)
+        for label, text in self._lines:
+            print(f"{label:<{width}}  {text}")
+
+
+def listed(values: Iterable[float], between: str = ", ") -> str:
+    return between.join(f"{value:.4g}" for value in values)
+
+
+def _plain(value: Any) -> Any:
+    """`value` in JSON's types. It has no NaN, so a number that is undefined is null."""
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist())
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

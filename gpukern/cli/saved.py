@@ -1,0 +1,104 @@
+"""A saved grid model, and the columns of a table that answer to its inputs and targets."""
+
+import argparse
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import gpukern
+from gpukern.cli.flags import read_options
+from gpukern.cli.report import Report, listed
+from gpukern.io.names import grid_names
+
+if TYPE_CHECKING:
+    from gpukern.io.table import Table
+
+
+def load_model(args: argparse.Namespace) -> Any:
+    """The model at `args.model`, with any --lookup and --outside applied."""
+    model = gpukern.load(args.model)
+    if not hasattr(model, "grid_"):
+        raise ValueError(
+            f"{args.model} holds a {type(model).__name__}; the command line works on grid models"
+        )
+    for flag in ("lookup", "outside"):
+        if getattr(args, flag, None):
+            setattr(model, flag, getattr(args, flag))
+    return model
+
+
+def stored_names(model: Any) -> tuple[list[str] | None, list[str] | None]:
+    inputs, targets = (getattr(model, name, None) for name in ("feature_names_in_", "target_names_"))
+    return None if inputs is None else list(inputs), None if targets is None else list(targets)
+
+
+def model_names(model: Any) -> tuple[list[str], list[str]]:
+    dim = len(model.grid_.shape)
+    return grid_names(dim, math.prod(model.values_.shape[dim:]), *stored_names(model))
+
+
+@contextmanager
+def open_for(model: Any, path: str, args: argparse.Namespace) -> Iterator["Table"]:
+    from gpukern.io.sources import open_table
+
+    inputs, targets = model_names(model)
+    with open_table(path, read_options(args), args.inputs or [*inputs, *targets]) as table:
+        yield table
+
+
+def input_columns(model: Any, table: "Table", args: argparse.Namespace) -> list[int]:
+    d, c = map(len, model_names(model))
+    if args.inputs:
+        return _exactly(d, table, args.inputs, "--inputs")
+    return table.find_like(stored_names(model)[0], range(d), {d, d + c}, "--inputs")
+
+
+def target_columns(model: Any, table: "Table", args: argparse.Namespace) -> list[int]:
+    d, c = map(len, model_names(model))
+    if args.targets:
+        columns = _exactly(c, table, args.targets, "--targets")
+    else:
+        columns = table.find_like(stored_names(model)[1], range(d, d + c), {d + c}, "--targets")
+    for column in set(columns) & set(input_columns(model, table, args)):
+        raise ValueError(
+            f"{table.label}: column {table.names[column]!r} would be both an input and a target; "
+            "give --inputs and --targets"
+        )
+    return columns
+
+
+def _exactly(count: int, table: "Table", wanted: list[str], flag: str) -> list[int]:
+    columns = table.find(wanted, flag)
+    if len(columns) != count:
+        raise ValueError(f"{flag} must give {count} for this model, not {len(columns)}: {','.join(wanted)}")
+    return columns
+
+
+def report_rows(report: Report, label: str, rows: int, dropped: int) -> None:
+    note = f" ({dropped:,} dropped for a missing value)" if dropped else ""
+    report.add(label, f"{rows:,}{note}", **{label: rows, "dropped": dropped})
+
+
+def report_names(report: Report, inputs: list[str], targets: list[str]) -> None:
+    report.add("inputs", ", ".join(inputs), inputs=inputs)
+    report.add("targets", ", ".join(targets), targets=targets)
+
+
+def report_kernel(report: Report, kernel: Any, dim: int, note: str = "") -> None:
+    if kernel is None:
+        report.add("kernel", "Python code, which a model file does not hold", kernel=None)
+        return
+    widths = kernel.bandwidths(dim)
+    alone = "bandwidth" in kernel.get_params(deep=False) and "nu" not in kernel.get_params()
+    report.add("kernel", type(kernel).__name__ if alone else repr(kernel), kernel=repr(kernel))
+    report.add("bandwidth", "none" if widths is None else listed(widths) + note, bandwidth=widths)
+
+
+def report_grid(report: Report, grid: gpukern.Grid) -> None:
+    sides = f"{' x '.join(map(str, grid.shape))} = " if grid.ndim > 1 else ""
+    report.add("grid", f"{sides}{grid.size:,} nodes", shape=grid.shape)
+    report.add(
+        "bounds", ", ".join(f"{low:.10g}:{high:.10g}" for low, high in grid.bounds), bounds=grid.bounds
+    )
+    report.add("cell size", listed(grid.resolution), cell_size=grid.resolution)
