@@ -1,0 +1,54 @@
+# Sourced by the other scripts: a virtual environment in .venv, with gpukern installed in it.
+# PYTHON chooses the interpreter, GPUKERN_VENV the folder, and GPUKERN_CUDA (cuda12, cuda13 or none) the GPU extra.
+# shellcheck shell=bash
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+venv=${GPUKERN_VENV:-$root/.venv}
+bin=$venv/bin
+case ${OSTYPE:-} in msys* | cygwin*) bin=$venv/Scripts ;; esac
+
+fail() {
+    echo "gpukern: $*" >&2
+    exit 1
+}
+
+find_python() {
+    local candidate
+    for candidate in ${PYTHON:-python3 python3.13 python3.12 python3.11 python}; do
+        if "$candidate" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+            echo "$candidate"
+            return
+        fi
+    done
+    fail "Python 3.11 or newer is needed; set PYTHON to one"
+}
+
+# Prints the extra that suits the NVIDIA driver, or "none".
+cuda_extra() {
+    if [ -n "${GPUKERN_CUDA:-}" ]; then
+        case $GPUKERN_CUDA in
+            cuda12 | cuda13 | none) echo "$GPUKERN_CUDA" ;;
+            *) fail "GPUKERN_CUDA must be cuda12, cuda13 or none, not $GPUKERN_CUDA" ;;
+        esac
+        return
+    fi
+    local card
+    card=$(nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null) || card=
+    # CUDA 13 needs driver 580 and a card of compute capability 7.5; CUDA 12 needs driver 525.
+    echo "$card" | awk -F', *' 'NR == 1 {
+        print ($1 + 0 >= 580 && $2 + 0 >= 7.5 ? "cuda13" : $1 + 0 >= 525 ? "cuda12" : "none")
+    }'
+}
+
+# install EXTRAS: does nothing if they are installed and pyproject.toml has not changed since.
+install() {
+    local stamp=$venv/installed-$1 python
+    cmp -s "$root/pyproject.toml" "$stamp" && return
+    if ! "$bin/python" -m pip --version >/dev/null 2>&1; then
+        python=$(find_python)
+        "$python" -m venv "$venv" || fail "could not make $venv (on Debian and Ubuntu, install python3-venv)"
+    fi
+    echo "Installing gpukern[$1] into $venv" >&2
+    (cd "$root" && "$bin/python" -m pip install --quiet --disable-pip-version-check --editable ".[$1]" >&2)
+    cp "$root/pyproject.toml" "$stamp"
+}
