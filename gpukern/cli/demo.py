@@ -16,8 +16,8 @@ from gpukern.io.extras import require
 _NAMES = ["east_km", "north_km", "elevation_m"]
 _HELD_OUT = 10_000
 _KM_PER_DEGREE = 111.2
-# `gpukern tune` finds about this bandwidth, in mean spacings of the samples, from 5,000 to 100,000 of them.
-_SPACINGS = 0.35
+# Half the samples' mean spacing: of 0.25 to 0.6, the best bandwidth for 5,000 to 60,000 samples.
+_SPACINGS = 0.5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -90,7 +90,10 @@ def _evaluate(node: ast.expr) -> Any:
     match node:
         case ast.BinOp(left, ast.Add() | ast.Mult() as operator, right):
             a, b = _evaluate(left), _evaluate(right)
-            return a + b if isinstance(operator, ast.Add) else a * b
+            if isinstance(operator, ast.Mult):
+                return a * b
+            if isinstance(a, Kernel) and isinstance(b, Kernel):
+                return a + b
         case ast.Call(ast.Name(name), [], keywords):
             return _make(name, {str(keyword.arg): _number(keyword.value) for keyword in keywords})
         case ast.Name(name):

@@ -77,8 +77,13 @@ def _draw(model: Any, args: argparse.Namespace, options: dict[str, Any]) -> Any:
     if "gammas" in options:
         options["gammas"] = np.atleast_1d(args.gammas).tolist()
     if options.pop("point", None) is not None:
+        point = np.atleast_1d(args.point)
+        if len(point) != len(inputs) or not np.isfinite(point).all():
+            raise ValueError(
+                f"--point needs a finite value for each of {', '.join(inputs)}, not {args.point}"
+            )
         draw = gpukern.plot.hill if args.kind == "hill" else gpukern.plot.weights
-        return draw(model, np.atleast_1d(args.point), **options)
+        return draw(model, point, **options)
 
     X = y = None
     if options.pop("samples", None):

@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError(f"{args.output}: the suffix must be one of {', '.join(SHEET_SUFFIXES)}, .npy")
     if args.json and args.output == "-":
         raise ValueError("--json needs -o FILE, since the predictions would go to standard output too")
-    flags.check_output(args.output, args.model, args.table if bare else None)
+    flags.check_output(args.output, args.model, args.table)
     model = saved.load_model(args)
     if args.gradients and model.gradients_ is None:
         raise ValueError(f"{args.model} holds no slopes; build it with --degree 1 --gradients")

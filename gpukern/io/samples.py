@@ -58,8 +58,10 @@ class _Cast:
         self.names = table.names
         self.inputs = table.find(roles.inputs, "--inputs")
         self.targets = table.find(roles.targets, "--targets")
-        self.weights = table.find([roles.weights] if roles.weights else [], "--weights")[:1]
-        self.groups = table.find([roles.groups] if roles.groups else [], "--groups")[:1]
+        self.weights = table.find([roles.weights] if roles.weights else [], "--weights")
+        self.groups = table.find([roles.groups] if roles.groups else [], "--groups")
+        if len(self.weights) > 1 or len(self.groups) > 1:
+            raise ValueError("--weights and --groups each take one column, not a range")
         taken = {*self.inputs, *self.targets, *self.weights, *self.groups}
         rest = [c for c in range(len(table.names)) if c not in taken]
         if not self.inputs and not self.targets:

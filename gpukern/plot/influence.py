@@ -44,8 +44,8 @@ def hill(
     point = np.asarray(x, dtype=np.float64).ravel()
     if len(inputs) != 2:
         raise ValueError(f"a hill needs a model with 2 inputs, and this has {len(inputs)}")
-    if len(point) != 2:
-        raise ValueError(f"x must be one point of 2 coordinates, not {x!r}")
+    if len(point) != 2 or not np.isfinite(point).all():
+        raise ValueError(f"x must be one point of 2 finite coordinates, not {x!r}")
     kernels = _kernels(model, gammas)
     # A fitted kernel is restated in the data's units where it can be; new gammas never are.
     in_unit_box = model.normalize and (gammas is not None or not has_only_widths(model.kernel_))

@@ -149,6 +149,8 @@ def test_samples_can_come_down_a_pipe_with_gaps(cli, monkeypatch):
         ("--kernel matern", "needs --bandwidth or --gamma"),
         ("--kernel gauss --gamma 1", "'gauss' is not one of gaussian"),
         ("--kernel print(1)", "neither a name nor a formula"),
+        ("--kernel 2+linear", "neither a name nor a formula"),
+        ("--gamma 1 --weights 4-5", "one column"),
         ("--cv groups", "--groups"),
         ("--gamma 1 --plot map.docx", "suffix"),
         ("--gamma 1 --plot nowhere/map.png", "folder nowhere does not exist"),
