@@ -66,7 +66,8 @@ def open_table(
                 head = next(blocks, bytearray())
                 blocks = itertools.chain([head], blocks)
                 if kind == "libsvm" or (kind is None and _LIBSVM_ROW.match(head)):
-                    yield _open_stored(label, "libsvm", io.BytesIO(b"".join(blocks)), options)
+                    rows = b"".join(blocks).replace(b"\r", b"\n")
+                    yield _open_stored(label, "libsvm", io.BytesIO(rows), options)
                 else:
                     yield TextTable(label, blocks, options, expected)
             else:

@@ -133,6 +133,12 @@ def test_parquet_batches_are_bounded_and_number_their_rows(tmp_path, monkeypatch
         read(path)
 
 
+@pytest.mark.parametrize("newline", [b"\n", b"\r\n", b"\r"])
+def test_libsvm_text_takes_any_line_end(tmp_path, newline):
+    (tmp_path / "rows").write_bytes(newline.join([b"+1 1:0.5 2:3", b"-1 2:4", b""]))
+    assert read(tmp_path / "rows").tolist() == [[0.5, 3, 1], [0, 4, -1]]
+
+
 def test_libsvm_features_keep_their_index_and_absent_ones_are_zero(data_dir):
     samples = read_samples(data_dir / "heart_scale", Roles(targets=["label"]))
     assert samples.inputs.shape == (270, 13)
