@@ -15,6 +15,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from gpukern.backends import tree
+from gpukern.backends.tree import Rule, Runs, Tree
 from gpukern.kernels.formula import Formula
 
 Array = Any  # a NumPy array or a device array
@@ -94,17 +96,6 @@ def no_shift(dtype: np.dtype) -> float:
     return float(np.finfo(dtype).max) / 4
 
 
-class Runs(NamedTuple):
-    """Which samples each `BLOCK` of rows meets: ``starts[i]:stops[i]``, i in ``offsets[b]:offsets[b + 1]``.
-
-    All three are int64 host arrays. A block may have no runs, and the last may be short of rows.
-    """
-
-    offsets: np.ndarray
-    starts: np.ndarray
-    stops: np.ndarray
-
-
 class Stencil(NamedTuple):
     """A separable Gaussian footprint on a lattice whose points are at whole coordinates.
 
@@ -158,6 +149,8 @@ class Backend(ABC):
     pace: Pace
     #: What a tile that does not fit raises. The engine then goes on with smaller tiles.
     out_of_memory: tuple[type[BaseException], ...] = ()
+    #: The job's working memory. A device backend keeps its own buffers within a quarter of it.
+    budget: int = 1 << 26
 
     def active(self) -> contextlib.AbstractContextManager[Any]:
         """Surrounds all work with the backend, once or many times. On leaving it, downloads have arrived."""
@@ -225,7 +218,7 @@ class Backend(ABC):
         moments: with u = samples[j] - rows[i] in the first metric's features, follow the C plain sums
             with C sums for each u[a], then column 0's for each u[a] u[b], a <= b, in row-major order.
         labels: int32 labels of the rows and of the samples; pairs with equal labels are left out.
-        runs: visit only these samples.
+        runs: visit only these samples, for each `BLOCK` of rows.
         """
 
     @abstractmethod
@@ -245,6 +238,10 @@ class Backend(ABC):
     @abstractmethod
     def gather(self, stencil: Stencil, positions: Array, lattice: Array) -> Array:
         """The transpose of `scatter`: (C, n) sums of ``lattice`` over each position's footprint."""
+
+    def search(self, samples: Tree, low: np.ndarray, high: np.ndarray, rule: Rule) -> tuple[Runs, np.ndarray]:
+        """`gpukern.backends.tree.search`, on host arrays."""
+        return tree.search(samples, low, high, rule)
 
     def look_up(self, table: Table, points: Array, out: Array) -> int:
         """Fill ``out`` (n, C) from ``table`` at ``points`` (n, d), and count the points outside it.

@@ -1,0 +1,126 @@
+"""Every call of CuPy but its array functions. Tests put an emulator in the place of `load`'s result."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpukern.backends.cuda.card import Card
+from gpukern.backends.cuda.source import OPTIONS, Variant
+from gpukern.backends.protocol import Array
+
+
+def load() -> Any:
+    return importlib.import_module("cupy")
+
+
+class _ForeignStream(NamedTuple):
+    """Another library's stream, in the form that CuPy accepts."""
+
+    handle: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+
+class Device:
+    """One card. It lasts as long as the process, and so do its compiled kernels and copy streams."""
+
+    def __init__(self, cupy: Any, number: int) -> None:
+        self.cupy, self.number = cupy, number
+        runtime = cupy.cuda.runtime
+        properties = runtime.getDeviceProperties(number)
+        self.card = Card(
+            properties["name"].decode(),
+            (properties["major"], properties["minor"]),
+            properties["multiProcessorCount"],
+            1e3 * runtime.deviceGetAttribute(runtime.cudaDevAttrClockRate, number),
+            properties["totalGlobalMem"],
+            runtime.deviceGetAttribute(runtime.cudaDevAttrSingleToDoublePrecisionPerfRatio, number),
+        )
+        self.out_of_memory = (cupy.cuda.memory.OutOfMemoryError,)
+        self._kernels: dict[Variant, Any] = {}
+
+    @contextlib.contextmanager
+    def current(self, stream: Any) -> Iterator[None]:
+        """Make this the current device, and ``stream`` its current stream. The rest need that."""
+        with self.cupy.cuda.Device(self.number), stream:
+            yield
+
+    def callers_stream(self, arrays: Sequence[Any]) -> Any:
+        """PyTorch's current stream if an array is PyTorch's, else CuPy's. JAX does not show its own."""
+        if any(map(_is_tensor, arrays)):
+            handle = sys.modules["torch"].cuda.current_stream(self.number).cuda_stream
+            return self.cupy.cuda.Stream.from_external(_ForeignStream(handle))
+        return self.cupy.cuda.get_current_stream(self.number)
+
+    @functools.cached_property
+    def copy_streams(self) -> tuple[Any, Any]:
+        """For uploads and for downloads, which cards can run at once."""
+        return self.cupy.cuda.Stream(non_blocking=True), self.cupy.cuda.Stream(non_blocking=True)
+
+    def mark(self, stream: Any) -> Any:
+        """An event that happens when the work now in ``stream`` is done."""
+        return stream.record(self.cupy.cuda.Event(disable_timing=True))
+
+    def launch(self, variant: Variant, blocks: int, arguments: tuple[Any, ...]) -> None:
+        """Scalars must be NumPy's, of the signature's own types: CuPy checks nothing."""
+        if variant not in self._kernels:
+            module = self.cupy.RawModule(code=variant.text(), options=OPTIONS)
+            self._kernels[variant] = module.get_function(variant.name)
+        self._kernels[variant]((blocks,), (variant["THREADS"],), arguments)
+
+    def free_memory(self) -> int:
+        """What the driver has free, and what CuPy's pool holds unused, within the pool's limit."""
+        pool = self.cupy.get_default_memory_pool()
+        free = self.cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+        return max(min(free, pool.get_limit() - pool.used_bytes()), 0) if pool.get_limit() else free
+
+    def pinned(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        """Page-locked host memory. It returns to CuPy's pool when dropped, so keep it until its copy ends."""
+        count = int(np.prod(shape))
+        return np.frombuffer(
+            self.cupy.cuda.alloc_pinned_memory(count * dtype.itemsize), dtype, count
+        ).reshape(shape)
+
+    def copy_in(self, pinned: np.ndarray, array: Array, stream: Any) -> None:
+        array.data.copy_from_host_async(pinned.ctypes.data, pinned.nbytes, stream)
+
+    def copy_out(self, array: Array, pinned: np.ndarray, stream: Any) -> None:
+        array.data.copy_to_host_async(pinned.ctypes.data, pinned.nbytes, stream)
+
+    def adopt(self, array: Any) -> Array:
+        """Through DLPack, the array's library orders its pending work before the current stream's."""
+        return array if isinstance(array, self.cupy.ndarray) else self.cupy.from_dlpack(array)
+
+    def hand_over(self, array: Array, like: Any) -> Any:
+        if _is_tensor(like):
+            return sys.modules["torch"].from_dlpack(array)
+        if isinstance(like, self.cupy.ndarray) or not hasattr(like, "__array_namespace__"):
+            return array
+        compact = array if array.flags.c_contiguous else array.copy()  # JAX has no strided arrays
+        return like.__array_namespace__().from_dlpack(compact)
+
+
+def _is_tensor(array: Any) -> bool:
+    return "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor)
+
+
+@functools.cache
+def device(cupy: Any, number: int) -> Device:
+    return Device(cupy, number)
+
+
+def device_of(arrays: Sequence[Any]) -> Device:
+    """The card that holds ``arrays`` or, without any, the current one."""
+    cupy = load()
+    numbers = sorted({int(array.__dlpack_device__()[1]) for array in arrays})
+    if len(numbers) > 1:
+        raise ValueError(f"the arrays are on GPUs {' and '.join(map(str, numbers))}: move them to one")
+    return device(cupy, numbers[0] if numbers else cupy.cuda.runtime.getDevice())

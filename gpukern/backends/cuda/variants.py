@@ -1,0 +1,127 @@
+"""Which variant of which kernel serves a call, and roughly what it costs."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from gpukern.backends.cuda.source import Variant
+from gpukern.backends.protocol import BLOCK, Program, moment_count
+
+#: Registers, of a thread's 255, that its rows and their sums may take. The rest go to the sample in hand
+#: and to temporaries. `tools.sass` shows no spill at this figure, and at least two blocks a processor.
+_REGISTERS = 96
+#: From this many features on, points go through panels, whose loads are shared by 16 pairs and not by 2.
+_PANEL_FEATURES = 25
+#: Shared memory for one stage of samples: small enough for several blocks on any processor.
+_STAGE_BYTES = 12 << 10
+#: Terms that a thread adds between two folds of a sum.
+_TERMS = 64
+
+#: The side, in lattice points, of the cells by which `scatter` sorts samples.
+CELL = 8
+#: A block's tile of a lattice, (z, y, x). It also visits samples a footprint away, so near-cubes waste least.
+_LATTICE_TILES = {1: (1, 1, 128), 2: (1, 16, 16), 3: (8, 8, 8)}
+
+
+def _words(dtype: np.dtype) -> int:
+    return dtype.itemsize // 4
+
+
+def pair_instructions(program: Program) -> int:
+    """An upper estimate of the arithmetic in one value of the kernel."""
+    special = 8 if program.dtype == np.float32 else 30  # an issue slot's worth, or a polynomial
+    steps = program.formula.steps
+    return 2 * program.features + sum(
+        special if s.operation in ("decay", "sqrt", "div", "tanh") else 1 for s in steps
+    )
+
+
+@functools.lru_cache(256)
+def fill(program: Program) -> Variant:
+    if program.features >= _PANEL_FEATURES:
+        return Variant.of("fill_wide", program.dtype, program, THREADS=256, UNROLL=8 // _words(program.dtype))
+    samples = 4 if program.features * _words(program.dtype) <= 12 else 2
+    return Variant.of("fill", program.dtype, program, THREADS=128, SAMPLES=samples, UNROLL=samples // 2)
+
+
+def fill_width(variant: Variant) -> int:
+    """The columns of the matrix that one block writes."""
+    return 32 * variant["SAMPLES"] if variant.name == "fill" else BLOCK
+
+
+@functools.lru_cache(256)
+def reduce(program: Program, columns: int, shifted: bool, moments: bool, labels: bool) -> Variant:
+    dtype, words = program.dtype, _words(program.dtype)
+    options = {"SHIFTED": shifted, "MOMENTS": moments, "LABELS": labels}
+    # Columns come in chunks of a power of two, so that few variants serve every number of them.
+    chunk = min(1 << (columns - 1).bit_length(), (4 if moments else 16) // words)
+    sums = moment_count(program.formula.metrics[0].width, chunk) if moments else chunk
+    row = (program.features + 2 * sums + 2 * shifted) * words + labels
+    if program.features >= _PANEL_FEATURES or row > _REGISTERS:
+        owned = 1 if moments or columns <= 16 else 4 // words
+        return Variant.of(
+            "reduce_wide", dtype, program, THREADS=256, OWNED=owned, UNROLL=8 // words, **options
+        )
+    rows = next(rows for rows in (4, 2, 1) if rows * row <= _REGISTERS)
+    threads, record = 128, -(-(program.features + chunk) * dtype.itemsize // 16) * 16
+    stage = min(_TERMS * threads * rows // BLOCK, 1 << (_STAGE_BYTES // record).bit_length() - 1)
+    # Enough pairs in one turn of the loop to hide its counter and branch, and no more.
+    body = rows * (pair_instructions(program) + sums)
+    unroll = 8 if body <= 80 else 2 if body <= 200 else 1
+    return Variant.of(
+        "reduce",
+        dtype,
+        program,
+        THREADS=threads,
+        ROWS=rows,
+        COLUMNS=chunk,
+        STAGE=stage,
+        UNROLL=unroll,
+        **options,
+    )
+
+
+def reduce_chunks(variant: Variant, columns: int, sums: int) -> int:
+    """How many blocks share the sums of the same rows and samples."""
+    return (
+        -(-columns // variant["COLUMNS"]) if variant.name == "reduce" else -(-sums // (16 * variant["OWNED"]))
+    )
+
+
+def merge(dtype: np.dtype) -> Variant:
+    return Variant.of("merge", dtype, THREADS=128, LANES=32)
+
+
+def matmul(dtype: np.dtype) -> Variant:
+    return Variant.of("matmul", dtype, THREADS=128, UNROLL=16 // _words(dtype) ** 2)
+
+
+def pack(given: np.dtype, dtype: np.dtype) -> Variant:
+    return Variant.of("pack", dtype, THREADS=256, given=given)
+
+
+def cells(dim: int) -> Variant:
+    return Variant.of("cells", np.dtype(np.float64), THREADS=256, DIM=dim, CELL=CELL)
+
+
+def scatter(dtype: np.dtype, dim: int, columns: int) -> Variant:
+    z, y, x = _LATTICE_TILES[dim]
+    return Variant.of(
+        "scatter",
+        dtype,
+        THREADS=z * y * x // 4,
+        DIM=dim,
+        CELL=CELL,
+        TILE_Z=z,
+        TILE_Y=y,
+        TILE_X=x,
+        COLUMNS=2 if columns <= 2 else 4,
+        STAGE=_TERMS // 2 if dim == 1 else _TERMS,
+        UNROLL=4,
+    )
+
+
+def gather(dtype: np.dtype, dim: int) -> Variant:
+    return Variant.of("gather", dtype, THREADS=128, DIM=dim, COLUMNS=2, UNROLL=2)

@@ -1,0 +1,20 @@
+// Where a position's footprint lies along one axis of a lattice, and its weights there: protocol.Stencil.
+//
+// Lattices of fewer than three axes are given leading axes of length one, so the axes are always z, y, x.
+// From the variant: DIM, the number of real axes.
+#include "numbers.cuh"
+
+struct Footprint {
+    int64 whole;
+    real fraction;  // taken in double, so it keeps its digits however large the lattice
+
+    INLINE explicit Footprint(double position) : whole(int64(floor(position))), fraction(real(position - floor(position))) {}
+
+    INLINE int64 first(int width) const { return whole - width / 2 + 1; }
+
+    // The weight of the lattice point `step` past the first.
+    INLINE real weight(int step, int width, real rate) const {
+        const real distance = real(step - width / 2 + 1) - fraction;
+        return decay(rate * distance * distance);
+    }
+};

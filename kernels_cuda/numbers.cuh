@@ -1,0 +1,54 @@
+// Types and arithmetic that every kernel shares.
+//
+// "variant.cuh" is no file: gpukern/backends/cuda/source.py writes it for each variant. It holds the
+// working type `real` and the constants that a kernel's head comment lists.
+//
+// Every grid is one-dimensional, and a long one is launched in slices, so a kernel's first argument is
+// the number of its slice's first block.
+#include "variant.cuh"
+
+#define INLINE __device__ __forceinline__
+
+using int64 = long long;
+
+template <class T> INLINE T lesser(T a, T b) { return b < a ? b : a; }
+INLINE int64 pieces(int64 count, int size) { return (count + size - 1) / size; }
+
+// Takes the fastest-running digit, in base `count`, off a block's number.
+INLINE int64 take_digit(int64& number, int64 count) {
+    const int64 rest = number / count, digit = number - rest * count;
+    number = rest;
+    return digit;
+}
+
+// 2^-x. With denormals flushed, the float form is one special-function instruction.
+INLINE float decay(float x) { return exp2f(-x); }
+INLINE double decay(double x) { return exp2(-x); }
+
+// a - b, never fused with a product that made a. A depth less the least depth must be exactly 0 where
+// they are the same number: fused, it is the product's rounding error, which far out overflows 2^x.
+INLINE float minus(float a, float b) { return __fsub_rn(a, b); }
+INLINE double minus(double a, double b) { return __dsub_rn(a, b); }
+
+// Four numbers that move to and from shared memory in 16-byte pieces.
+struct alignas(16) Quad {
+    real at[4];
+};
+
+// A long sum. Terms go into `part`, and every few dozen terms `fold` moves it to `total`. What that
+// addition rounds away stays behind in `part` (Dekker's two-sum), so the error does not grow with length.
+struct Sum {
+    real total = 0, part = 0;
+
+    INLINE void add(real a, real b) { part = fma(a, b, part); }
+    INLINE void fold() {
+        const real sum = total + part;
+        part -= sum - total;
+        total = sum;
+    }
+    INLINE void scale(real factor) {
+        total *= factor;
+        part *= factor;
+    }
+    INLINE real value() const { return total + part; }
+};

@@ -1,0 +1,194 @@
+"""A device's memory and streams, as unforgiving as a device may be.
+
+Launches and copies wait in their stream until something synchronises with them. Besides, every use of
+memory carries a vector clock, so work on two streams that no event orders is a fault even when the
+values happen to come out right.
+"""
+
+import contextlib
+import itertools
+import mmap
+import threading
+from collections import deque
+
+import numpy as np
+
+GUARD = 256
+POISON = 0xFF  # as floats these bytes are NaN, and as integers -1
+#: Larger allocations are address space that is paid for only where it is touched, and start as zeros.
+_LAZY = 1 << 30
+_MAP_NORESERVE = 0x4000
+
+
+class DeviceFault(AssertionError):
+    """Something that a device would punish with a crash or, worse, now and then with a wrong result."""
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+def _catch_up(clock, other):
+    for stream, tick in other.items():
+        if tick > clock.get(stream, 0):
+            clock[stream] = tick
+
+
+class Machine:
+    """One emulated card's state. ``log`` lists the launches and copies in the order that they were asked for."""
+
+    def __init__(self, memory):
+        self.memory, self.limit = memory, 0
+        self.used = self.peak = self.pooled = self.waits = 0
+        self.host_clock, self.faults, self.log = {}, [], deque(maxlen=10_000)
+        self.lock, self._local = threading.RLock(), threading.local()
+        self.streams = {}
+        self.pinned = {}
+        self.default_stream = Stream(self)
+
+    @property
+    def entered(self):
+        return self._local.__dict__.setdefault("streams", [self.default_stream])
+
+    @property
+    def stream(self):
+        return self.entered[-1]
+
+    def raise_faults(self):
+        """Faults found where nothing can be raised, as when memory is dropped."""
+        if self.faults:
+            faults, self.faults = self.faults, []
+            raise DeviceFault(faults[0])
+
+    def synchronize(self):
+        for stream in list(self.streams.values()):
+            stream.synchronize()
+
+
+class Event:
+    def __init__(self, block=False, disable_timing=False, interprocess=False):
+        self.stream = None
+
+    def synchronize(self):
+        machine = self.stream.machine
+        with machine.lock:
+            machine.waits += 1
+            self.stream.run_until(self.clock.get(self.stream, 0))
+            _catch_up(machine.host_clock, self.clock)
+            machine.raise_faults()
+
+
+class Stream:
+    _handles = itertools.count(16)
+
+    def __init__(self, machine):
+        self.machine, self.clock, self.queue = machine, {}, deque()
+        self.ptr = next(self._handles)
+        machine.streams[self.ptr] = self
+
+    def __enter__(self):
+        self.machine.entered.append(self)
+        return self
+
+    def __exit__(self, *_):
+        self.machine.entered.pop()
+
+    def enqueue(self, work, reads=(), writes=()):
+        """``work`` must hold no `Allocation`: a device does not keep dropped memory alive either."""
+        with self.machine.lock:
+            _catch_up(self.clock, self.machine.host_clock)
+            tick = self.clock[self] = self.clock.get(self, 0) + 1
+            for allocation in (*reads, *writes):
+                allocation.use(self, tick, allocation in writes)
+            self.queue.append((tick, work))
+
+    def run_now(self, work, reads=(), writes=()):
+        """Run this stream's work, and then ``work``, without the host or any other stream knowing."""
+        with self.machine.lock:
+            self.enqueue(tuple, reads, writes)
+            self.run_until(self.clock[self])
+            return work()
+
+    def run_until(self, tick):
+        while self.queue and self.queue[0][0] <= tick:
+            self.queue.popleft()[1]()
+
+    def record(self, event=None):
+        event = event or Event()
+        with self.machine.lock:
+            _catch_up(self.clock, self.machine.host_clock)
+            event.stream, event.clock = self, dict(self.clock)
+        return event
+
+    def wait_event(self, event):
+        other, tick = event.stream, event.clock.get(event.stream, 0)
+        with self.machine.lock:
+            _catch_up(self.clock, event.clock)
+            self.enqueue(lambda: other.run_until(tick))
+
+    def synchronize(self):
+        self.record().synchronize()
+
+
+class Allocation:
+    """Device memory between guard bytes. As in CuPy's pool, it belongs to the stream that asked for it."""
+
+    size = 0
+
+    def __init__(self, machine, nbytes):
+        self.machine, self.stream = machine, machine.stream
+        size = -(-nbytes // 512) * 512
+        with machine.lock:
+            if machine.used + size > (machine.limit or machine.memory):
+                raise OutOfMemoryError(
+                    f"out of memory allocating {size:,} bytes, with {machine.used:,} in use"
+                )
+            self.size = size
+            machine.used += size
+            machine.peak, machine.pooled = max(machine.peak, machine.used), max(machine.pooled, machine.used)
+        if nbytes < _LAZY:
+            self.guarded = np.full(nbytes + 2 * GUARD, POISON, np.uint8)
+        else:
+            flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
+            self.guarded = np.frombuffer(mmap.mmap(-1, nbytes + 2 * GUARD, flags), np.uint8)
+            self.guarded[:GUARD] = self.guarded[-GUARD:] = POISON
+        # The pool may have given these bytes to work that is still in this stream.
+        self.written, self.read = {self.stream: self.stream.clock.get(self.stream, 0)}, {}
+
+    def use(self, stream, tick, writing):
+        for earlier in (self.written, self.read) if writing else (self.written,):
+            if any(stream.clock.get(other, 0) < when for other, when in earlier.items()):
+                raise DeviceFault("two streams use the same memory, and neither waits for the other")
+        if writing:
+            self.written, self.read = {stream: tick}, {}
+        else:
+            self.read[stream] = tick
+
+    def __del__(self):
+        if self.size:
+            machine = self.machine
+            machine.used -= self.size
+            for other, when in (*self.written.items(), *self.read.items()):
+                if max(self.stream.clock.get(other, 0), machine.host_clock.get(other, 0)) < when:
+                    machine.faults.append(
+                        "device memory went back to the pool while another stream was using it"
+                    )
+
+
+class Pinned(bytearray):
+    """Page-locked host memory, which starts as NaN."""
+
+    @classmethod
+    def allocate(cls, machine, nbytes):
+        self = cls(bytes([POISON]) * nbytes)
+        self.machine, self.uses = machine, {}
+        self.address = np.frombuffer(self, np.uint8).ctypes.data
+        machine.pinned[self.address] = nbytes, self.uses
+        return self
+
+    def __del__(self):
+        with contextlib.suppress(KeyError):
+            del self.machine.pinned[self.address]
+        if any(self.machine.host_clock.get(stream, 0) < tick for stream, tick in self.uses.items()):
+            self.machine.faults.append("pinned memory went back to the pool while a copy was using it")
+            self.machine.pinned[object()] = bytes(self), self  # the late copy needs somewhere to land

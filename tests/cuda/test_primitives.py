@@ -1,0 +1,151 @@
+"""Each primitive on the device agrees with the NumPy backend's statement of it, taken in float64."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import gpukern as gk
+from gpukern.backends import cuda
+from gpukern.backends.numpy import NumpyBackend
+from gpukern.backends.protocol import BLOCK, Runs, Stencil, no_shift
+from tests.cuda.device import cuda_device
+from tools.sass import program
+
+GAUSSIAN = gk.Gaussian(gamma=1)
+PLAIN = NumpyBackend()
+TOL = {np.float32: 3e-6, np.float64: 1e-13}
+NONE = np.zeros(0)
+
+
+@pytest.fixture
+def device():
+    with cuda_device():
+        backend = cuda.start(())
+        with backend.active():
+            yield backend
+
+
+def short_runs(rng, rows, samples):
+    """Runs of 0 to 200 samples, and a second block that has none."""
+    counts = rng.integers(1, 25, size=-(-rows // BLOCK))
+    counts[1] = 0
+    starts = rng.integers(samples - 200, size=counts.sum())
+    return Runs(np.r_[0, counts.cumsum()], starts, starts + 8 * rng.integers(26, size=len(starts)))
+
+
+def assert_reduces(device, rng, dtype, dim, columns, *, split=False, labels=False, runs=False, **options):
+    rows, samples = (rng.normal(size=(n, dim)) * 2 / np.sqrt(dim) for n in (150, 2300))
+    if split:
+        rows, samples = (np.c_[x, rng.normal(size=x.shape) * 1e-3] for x in (rows, samples))
+    arrays = [x.astype(dtype) for x in (rows, samples, rng.normal(size=(2300, columns)))]
+    both = tuple(rng.integers(3, size=n, dtype=np.int32) for n in (150, 2300)) if labels else None
+    options["runs"] = short_runs(rng, 150, 2300) if runs else None
+    found = device.reduce(
+        program(GAUSSIAN, dim, dtype, split),
+        NONE,
+        *map(device.upload, arrays),
+        labels=both and tuple(map(device.upload, both)),
+        **options,
+    )
+    exact = [x.astype(np.float64) for x in arrays]
+    truth = PLAIN.reduce(program(GAUSSIAN, dim, np.float64, split), NONE, *exact, labels=both, **options)
+    assert found.sums.dtype == dtype
+    scale = np.abs(truth.sums).max(axis=0)
+    assert (np.abs(device.to_host(found.sums) - truth.sums) <= 10 * TOL[dtype] * scale).all()
+    if truth.shift is None:
+        assert found.shift is None
+    else:
+        shift = np.minimum(truth.shift, no_shift(dtype))
+        np.testing.assert_allclose(device.to_host(found.shift), shift, rtol=TOL[dtype], atol=TOL[dtype])
+
+
+@pytest.mark.parametrize("options", list(itertools.product([False, True], repeat=4)), ids=str)
+def test_reduce_serves_every_combination_of_options(options, device, rng):
+    named = dict(zip(["split", "shifted", "moments", "labels"], options, strict=True))
+    for runs in (False, True):
+        assert_reduces(device, rng, np.float32, 2, 2, runs=runs, **named)
+
+
+@pytest.mark.parametrize(
+    ("dim", "columns", "options"),
+    [
+        (3, 19, "runs"),
+        (3, 7, "moments shifted"),
+        (12, 3, "moments labels"),
+        (13, 2, "split shifted moments labels runs"),
+        (37, 3, "shifted labels runs"),
+        (37, 70, "split shifted"),
+    ],
+)
+def test_reduce_serves_any_width_and_any_number_of_columns(dim, columns, options, device, dtype, rng):
+    assert_reduces(device, rng, dtype, dim, columns, **dict.fromkeys(options.split(), True))
+
+
+@pytest.mark.parametrize("dim", [1, 30])
+def test_a_shift_that_falls_with_every_sample_loses_nothing(dim, device):
+    samples = np.zeros((20_000, dim), np.float32)
+    samples[:, 0] = np.linspace(30, 29.9, len(samples))
+    arrays = np.zeros((1, dim), np.float32), samples, np.ones((len(samples), 1), np.float32)
+    found = device.reduce(program(GAUSSIAN, dim), NONE, *map(device.upload, arrays), shifted=True)
+    depths = np.square(samples[:, 0]).astype(np.float64)
+    assert float(found.shift[0]) == depths.min()
+    assert float(found.sums[0, 0]) == pytest.approx(np.exp2(depths.min() - depths).sum(), rel=1e-6)
+
+
+def test_a_depth_too_large_to_have_a_fraction_still_weighs_one(device):
+    arrays = np.float32([[0]]), np.float32([[1.2345678e7], [3e7]]), np.float32([[5], [7]])
+    found = device.reduce(program(GAUSSIAN, 1), NONE, *map(device.upload, arrays), shifted=True)
+    assert float(found.sums[0, 0]) == 5
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (70, 37, 130), (129, 16, 64), (3, 5000, 2)], ids=str)
+def test_matmul_takes_views_whose_rows_are_apart(shape, device, dtype, rng):
+    height, inner, width = shape
+    a, b = rng.random((height, inner + 3)).astype(dtype), rng.random((2 * inner, width + 1)).astype(dtype)
+    found = device.matmul(device.upload(a)[:, 3:], device.upload(b)[::2, 1:])
+    assert found.dtype == dtype
+    truth = a[:, 3:].astype(np.float64) @ b[::2, 1:]
+    np.testing.assert_allclose(device.to_host(found), truth, rtol=TOL[dtype] / 5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "width", "columns"),
+    [((300,), 16, 1), ((90,), 64, 2), ((41, 70), 16, 2), ((26, 25), 24, 5), ((19, 27, 21), 8, 2)],
+    ids=str,
+)
+def test_scatter_and_gather_on_a_window_of_a_lattice(shape, width, columns, device, dtype, rng):
+    stencil = Stencil(width, 60 / width**2)
+    low, high = width // 2 - 1, np.array(shape) - width // 2
+    positions = np.vstack([rng.uniform(low, high, (1500, len(shape))), [low] * len(shape), high - 1e-9])
+    values = rng.random((len(positions), columns)).astype(dtype)
+    whole = rng.random((columns, *np.add(shape, 3))).astype(dtype)
+    window = (slice(None), *[slice(1, -2)] * len(shape))
+    on_device, truth = device.upload(whole), whole.astype(np.float64)
+
+    device.scatter(stencil, device.upload(positions), device.upload(values), on_device[window])
+    PLAIN.scatter(stencil, positions, values.astype(np.float64), truth[window])
+    np.testing.assert_allclose(device.to_host(on_device), truth, rtol=TOL[dtype])
+    found = device.gather(stencil, device.upload(positions), on_device[window])
+    np.testing.assert_allclose(
+        device.to_host(found), PLAIN.gather(stencil, positions, truth[window]), TOL[dtype]
+    )
+
+
+def test_a_million_samples_on_one_lattice_point_sum_as_well_as_one(device):
+    stencil, count = Stencil(8, 0.5), 1_000_000
+    lattice, truth = device.xp.zeros((1, 8), np.float32), np.zeros((1, 8))
+    positions, values = np.full((count, 1), 3.3), np.full((count, 1), 0.1, np.float32)
+    device.scatter(stencil, device.upload(positions), device.upload(values), lattice)
+    PLAIN.scatter(stencil, positions[:1], values[:1], truth)
+    np.testing.assert_allclose(device.to_host(lattice), count * truth, rtol=2e-6)
+
+
+@pytest.mark.parametrize("given", ["f4", "f8", "i2"])
+def test_pack_rounds_once_between_strided_arrays(given, device, dtype, rng):
+    points = (rng.random((300, 6)) * 100 + 5000).astype(given)
+    centre, scale = rng.random(3) + 5050, rng.random(3)
+    out = device.xp.zeros((300, 5), dtype)
+    device.pack(device.upload(points)[::-1, ::2], centre, scale, out[:, 1:4])
+    truth = np.pad((points[::-1, ::2] - centre) * scale, [(0, 0), (1, 1)])
+    np.testing.assert_array_equal(device.to_host(out), truth.astype(dtype))
