@@ -125,9 +125,7 @@ def _visits(program: Program, rows: int, samples: int, runs: Runs | None) -> Ite
         yield from itertools.product(_pieces(rows, height), _pieces(samples, width))
         return
     for block, part in enumerate(_pieces(rows, BLOCK)):
-        own = slice(*runs.offsets[block : block + 2])
-        lengths = runs.stops[own] - runs.starts[own]
-        indices = np.repeat(runs.stops[own] - lengths.cumsum(), lengths) + np.arange(lengths.sum())
+        indices = runs.indices(block)
         yield from ((part, indices[piece]) for piece in _pieces(len(indices), width))
 
 

@@ -24,9 +24,6 @@ Array = Any  # a NumPy array or a device array
 #: Rows that share one list of sample runs.
 BLOCK = 64
 
-#: The side, in lattice points, of the cells by which `Backend.scatter` gets its positions grouped.
-CELL = 8
-
 #: From this width on, a squared distance may be computed as |x|² + |y|² - 2 x·y.
 WIDE = 32
 
@@ -230,9 +227,8 @@ class Backend(ABC):
         """Add each row of ``values`` (n, C), times its footprint, to ``lattice`` (C, *shape).
 
         ``positions`` is (n, d) in float64 with d <= 3, and every footprint is inside the lattice. The
-        lattice's last axis is contiguous; the others may be strided. Positions come sorted by their cell,
-        ``floor(u) // CELL``. A million may share a lattice point and must sum as well as a hundred,
-        in an order that is the same on every run.
+        lattice's last axis is contiguous; the others may be strided. A million positions may share a
+        lattice point, and must sum as well as a hundred, in an order that is the same on every run.
         """
 
     @abstractmethod

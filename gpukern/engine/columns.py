@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +18,8 @@ class Columns:
 
     With ``mass``, a first column holds each sample's positive weight over ``weight_scale`` (1 without
     weights), and the others are multiplied by it and lie within ±1 before that. The first column's sum
-    then says how small a row's sums are, and so which terms can be ignored.
+    then says how small a row's sums are, and so which terms can be ignored. With ``unweighted`` the
+    others are not multiplied, and the weights are at most their magnitudes.
     """
 
     count: int
@@ -29,10 +31,15 @@ class Columns:
     weight_scale: float = 1.0
     #: The least of the first column.
     lightest: float = 1.0
+    unweighted: bool = False
 
     @property
     def width(self) -> int:
         return self.mass + (0 if self.values is None else int(self.values.shape[1]))
+
+    def part(self, index: slice) -> Columns:
+        values, weights = (None if array is None else array[index] for array in (self.values, self.weights))
+        return dataclasses.replace(self, count=len(range(self.count)[index]), values=values, weights=weights)
 
     def take(self, backend: Backend, index: Any, dtype: np.dtype) -> Array:
         """The columns at a slice or at host indices, (n, width)."""
@@ -46,7 +53,7 @@ class Columns:
                 backend.pack(values, self.centre, 1 / self.scale, out[:, int(self.mass) :])
         if self.weights is not None:
             out[:, 0] = ArrayRows(self.weights).take(backend, index).astype(np.float64) / self.weight_scale
-            for column in range(1, self.width):
+            for column in range(1, 0 if self.unweighted else self.width):
                 out[:, column] *= out[:, 0]
         elif self.mass:
             out[:, 0] = 1

@@ -37,12 +37,30 @@ class ArrayRows:
         return self.array[backend.upload(index)]
 
 
+def column_ranges(array: Array) -> np.ndarray:
+    """The least and the greatest of each column, (2, columns), on the host."""
+    if not isinstance(array, np.ndarray) or (array.shape[1] < 16 and not array.flags.c_contiguous):
+        return np.array(
+            [[float(array[:, c].min()), float(array[:, c].max())] for c in range(array.shape[1])]
+        ).T
+    whole = len(array) // 256 * 256
+    if whole and array.shape[1] < 16:  # NumPy reduces long rows many times faster than short ones
+        wide = array[:whole].reshape(-1, 256 * array.shape[1])
+        array = np.vstack(
+            [array[whole:], *(ends.reshape(256, -1) for ends in (wide.min(axis=0), wide.max(axis=0)))]
+        )
+    return np.array([array.min(axis=0), array.max(axis=0)], np.float64)
+
+
+def on_host(backend: Backend, array: Array) -> np.ndarray:
+    return array if isinstance(array, np.ndarray) else backend.to_host(array)
+
+
 def central_point(backend: Backend, points: Array) -> np.ndarray:
     """The median of some sixty points, per axis. Unlike a mean, an outlier cannot drag it off the data."""
     some = points[:: len(points) // 64 + 1]
-    if isinstance(some, np.ndarray):
-        return np.sort(some, axis=0)[len(some) // 2].astype(np.float64)
-    return backend.to_host(backend.xp.sort(some, axis=0)[len(some) // 2]).astype(np.float64)
+    xp = np if isinstance(some, np.ndarray) else backend.xp
+    return on_host(backend, xp.sort(some, axis=0)[len(some) // 2]).astype(np.float64)
 
 
 def _leading_half(x: Any) -> Any:
@@ -98,7 +116,8 @@ class Embedding:
         for index, leaf in enumerate(self.leaves):
             out = packed[:, program.offsets[index] : program.offsets[index + 1]]
             if program.is_split(index):
-                self._pack_split(points, leaf.scale, out)
+                for axis, scale in enumerate(leaf.scale.tolist()):
+                    self._split(points[:, axis], axis, scale, out[:, axis :: len(leaf.scale)])
             elif leaf.transform is not None:
                 out[...] = backend.upload(leaf.transform(backend.to_host(points).astype(np.float64)))
             else:
@@ -107,15 +126,20 @@ class Embedding:
                 backend.pack(points, self.centre * centred, leaf.scale, out)
         return packed
 
-    def _pack_split(self, points: Array, scales: np.ndarray, out: Array) -> None:
-        for axis, scale in enumerate(scales.tolist()):
-            x = points[:, axis].astype(np.float64)
-            if self.program.dtype == np.float32:
-                x -= float(self.centre[axis])
-                x *= scale
-                out[:, axis] = x
-                out[:, len(scales) + axis] = x - out[:, axis]
-            else:  # there is no wider type to centre in, so keep the whole product, in two parts
-                head, scale_head = _leading_half(x), _leading_half(scale)
-                out[:, axis] = head * scale_head
-                out[:, len(scales) + axis] = (x - head) * scale + head * (scale - scale_head)
+    def pack_axis(self, x: Array, axis: int) -> Array:
+        """A single split metric's coarse and fine features, (n, 2), of coordinates along one axis."""
+        out = self.backend.xp.empty((len(x), 2), self.program.dtype)
+        self._split(x, axis, float(self.leaves[0].scale[axis]), out)
+        return out
+
+    def _split(self, coordinates: Array, axis: int, scale: float, out: Array) -> None:
+        x = coordinates.astype(np.float64)
+        if self.program.dtype == np.float32:
+            x -= float(self.centre[axis])
+            x *= scale
+            out[:, 0] = x
+            out[:, 1] = x - out[:, 0]
+        else:  # there is no wider type to centre in, so keep the whole product, in two parts
+            head, scale_head = _leading_half(x), _leading_half(scale)
+            out[:, 0] = head * scale_head
+            out[:, 1] = (x - head) * scale + head * (scale - scale_head)

@@ -72,6 +72,9 @@ class Job:
     _stop: threading.Event = field(default_factory=threading.Event)
     _worker: threading.local = field(default_factory=threading.local)
 
+    def __post_init__(self) -> None:
+        self.backend.budget = self.memory
+
     def advance(self, share: float = 0.0) -> None:
         """Record that a share of the job is done. This is also where a stopped job ends."""
         if self._stop.is_set():
@@ -131,4 +134,4 @@ class Job:
             except self.backend.out_of_memory:
                 if self.memory < 2 * LEAST_MEMORY:
                     raise
-            self.memory //= 2
+            self.memory = self.backend.budget = self.memory // 2

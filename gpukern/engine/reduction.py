@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ import numpy as np
 
 from gpukern.backends.protocol import BLOCK, Array, Partial, moment_count
 from gpukern.engine.columns import Columns
-from gpukern.engine.embedding import ArrayRows, Embedding, Rows
+from gpukern.engine.embedding import ArrayRows, Embedding, Rows, column_ranges
 from gpukern.engine.job import Job
 from gpukern.engine.partials import merge
 from gpukern.engine.sizes import pieces, round_up
@@ -49,6 +50,26 @@ class Problem:
     def sums(self) -> int:
         """How many sums each row has."""
         return moment_count(self.dim, self.columns.width) if self.moments else self.columns.width
+
+    @property
+    def terms(self) -> list[tuple[int, tuple[int, ...]]]:
+        """For each sum: its column, and the power of the offset along each axis."""
+        axes, columns = range(self.dim), range(self.columns.width)
+        terms: list[tuple[int, tuple[int, ...]]] = [(column, ()) for column in columns]
+        if self.moments:
+            terms += [(column, (axis,)) for axis in axes for column in columns]
+            terms += [(0, pair) for pair in itertools.combinations_with_replacement(axes, 2)]
+        return [(column, tuple(map(offsets.count, axes))) for column, offsets in terms]
+
+    @functools.cached_property
+    def box(self) -> np.ndarray:
+        """The samples' least and greatest coordinates, (2, d)."""
+        return column_ranges(self.samples)
+
+    @property
+    def fall(self) -> float:
+        """Terms whose kernel is exp(-fall) of another's are, all together, well within ``tol`` of that one."""
+        return math.log(4 * len(self.samples) / self.tol / self.columns.lightest)
 
 
 class Tiling(NamedTuple):

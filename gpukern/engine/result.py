@@ -7,7 +7,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gpukern.backends.protocol import Array, Backend, Partial
+from gpukern.backends.protocol import Array, Partial, no_shift
+from gpukern.engine.job import Job
+from gpukern.engine.sizes import pieces
 
 #: Turns sums (S, *rows) into K arrays shaped like the rows. It may overwrite the sums.
 Finish = Callable[[Any, Partial], list[Array]]
@@ -18,7 +20,7 @@ class Sink(Protocol):
         """Take the sums of some rows, in place of any given for them before.
 
         ``index`` is a tuple of slices of a grid, or else a slice or host indices of the flattened rows.
-        ``mask``, on the host, picks which of them to take.
+        ``mask``, on the host, picks which of them to take. The sums may be a list of arrays.
         """
 
 
@@ -28,12 +30,10 @@ class Result:
     Rows that the host mask ``wanted`` leaves out are NaN, whether or not they are given.
     """
 
-    def __init__(
-        self, backend: Backend, array: Array, finish: Finish, wanted: np.ndarray | None = None
-    ) -> None:
-        self.backend, self.array, self.finish, self.wanted = backend, array, finish, wanted
+    def __init__(self, job: Job, array: Array, finish: Finish, wanted: np.ndarray | None = None) -> None:
+        self.backend, self.array, self.finish, self.wanted = job.backend, array, finish, wanted
         if wanted is not None:
-            array[...] = np.nan
+            job.map(lambda part: array[part].fill(np.nan), pieces(len(array), -(-len(array) // job.threads)))
 
     def __call__(self, index: Any, partial: Partial, mask: np.ndarray | None = None) -> None:
         backend = self.backend
@@ -54,4 +54,26 @@ class Result:
         where = np.where if isinstance(target, np.ndarray) else backend.xp.where
         for k, column in enumerate(finished):
             plane = target[..., k]
-            plane[index] = column if mask is None else where(mask, column, plane[index])
+            if mask is None:
+                plane[index] = column
+            elif isinstance(target, np.ndarray) and not isinstance(index, np.ndarray):
+                np.copyto(plane[index], column, where=mask)
+            else:
+                plane[index] = where(mask, column, plane[index])
+
+
+class Store(Result):
+    """A `Sink` that keeps the sums themselves, in float64. Rows that it is not given are empty."""
+
+    def __init__(self, job: Job, shape: tuple[int, ...], sums: int, *, on_host: bool = False) -> None:
+        xp = np if on_host else job.backend.xp
+        self._planes = xp.zeros((sums + 1, *shape), np.float64)
+        self._planes[-1] = no_shift(np.dtype(np.float32))
+        super().__init__(job, xp.moveaxis(self._planes, 0, -1), self._flattened)
+
+    @staticmethod
+    def _flattened(xp: Any, partial: Partial) -> list[Array]:
+        return [*partial.sums, xp.zeros_like(partial.sums[0]) if partial.shift is None else partial.shift]
+
+    def partial(self) -> Partial:
+        return Partial(self._planes[:-1], self._planes[-1])

@@ -2,33 +2,33 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from gpukern.backends.protocol import Array
-from gpukern.engine.embedding import ArrayRows, Embedding, Rows, central_point
+from gpukern.backends.protocol import Array, Backend
+from gpukern.engine.embedding import Embedding, Rows, central_point
 from gpukern.engine.job import Job
 from gpukern.engine.reduction import Problem, Reduction
 from gpukern.engine.result import Sink
-from gpukern.grid.grid import Grid, Nodes
-
-#: Where sums are wanted: a grid, or an (M, d) array of points.
-Where = Grid | Array
-
-
-class Estimate(NamedTuple):
-    """What a method expects a job to take."""
-
-    seconds: float
-    memory: int
-    tile: tuple[int, ...]
-    tiles: int
+from gpukern.engine.sizes import pieces
+from gpukern.grid.grid import Grid
+from gpukern.grid.method import Estimate, Where, rows_of
 
 
-def rows_of(where: Where) -> Rows:
-    return Nodes(where) if isinstance(where, Grid) else ArrayRows(where)
+class _Chosen:
+    """Some of the rows."""
+
+    def __init__(self, rows: Rows, index: np.ndarray) -> None:
+        self.rows, self.index = rows, index
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def take(self, backend: Backend, index: Any) -> Array:
+        return self.rows.take(backend, self.index[index])
 
 
 def reduction(
@@ -47,7 +47,7 @@ def obstacle(problem: Problem, where: Where) -> str | None:
     return None
 
 
-def estimate(job: Job, problem: Problem, where: Where) -> Estimate:
+def estimate(job: Job, problem: Problem, where: Where, within: np.ndarray | None = None) -> Estimate:
     count = len(rows_of(where))
     tiling = reduction(job, problem, where).tiling(count)
     tiles = math.ceil(count / tiling.rows) * math.ceil(len(problem.samples) / tiling.samples)
@@ -55,4 +55,15 @@ def estimate(job: Job, problem: Problem, where: Where) -> Estimate:
 
 
 def run(job: Job, problem: Problem, where: Where, sink: Sink, wanted: np.ndarray | None = None) -> None:
-    reduction(job, problem, where).run(rows_of(where), sink)
+    if wanted is None or wanted.all():
+        reduction(job, problem, where).run(rows_of(where), sink)
+        return
+    # The wanted rows' indices are listed a stretch at a time, to keep them within the budget.
+    flat, count = wanted.reshape(-1), np.count_nonzero(wanted)
+    for part in pieces(len(flat), job.memory // 64):
+        chosen = _Chosen(rows_of(where), np.flatnonzero(flat[part]) + part.start)
+        if len(chosen):
+            own = dataclasses.replace(job, share=job.share * len(chosen) / count, memory=job.memory * 7 // 8)
+            labels = None if problem.labels is None else (problem.labels[0][chosen.index], problem.labels[1])
+            summed = reduction(own, dataclasses.replace(problem, labels=labels), where)
+            summed.run(chosen, lambda index, partial: sink(chosen.index[index], partial))  # noqa: B023

@@ -1,62 +1,96 @@
-"""The ways to compute kernel sums, and the choice between them."""
+"""The choice between the ways to compute kernel sums."""
 
 from __future__ import annotations
 
-from typing import Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from gpukern.engine.job import Job
 from gpukern.engine.reduction import Problem
 from gpukern.engine.result import Sink
-from gpukern.grid import direct
-from gpukern.grid.direct import Estimate, Where
-from gpukern.kernels.base import Kernel, Scaled
-from gpukern.kernels.formula import Tracer
+from gpukern.engine.sizes import format_bytes
+from gpukern.grid import budget, direct, nearby, separable, spread
+from gpukern.grid.budget import Division
+from gpukern.grid.method import CALL_SECONDS, Estimate, Method, Where, shape_of
 
+METHODS: dict[str, Method] = {"direct": direct, "spread": spread, "separable": separable, "nearby": nearby}
 
-class Method(Protocol):
-    """A module of this package that computes a `Problem`."""
-
-    def obstacle(self, problem: Problem, where: Where) -> str | None:
-        """Why the method cannot serve, if it cannot."""
-
-    def estimate(self, job: Job, problem: Problem, where: Where) -> Estimate: ...
-
-    def run(
-        self, job: Job, problem: Problem, where: Where, sink: Sink, wanted: np.ndarray | None = None
-    ) -> None:
-        """Give ``sink`` every row's sums. Rows that a host mask ``wanted`` leaves out may get anything."""
-
-
-METHODS: dict[str, Method] = {"direct": direct}
+#: A direct job shorter than this would be over before the other methods were weighed.
+_NOT_WORTH_PLANNING = 75 * CALL_SECONDS
 
 
 def requested(name: str) -> str:
-    if name not in ("auto", "separable", "spread", "nearby", *METHODS):
+    if name not in ("auto", *METHODS):
         raise ValueError(f"method must be auto, {', '.join(METHODS)}, not {name!r}")
     return name
 
 
-def unscaled(kernel: Kernel) -> tuple[Kernel, float]:
-    """A kernel without its positive constant factors, and their product."""
-    if isinstance(kernel, Scaled) and kernel.scale > 0:
-        inner, scale = unscaled(kernel.kernel)
-        return inner, scale * kernel.scale
-    return kernel, 1.0
+class Choice(NamedTuple):
+    name: str
+    division: Division
+
+    @property
+    def estimate(self) -> Estimate:
+        return self.division.estimate
 
 
-def is_positive(problem: Problem) -> bool:
-    return problem.kernel._trace(Tracer(np.ones((1, problem.dim)))).depth is not None
+def only_direct(name: str, job: Job, problem: Problem, where: Where) -> Choice | None:
+    """The direct method, if no other need be looked at."""
+    if name not in ("auto", "direct"):
+        return None
+    brute = Choice(
+        "direct", Division(shape_of(where), len(problem.samples), direct.estimate(job, problem, where))
+    )
+    settled = (
+        name == "direct" or brute.estimate.seconds < _NOT_WORTH_PLANNING or nearby.obstacle(problem, where)
+    )
+    return brute if settled else None
 
 
-def choose(
-    name: str, job: Job, problem: Problem, where: Where, max_distance: np.ndarray | None = None
-) -> tuple[str, Estimate]:
-    return "direct", direct.estimate(job, problem, where)
+def choose(name: str, job: Job, problem: Problem, where: Where, within: np.ndarray | None = None) -> Choice:
+    """The method ``name``, or for ``auto`` the quickest by a fixed model, and its division under the budget."""
+    if brute := only_direct(name, job, problem, where):
+        return brute
+    if name != "auto":
+        if reason := METHODS[name].obstacle(problem, where):
+            raise ValueError(f"method={name!r} cannot serve {problem.kernel!r} here: {reason}")
+        if division := budget.divide(METHODS[name], job, problem, where, within):
+            return Choice(name, division)
+        raise ValueError(
+            f"method={name!r} cannot serve {problem.kernel!r} here in {format_bytes(job.memory)}: allow more memory"
+        )
+    best = choose("direct", job, problem, where)
+    for other, method in METHODS.items():
+        indexed = (
+            method is not spread
+        )  # these cannot beat a method that is done before they have sorted the samples
+        if method is direct or (indexed and best.estimate.seconds < nearby.preparation_seconds(job, problem)):
+            continue
+        if method.obstacle(problem, where) is None:
+            division = budget.divide(method, job, problem, where, within, give_up=best.estimate.seconds)
+            if division is not None and division.estimate.seconds < best.estimate.seconds:
+                best = Choice(other, division)
+    return best
 
 
 def run(
-    name: str, job: Job, problem: Problem, where: Where, sink: Sink, wanted: np.ndarray | None = None
+    choice: Choice,
+    name: str,
+    job: Job,
+    problem: Problem,
+    where: Where,
+    sink: Sink,
+    wanted: np.ndarray | None = None,
 ) -> None:
-    METHODS[name].run(job, problem, where, sink, wanted)
+    """Carry out a choice made for ``name``. If a device runs out of memory, choose again with less."""
+    if choice.name == "direct":
+        direct.run(job, problem, where, sink, wanted)
+        return
+    planned = job.memory
+
+    def attempt() -> None:
+        current = choice if job.memory == planned else choose(name, job, problem, where)
+        budget.run(METHODS[current.name], job, problem, where, sink, wanted, current.division)
+
+    job.shrinking(attempt)

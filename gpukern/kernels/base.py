@@ -183,3 +183,11 @@ class Scaled(Kernel):
 
     def __repr__(self) -> str:
         return f"{self.scale!r} * {self.kernel!r}"
+
+
+def unscaled(kernel: Kernel) -> tuple[Kernel, float]:
+    """A kernel without its positive constant factors, and their product."""
+    if isinstance(kernel, Scaled) and kernel.scale > 0:
+        inner, scale = unscaled(kernel.kernel)
+        return inner, scale * kernel.scale
+    return kernel, 1.0

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import numpy as np
+from typing import Any
 
 from gpukern.kernels.base import Kernel
-from gpukern.kernels.formula import Form, Metric, Term, Tracer, maximum
-from gpukern.kernels.stationary import Stationary
+from gpukern.kernels.formula import Form, Metric, Term, Tracer, maximum, minimum, sqrt
+from gpukern.kernels.stationary import Compact, Stationary
 
 
 class SquaredDistance(Kernel):
@@ -27,10 +27,29 @@ class Magnitude(Kernel):
 
 
 class Nearest(Stationary):
-    """2 ** -r²: the shift of its sum is the squared distance to the nearest sample, in bandwidths."""
+    """2 ** -r²: the shift of its sum is the squared distance to the nearest sample, if that is within 1."""
+
+    _support = 1.0
 
     def _formula(self, s: Term) -> Form:
         return Form.positive(s)
 
-    def _reach(self, r: np.ndarray, fall: float) -> np.ndarray:
-        return r  # only the shift is read, so nothing beyond the nearest sample matters
+    def _margin(self, fall: float) -> tuple[float, float]:
+        return 0.0, 0.0
+
+
+class Chebyshev(Compact):
+    """(1 - r) times a Chebyshev series in 2 r - 1, within one bandwidth."""
+
+    series: tuple[float, ...]
+
+    def __init__(self, *, bandwidth: Any, series: tuple[float, ...]) -> None:
+        Kernel.__init__(self, series=series, **self._width(None, bandwidth))
+
+    def _formula(self, s: Term) -> Form:
+        r = minimum(sqrt(s), 1)
+        twice, (first, *middle, second_last, last) = 4 * r - 2, map(s.tracer.parameter, self.series)
+        b, before = twice * last + second_last, last
+        for coefficient in reversed(middle):  # Clenshaw's recurrence
+            b, before = twice * b + (coefficient - before), b
+        return Form((1 - r) * (0.5 * twice * b + (first - before)))

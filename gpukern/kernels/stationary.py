@@ -20,6 +20,8 @@ class Stationary(Kernel):
     _metric: ClassVar[MetricKind] = "squared"
     #: The metric sees distances in bandwidths times this, which folds the formula's constants away.
     _unit: float = 1.0
+    #: The distance from which nothing counts.
+    _support: ClassVar[float] = math.inf
 
     def __init__(self, *, gamma: Any = None, bandwidth: Any = None) -> None:
         super().__init__(**self._width(gamma, bandwidth))
@@ -79,9 +81,14 @@ class Stationary(Kernel):
     def _formula(self, s: Term) -> Form:
         """The kernel in terms of its metric."""
 
-    def _reach(self, r: np.ndarray, fall: float) -> np.ndarray:
-        """A distance beyond which the kernel is less than exp(-fall) times its value at r."""
-        return r + fall
+    def _reach(self, fall: float) -> float:
+        """A distance beyond which the kernel is below exp(-fall)."""
+        return fall
+
+    def _margin(self, fall: float) -> tuple[float, float]:
+        """(a, b): the kernel falls by exp(-fall) from r to where the unscaled metric is a + b r greater."""
+        reach = self._reach(fall)  # these kernels fall as far from r to r + reach as from 0 to reach
+        return (reach * reach, 2 * reach) if self._metric == "squared" else (reach, 0.0)
 
 
 class Gaussian(Stationary):
@@ -100,14 +107,18 @@ class Gaussian(Stationary):
     def _formula(self, s: Term) -> Form:
         return Form.positive(s)
 
-    def _reach(self, r: np.ndarray, fall: float) -> np.ndarray:
-        return np.sqrt(r * r + 2 * fall)
+    def _reach(self, fall: float) -> float:
+        return math.sqrt(2 * fall)
+
+    def _margin(self, fall: float) -> tuple[float, float]:
+        return 2 * fall, 0.0
 
 
 class Exponential(Stationary):
     """exp(-gamma d) at Euclidean distance d, with gamma = 1 / bandwidth."""
 
     _unit = 1 / LN2
+    _nu = 0.5
 
     def _formula(self, s: Term) -> Form:
         return Form.positive(sqrt(s))
@@ -135,7 +146,7 @@ class Matern(Stationary):
         if np.ndim(nu) or nu not in (0.5, 1.5, 2.5):
             raise ValueError(f"nu must be 0.5, 1.5 or 2.5, not {nu!r}")
         Kernel.__init__(self, nu=float(nu), **self._width(gamma, bandwidth))
-        self.__dict__["_unit"] = math.sqrt(2 * nu) / LN2
+        self.__dict__.update(_unit=math.sqrt(2 * nu) / LN2, _nu=self.nu)
 
     def _polynomial(self, x: Any, unit: float = 1.0) -> Any:
         """p(unit * x)."""
@@ -147,13 +158,18 @@ class Matern(Stationary):
         depth = sqrt(s)
         return Form.positive(depth, self._polynomial(depth, LN2))
 
-    def _reach(self, r: np.ndarray, fall: float) -> np.ndarray:
+    def _reach(self, fall: float) -> float:
         # p(a + b) <= p(a) p(b), so a further b = fall + log p(b) is enough; b < 2 fall + 6 bounds p.
-        return r + (fall + math.log(self._polynomial(2 * fall + 6))) / math.sqrt(2 * self.nu)
+        return (fall + math.log(self._polynomial(2 * fall + 6))) / math.sqrt(2 * self.nu)
 
 
 class Compact(Stationary):
     """A kernel that is 1 at r = 0 and zero from r = 1 on."""
+
+    _support = 1.0
+
+    def _margin(self, fall: float) -> tuple[float, float]:
+        return math.inf, 0.0
 
 
 class Epanechnikov(Compact):

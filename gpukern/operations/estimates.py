@@ -10,12 +10,12 @@ from typing import Any, Unpack
 import numpy as np
 
 from gpukern.backends.protocol import Array, Partial
-from gpukern.grid import methods
 from gpukern.grid.coverage import covered
+from gpukern.grid.method import shape_of
 from gpukern.kernels.base import Kernel
 from gpukern.kernels.stationary import Stationary
 from gpukern.operations.arguments import Call, Settings, work_of
-from gpukern.operations.weighted import Weighted, distance_per_axis, shape_of
+from gpukern.operations.weighted import Weighted, distance_per_axis
 
 #: The local system's ridge lifts a Cholesky pivot to at least this share of the samples' mean squared
 #: offset from the point. Each is about a hundred times the error of the moments at the default ``tol``.
@@ -35,7 +35,7 @@ def log_kernel_sum(
     """``log(K @ sample_weight)``. It is finite however far out, and -inf outside a compact kernel's reach."""
     with Call((points, samples, sample_weight), **settings) as call:
         weighted = Weighted(call, k, points, samples, None, sample_weight, method, tol)
-        offset = math.log(weighted.problem.columns.weight_scale)
+        offset = math.log(weighted.problem.columns.weight_scale) + math.log(weighted.factor)
 
         def finish(xp: Any, partial: Partial) -> list[Array]:
             logs = xp.log(partial.sums[0].astype(np.float64)) + offset
@@ -53,16 +53,19 @@ def held_out_smooth(
     groups: np.ndarray | None = None,
     rows: np.ndarray | None = None,
     degree: int = 0,
+    passes: int = 1,
     method: str = "auto",
     tol: float | None = None,
     **settings: Unpack[Settings],
 ) -> Any:
     """Each sample's value as predicted without it or, given integer ``groups``, without its whole group.
 
-    ``rows`` picks the samples to predict. A sample that no other reaches is NaN.
+    ``rows`` picks the samples to predict. A sample that no other reaches is NaN. ``passes`` is how
+    many such calls will be made, for the choice of a backend.
     """
     with Call((samples, values, sample_weight), **settings) as call:
         weighted = Weighted(call, k, None, samples, values, sample_weight, method, tol, moments=degree == 1)
+        weighted.passes = passes
         labels = np.arange(len(weighted.where), dtype=np.int32) if groups is None else groups.astype(np.int32)
         if rows is not None:
             on_host = isinstance(weighted.where, np.ndarray)
@@ -106,7 +109,7 @@ class _Plane:
     """A `Finish` that solves each row's normal equations, from its moments about the row's point."""
 
     def __init__(self, weighted: Weighted, gradients: bool) -> None:
-        kernel = methods.unscaled(weighted.problem.kernel)[0]
+        kernel = weighted.problem.kernel
         if not isinstance(kernel, Stationary):
             raise TypeError(f"degree=1 needs a single kernel with a bandwidth, not {kernel!r}")
         self.weighted, self.gradients = weighted, gradients
@@ -115,7 +118,9 @@ class _Plane:
     def __call__(self, xp: Any, partial: Partial) -> list[Array]:
         columns, dim = self.weighted.problem.columns, self.weighted.problem.dim
         width, sums = columns.width, partial.sums
-        sums[1:] *= 1 / sums[0]
+        inverse = 1 / sums[0]
+        for moment in sums[1:]:
+            moment *= inverse
         offset = [sums[(1 + a) * width] for a in range(dim)]
         pairs = itertools.combinations_with_replacement(range(dim), 2)
         second = dict(zip(pairs, sums[(1 + dim) * width :], strict=True))

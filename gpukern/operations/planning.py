@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 from gpukern.engine.sizes import format_bytes
+from gpukern.grid.method import shape_of
 from gpukern.kernels.base import Kernel
 from gpukern.operations.arguments import Call, Settings
-from gpukern.operations.weighted import ADVICE, Weighted, shape_of
+from gpukern.operations.weighted import ADVICE, Weighted
 
 
 @dataclass(frozen=True)
@@ -68,9 +69,10 @@ def plan(
         shape = (*shape_of(weighted.where), weighted.problem.columns.width - 1)
         call.require_room(shape, ADVICE)
         job = weighted.start()
-        name, estimate = weighted.choose(job, max_distance)
+        choice = weighted.choose(job, max_distance)
+        estimate = choice.estimate
         return Plan(
-            name,
+            choice.name,
             job.backend.name,
             job.dtype.name,
             job.threads,

@@ -7,11 +7,12 @@ from typing import Any
 
 from gpukern.engine.columns import Columns
 from gpukern.engine.reduction import Problem
-from gpukern.engine.result import Result
 from gpukern.grid import methods
-from gpukern.kernels.base import Kernel, require_kernel
+from gpukern.grid.method import shape_of
+from gpukern.kernels.base import Kernel, require_kernel, unscaled
 from gpukern.operations.arguments import DEFAULT_TOL, FLOAT32, Call, ShowProgress, work_of
-from gpukern.operations.weighted import ADVICE, Weighted, shape_of
+from gpukern.operations.signed_sums import sum_into
+from gpukern.operations.weighted import ADVICE, Weighted
 
 
 def kernel_sum(
@@ -41,21 +42,16 @@ def kernel_sum(
         require_kernel("k", k).bandwidths(samples.shape[1])
         weights, low, high = call.per_sample("weights", weights, len(samples))
         columns = Columns(len(samples), weights[:, None] if weights.ndim == 1 else weights)
-        problem = Problem(k, samples, columns, call.tolerance(tol))
+        kernel, factor = unscaled(k)
+        problem = Problem(kernel, samples, columns, call.tolerance(tol))
         shape = (*shape_of(where), columns.width)
         call.require_room(shape, ADVICE)
         work = work_of(math.prod(shape[:-1]), len(samples), problem.dim + columns.width)
-        delicate = problem.tol < DEFAULT_TOL[FLOAT32] or max(-low, high) * len(samples) > 1e37
-        job = call.start(k, work, needs_float64=delicate)
+        extreme = not 1e-20 < (max(-low, high) or 1) * len(samples) < 1e37 or not 1e-20 < factor < 1e20
+        job = call.start(kernel, work, needs_float64=extreme or problem.tol < DEFAULT_TOL[FLOAT32])
         out = call.allocate(shape)
         if out.size:
-            methods.run(
-                "direct",
-                job,
-                problem,
-                where,
-                Result(job.backend, out, lambda xp, partial: list(partial.sums)),
-            )
+            sum_into(out, method, job, problem, where, factor)
         return call.give(out[..., 0] if weights.ndim == 1 else out)
 
 

@@ -11,15 +11,17 @@ import numpy as np
 
 from gpukern.backends.protocol import Array, Partial
 from gpukern.engine.columns import Columns
+from gpukern.engine.embedding import central_point, column_ranges
 from gpukern.engine.job import Job
 from gpukern.engine.reduction import Problem
 from gpukern.engine.result import Finish, Result, Sink
 from gpukern.engine.sizes import pieces
 from gpukern.grid import direct, methods
 from gpukern.grid.coverage import covered
-from gpukern.grid.direct import Estimate, Where
 from gpukern.grid.grid import Grid
-from gpukern.kernels.base import Kernel, positive_per_axis, require_kernel, spread_over_axes
+from gpukern.grid.method import rows_of, shape_of
+from gpukern.kernels.base import Kernel, positive_per_axis, require_kernel, spread_over_axes, unscaled
+from gpukern.kernels.formula import Tracer
 from gpukern.kernels.internal import Magnitude
 from gpukern.operations.arguments import DEFAULT_TOL, FLOAT32, Call, Checked, work_of
 
@@ -30,19 +32,11 @@ WIDEST_FLOAT32_WEIGHTS = 1e9
 _CANCELLED = 16
 
 
-def shape_of(where: Where) -> tuple[int, ...]:
-    return where.shape if isinstance(where, Grid) else (len(where),)
-
-
-def column_ranges(values: Checked) -> tuple[np.ndarray, np.ndarray]:
-    """The least and greatest of each column."""
-    array = values.array
-    if array.ndim == 1 or array.shape[1] == 1:
-        return np.array([values.low]), np.array([values.high])
-    if isinstance(array, np.ndarray) and array.shape[1] >= 16:
-        return array.min(axis=0).astype(np.float64), array.max(axis=0).astype(np.float64)
-    columns = [array[:, c] for c in range(array.shape[1])]
-    return np.array([float(c.min()) for c in columns]), np.array([float(c.max()) for c in columns])
+def value_ranges(values: Checked) -> np.ndarray:
+    """The least and greatest of each column, (2, columns)."""
+    if values.array.ndim == 1 or values.array.shape[1] == 1:
+        return np.array([[values.low], [values.high]])
+    return column_ranges(values.array)
 
 
 def distance_per_axis(name: str, distance: Any, dim: int) -> np.ndarray:
@@ -70,7 +64,8 @@ class Weighted:
         moments: bool = False,
     ) -> None:
         self.call, self.method = call, methods.requested(method)
-        require_kernel("k", kernel)
+        #: A constant factor is taken out of the kernel, since it cancels in every ratio.
+        kernel, self.factor = unscaled(require_kernel("k", kernel))
         samples = call.samples(samples)
         self.where = samples if points is None else call.where(points, samples)
         kernel.bandwidths(samples.shape[1])
@@ -78,6 +73,8 @@ class Weighted:
         #: Whether the values were a vector, so that the result has no axis of columns.
         self.vector = checked is None or checked.array.ndim == 1
         self.kept: Array | None = None
+        #: How many such jobs the caller will run, which together may be worth a faster backend.
+        self.passes = 1
         columns = Columns(len(samples), mass=True)
         if sample_weight is not None:
             columns = self._weigh(call.per_sample("sample_weight", sample_weight, len(samples)))
@@ -87,7 +84,7 @@ class Weighted:
             if self.kept is not None:
                 array = self._keep(checked.array)
                 checked = Checked(array, float(array.min()), float(array.max()))
-            low, high = column_ranges(checked)
+            low, high = value_ranges(checked)
             half = np.maximum((high - low) / 2, np.finfo(np.float64).tiny)
             array = checked.array[:, None] if self.vector else checked.array
             columns = dataclasses.replace(columns, values=array, centre=low + (high - low) / 2, scale=half)
@@ -117,9 +114,9 @@ class Weighted:
         problem = self.problem
         work = work_of(math.prod(shape_of(self.where)), len(problem.samples), problem.dim + problem.sums)
         delicate = problem.tol < DEFAULT_TOL[FLOAT32] or problem.columns.lightest * WIDEST_FLOAT32_WEIGHTS < 1
-        return self.call.start(problem.kernel, work, needs_float64=delicate)
+        return self.call.start(problem.kernel, self.passes * work, needs_float64=delicate)
 
-    def choose(self, job: Job, max_distance: Any) -> tuple[str, Estimate]:
+    def choose(self, job: Job, max_distance: Any) -> methods.Choice:
         dim = self.problem.dim
         distance = None if max_distance is None else distance_per_axis("max_distance", max_distance, dim)
         return methods.choose(self.method, job, self.problem, self.where, distance)
@@ -150,13 +147,17 @@ class Weighted:
         out = self.call.allocate((*shape_of(where), outputs))
         if not out.size:
             return out
-        name, _ = self.choose(job, max_distance)
+        choice = self.choose(job, max_distance)
         wanted = None if distance is None else covered(job, where, problem.samples, distance)
-        sink: Sink = Result(job.backend, out, finish, wanted)
-        fragile = ratio and not methods.is_positive(problem)
+        sink: Sink = Result(job, out, finish, wanted)
+        fragile = (
+            ratio
+            and problem.kernel._trace(Tracer(central_point(job.backend, problem.samples[:1])[None])).depth
+            is None
+        )
         if fragile:
             sink = self._guarded(job, sink)
-        methods.run(name, job, problem, where, sink, wanted)
+        methods.run(choice, self.method, job, problem, where, sink, wanted)
         if fragile:
             self._count_lost(job, out, wanted)
         return out
@@ -172,7 +173,7 @@ class Weighted:
         def guarded(index: Any, partial: Partial, mask: np.ndarray | None = None) -> None:
             least = float(np.finfo(job.dtype).tiny / np.finfo(job.dtype).eps)
             if magnitudes is not None:
-                magnitude = magnitudes.at(direct.rows_of(self.where), index).sums[0]
+                magnitude = magnitudes.at(rows_of(self.where), index).sums[0]
                 least = least + magnitude * float(_CANCELLED * np.finfo(job.dtype).eps)
             partial.sums[0] = xp.where(xp.abs(partial.sums[0]) > least, partial.sums[0], np.nan)
             sink(index, partial, mask)

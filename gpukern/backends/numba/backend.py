@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpukern.backends.numba import fill, lattice, matmul, pointwise, reduce
+from gpukern.backends.numba import fill, lattice, matmul, pointwise, reduce, search
 from gpukern.backends.numba.simd import registers
 from gpukern.backends.protocol import Backend, Pace, Table
 
@@ -16,6 +16,7 @@ class NumbaBackend(Backend):
     reduce = staticmethod(reduce.reduce)
     matmul = staticmethod(matmul.matmul)
     scatter = staticmethod(lattice.scatter)
+    search = staticmethod(search.search)
     gather = staticmethod(lattice.gather)
 
     def __init__(self) -> None:

@@ -7,6 +7,7 @@ variant is given a name of its own here, from what it is and from the text it wa
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import inspect
@@ -62,10 +63,8 @@ def build(
     copy.__qualname__ += "_" + hashlib.sha256(repr((variant, sources, target())).encode()).hexdigest()[:24]
     dispatcher = numba.njit(nogil=True, error_model="numpy")(copy)
     if cache:
-        try:
+        with contextlib.suppress(RuntimeError):  # no folder can be written, so compile in every process
             dispatcher.enable_caching()
-        except RuntimeError:  # no folder can be written, so compile in every process
-            pass
     if signature is not None:
         dispatcher.compile(signature)
         dispatcher.disable_compile()

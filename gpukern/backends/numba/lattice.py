@@ -10,8 +10,12 @@ from typing import Any
 import numpy as np
 
 from gpukern.backends.numba.functions import decay
+from gpukern.backends.numba.jit import compiled
 from gpukern.backends.numba.simd import Code, Memory, Value, Variable, aligned, array, vector_loop
-from gpukern.backends.protocol import CELL, Stencil
+from gpukern.backends.protocol import Stencil
+
+#: The side, in lattice points, of the cells by which points are sorted.
+CELL = 8
 
 #: By dimension, the most points of one cell that are summed in float32. Beyond that, the many terms too
 #: small to change a running sum add up to a bias, of about 1e-8 for each point per lattice site.
@@ -141,6 +145,32 @@ def _compiled_loop(scatter: bool, dtype: np.dtype, width: int, dim: int) -> Any:
     )
 
 
+@compiled
+def _by_cell(positions: np.ndarray, values: np.ndarray, cells: Any) -> tuple[np.ndarray, np.ndarray]:
+    """A stable counting sort. ``cells`` is a tuple of their number along each axis."""
+    total = 1
+    for count in cells:
+        total *= count
+    keys, places = np.empty(len(positions), np.uintp), np.zeros(total + 1, np.uintp)
+    for i in range(len(positions)):
+        key = 0
+        for axis in range(len(cells)):
+            key = key * cells[axis] + int(positions[i, axis] / CELL)
+        keys[i] = key
+        places[key + 1] += 1
+    for key in range(total):
+        places[key + 1] += places[key]
+    sorted_positions, sorted_values = np.empty_like(positions), np.empty_like(values)
+    for i in range(len(positions)):
+        place = places[keys[i]]
+        places[keys[i]] += 1
+        for axis in range(len(cells)):
+            sorted_positions[place, axis] = positions[i, axis]
+        for column in range(values.shape[1]):
+            sorted_values[place, column] = values[i, column]
+    return sorted_positions, sorted_values
+
+
 def _run(
     scatter: bool, stencil: Stencil, positions: np.ndarray, lattice: np.ndarray, *others: np.ndarray
 ) -> None:
@@ -150,6 +180,7 @@ def _run(
 
 
 def scatter(stencil: Stencil, positions: np.ndarray, values: np.ndarray, lattice: np.ndarray) -> None:
+    positions, values = _by_cell(positions, values, tuple(n // CELL + 1 for n in lattice.shape[1:]))
     shape = (len(lattice) * (lattice.dtype == np.float32), *[stencil.width + CELL] * positions.shape[1])
     _run(True, stencil, positions, lattice, values, np.zeros(shape, lattice.dtype), np.zeros(shape))
 
