@@ -1,7 +1,8 @@
 """Pictures. Each function draws on the matplotlib axes `ax`, or on new ones, and returns them."""
 
+from gpukern.plot.decision import decision
 from gpukern.plot.diagnostics import matrix, residuals, tuning
 from gpukern.plot.influence import hill, weights
 from gpukern.plot.maps import grid
 
-__all__ = ["grid", "hill", "matrix", "residuals", "tuning", "weights"]
+__all__ = ["decision", "grid", "hill", "matrix", "residuals", "tuning", "weights"]
