@@ -1,6 +1,7 @@
 """`gpukern demo`: real terrain, from scattered samples to a scored map."""
 
 import argparse
+import time
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", default="gpukern-demo", metavar="FOLDER", help="default: gpukern-demo")
     add("--samples", type=flags.count, default=60_000, metavar="N", help="default: 60000")
-    add("--shape", type=flags.per_axis(int), default=2048, metavar="N", help="nodes an axis (default: 2048)")
+    add("--shape", type=flags.per_axis(int), default=4096, metavar="N", help="nodes an axis (default: 4096)")
     flags.add_json(parser)
     flags.add_engine(parser)
 
@@ -57,7 +58,11 @@ def run(args: argparse.Namespace) -> int:
     report.add("terrain", "the Jacksboro fault, Tennessee (matplotlib's sample elevation model)")
     saved.report_rows(report, "samples", len(train), 0)
     samples = Samples(train[:, :2], train[:, 2:], None, None, _NAMES[:2], _NAMES[2:], 0)
+    start = time.perf_counter()
+    model.fit(train[:, :2], train[:, 2])  # so that the build reported is free of loading and compiling
+    first = time.perf_counter() - start
     fit_and_report(report, model, samples, slice(None))
+    report.add("first run", f"{first:.2f} s, with loading and any compiling", first_seconds=first)
     report_errors(report, model, test[:, :2], test[:, 2:])
 
     model.save(folder / "model.npz")
