@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
 import warnings
@@ -15,7 +16,7 @@ from gpukern.engine.job import Progress
 from gpukern.kernels.stationary import Gaussian
 from gpukern.models.bandwidth_search import Search
 from gpukern.models.base import as_floats, check_weights, on_host
-from gpukern.models.held_out import HeldOut
+from gpukern.models.held_out import USUAL_PASSES, HeldOut
 from gpukern.models.spacing import RULES, block_labels, rule_of_thumb
 from gpukern.operations.arguments import Call, ShowProgress
 from gpukern.operations.weighted import distance_per_axis
@@ -110,7 +111,7 @@ def select_bandwidth(
     with Call((), backend, memory, dtype, threads, progress) as call:
         call.narrow = X.dtype == y.dtype == np.float32 and (weights is None or weights.dtype == np.float32)
     options = {"degree": degree, "method": method, "tol": tol, "backend": backend, "memory": memory}
-    options |= {"dtype": call.result_type, "threads": threads}
+    options |= {"dtype": call.result_type, "threads": threads, "passes": 1 if cv in RULES else USUAL_PASSES}
 
     with Progress(progress) as bar:
         held_out = HeldOut(X, y - y.mean(axis=0, dtype=np.float64), weights, labels, options, bar)
@@ -155,16 +156,21 @@ def _samples(
         labels = np.asarray(on_host("groups", groups))
         if labels.shape != (len(X),):
             raise ValueError(f"groups must have shape {(len(X),)}, one per sample, not {labels.shape}")
-        try:
-            labels = np.unique(labels[kept], return_inverse=True)[1]
-        except TypeError:
-            raise ValueError("groups must be all numbers or all text, with no label missing") from None
-        if not labels.any():
-            raise ValueError("groups must hold at least 2 different labels, to hold one out")
+        labels = _numbered(labels[kept])
     X, y, weights = X[kept], y[kept], None if weights is None else weights[kept]
     if len(X) < 2:
         raise ValueError("a bandwidth cannot be chosen from 1 sample: give a kernel")
     return X, y, weights, labels
+
+
+def _numbered(groups: np.ndarray) -> np.ndarray:
+    with contextlib.suppress(TypeError):  # labels that cannot be sorted
+        distinct, labels = np.unique(groups, return_inverse=True)
+        if (distinct == distinct).all():
+            if len(distinct) < 2:
+                raise ValueError("groups must hold at least 2 different labels, to hold one out")
+            return labels
+    raise ValueError("groups must be all numbers or all text, with no label missing")
 
 
 def _limits(limits: Any, dim: int) -> np.ndarray | None:

@@ -129,7 +129,7 @@ class Estimator(BaseEstimator):
         )
         y = check_array(y, ensure_2d=False, input_name="y")  # refuses sparse targets and text
         if reset:
-            vars(self).pop("target_names_", None)
+            self.__dict__.pop("target_names_", None)
             if all(isinstance(name, str) and name for name in names):
                 self.target_names_ = np.array(names, dtype=object)
         return as_floats(X), as_floats(y)

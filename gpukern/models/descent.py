@@ -27,13 +27,12 @@ def descend(
 
     ``f`` must remember its values, and is never asked outside the box.
     """
-    width, coupling = _WIDEST_STENCIL, None
+    width = _WIDEST_STENCIL
     for _ in range(_MOST_STEPS):
         before, widths = f(x), np.minimum(width, (high - low) / 2)
         slope, bend, stencil = _differences(f, x, widths, low, high)
-        if coupling is None or width == _WIDEST_STENCIL:
-            coupling = _coupling(f, x, bend, stencil)
-        move = _newton_move(slope, bend, coupling, ((x > low) | (slope < 0)) & ((x < high) | (slope > 0)))
+        hessian = np.diag(bend) + _mixed_differences(f, x, stencil)
+        move = _newton_move(slope, hessian, ((x > low) | (slope < 0)) & ((x < high) | (slope > 0)))
         best = min([x, _along(f, x, move, low, high), *stencil], key=f)
         moved, x = float(np.abs(best - x).max()), best
         settled = moved < step or before - f(x) <= gain * before
@@ -63,25 +62,24 @@ def _differences(
     return slope, bend, better
 
 
-def _coupling(f: Objective, x: np.ndarray, bend: np.ndarray, probes: list[np.ndarray]) -> np.ndarray:
-    """The Hessian scaled to a unit diagonal, which changes slowly enough to serve several steps."""
-    coupling = np.eye(len(x))
+def _mixed_differences(f: Objective, x: np.ndarray, probes: list[np.ndarray]) -> np.ndarray:
+    """The Hessian without its diagonal, from the corner between each two of the ``probes``."""
+    mixed = np.zeros((len(x), len(x)))
     for a, b in itertools.combinations(range(len(x) if len(x) <= _MOST_COUPLED_AXES else 0), 2):
-        if bend[a] > 0 and bend[b] > 0:
-            mixed = f(probes[a] + probes[b] - x) - f(probes[a]) - f(probes[b]) + f(x)
-            mixed /= (probes[a] - x)[a] * (probes[b] - x)[b]
-            coupling[a, b] = coupling[b, a] = mixed / np.sqrt(bend[a]) / np.sqrt(bend[b])
-    return coupling
+        rise = f(probes[a] + probes[b] - x) - f(probes[a]) - f(probes[b]) + f(x)
+        mixed[a, b] = mixed[b, a] = rise / (probes[a] - x)[a] / (probes[b] - x)[b]
+    return mixed
 
 
-def _newton_move(slope: np.ndarray, bend: np.ndarray, coupling: np.ndarray, free: np.ndarray) -> np.ndarray:
-    """Where the function is flat or concave, the curvature is raised until the move is of bounded length."""
+def _newton_move(slope: np.ndarray, hessian: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """Along a flat or concave direction, the curvature is raised until the move is of bounded length."""
     move, free = np.zeros(len(slope)), free & (slope != 0)
     if free.any():
-        root = np.sqrt(np.maximum(bend, np.abs(slope) / _LONGEST_STEP))[free]
-        values, vectors = np.linalg.eigh(coupling[np.ix_(free, free)])
-        move[free] = -vectors @ (vectors.T @ (slope[free] / root) / np.maximum(values, 0.05)) / root
-    return move / max(np.abs(move).max() / _LONGEST_STEP, 1)
+        bends, directions = np.linalg.eigh(hessian[np.ix_(free, free)])
+        slopes = slope[free] @ directions
+        bends = np.maximum(np.abs(bends), np.abs(slopes) / _LONGEST_STEP)
+        move[free] = -directions @ np.divide(slopes, bends, out=np.zeros_like(slopes), where=bends > 0)
+    return move
 
 
 def _along(f: Objective, x: np.ndarray, move: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
@@ -90,10 +88,9 @@ def _along(f: Objective, x: np.ndarray, move: np.ndarray, low: np.ndarray, high:
     def at(times: float) -> np.ndarray:
         return np.clip(x + times * move, low, high)
 
-    times = 1.0
-    if np.abs(move).max() > 1.5 * _WIDEST_STENCIL:
-        if f(at(1)) >= f(x):
-            return at(0.3)
-        while f(at(2 * times)) < f(at(times)):
-            times *= 2
+    times, length = 1.0, np.abs(move).max()
+    while f(at(times)) >= f(x) and times * length > 4 * _NARROWEST_STENCIL:
+        times /= 3
+    while times >= 1 and length > 2 * _WIDEST_STENCIL and f(at(2 * times)) < f(at(times)):
+        times *= 2
     return at(times)

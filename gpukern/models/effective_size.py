@@ -46,7 +46,8 @@ def effective_size(
     weights = None if weights is None else weights / np.float64(weights.max())
 
     def logs(kernel: Kernel, weights: np.ndarray | None) -> np.ndarray:
-        return log_kernel_sum(kernel, where, X, weights, **options | {"progress": stage(bar, share / 2)})
+        options["progress"] = stage(bar, share / 2)
+        return log_kernel_sum(kernel, where, X, weights, **options)
 
     size = logs(kernel, weights)
     dtype, reached = size.dtype, np.isfinite(size)

@@ -154,7 +154,7 @@ class GridRegressor(Smoother):
         with Progress(self.progress) as bar:
             build = self._settle(X, y, sample_weight, groups, bar)
             share = (1 - _SEARCH * (self.kernel is None)) / (2 if self.effective_size else 1)
-            options = build.options | {"progress": stage(bar, share)}
+            options: dict[str, Any] = build.options | {"progress": stage(bar, share)}
             self.gradients_ = self.effective_size_ = None
             if self.gradients:
                 both = operations.local_linear(*build.arguments, gradients=True, **options)
@@ -215,7 +215,7 @@ class GridRegressor(Smoother):
 
         frame = _Frame(grid, scale if in_unit_box else None)
         arguments = kernel, frame.nodes(), frame.points(X), y, distance
-        options = self._options(dtype=call.result_type) | {"sample_weight": weights}
+        options = self._options(dtype=call.result_type, sample_weight=weights)
         plan = operations.plan(*arguments, degree=self.degree, **options)
         return _Build(GridPlan(**vars(plan), grid=grid, kernel=kernel), scale, selection, arguments, options)
 

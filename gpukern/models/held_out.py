@@ -13,8 +13,8 @@ from gpukern.kernels.stationary import Gaussian
 from gpukern.models.spacing import some_rows
 from gpukern.operations import held_out_smooth
 
-#: A search takes some thirty passes but cannot know how many, so each fills this share of what is left.
-_SHARE_OF_A_PASS = 0.07
+#: About how many passes a search takes. It cannot know, so each fills a share of what is left of the bar.
+USUAL_PASSES = 32
 
 
 @dataclass
@@ -41,7 +41,7 @@ class HeldOut:
         key = self.key(logs)
         if key not in self.tried:
             self.tried[key] = self._error(np.exp(key))
-            self.bar.advance(_SHARE_OF_A_PASS * (1 - self.bar._done))
+            self.bar.advance((1 - self.bar._done) * 2 / USUAL_PASSES)
         return self.tried[key]
 
     def _error(self, bandwidth: np.ndarray) -> float:

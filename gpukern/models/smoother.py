@@ -22,12 +22,13 @@ class Smoother(MultiOutputMixin, RegressorMixin, Estimator):
 
     def _options(self, **changes: Any) -> dict[str, Any]:
         """The keywords of a smooth."""
-        return {"method": self.method, "tol": self.tol, **self._settings(**changes)}
+        return {"method": self.method, "tol": self.tol, **self._settings(), **changes}
 
     def _check_parameters(self, dim: int, groups: Any) -> None:
         check_degree(self.degree)
-        check_cv(self.cv)
-        if self.kernel is not None:
+        if self.kernel is None:
+            check_cv(self.cv)
+        else:
             require_kernel("kernel", self.kernel).bandwidths(dim)
             if groups is not None:
                 raise ValueError("groups serve to choose the bandwidth, so they do not apply with a kernel")
@@ -44,7 +45,7 @@ class Smoother(MultiOutputMixin, RegressorMixin, Estimator):
     ) -> Selection:
         cv = "groups" if groups is not None and self.cv == "loo" else self.cv
         # A method that is asked for may serve only grids, or only some of the bandwidths tried.
-        options = self._options(progress=progress) | ({} if self.method == "direct" else {"method": "auto"})
+        options = self._options(progress=progress, method="direct" if self.method == "direct" else "auto")
         return select_bandwidth(
             X, y, sample_weight=weights, cv=cv, groups=groups, degree=self.degree, **options
         )

@@ -45,16 +45,16 @@ def fill_constant_axes(widths: np.ndarray) -> np.ndarray:
 def rule_of_thumb(rule: str, X: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     """Scott's bandwidths, σ n^(-1/(d+4)), or Silverman's, which has n (d + 2) / 4 in place of n."""
     deviations, count = spread_of(X, weights)
-    dim = max(np.count_nonzero(deviations), 1)
+    dim = max(int(np.count_nonzero(deviations)), 1)
     if rule == "silverman":
         count *= (dim + 2) / 4
     return fill_constant_axes(deviations * count ** (-1 / (dim + 4)))
 
 
 class Spacing(NamedTuple):
-    """Median distances to the nearest sample: from a sample, and from a point between two samples."""
-
+    #: The median distance from a sample to the nearest other.
     neighbour: float
+    #: The mean distance to the nearest sample from a point between two: a mean, so that wide gaps count.
     gap: float
 
 
@@ -71,7 +71,8 @@ def spacing_of(X: np.ndarray, unit: np.ndarray) -> Spacing:
     start, end = points[first], points[(first + rng.integers(1, len(points), size=_PROBES)) % len(points)]
     between = start + rng.random((_PROBES, 1)) * (end - start)
     neighbour, gap = tree.query(start, k=2)[0][:, 1], tree.query(between)[0]
-    return Spacing(*(max(float(np.median(distances)), 1e-12) for distances in (neighbour, gap)))
+    gap = np.minimum(gap, np.quantile(gap, 0.9))  # or one stray sample would set the mean
+    return Spacing(max(float(np.median(neighbour)), 1e-12), max(float(gap.mean()), 1e-12))
 
 
 def block_labels(X: np.ndarray, side: np.ndarray) -> np.ndarray:

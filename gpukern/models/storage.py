@@ -32,6 +32,10 @@ _CLASSES = {
     "Interactions": "models.features",
     "PolynomialMap": "models.features",
     "Selection": "models.bandwidth",
+    "PosteriorFeatures": "models.bayesian",
+    "bases.Gaussian": "models.bases",
+    "bases.Polynomial": "models.bases",
+    "bases.Sigmoidal": "models.bases",
 }
 
 
@@ -42,7 +46,12 @@ class HoldsCode(TypeError):
 def _class_named(name: str) -> Any:
     if name not in _CLASSES:
         raise ValueError(f"unknown class {name!r}")
-    return getattr(importlib.import_module(f"gpukern.{_CLASSES[name]}"), name)
+    return getattr(importlib.import_module(f"gpukern.{_CLASSES[name]}"), name.rpartition(".")[2])
+
+
+def _name_of(kind: type) -> str | None:
+    twins = (name for name in _CLASSES if name.rpartition(".")[2] == kind.__name__)
+    return next((name for name in twins if _class_named(name) is kind), None)
 
 
 def encode(value: Any, arrays: dict[str, np.ndarray], name: str = "") -> Any:
@@ -51,7 +60,6 @@ def encode(value: Any, arrays: dict[str, np.ndarray], name: str = "") -> Any:
     def each(items: Mapping[Any, Any]) -> dict[str, Any]:
         return {str(key): encode(item, arrays, f"{name}.{key}".lstrip(".")) for key, item in items.items()}
 
-    kind = type(value).__name__
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
@@ -71,13 +79,13 @@ def encode(value: Any, arrays: dict[str, np.ndarray], name: str = "") -> Any:
     if isinstance(value, Grid):
         return {"grid": value._describe()}
     if type(value) in (Sum, Product, Scaled, FeatureKernel):
-        return {"kernel": {"type": kind} | each(value._arguments)}
+        return {"kernel": {"type": type(value).__name__} | each(value._arguments)}
     if isinstance(value, Kernel):
         try:
             return {"kernel": description.describe(value)}
         except TypeError as error:
             raise HoldsCode(f"cannot save {name}: {error}; use pickle") from None
-    if kind in _CLASSES and _class_named(kind) is type(value):
+    if kind := _name_of(type(value)):
         state = value._state() if hasattr(value, "_state") else _fields(value)
         return {"class": kind, "state": each(state)}
     raise HoldsCode(f"cannot save {name or 'the model'}: a file without pickle cannot store {value!r}")

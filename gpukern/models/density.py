@@ -1,0 +1,115 @@
+"""Kernel density estimation."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import DensityMixin
+from sklearn.utils.validation import check_is_fitted
+
+from gpukern.grid.grid import Grid
+from gpukern.kernels.base import Kernel, require_kernel
+from gpukern.kernels.stationary import Gaussian
+from gpukern.models.base import Estimator, all_or_nothing, check_weights, on_host
+from gpukern.models.spacing import RULES, rule_of_thumb
+from gpukern.models.volume import log_volume
+from gpukern.operations import log_kernel_sum
+from gpukern.operations.arguments import ShowProgress
+
+
+class KernelDensity(DensityMixin, Estimator):
+    """The weighted mean of a kernel centred on each sample, scaled to integrate to 1.
+
+    Parameters
+    ----------
+    kernel
+        Any kernel with a bandwidth, or a sum of positive multiples of such. By default a Gaussian.
+    bandwidth
+        That default Gaussian's: a number, one per axis, ``"scott"`` (the default) or ``"silverman"``. The
+        rules scale with each axis's standard deviation.
+    method, tol, backend, memory, dtype, threads, progress
+        As for `kernel_sum`.
+
+    Attributes
+    ----------
+    kernel_, samples_, sample_weight_
+        The kernel used, and a copy of the training data.
+    """
+
+    _fitted = ("kernel_", "samples_", "sample_weight_")
+
+    def __init__(
+        self,
+        kernel: Kernel | None = None,
+        *,
+        bandwidth: Any = None,
+        method: str = "auto",
+        tol: float | None = None,
+        backend: str | None = None,
+        memory: int | str | None = None,
+        dtype: Any = None,
+        threads: int | None = None,
+        progress: ShowProgress = False,
+    ) -> None:
+        self.kernel = kernel
+        self.bandwidth = bandwidth
+        self.method = method
+        self.tol = tol
+        self.backend = backend
+        self.memory = memory
+        self.dtype = dtype
+        self.threads = threads
+        self.progress = progress
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Keep the samples. ``y`` is ignored."""
+        X = self._check_samples(X)
+        weights = check_weights(sample_weight, len(X))
+        self.kernel_ = self._kernel_for(X, weights)
+        log_volume(self.kernel_, X.shape[1])  # refuses a kernel that makes no density
+        self.samples_, self.sample_weight_ = X.copy(), None if weights is None else weights.copy()
+        return self
+
+    def _kernel_for(self, X: np.ndarray, weights: np.ndarray | None) -> Kernel:
+        if self.kernel is not None:
+            if self.bandwidth is not None:
+                raise ValueError(f"give kernel or bandwidth, not {self.kernel!r} and {self.bandwidth!r}")
+            return require_kernel("kernel", self.kernel)
+        bandwidth = "scott" if self.bandwidth is None else self.bandwidth
+        if isinstance(bandwidth, str):
+            if bandwidth not in RULES:
+                raise ValueError(f"bandwidth must be numbers, {' or '.join(RULES)}, not {bandwidth!r}")
+            bandwidth = rule_of_thumb(bandwidth, X, weights)
+        return Gaussian(bandwidth=bandwidth)
+
+    def score_samples(self, X: Any) -> Any:
+        """The log-density at each row of ``X``, or at each node of a `Grid`.
+
+        It is finite however far out in the tails, and -inf only beyond the reach of a compact kernel.
+        """
+        check_is_fitted(self)
+        where = X if isinstance(X, Grid) else self._check_points(X, finite=False)
+        weights = self.sample_weight_
+        total = len(self.samples_) if weights is None else weights.sum(dtype=np.float64)
+        offset = -math.log(total) - log_volume(self.kernel_, self.n_features_in_)
+        logs = log_kernel_sum(
+            self.kernel_, where, self.samples_, weights, method=self.method, tol=self.tol, **self._settings()
+        )
+        logs += offset
+        return logs
+
+    def density(self, X: Any) -> Any:
+        """The density at each row of ``X``, or at each node of a `Grid`."""
+        logs = self.score_samples(X)
+        return np.exp(logs, out=logs) if isinstance(logs, np.ndarray) else math.e**logs
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The total log-density of the rows of ``X``. ``y`` is ignored."""
+        return float(on_host("X", self.score_samples(X)).sum(dtype=np.float64))
+
+    def _check_state(self) -> None:
+        if self.samples_.shape[1:] != (self.n_features_in_,):
+            raise ValueError(f"samples of shape {self.samples_.shape} do not have {self.n_features_in_} axes")
