@@ -45,6 +45,8 @@ class Tool:
     extrapolate: float = 1.0
     #: The call works in other processes, whose memory counts too.
     spawns: bool = False
+    #: False for a yardstick, which does other work and so has no error.
+    judged: bool = True
     #: Replaces the case's ``error``, where this tool's result has another form.
     error: Judge | None = None
     #: Given the workload and the result, more to record. Targets can name its numbers as measures.
@@ -71,8 +73,9 @@ class Case:
     targets: Sequence[Target] = ()
     #: The tools share a process and take turns, which evens out noise but leaves memory unmeasured.
     together: bool = False
-    #: Calls to time even if they are slow. Quick calls are repeated for longer.
+    #: Calls to time even if they are slow, and the seconds for which quick ones are repeated.
     repeats: int = 1
+    budget: float = 0.5
     gpu: bool = False
     #: Seconds after which a process is taken to have hung.
     timeout: float = 600.0

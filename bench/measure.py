@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import math
 import statistics
 import time
@@ -13,10 +12,9 @@ from typing import Any
 from bench.case import Absent, Accuracy, Case, Tool
 from bench.memory import Peak
 
-#: A tool is called again until it has had this many seconds, or this many calls.
-BUDGET, MOST_CALLS = 0.6, 2000
-#: Calls shorter than this many seconds are timed at least three times.
+#: Calls longer than this many seconds are timed once, and shorter ones at least three times.
 SLOW = 1.0
+_MOST_CALLS = 1000
 
 
 class _Trial:
@@ -45,9 +43,8 @@ class _Trial:
         first, *warm = self.times
         if not warm:
             return not (self.tool.once and first > SLOW and self.case.repeats == 1)
-        least = max(self.case.repeats, 3 if self.tool.ours or min(warm) < SLOW else 1)
-        least = self.case.repeats if min(warm) > 5 * SLOW else least
-        return len(warm) < least or (sum(warm) < BUDGET and len(warm) < MOST_CALLS)
+        least = max(self.case.repeats, 3 if min(warm) < SLOW else 1)
+        return len(warm) < least or (sum(warm) < self.case.budget and len(warm) < _MOST_CALLS)
 
     def timing(self) -> dict[str, Any]:
         times = sorted(self.tool.extrapolate * seconds for seconds in self.times[1:] or self.times)
@@ -61,7 +58,7 @@ class _Trial:
 
     def findings(self, data: Any) -> dict[str, Any]:
         record: dict[str, Any] = {"status": "ok"}
-        if judge := self.tool.error or self.case.error:
+        if self.tool.judged and (judge := self.tool.error or self.case.error):
             found = judge(data, self.result)
             if not isinstance(found, Accuracy):
                 limit = math.inf if self.case.tolerance is None else self.case.tolerance
@@ -102,7 +99,6 @@ def _measure(case: Case, tools: Sequence[Tool], quick: bool) -> dict[str, dict[s
     if unfinished := [trial for trial in trials if not quick and trial.wants_more()]:
         for trial in unfinished:
             trial.result = None
-        gc.collect()
         with Peak(children) as warm:
             while unfinished:
                 for trial in unfinished:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import gc
 import sys
 import threading
 from pathlib import Path
@@ -45,8 +47,13 @@ class Peak:
             self.most = max(self.most, self._held())
 
     def __enter__(self) -> Peak:
-        with contextlib.suppress(OSError):
-            Path("/proc/self/clear_refs").write_text("5")
+        gc.collect()
+        if sys.platform == "linux":
+            # Freed memory that glibc still holds would be reused unseen.
+            with contextlib.suppress(AttributeError):
+                ctypes.CDLL(None).malloc_trim(0)
+            with contextlib.suppress(OSError):
+                Path("/proc/self/clear_refs").write_text("5")
         self.start = self.most = self._held()
         self._watcher.start()
         return self

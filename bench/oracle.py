@@ -53,7 +53,7 @@ def _weights(kernel: str, squared: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
     return near, np.exp(logs - logs.max()), logs.max(), least
 
 
-def some_rows(count: int, samples: np.ndarray, effort: float = _EFFORT / 8) -> np.ndarray:
+def some_rows(count: int, samples: np.ndarray, effort: float = _EFFORT / 32) -> np.ndarray:
     """As many of ``count`` rows as can be checked quickly, the first and last among them."""
     affordable = int(np.clip(effort / samples.size, 8, 20_000))
     if affordable >= count:
@@ -103,6 +103,7 @@ def grid_accuracy(
     values: np.ndarray,
     result: Any,
     max_distance: float = math.inf,
+    effort: float = _EFFORT,
 ) -> Accuracy:
     """A smooth on a grid, at its corners and at random nodes, however far they are from the samples.
 
@@ -110,7 +111,7 @@ def grid_accuracy(
     """
     shape = tuple(map(len, axes))
     corners = np.ravel_multi_index(np.transpose(list(itertools.product(*((0, n - 1) for n in shape)))), shape)
-    index = np.unravel_index(np.union1d(corners, some_rows(math.prod(shape), samples, _EFFORT)), shape)
+    index = np.unravel_index(np.union1d(corners, some_rows(math.prod(shape), samples, effort)), shape)
     nodes = np.stack([axis[along] for axis, along in zip(axes, index, strict=True)], axis=1)
     found = np.asarray(result[index])
     error, allowed, nearest = _smooth(kernel, bandwidth, nodes, samples, values, found)

@@ -10,7 +10,7 @@ import pkgutil
 from types import ModuleType
 
 #: These lead the run and the page, and the rest follow by name.
-_FIRST = ("grids", "sums", "matrices", "scaling", "methods")
+_FIRST = ("grids", "sums", "matrices", "lookup", "scaling", "methods")
 
 
 def modules() -> list[ModuleType]:

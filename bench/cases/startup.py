@@ -1,0 +1,85 @@
+"""Each time is that of a whole new Python process."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+from bench.case import Case, Tool
+from bench.targets import Under, Within
+
+TITLE = "Starting up"
+
+_JOB = """
+import numpy as np
+from numba.core import event
+
+import gpukern as gk
+
+samples = np.random.default_rng(0).random(({count}, 2), np.float32)
+grid = gk.Grid([(0, 1), (0, 1)], shape={side})
+with event.install_recorder("numba:compile") as recorder:
+    gk.smooth(gk.Gaussian(bandwidth=0.01), grid, samples, samples[:, 0], backend="numba")
+print(sum(found.is_start for _, found in recorder.buffer))
+"""
+
+
+def _python(*arguments: str, **variables: str) -> bytes:
+    return subprocess.check_output([sys.executable, *arguments], env=os.environ | variables)
+
+
+def _command(name: str, *arguments: str) -> Tool:
+    return Tool(name, lambda _: lambda: _python(*arguments), note=f"python {shlex.join(arguments)}")
+
+
+def _job(quick: bool) -> SimpleNamespace:
+    script = _JOB.format(count=100 if quick else 100_000, side=8 if quick else 1024)
+    return SimpleNamespace(script=script, cache=tempfile.mkdtemp(), first=None)
+
+
+def _second_process(data: SimpleNamespace) -> Callable[[], int]:
+    def compilations() -> int:
+        return json.loads(_python("-c", data.script, NUMBA_CACHE_DIR=data.cache))
+
+    start = time.perf_counter()
+    data.first = {"first_process_compilations": compilations()}
+    data.first["first_process_seconds"] = time.perf_counter() - start
+    if not data.first["first_process_compilations"]:
+        raise RuntimeError("the first process compiled nothing with an empty cache, so the count is blind")
+    return compilations
+
+
+def _facts(data: SimpleNamespace, compilations: int) -> dict[str, Any]:
+    return {"compilations": compilations} | data.first
+
+
+CASES = [
+    Case(
+        name="startup/import",
+        title="Importing the library, and asking the command line for help",
+        workload=lambda quick: None,
+        tools=[
+            _command("gpukern", "-c", "import gpukern"),
+            _command("gpukern-help", "-m", "gpukern", "--help"),
+            _command("numpy", "-c", "import numpy"),
+        ],
+        targets=[Within(2, of="numpy"), Within(4, of="numpy", tool="gpukern-help")],
+        together=True,
+        repeats=7,
+    ),
+    Case(
+        name="startup/second-process",
+        title="A 1024² grid from 100,000 samples, in the second process to build it",
+        workload=_job,
+        tools=[Tool("gpukern", _second_process, facts=_facts, once=True, spawns=True)],
+        targets=[Under(0, "compilations")],
+    ),
+]
