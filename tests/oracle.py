@@ -110,6 +110,8 @@ def default_tol(result):
 
 
 def _assert_within(error, allowed):
+    if not error.size:
+        return
     worst = np.unravel_index(np.argmax(np.nan_to_num(error - allowed, nan=np.inf)), error.shape)
     assert (error <= allowed).all(), f"at {worst}: error {error[worst]:.3g}, allowed {allowed[worst]:.3g}"
 
@@ -123,7 +125,7 @@ def assert_smooth(result, k, X, Y, values, sample_weight=None, tol=None):
         allowed = (tol or default_tol(result)) * growth[:, None] * span + _rounding(result)
     # Where the contract allows more than the whole range, the denominator is rounding, and may be refused.
     judged = (tol or default_tol(result)) * growth < 1
-    assert np.isnan(result[np.isnan(truth) & (growth == np.inf)[:, None]]).all() or not np.isnan(truth).any()
+    assert np.isnan(result[np.isnan(truth)]).all()
     _assert_within(np.abs(result - truth)[judged], allowed[judged])
 
 

@@ -93,7 +93,7 @@ class _Tile:
         norms = np.square(x).sum(axis=1)[:, None] + np.square(y).sum(axis=1)
         squared = norms - 2 * (x @ y.T)
         i, j = np.nonzero(squared < norms * np.clip(norms / 16, *self.program.closeness))
-        for part in _pieces(len(i), max(1, _PAIRS // x.shape[1])):
+        for part in _pieces(len(i), max(1, squared.size // x.shape[1])):
             squared[i[part], j[part]] = np.square(x[i[part]] - y[j[part]]).sum(axis=1)
         return squared
 
@@ -113,14 +113,15 @@ def _pieces(count: int, size: int) -> Iterator[slice]:
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
-def _tile_shape(program: Program, samples: int) -> tuple[int, int]:
-    width = min(samples, _TERMS if program.features < WIDE else math.isqrt(_PAIRS))
-    return _PAIRS // width, width
-
-
-def _visits(program: Program, rows: int, samples: int, runs: Runs | None) -> Iterator[tuple[slice, Any]]:
+def _visits(
+    program: Program, rows: int, samples: int, runs: Runs | None, budget: int
+) -> Iterator[tuple[slice, Any]]:
     """Each tile's rows, and its samples as a slice or as indices."""
-    height, width = _tile_shape(program, samples)
+    pairs = max(min(_PAIRS, budget // (4 * 8 * (len(program.formula.steps) + 4))), BLOCK)
+    width = min(
+        samples, _TERMS if program.features < WIDE else math.isqrt(pairs), pairs // (BLOCK if runs else 1)
+    )
+    height = pairs // width
     if runs is None:
         yield from itertools.product(_pieces(rows, height), _pieces(samples, width))
         return
@@ -130,12 +131,14 @@ def _visits(program: Program, rows: int, samples: int, runs: Runs | None) -> Ite
 
 
 def _cells(
-    stencil: Stencil, positions: np.ndarray, lattice: np.ndarray
+    stencil: Stencil, positions: np.ndarray, lattice: np.ndarray, budget: int
 ) -> Iterator[tuple[tuple[slice, ...], Iterator[tuple[np.ndarray, list[np.ndarray]]]]]:
     """For each cell of nearby positions: the part of the lattice that they touch, and small groups of
     their indices with their weights on that part along each axis, (positions, lattice points)."""
     first = np.floor(positions).astype(np.int64) - (stencil.width // 2 - 1)
-    size = min(_TERMS, max(16, 4 * _PAIRS // (2 * stencil.width) ** (positions.shape[1] - 1)))
+    size = min(
+        _TERMS, max(16, min(4 * _PAIRS, budget // 256) // (2 * stencil.width) ** (positions.shape[1] - 1))
+    )
 
     def groups(cell: np.ndarray, spans: list[slice]) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
         for piece in _pieces(len(cell), size):
@@ -162,7 +165,7 @@ class NumpyBackend(Backend):
     def fill(
         self, program: Program, parameters: np.ndarray, rows: np.ndarray, samples: np.ndarray, out: np.ndarray
     ) -> None:
-        for i, j in _visits(program, len(rows), len(samples), None):
+        for i, j in _visits(program, len(rows), len(samples), None, self.budget):
             (out[i, j],) = _Tile(program, parameters, rows[i], samples[j]).render(program.formula.value)
 
     def reduce(
@@ -181,7 +184,7 @@ class NumpyBackend(Backend):
         formula, columns = program.formula, values.shape[1]
         sums = np.zeros((moment_count(formula.metrics[0].width, columns) if moments else columns, len(rows)))
         shift = np.full(len(rows), no_shift(program.dtype), program.dtype)
-        for i, j in _visits(program, len(rows), len(samples), runs):
+        for i, j in _visits(program, len(rows), len(samples), runs, self.budget):
             tile = _Tile(program, parameters, rows[i], samples[j])
             left_out = None if labels is None else labels[0][i, None] == labels[1][j]
             if shifted:
@@ -206,7 +209,7 @@ class NumpyBackend(Backend):
     def scatter(
         self, stencil: Stencil, positions: np.ndarray, values: np.ndarray, lattice: np.ndarray
     ) -> None:
-        for window, groups in _cells(stencil, positions, lattice):
+        for window, groups in _cells(stencil, positions, lattice, self.budget):
             total = np.zeros(lattice[window].shape)
             for group, factors in groups:
                 left = values[group]
@@ -217,7 +220,7 @@ class NumpyBackend(Backend):
 
     def gather(self, stencil: Stencil, positions: np.ndarray, lattice: np.ndarray) -> np.ndarray:
         sums = np.empty((len(lattice), len(positions)), lattice.dtype)
-        for window, groups in _cells(stencil, positions, lattice):
+        for window, groups in _cells(stencil, positions, lattice, self.budget):
             for group, factors in groups:
                 part = lattice[window] @ factors[-1].T
                 for factor in reversed(factors[:-1]):

@@ -146,7 +146,7 @@ class Backend(ABC):
     pace: Pace
     #: What a tile that does not fit raises. The engine then goes on with smaller tiles.
     out_of_memory: tuple[type[BaseException], ...] = ()
-    #: The job's working memory. A device backend keeps its own buffers within a quarter of it.
+    #: One thread's share of the job's working memory. A backend keeps its own buffers within a quarter of it.
     budget: int = 1 << 26
 
     def active(self) -> contextlib.AbstractContextManager[Any]:

@@ -73,7 +73,7 @@ class Job:
     _worker: threading.local = field(default_factory=threading.local)
 
     def __post_init__(self) -> None:
-        self.backend.budget = self.memory
+        self.backend.budget = self.memory // self.threads
 
     def advance(self, share: float = 0.0) -> None:
         """Record that a share of the job is done. This is also where a stopped job ends."""

@@ -207,6 +207,14 @@ class Call(contextlib.ExitStack):
             raise ValueError(f"mismatched shapes: {name} has {len(checked.array)} rows, for {count} samples")
         return checked
 
+    def require_fit(self, name: str, checked: Checked) -> None:
+        """Refuse numbers that the stated type of the result cannot hold."""
+        largest = max(checked.low, checked.high, key=abs)
+        if self._stated is not None and abs(largest) > float(np.finfo(self._stated).max):
+            raise ValueError(
+                f"{name} holds {largest:g}, which {self._stated} cannot: use float64, or drop that row"
+            )
+
     def tolerance(self, tol: Any) -> float:
         if tol is None:
             return DEFAULT_TOL[self.result_type]

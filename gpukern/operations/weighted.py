@@ -39,6 +39,14 @@ def value_ranges(values: Checked) -> np.ndarray:
     return column_ranges(values.array)
 
 
+def _centre_and_scale(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where it can be, the centre is a float32 number, so that adding it back rounds only once."""
+    middle = low + (high - low) / 2
+    rounded = middle.astype(np.float32)
+    centre = np.where((low <= rounded) & (rounded <= high), rounded, middle)
+    return centre, np.maximum(np.maximum(high - centre, centre - low), np.finfo(np.float64).tiny)
+
+
 def distance_per_axis(name: str, distance: Any, dim: int) -> np.ndarray:
     return spread_over_axes(name, positive_per_axis(name, distance), dim)
 
@@ -70,6 +78,8 @@ class Weighted:
         self.where = samples if points is None else call.where(points, samples)
         kernel.bandwidths(samples.shape[1])
         checked = None if values is None else call.per_sample("values", values, len(samples))
+        if checked is not None:
+            call.require_fit("values", checked)
         #: Whether the values were a vector, so that the result has no axis of columns.
         self.vector = checked is None or checked.array.ndim == 1
         self.kept: Array | None = None
@@ -84,10 +94,9 @@ class Weighted:
             if self.kept is not None:
                 array = self._keep(checked.array)
                 checked = Checked(array, float(array.min()), float(array.max()))
-            low, high = value_ranges(checked)
-            half = np.maximum((high - low) / 2, np.finfo(np.float64).tiny)
             array = checked.array[:, None] if self.vector else checked.array
-            columns = dataclasses.replace(columns, values=array, centre=low + (high - low) / 2, scale=half)
+            centre, scale = _centre_and_scale(*value_ranges(checked))
+            columns = dataclasses.replace(columns, values=array, centre=centre, scale=scale)
         self.problem = Problem(kernel, samples, columns, call.tolerance(tol), moments)
 
     def _weigh(self, weights: Checked) -> Columns:
@@ -126,14 +135,11 @@ class Weighted:
         return [self.restore(c, column / partial.sums[0]) for c, column in enumerate(partial.sums[1:])]
 
     def restore(self, column: int, scaled: Array) -> Array:
-        """Undo the centring and scaling of one column, in place where that loses nothing."""
+        """Undo the centring and scaling of one column, in place."""
         columns = self.problem.columns
         assert columns.centre is not None and columns.scale is not None
-        centre, scale = float(columns.centre[column]), float(columns.scale[column])
-        if abs(centre) > 4 * scale:  # the centre's own rounding would show
-            scaled = scaled.astype(np.float64, copy=False)
-        scaled *= scale
-        scaled += centre
+        scaled *= float(columns.scale[column])
+        scaled += float(columns.centre[column])
         return scaled
 
     def compute(self, finish: Finish, outputs: int, max_distance: Any = None, *, ratio: bool = True) -> Array:

@@ -29,7 +29,7 @@ def layout(name, rng, count, dim):
     if name == "gappy":
         return np.where(points < 0.5, points * 0.3, 0.85 + points * 0.15)
     if name == "duplicated":
-        return points[rng.integers(5, size=count)]
+        return points[rng.integers(min(5, count), size=count)]
     return points * 3 - 1.7 if name == "outside" else points
 
 
