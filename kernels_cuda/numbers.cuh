@@ -21,8 +21,16 @@ INLINE int64 take_digit(int64& number, int64 count) {
     return digit;
 }
 
-// 2^-x. With denormals flushed, the float form is one special-function instruction.
-INLINE float decay(float x) { return exp2f(-x); }
+// 2^-x. With denormals flushed, exp2f is one special-function instruction, which can negate its operand
+// for nothing. But the compiler's own negation flushes too, and is then kept as an instruction of its own.
+INLINE float decay(float x) {
+#ifdef __CUDA_ARCH__
+    asm("neg.f32 %0, %0;" : "+f"(x));
+#else
+    x = -x;
+#endif
+    return exp2f(x);
+}
 INLINE double decay(double x) { return exp2(-x); }
 
 // a - b, never fused with a product that made a. A depth less the least depth must be exactly 0 where

@@ -37,7 +37,7 @@ INLINE void accumulate(Sum* sums, real weight, const real* x, const Sample& y) {
     }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1)
+extern "C" __global__ void __launch_bounds__(THREADS)
 reduce(int64 first_block, const real* __restrict__ given, const real* __restrict__ rows, int64 row_count,
        const real* __restrict__ samples, int64 sample_count, const real* __restrict__ values, int columns,
        const int* __restrict__ row_labels, const int* __restrict__ sample_labels, const int64* offsets,
@@ -66,7 +66,10 @@ reduce(int64 first_block, const real* __restrict__ given, const real* __restrict
 
     for (int64 position = visit.begin; position < visit.end; position += STAGE) {
         const int count = lesser<int64>(STAGE, visit.end - position);
-        for (int j = thread; j < count; j += THREADS) {
+#pragma unroll
+        for (int turn = 0; turn * THREADS < STAGE; ++turn) {
+            const int j = turn * THREADS + thread;
+            if (j >= count) continue;
             const int64 sample = visit.sample(position + j);
             Sample y;
 #pragma unroll

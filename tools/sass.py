@@ -74,8 +74,12 @@ def _work_per_turn(variant: Variant) -> tuple[int, str]:
 
 
 def inner_loop(variant: Variant, cubin: nvrtc.Cubin) -> Loop:
-    """The main loop is the innermost one with the most arithmetic."""
-    loop = max(nvrtc.innermost_loops(cubin), key=lambda loop: sum(op[1:4] == "FMA" for op in loop))
+    """Of the innermost loops, the main one reads shared memory, if any does, and has the most arithmetic."""
+
+    def rank(loop: list[str]) -> tuple[bool, int]:
+        return any(op.startswith("LDS") for op in loop), sum(op[1:4] in ("FMA", "ADD", "MUL") for op in loop)
+
+    loop = max(nvrtc.innermost_loops(cubin), key=rank)
     work, unit = _work_per_turn(variant)
     return Loop(len(loop) / work, sum(op.startswith("MUFU") for op in loop) / work, unit)
 

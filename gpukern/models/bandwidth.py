@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import math
 import warnings
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ from sklearn.utils.validation import check_array
 from gpukern.engine.job import Progress
 from gpukern.kernels.stationary import Gaussian
 from gpukern.models.bandwidth_search import Search
-from gpukern.models.base import as_floats, check_weights, on_host
+from gpukern.models.base import as_floats, check_weights, on_host, typed_by
 from gpukern.models.held_out import USUAL_PASSES, HeldOut
 from gpukern.models.spacing import RULES, block_labels, rule_of_thumb
 from gpukern.operations.arguments import Call, ShowProgress
@@ -25,6 +24,7 @@ CVS = ("loo", "groups", "blocks", *RULES)
 #: Where no lattice can serve, a pass costs rows times samples, and only this many rows are scored.
 MOST_SCORED = 10_000
 _MOST_LATTICE_AXES = 3
+_LARGEST_TARGET = 1e140
 
 
 class Curve(NamedTuple):
@@ -107,9 +107,10 @@ def select_bandwidth(
         raise ValueError(f"groups must be given with cv='groups', and only with it, but cv is {cv!r}")
     if block_size is not None and cv != "blocks":
         raise ValueError(f"block_size applies only to cv='blocks', not to cv={cv!r}")
+    if limits is not None and cv in RULES:
+        raise ValueError(f"limits bound a search, and cv={cv!r} is a rule")
     X, y, weights, labels = _samples(X, y, sample_weight, groups)
-    with Call((), backend, memory, dtype, threads, progress) as call:
-        call.narrow = X.dtype == y.dtype == np.float32 and (weights is None or weights.dtype == np.float32)
+    call = typed_by(Call((), backend, memory, dtype, threads, progress), X, y, weights)
     options = {"degree": degree, "method": method, "tol": tol, "backend": backend, "memory": memory}
     options |= {"dtype": call.result_type, "threads": threads, "passes": 1 if cv in RULES else USUAL_PASSES}
 
@@ -150,6 +151,8 @@ def _samples(
     X, y, labels = X.reshape(len(X), -1), y.reshape(len(y), -1), None
     if len(y) != len(X):
         raise ValueError(f"mismatched shapes: y has {len(y)} rows, for {len(X)} samples")
+    if (largest := max(float(y.max()), -float(y.min()))) > _LARGEST_TARGET:
+        raise ValueError(f"y reaches {largest:g}, too large for its squared errors to fit float64: rescale it")
     weights = check_weights(sample_weight, len(X))
     kept = slice(None) if weights is None or weights.all() else weights > 0
     if groups is not None:
@@ -188,8 +191,6 @@ def _selection(
     held_out: HeldOut, logs: np.ndarray, scanned: list[np.ndarray], cv: str, **more: Any
 ) -> Selection:
     error = held_out(logs)
-    if not math.isfinite(error):
-        raise ValueError("y is too large for its squared errors to fit float64: rescale it")
     tried = sorted(held_out.tried, key=sum)
     on_line = set(map(held_out.key, scanned))
     errors = np.array([held_out.tried[key] for key in tried])

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpukern.models.descent import descend
 from gpukern.models.held_out import HeldOut
-from gpukern.models.spacing import block_labels, box_of, fill_constant_axes, spacing_of, spread_of
+from gpukern.models.spacing import block_labels, box_of, fill_constant_axes, spacing_of
 
 #: The scan runs from this share of the distance between neighbours, where a smooth is the nearest sample,
 _NARROWEST = 1 / 8
@@ -19,7 +19,7 @@ _SCAN_STEP = math.log(2)
 #: More axes than this keep the proportions of their spreads: a step costs two passes for each.
 MOST_FREE_AXES = 12
 #: With more samples than this, the scan runs on a pilot of fewer, and only the descent on all.
-_MOST_SCANNED, _PILOT = 200_000, 20_000
+_MOST_SCANNED, _PILOT = 200_000, 10_000
 #: A sample in a block of this many gaps is on average about one gap from the samples outside it.
 _GAPS_PER_BLOCK = 4
 #: Uniform samples have gaps about equal to their neighbour distances; tracks and clusters, far wider.
@@ -37,8 +37,9 @@ class Search:
         self.varies = spans > 0
         self.unit = np.ones(len(spans))
         if per_axis:
-            deviations = spread_of(self.pilot.X)[0]
-            self.unit = fill_constant_axes(np.where(deviations > 0, deviations, spans))
+            # Not a standard deviation, which one stray sample can stretch until the scan misses the rest.
+            spreads = np.ptp(np.quantile(self.pilot.X, [0.1, 0.9], axis=0), axis=0)
+            self.unit = fill_constant_axes(np.where(spreads > 0, spreads, spans))
         self.free = per_axis and 1 < self.varies.sum() <= MOST_FREE_AXES
         self.spacing = spacing_of(self.pilot.X, self.unit)
         if limits is None:
@@ -70,7 +71,8 @@ class Search:
         start = self._refine(self.pilot, min(self._scan(), key=self.pilot), step=0.1, gain=1e-4)
         # The best bandwidth for noisy samples shrinks as n^(-1/(d+4)).
         start = start - math.log(len(self.held_out.X) / _PILOT) / (self.varies.sum() + 4)
-        scan = self._walk(self.held_out, np.clip(start, self.low, self.high))
+        # That is seldom far off, and a pass far narrower than the samples' spacing is the dearest of all.
+        scan = self._walk(self.held_out, np.clip(start, self.low, self.high), _SCAN_STEP / 2)
         return self._refine(self.held_out, min(scan, key=self.held_out), step=0.25, gain=1e-4), scan
 
     def _scan(self) -> list[np.ndarray]:
@@ -78,16 +80,16 @@ class Search:
         low, high = self.scan_ends
         return list(np.linspace(high, low, max(math.ceil((high - low).max() / _SCAN_STEP), 4) + 1))
 
-    def _walk(self, error: HeldOut, start: np.ndarray) -> list[np.ndarray]:
+    def _walk(self, error: HeldOut, start: np.ndarray, first_step: float) -> list[np.ndarray]:
         """Candidates on either side of ``start``, as far as the error falls."""
         walked = [start]
-        for step in (-_SCAN_STEP, _SCAN_STEP):
-            here = start
+        for sign in (1, -1):
+            here, step = start, first_step
             while True:
-                walked.append(np.clip(here + step, self.low, self.high))
+                walked.append(np.clip(here + sign * step, self.low, self.high))
                 if error(walked[-1]) >= error(here):
                     break
-                here = walked[-1]
+                here, step = walked[-1], _SCAN_STEP
             if here is not start:
                 break
         return walked
@@ -116,7 +118,7 @@ class Search:
         slack = 1e-9
         narrowest = (logs <= self.low + slack) | (logs <= self.scan_ends[0] + slack).all()
         for end, reached, meaning in (
-            ("lower", narrowest, "the closest samples alone predict best"),
+            ("lower", narrowest, "the closest samples alone predict best, as when rows are repeated"),
             ("upper", logs >= self.high - slack, "the targets change too little to need a narrower one"),
         ):
             if len(axes := np.flatnonzero(reached & self.varies)):
@@ -135,7 +137,7 @@ class Search:
         if not labels.any():
             return None
         blocks = dataclasses.replace(self.pilot, groups=labels).scoring(_CHECKED_ROWS)
-        best = min(self._walk(blocks, logs), key=blocks)
+        best = min(self._walk(blocks, logs, _SCAN_STEP), key=blocks)
         hoped, found = math.sqrt(self.held_out(logs)), math.sqrt(blocks(logs))
         if (best - logs).max() <= math.log(_WIDELY) + 1e-9 and found <= _WIDELY * hoped:
             return None

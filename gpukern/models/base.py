@@ -68,6 +68,12 @@ def check_weights(sample_weight: Any, count: int) -> np.ndarray | None:
     return weights
 
 
+def typed_by(call: Call, *arrays: np.ndarray | None) -> Call:
+    """``call``, whose ``result_type`` is now that of a result computed from ``arrays``."""
+    call.narrow = all(array is None or array.dtype == np.float32 for array in arrays)
+    return call
+
+
 def stage(bar: Progress, share: float) -> Callable[[float], None]:
     """The ``progress=`` of one operation among several, which fills ``share`` of their common bar."""
     shown = 0.0
@@ -92,6 +98,10 @@ class Estimator(BaseEstimator):
         """The keywords to pass to an operation."""
         own = {name: getattr(self, name) for name in Settings.__annotations__ if hasattr(self, name)}
         return cast(Settings, own | changes)
+
+    def _call(self, *arrays: np.ndarray | None) -> Call:
+        """The settings, checked, and the type of a result computed from ``arrays``."""
+        return typed_by(Call((), **self._settings()), *arrays)
 
     def set_params(self, **params: Any) -> Self:
         """As in scikit-learn. ``kernel__gamma=...`` swaps the kernel for a changed copy."""

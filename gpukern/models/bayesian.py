@@ -18,7 +18,7 @@ from gpukern.kernels.dot import FeatureKernel
 from gpukern.models.base import Estimator, all_or_nothing, check_weights, on_host
 from gpukern.models.bases import Basis, Polynomial, require_few_features
 from gpukern.models.evidence import Spectrum
-from gpukern.operations.arguments import Call, Settings, ShowProgress
+from gpukern.operations.arguments import Settings, ShowProgress
 
 #: Features are made this many bytes at a time unless ``memory`` is less: enough for LAPACK's full speed.
 _BATCH_BYTES = 1 << 26
@@ -116,9 +116,7 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, Estimator):
         for name, value in (("alpha", self.alpha), ("beta", self.beta)):
             if value is not None and finite_number(name, value) <= 0:
                 raise ValueError(f"{name} must be positive, or None to be set by the evidence, not {value!r}")
-        call = Call((), **self._settings())
-        call.narrow = all(array is None or array.dtype == np.float32 for array in (X, y, weights))
-        self.dtype_ = call.result_type.name
+        self.dtype_ = self._call(X, y, weights).result_type.name
         self.basis_ = self._fitted_basis(X, y)
         size = _features(self.basis_, X[:1], {}).shape[1]
         require_few_features(size - 1)

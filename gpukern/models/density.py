@@ -68,6 +68,7 @@ class KernelDensity(DensityMixin, Estimator):
         """Keep the samples. ``y`` is ignored."""
         X = self._check_samples(X)
         weights = check_weights(sample_weight, len(X))
+        self._call(X, weights).tolerance(self.tol)
         self.kernel_ = self._kernel_for(X, weights)
         log_volume(self.kernel_, X.shape[1])  # refuses a kernel that makes no density
         self.samples_, self.sample_weight_ = X.copy(), None if weights is None else weights.copy()

@@ -54,6 +54,8 @@ def effective_size(
     if dtype == np.float32 and size.min(initial=0, where=reached) < _DEEPEST_FLOAT32_LOG:
         options["dtype"] = np.float64
         size = logs(kernel, weights)
+    if options["method"] != "direct":
+        options["method"] = "auto"  # a method that serves the kernel need not serve its square
     squares = logs(_squared(kernel, X.shape[1]), None if weights is None else weights**2)
     size *= 2
     np.subtract(size, squares, out=size, where=reached)

@@ -13,7 +13,7 @@ from gpukern.backends.protocol import free_host_memory
 from gpukern.engine.job import LEAST_MEMORY
 from gpukern.engine.sizes import format_bytes, parse_bytes, pieces
 from gpukern.kernels.base import Kernel
-from gpukern.operations import KernelRows, kernel_matrix
+from gpukern.operations import KernelRows, kernel_matrix, plan
 from gpukern.operations.arguments import Call, Settings
 from gpukern.operations.operator import KernelOperator
 
@@ -65,6 +65,10 @@ class Gram(ABC):
             raise self.not_finite()
         return out
 
+    def block(self, index: np.ndarray) -> np.ndarray:
+        """``K[index][:, index]``, for a few hundred samples."""
+        return self.among(index).whole()
+
     def not_finite(self) -> ValueError:
         return ValueError(f"the kernel's values on X are not all finite in {self.dtype}: scale the features")
 
@@ -90,6 +94,15 @@ class KernelGram(Gram):
     @cached_property
     def _rows(self) -> KernelRows:
         return KernelRows(self.kernel, self.X, **self.settings)
+
+    @cached_property
+    def _block_settings(self) -> Settings:
+        """A block is one of many, so it goes to the backend that the whole matrix is worth."""
+        backend = plan(self.kernel, self.X, self.X, method="direct", **self.settings).backend
+        return self.settings | {"backend": backend, "threads": 1}
+
+    def block(self, index: np.ndarray) -> np.ndarray:
+        return kernel_matrix(self.kernel, self.X[index], **self._block_settings)
 
     def among(self, index: np.ndarray) -> Gram:
         return KernelGram(self.kernel, self.X[index], self.settings)
@@ -179,7 +192,9 @@ class RowCache:
         return self._slot_of[index]
 
     def block(self, index: np.ndarray) -> np.ndarray:
-        """``K[index][:, index]``."""
+        """``K[index][:, index]``. Unless every row fits, it computes none: half would never be used."""
+        if self.capacity < len(self.gram) and (self._slot_of[index] < 0).any():
+            return self.gram.block(index)
         block = np.empty((len(index), len(index)), self._table.dtype)
         for slot, row in zip(self._slots(index).tolist(), block, strict=True):
             self._table[slot].take(index, out=row, mode="clip")

@@ -89,8 +89,7 @@ class KernelPerceptron(ClassifierMixin, KernelMachine):
                 for index in (order[part] for part in pieces(len(X), batch)):
                     if (signs[index] * scores[index] > 0).all():
                         continue
-                    block = cache.block(index) if cache.capacity == len(X) else gram.among(index).whole()
-                    changes = _visit(block + offset, signs[index], scores[index])
+                    changes = _visit(cache.block(index) + offset, signs[index], scores[index])
                     coefficients[index] += changes
                     wrong = changes.any(axis=1)
                     scores += cache.combine(index[wrong], changes[wrong].T).T + offset * changes.sum(axis=0)

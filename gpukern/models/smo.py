@@ -145,7 +145,8 @@ class Solver:
     def _descend(self, dual: _Dual, limit: int, report: Callable[[float], Any]) -> int:
         count, steps = len(dual.beta), 0
         cache, recent = RowCache(dual.gram, self.room), np.empty(0, np.int64)
-        size = max(min(_WORKING_SET, cache.capacity, math.isqrt(self.block_bytes // 16)), 2)
+        most = max(math.isqrt(self.block_bytes // 16), 2)
+        size = min(_WORKING_SET, most)
         while steps < limit:
             rising, falling = dual.movable()
             top, bottom = rising.max(), falling.min()
@@ -158,10 +159,12 @@ class Solver:
                     dual, active, min(limit - steps, _SHRUNK_STEPS + 10 * count), report
                 )
                 cache = RowCache(dual.gram, self.room)  # the smaller problem has used its room
+            elif count <= min(2 * _WORKING_SET, most):
+                taken = self._round(dual, cache, np.arange(count), self.tol, limit - steps)
             else:
-                chosen = np.arange(count) if count <= size else _working_set(rising, falling, recent, size)
+                chosen = _working_set(rising, falling, recent, size)
                 tol = max(self.tol, _ROUND_GAIN * (top - bottom))
-                taken = self._round(dual, cache, np.sort(chosen), tol, min(limit - steps, _ROUND_STEPS))
+                taken = self._round(dual, cache, chosen, tol, limit - steps)
                 free = (dual.low[chosen] < dual.beta[chosen]) & (dual.beta[chosen] < dual.high[chosen])
                 recent = chosen[free][: size // 2]
             if not taken:
@@ -171,11 +174,14 @@ class Solver:
 
     def _round(self, dual: _Dual, cache: RowCache, chosen: np.ndarray, tol: float, limit: int) -> int:
         """The steps taken; 0 if rounding kept them from changing anything."""
+        # LIBSVM gives ties to the last sample. Doing likewise leads a small problem with an indefinite
+        # kernel to the same local optimum.
+        chosen = np.sort(chosen)[::-1].copy()
         block, beta = cache.block(chosen).astype(np.float64, copy=False), dual.beta[chosen]
         if not np.isfinite(block).all():
             raise cache.gram.not_finite()
         others = dual.g[chosen], dual.low[chosen], dual.high[chosen]
-        steps = _take_steps(len(dual.beta), block, beta, *others, float(tol), int(limit))
+        steps = _take_steps(len(dual.beta), block, beta, *others, float(tol), int(min(limit, _ROUND_STEPS)))
         change = beta - dual.beta[chosen]
         dual.beta[chosen] = beta
         dual.g -= cache.combine(chosen, change[None])[0]

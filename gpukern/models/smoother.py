@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.metrics import r2_score
 
 from gpukern.kernels.base import Kernel, require_kernel
 from gpukern.models.bandwidth import Selection, check_cv, check_degree, select_bandwidth
-from gpukern.models.base import Estimator
+from gpukern.models.base import Estimator, on_host
 from gpukern.operations.arguments import Call, ShowProgress
 
 
@@ -19,6 +20,16 @@ class Smoother(MultiOutputMixin, RegressorMixin, Estimator):
     cv: str
     method: str
     tol: float | None
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², averaged over the targets."""
+        predicted = on_host("X", self.predict(X))
+        if blank := np.count_nonzero(np.isnan(predicted).reshape(len(predicted), -1).any(axis=1)):
+            raise ValueError(
+                f"{blank:,} of {len(predicted):,} predictions are NaN, so there is no R²: "
+                "leave out the rows that are off the grid, or beyond max_distance or the kernel's reach"
+            )
+        return r2_score(on_host("y", y), predicted, sample_weight=on_host("sample_weight", sample_weight))
 
     def _options(self, **changes: Any) -> dict[str, Any]:
         """The keywords of a smooth."""
@@ -34,9 +45,7 @@ class Smoother(MultiOutputMixin, RegressorMixin, Estimator):
                 raise ValueError("groups serve to choose the bandwidth, so they do not apply with a kernel")
 
     def _call(self, *arrays: np.ndarray | None) -> Call:
-        """The settings, checked, and the type of a result computed from ``arrays``."""
-        call = Call((), **self._settings())
-        call.narrow = all(array is None or array.dtype == np.float32 for array in arrays)
+        call = super()._call(*arrays)
         call.tolerance(self.tol)
         return call
 

@@ -5,6 +5,7 @@ With ``GPUKERN_REQUIRE_GPU=1``, a test that would fall back to the emulator fail
 
 import contextlib
 import functools
+import importlib.util
 import os
 import shutil
 from unittest import mock
@@ -29,11 +30,21 @@ def new_emulator(**card):
     return Emulator(**card)
 
 
+def _simulated_numba():
+    if importlib.util.find_spec("numba_cuda") is None:
+        return contextlib.nullcontext()
+    from tests.cuda.emulator import simulator
+
+    return mock.patch.multiple(
+        "gpukern.backends.cuda.functions", _jit=simulator.jit, _launch=simulator.launch
+    )
+
+
 @contextlib.contextmanager
 def emulated(emulator=None, **card):
     """Run the backend on an emulator, even beside a GPU. Yields it; it stands for the ``cupy`` module."""
     emulator = emulator or new_emulator(**card)
-    with mock.patch.object(driver, "load", lambda: emulator):
+    with mock.patch.object(driver, "load", lambda: emulator), _simulated_numba():
         try:
             yield emulator
             emulator.machine.synchronize()
@@ -42,13 +53,16 @@ def emulated(emulator=None, **card):
 
 
 @contextlib.contextmanager
-def cuda_device():
-    """Make ``backend="cuda"`` work. Yields ``cupy`` or its stand-in, for making device arrays."""
+def cuda_device(**card):
+    """Make ``backend="cuda"`` work. Yields ``cupy`` or its stand-in, for making device arrays.
+
+    ``card`` describes the emulated card, where there is no real one.
+    """
     found = cuda.status()
     if found.available:
         yield driver.load()
     elif os.environ.get("GPUKERN_REQUIRE_GPU"):
         pytest.fail(f"GPUKERN_REQUIRE_GPU is set, but {found.detail}")
     else:
-        with emulated(_shared_emulator()) as emulator:
+        with emulated(None if card else _shared_emulator(), **card) as emulator:
             yield emulator

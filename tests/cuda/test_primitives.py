@@ -8,14 +8,13 @@ import pytest
 import gpukern as gk
 from gpukern.backends import cuda
 from gpukern.backends.numpy import NumpyBackend
-from gpukern.backends.protocol import BLOCK, Runs, Stencil, no_shift
+from gpukern.backends.protocol import BLOCK, Runs, Stencil, Table, no_shift
 from tests.cuda.device import cuda_device
 from tools.sass import program
 
 GAUSSIAN = gk.Gaussian(gamma=1)
 PLAIN = NumpyBackend()
 TOL = {np.float32: 3e-6, np.float64: 1e-13}
-NONE = np.zeros(0)
 
 
 @pytest.fixture
@@ -43,13 +42,15 @@ def assert_reduces(device, rng, dtype, dim, columns, *, split=False, labels=Fals
     options["runs"] = short_runs(rng, 150, 2300) if runs else None
     found = device.reduce(
         program(GAUSSIAN, dim, dtype, split),
-        NONE,
+        np.zeros(0, dtype),
         *map(device.upload, arrays),
         labels=both and tuple(map(device.upload, both)),
         **options,
     )
     exact = [x.astype(np.float64) for x in arrays]
-    truth = PLAIN.reduce(program(GAUSSIAN, dim, np.float64, split), NONE, *exact, labels=both, **options)
+    truth = PLAIN.reduce(
+        program(GAUSSIAN, dim, np.float64, split), np.zeros(0), *exact, labels=both, **options
+    )
     assert found.sums.dtype == dtype
     scale = np.abs(truth.sums).max(axis=0)
     assert (np.abs(device.to_host(found.sums) - truth.sums) <= 10 * TOL[dtype] * scale).all()
@@ -87,7 +88,7 @@ def test_a_shift_that_falls_with_every_sample_loses_nothing(dim, device):
     samples = np.zeros((20_000, dim), np.float32)
     samples[:, 0] = np.linspace(30, 29.9, len(samples))
     arrays = np.zeros((1, dim), np.float32), samples, np.ones((len(samples), 1), np.float32)
-    found = device.reduce(program(GAUSSIAN, dim), NONE, *map(device.upload, arrays), shifted=True)
+    found = device.reduce(program(GAUSSIAN, dim), np.float32([]), *map(device.upload, arrays), shifted=True)
     depths = np.square(samples[:, 0]).astype(np.float64)
     assert float(found.shift[0]) == depths.min()
     assert float(found.sums[0, 0]) == pytest.approx(np.exp2(depths.min() - depths).sum(), rel=1e-6)
@@ -95,7 +96,7 @@ def test_a_shift_that_falls_with_every_sample_loses_nothing(dim, device):
 
 def test_a_depth_too_large_to_have_a_fraction_still_weighs_one(device):
     arrays = np.float32([[0]]), np.float32([[1.2345678e7], [3e7]]), np.float32([[5], [7]])
-    found = device.reduce(program(GAUSSIAN, 1), NONE, *map(device.upload, arrays), shifted=True)
+    found = device.reduce(program(GAUSSIAN, 1), np.float32([]), *map(device.upload, arrays), shifted=True)
     assert float(found.sums[0, 0]) == 5
 
 
@@ -149,3 +150,18 @@ def test_pack_rounds_once_between_strided_arrays(given, device, dtype, rng):
     device.pack(device.upload(points)[::-1, ::2], centre, scale, out[:, 1:4])
     truth = np.pad((points[::-1, ::2] - centre) * scale, [(0, 0), (1, 1)])
     np.testing.assert_array_equal(device.to_host(out), truth.astype(dtype))
+
+
+@pytest.mark.parametrize("shape", [(7,), (4, 1, 5)], ids=str)
+@pytest.mark.parametrize(("linear", "blank"), [(False, True), (True, False)])
+def test_look_up_reads_no_node_that_has_no_weight(shape, linear, blank, device, dtype, rng):
+    values = rng.random((np.prod(shape), 3)).astype(dtype)
+    values[3] = np.nan
+    top, ones = np.array(shape) - 1.0, np.ones(len(shape))
+    points = rng.uniform(-0.2, top + 0.2, (300, len(shape)))
+    points[:150] = np.round(points[:150]) + 1e-12
+    table = Table(values, shape, 0 * ones, ones, -0.1 * ones, top + 0.1, 1e-9 * ones, linear, blank)
+    found, truth = device.xp.empty((300, 3), dtype), np.empty((300, 3), dtype)
+    count = device.look_up(table._replace(values=device.upload(values)), device.upload(points), found)
+    assert count == PLAIN.look_up(table, points, truth) > 0
+    np.testing.assert_allclose(device.to_host(found), truth, rtol=TOL[dtype])

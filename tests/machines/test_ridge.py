@@ -66,8 +66,8 @@ def test_a_matrix_beyond_the_budget_is_solved_within_it_in_a_few_products():
     assert peak_bytes(lambda: model.fit(X, y)) < 12e6
     assert model.solver_ == "cg"
     assert model.n_iter_ <= 10  # hundreds without a preconditioner
-    assert true_residual(model, X, y) == pytest.approx(model.residual_, abs=1e-9)
-    assert model.residual_ <= 1e-6
+    assert model.residual_ == pytest.approx(true_residual(model, X, y), rel=0.01)
+    assert true_residual(model, X, y) <= 1e-6
 
 
 def test_cholesky_holds_the_matrix_once():

@@ -122,6 +122,15 @@ def test_any_kernel_ends_where_the_optimality_conditions_hold(k, C, count, seed)
     assert (margins[alpha > 0] <= 1 + 1.001e-3).all()
 
 
+def test_unscaled_features_are_solved_until_the_primal_meets_the_dual():
+    # Kernel values reach 3e6 here, so LIBSVM's float32 rows leave it 3e-4 short of this optimum.
+    X, y = datasets.load_wine(return_X_y=True)
+    X, signs = X[y < 2], 2 * y[y < 2] - 1
+    model = gk.SVC("linear", tol=1e-6).fit(X, signs)
+    primal = np.sum(model.coef_**2) / 2 + np.maximum(1 - signs * model.decision_function(X), 0).sum()
+    assert objectives(model, X @ X.T) == pytest.approx(primal, rel=1e-5)
+
+
 def test_xor_has_the_textbook_hard_margin_solution():
     model = gk.SVC(gk.Polynomial(degree=2), C=np.inf, tol=1e-10).fit(2 * XOR[0] - 1, XOR[1])
     np.testing.assert_allclose(np.abs(model.dual_coef_), 1 / 8)
@@ -154,6 +163,12 @@ def test_an_indefinite_kernel_ends_with_a_warning(precomputed):
             oracle.matrix(k, X, X) if precomputed else X, y
         )
     assert model.fit_status_ == 0
+
+
+def test_a_small_indefinite_problem_ends_at_libsvms_local_optimum():
+    X, y = datasets.load_digits(n_class=4, return_X_y=True)
+    with pytest.warns(RuntimeWarning, match="is indefinite"):
+        assert_matches_libsvm(X, y, X, kernel="sigmoid")
 
 
 def test_the_iteration_cap_ends_with_a_warning():

@@ -50,6 +50,21 @@ def test_each_axis_gets_its_own_bandwidth_with_weights_and_several_targets(hills
     assert np.ptp(np.diff(np.log(found.curve.bandwidths[found.curve.scanned]), axis=1)) < 1e-9
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_one_stray_sample_does_not_mislead_the_search(hills):
+    X, y = hills
+    found = gk.select_bandwidth(np.vstack([X, [[-9999, 0.5]]]), np.append(y, y[X[:, 0].argmin()]))
+    assert found.bandwidth == pytest.approx(gk.select_bandwidth(X, y).bandwidth, rel=0.01)
+
+
+def test_units_do_not_matter_until_the_errors_overflow(hills):
+    X, y = hills
+    found = gk.select_bandwidth(X * [1e-100, 1e100], y * 1e-30)
+    assert np.divide(found.bandwidth, [1e-100, 1e100]) == pytest.approx(gk.select_bandwidth(X, y).bandwidth, 1e-4)
+    with pytest.raises(ValueError, match="rescale it"):
+        gk.select_bandwidth(X, y * 1e170)
+
+
 def test_samples_of_no_weight_are_as_if_absent(hills):
     X, y = hills
     found = gk.select_bandwidth(X, y, sample_weight=np.arange(200) < 120)
@@ -219,6 +234,7 @@ def test_the_descent_finds_the_least_of_a_skewed_bowl_without_leaving_its_box(se
         ({"cv": "blocks", "block_size": 9}, "every sample in one block"),
         ({"limits": (2, 1)}, "low below high"),
         ({"limits": (0, 1)}, "limits must be positive"),
+        ({"limits": (1, 2), "cv": "scott"}, "is a rule"),
         ({"limits": 3}, "limits must be a pair"),
         ({"degree": 2}, "degree must be 0 or 1"),
         ({"sample_weight": np.eye(200)[0]}, "from 1 sample"),

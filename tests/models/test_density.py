@@ -79,6 +79,7 @@ def test_float32_stays_float32(hills):
         ({"kernel": -1 * gk.Gaussian(gamma=1)}, "positive multiples"),
         ({"kernel": gk.Gaussian(gamma=1), "bandwidth": 1}, "give kernel or bandwidth"),
         ({"bandwidth": "isj"}, "scott or silverman"),
+        ({"memory": "lots"}, "memory must be"),
         ({"bandwidth": 0}, "bandwidth must be positive"),
         ({"bandwidth": (1, 2, 3)}, "3 values"),
     ],

@@ -8,27 +8,25 @@ from typing import Any
 
 import numpy as np
 
+from gpukern import backends
 from gpukern.backends.cuda import lattice as lattices
-from gpukern.backends.cuda import variants
+from gpukern.backends.cuda import pairs, variants
 from gpukern.backends.cuda.driver import Device
 from gpukern.backends.cuda.launcher import Launcher
 from gpukern.backends.cuda.transfers import Transfers
-from gpukern.backends.protocol import BLOCK, Array, Backend, Partial, Program, Runs, Stencil, moment_count
+from gpukern.backends.protocol import BLOCK, Array, Backend, Partial, Program, Runs, Stencil, Table
+from gpukern.backends.tree import Rule, Tree
 
 #: The share of the budget for each of the backend's own needs: staged uploads, and shared-out sums.
 _OWN_SHARE = 8
-#: The fewest terms in a share of a sum: below it, a block's start and end cost more than its terms.
-_LEAST_TERMS = 1024
+#: The shortest share of a product's inner axis: below it, writing the share costs more than finding it.
+_LEAST_INNER = 256
 _MOST_CONSTANTS = 16
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
 
 def _strides(array: Array) -> list[np.int64]:
     return [np.int64(stride // array.itemsize) for stride in array.strides]
-
-
-def _has_function(program: Program) -> bool:
-    return any(metric.function is not None for metric in program.formula.metrics)
 
 
 class CudaBackend(Backend):
@@ -39,17 +37,22 @@ class CudaBackend(Backend):
         self.device, self.xp, self.pace = device, device.cupy, device.card.pace
         self.out_of_memory = device.out_of_memory
         self._callers = list(device_arrays)
-        self._constants: dict[tuple[str, bytes], Array] = {}
         self._depth = 0
         self._use(device.callers_stream(self._callers))
 
+    @property
+    def _room(self) -> int:
+        return self.budget // _OWN_SHARE
+
     def _use(self, stream: Any) -> None:
+        self._constants: dict[tuple[str, bytes], Array] = {}
         self._launcher, self._transfers = Launcher(self.device, stream), Transfers(self.device, stream)
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        if not self._depth:  # a job that is taken up again follows the caller to another stream
-            self._use(self.device.callers_stream(self._callers))
+        # A job that is taken up again follows the caller to another stream.
+        if not self._depth and (stream := self.device.callers_stream(self._callers)) != self._launcher.stream:
+            self._use(stream)
         with self.device.current(self._launcher.stream):
             self._depth += 1
             try:
@@ -69,7 +72,7 @@ class CudaBackend(Backend):
     def upload(self, array: Array) -> Array:
         if isinstance(array, self.xp.ndarray):
             return array
-        return self._transfers.upload(np.asarray(array), self.budget // _OWN_SHARE)
+        return self._transfers.upload(np.asarray(array), self._room)
 
     def download(self, array: Array, out: np.ndarray) -> None:
         self._transfers.download(array, out)
@@ -82,14 +85,14 @@ class CudaBackend(Backend):
         with self.device.current(self._launcher.stream):
             return self.device.free_memory()
 
-    def _constant(self, host: np.ndarray) -> Array | None:
+    def _constant(self, host: np.ndarray) -> Array:
         """A few numbers that every tile needs, uploaded once."""
         key = host.dtype.char, host.tobytes()
-        if host.size and key not in self._constants:
+        if key not in self._constants:
             if len(self._constants) >= _MOST_CONSTANTS:
                 self._constants.clear()
-            self._constants[key] = self.upload(host)
-        return self._constants.get(key)
+            self._constants[key] = self.upload(host if host.size else np.zeros(1, host.dtype))
+        return self._constants[key]
 
     def pack(self, points: Array, centre: np.ndarray, scale: np.ndarray, out: Array) -> None:
         points = points if points.dtype in _FLOATS else points.astype(np.float64)
@@ -111,34 +114,7 @@ class CudaBackend(Backend):
 
     def fill(self, program: Program, parameters: np.ndarray, rows: Array, samples: Array, out: Array) -> None:
         rows, samples = map(self.xp.ascontiguousarray, (rows, samples))
-        variant = variants.fill(program)
-        width = variants.fill_width(variant)
-        self._launcher.run(
-            variant,
-            -(-len(rows) // BLOCK) * -(-len(samples) // width),
-            self.device.card.seconds(BLOCK * width * variants.pair_instructions(program), program.dtype),
-            self._constant(parameters),
-            rows,
-            np.int64(len(rows)),
-            samples,
-            np.int64(len(samples)),
-            out,
-            _strides(out)[0],
-        )
-
-    def _visits(self, rows: int, samples: int, runs: Runs | None) -> tuple[list[Array | None], int, float]:
-        """The runs as visit.cuh reads them, the most samples that a block of rows meets, and how many
-        blocks of that length all of them amount to."""
-        if runs is None:
-            return [None] * 3, samples, -(-rows // BLOCK)
-        before = np.concatenate([[0], np.cumsum(runs.stops - runs.starts)])
-        lengths = np.diff(before[runs.offsets])
-        table = self.upload(
-            np.concatenate([runs.offsets, before, runs.starts, [0]]).astype(np.int64, copy=False)
-        )
-        first, second = len(runs.offsets), len(runs.offsets) + len(before)
-        longest = max(int(lengths.max()), 1)
-        return [table[:first], table[first:second], table[second:]], longest, max(lengths.sum() / longest, 1)
+        pairs.fill(self._launcher, program, self._constant(parameters), rows, samples, out)
 
     def reduce(
         self,
@@ -153,40 +129,18 @@ class CudaBackend(Backend):
         labels: tuple[Array, Array] | None = None,
         runs: Runs | None = None,
     ) -> Partial:
-        xp, launcher, dtype = self.xp, self._launcher, program.dtype
         # A kernel sees bare pointers, and CuPy's indexing does not promise NumPy's layouts.
-        rows, samples, values = map(xp.ascontiguousarray, (rows, samples, values))
-        both_labels = [None, None] if labels is None else list(map(xp.ascontiguousarray, labels))
-        columns = values.shape[1]
-        sums = moment_count(program.formula.metrics[0].width, columns) if moments else columns
-        variant = variants.reduce(program, columns, bool(shifted), bool(moments), labels is not None)
-        chunks = variants.reduce_chunks(variant, columns, sums)
-        visits, longest, full_blocks = self._visits(len(rows), len(samples), runs)
-        instructions = BLOCK * longest * (variants.pair_instructions(program) + 2 * sums / chunks)
-        seconds = launcher.card.seconds(instructions, dtype)
-        room = self.budget / _OWN_SHARE / ((sums + shifted) * len(rows) * dtype.itemsize)
-        shares = launcher.shares(full_blocks * chunks, seconds, min(longest / _LEAST_TERMS, room))
-        parts = xp.empty((shares, sums, len(rows)), dtype)
-        shifts = xp.empty((shares, len(rows)), dtype) if shifted else None
-        launcher.run(
-            variant,
-            -(-len(rows) // BLOCK) * chunks * shares,
-            seconds / shares,
-            self._constant(parameters),
-            rows,
-            np.int64(len(rows)),
-            samples,
-            np.int64(len(samples)),
-            values,
-            np.int32(columns),
-            *both_labels,
-            *visits,
-            np.int32(chunks),
-            np.int32(shares),
-            parts,
-            shifts,
+        arrays = map(self.xp.ascontiguousarray, (rows, samples, values, *(labels or ())))
+        operands = pairs.Operands(self._constant(parameters), *arrays)
+        visits = pairs.Visits.of(len(rows), len(samples), runs, self.upload)
+        return pairs.reduce(
+            self._launcher, program, operands, visits, bool(shifted), bool(moments), self._room
         )
-        return launcher.merged(parts, shifts)
+
+    def search(self, samples: Tree, low: np.ndarray, high: np.ndarray, rule: Rule) -> tuple[Runs, np.ndarray]:
+        """This is planning, on the host, where NumPy alone would keep the card waiting."""
+        host = backends.choose("numba" if backends.status("numba").available else "numpy", 0)
+        return host.search(samples, low, high, rule)
 
     def matmul(self, a: Array, b: Array) -> Array:
         launcher, dtype = self._launcher, np.result_type(a.dtype, b.dtype)
@@ -197,8 +151,8 @@ class CudaBackend(Backend):
         (height, inner), width = a.shape, b.shape[1]
         blocks = -(-height // BLOCK) * -(-width // BLOCK)
         seconds = launcher.card.seconds(2 * BLOCK * BLOCK * inner, dtype)
-        room = self.budget / _OWN_SHARE / (height * width * dtype.itemsize)
-        shares = launcher.shares(blocks, seconds, min(4 * inner / _LEAST_TERMS, room))
+        room = self._room / (height * width * dtype.itemsize)
+        shares = launcher.shares(blocks, seconds, min(inner / _LEAST_INNER, room))
         parts = self.xp.empty((shares, height, width), dtype)
         launcher.run(
             variants.matmul(dtype),
@@ -216,7 +170,28 @@ class CudaBackend(Backend):
 
     def scatter(self, stencil: Stencil, positions: Array, values: Array, lattice: Array) -> None:
         positions, values = map(self.xp.ascontiguousarray, (positions, values))
-        lattices.scatter(self._launcher, stencil, positions, values, lattice, self.budget // _OWN_SHARE)
+        lattices.scatter(self._launcher, stencil, positions, values, lattice, self._room)
 
     def gather(self, stencil: Stencil, positions: Array, lattice: Array) -> Array:
         return lattices.gather(self._launcher, stencil, self.xp.ascontiguousarray(positions), lattice)
+
+    def look_up(self, table: Table, points: Array, out: Array) -> int:
+        (count, dim), columns = points.shape, out.shape[1]
+        variant, outside = variants.look_up(points.dtype, out.dtype, dim), self.xp.empty(count, np.int8)
+        axes = np.c_[table.shape, table.origin, table.inverse_step, table.low, table.high, table.snap]
+        instructions = variant["THREADS"] * 8 * dim * (2 + columns * 2 ** (dim * table.linear))
+        self._launcher.run(
+            variant,
+            -(-count // variant["THREADS"]),
+            self.device.card.seconds(instructions, np.dtype(np.float64)),
+            points,
+            np.int64(count),
+            self._constant(axes),
+            table.values,
+            np.int32(columns),
+            np.int32(table.linear),
+            np.float64(np.nan if table.blank_outside else 0),
+            out,
+            outside,
+        )
+        return int(self.xp.count_nonzero(outside))

@@ -12,7 +12,7 @@ from typing import Any
 from gpukern.backends.cuda import driver
 from gpukern.backends.protocol import Status
 
-_INSTALL = 'in a clone of gpukern, pip install ".[cuda13]", or ".[cuda12]" if nvidia-smi shows CUDA 12'
+INSTALL = 'in a clone of gpukern, pip install ".[cuda13]", or ".[cuda12]" if nvidia-smi shows CUDA 12'
 _NO_DEVICE = 100  # cudaErrorNoDevice
 #: Cards made for computing run float64 at half their float32 rate; the others at 1/32 or less.
 _SLOW_FLOAT64 = 8
@@ -23,8 +23,8 @@ def status() -> Status:
         cupy = driver.load()
     except ImportError as error:
         if error.name == "cupy":
-            return Status("cuda", False, f"CuPy is not installed: {_INSTALL}")
-        return Status("cuda", False, f"CuPy does not load ({_gist(error)}): {_INSTALL}")
+            return Status("cuda", False, f"CuPy is not installed: {INSTALL}")
+        return Status("cuda", False, f"CuPy does not load ({_gist(error)}): {INSTALL}")
     return _status_of(cupy)
 
 
@@ -60,7 +60,7 @@ def _obstacle(cupy: Any) -> str | None:
     try:
         cupy.cuda.nvrtc.getVersion()
     except (ImportError, OSError, RuntimeError) as error:
-        return f"NVRTC, CUDA's run-time compiler, is missing ({_gist(error)}): {_INSTALL}"
+        return f"NVRTC, CUDA's run-time compiler, is missing ({_gist(error)}): {INSTALL}"
     # One of CuPy's own kernels shows that there are headers, that NVRTC knows the card, and that it is free.
     int((cupy.arange(2) + 1)[1])
     return None

@@ -53,7 +53,7 @@ class Transfers:
         self._arriving: deque[tuple[Any, np.ndarray, np.ndarray]] = deque()
 
     def upload(self, host: np.ndarray, room: int) -> Array:
-        """``host`` on the device. It may be changed on return. Staging takes at most ``room`` device bytes."""
+        """``host`` on the device. It may be changed on return. Staging takes at most ``room`` bytes."""
         dtype = host.dtype.newbyteorder("=") if host.dtype != np.longdouble else np.dtype(np.float64)
         array = self.device.cupy.empty(host.shape, dtype)
         if host.size:

@@ -102,6 +102,10 @@ def pack(given: np.dtype, dtype: np.dtype) -> Variant:
     return Variant.of("pack", dtype, THREADS=256, given=given)
 
 
+def look_up(given: np.dtype, dtype: np.dtype, dim: int) -> Variant:
+    return Variant.of("look_up", dtype, THREADS=128, given=given, DIM=dim)
+
+
 def cells(dim: int) -> Variant:
     return Variant.of("cells", np.dtype(np.float64), THREADS=256, DIM=dim, CELL=CELL)
 

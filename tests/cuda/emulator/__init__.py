@@ -9,7 +9,7 @@ import cupy
 from tests.cuda.emulator import arrays, kernels
 from tests.cuda.emulator.machine import DeviceFault, Event, Machine, OutOfMemoryError, Pinned, Stream
 
-__all__ = ["DeviceFault", "Emulator"]
+__all__ = ["DeviceFault", "Emulator", "Stream"]
 
 
 class Emulator:

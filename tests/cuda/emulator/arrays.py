@@ -43,7 +43,7 @@ def _flush(values):
 
 
 def apply(machine, function, arguments, keywords=None, *, writes=(), host_arrays=False, flush=False):
-    """``function`` on the arrays' values, in stream order. What it returns is a view, or new device memory."""
+    """``function`` on the arrays' values, in stream order. It returns views, or new device memory."""
     keywords, given = keywords or {}, []
     out = keywords.get("out")
     writes = [*writes, *(out if isinstance(out, tuple) else [] if out is None else [out])]
@@ -273,8 +273,9 @@ def _add_operators():
         return lambda self, other: function(self._machine, name)(self, other, out=self)
 
     arithmetic = {
-        "add": "add", "sub": "subtract", "mul": "multiply", "truediv": "true_divide", "floordiv": "floor_divide",
-        "mod": "remainder", "pow": "power", "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor",
+        "add": "add", "sub": "subtract", "mul": "multiply", "truediv": "true_divide",
+        "floordiv": "floor_divide", "mod": "remainder", "pow": "power",
+        "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor",
         "lshift": "left_shift", "rshift": "right_shift", "matmul": "matmul", "divmod": "divmod",
     }  # fmt: skip
     others = {

@@ -23,7 +23,6 @@ extern "C" void emulated_barrier(int line);
 BOTH_TYPES(fma, (T a, T b, T c), (a, b, c))
 BOTH_TYPES(fabs, (T a), (a))
 BOTH_TYPES(floor, (T a), (a))
-BOTH_TYPES(ceil, (T a), (a))
 BOTH_TYPES(sqrt, (T a), (a))
 BOTH_TYPES(tanh, (T a), (a))
 BOTH_TYPES(exp2, (T a), (a))
@@ -31,7 +30,6 @@ template <class T> __forceinline__ T fmin(T a, T b) { return b < a || a != a ? b
 template <class T> __forceinline__ T fmax(T a, T b) { return b > a || a != a ? b : a; }
 __forceinline__ float __fsub_rn(float a, float b) { return a - b; }
 __forceinline__ double __dsub_rn(double a, double b) { return a - b; }
-__forceinline__ double __longlong_as_double(long long a) { return __builtin_bit_cast(double, a); }
 
 // The special-function unit is off by up to two units in the last place, so lose the last bit here too.
 __forceinline__ float exp2f(float x) {

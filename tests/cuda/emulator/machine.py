@@ -35,7 +35,7 @@ def _catch_up(clock, other):
 
 
 class Machine:
-    """One emulated card's state. ``log`` lists the launches and copies in the order that they were asked for."""
+    """One emulated card's state. ``log`` lists the launches and copies, in the order asked for."""
 
     def __init__(self, memory):
         self.memory, self.limit = memory, 0

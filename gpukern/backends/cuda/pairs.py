@@ -1,0 +1,123 @@
+"""Launching `fill` and `reduce`."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpukern.backends import BackendUnavailable
+from gpukern.backends.cuda import variants
+from gpukern.backends.cuda.card import Card
+from gpukern.backends.cuda.diagnosis import INSTALL
+from gpukern.backends.cuda.launcher import Launcher
+from gpukern.backends.protocol import BLOCK, Array, Partial, Program, Runs, moment_count
+
+#: The fewest samples in a share of a sum: below it, a block's start and end cost more than its pairs.
+_LEAST_SAMPLES = 1024
+
+
+class Operands(NamedTuple):
+    parameters: Array
+    rows: Array
+    samples: Array
+    values: Array
+    row_labels: Array | None = None
+    sample_labels: Array | None = None
+
+
+class Visits(NamedTuple):
+    """Which samples the blocks of rows meet."""
+
+    tables: tuple[Array, ...]  # offsets, before and starts, as visit.cuh reads them; None without runs
+    longest: int  # the most samples that a block meets
+    full_blocks: float  # how many blocks of that length all of them amount to
+
+    @classmethod
+    def of(cls, rows: int, samples: int, runs: Runs | None, upload: Callable[[np.ndarray], Array]) -> Visits:
+        if runs is None:
+            return cls((None,) * 3, samples, -(-rows // BLOCK))
+        before = np.concatenate([[0], np.cumsum(runs.stops - runs.starts)])
+        lengths = np.diff(before[runs.offsets])
+        table = upload(np.concatenate([runs.offsets, before, runs.starts, [0]], dtype=np.int64))
+        first, second = len(runs.offsets), len(runs.offsets) + len(before)
+        longest = max(int(lengths.max()), 1)
+        return cls(
+            (table[:first], table[first:second], table[second:]), longest, max(lengths.sum() / longest, 1)
+        )
+
+
+def _functions(program: Program) -> Any:
+    """The Numba CUDA module, if the program needs it."""
+    if all(metric.function is None for metric in program.formula.metrics):
+        return None
+    if importlib.util.find_spec("numba_cuda") is None:
+        raise BackendUnavailable(
+            f'a custom kernel needs numba-cuda on a GPU: {INSTALL}; or use backend="numba"'
+        )
+    return importlib.import_module("gpukern.backends.cuda.functions")
+
+
+def _pair_seconds(card: Card, program: Program, sums: float = 0) -> float:
+    seconds = card.seconds(variants.pair_instructions(program) + 2 * sums, program.dtype)
+    if functions := _functions(program):
+        seconds += card.seconds(functions.INSTRUCTIONS * program.features, np.dtype(np.float64))
+    return seconds
+
+
+def fill(
+    launcher: Launcher, program: Program, parameters: Array, rows: Array, samples: Array, out: Array
+) -> None:
+    functions, variant = _functions(program), variants.fill(program)
+    width = BLOCK if functions else variants.fill_width(variant)
+    blocks = -(-len(rows) // BLOCK) * -(-len(samples) // width)
+    seconds = BLOCK * width * _pair_seconds(launcher.card, program)
+    if functions:
+        functions.run(
+            launcher, functions.fill_source, program, blocks, seconds, parameters, rows, samples, out
+        )
+    else:
+        points = rows, np.int64(len(rows)), samples, np.int64(len(samples))
+        launcher.run(
+            variant, blocks, seconds, parameters, *points, out, np.int64(out.strides[0] // out.itemsize)
+        )
+
+
+def reduce(
+    launcher: Launcher,
+    program: Program,
+    operands: Operands,
+    visits: Visits,
+    shifted: bool,
+    moments: bool,
+    room: int,
+) -> Partial:
+    """``room`` is the bytes that shares of the sums may take."""
+    xp, dtype, functions = launcher.device.cupy, program.dtype, _functions(program)
+    parameters, rows, samples, values, *labels = operands
+    columns, labelled = values.shape[1], labels[0] is not None
+    sums = moment_count(program.formula.metrics[0].width, columns) if moments else columns
+    variant = variants.reduce(program, columns, shifted, moments, labelled)
+    chunks = -(-columns // functions.COLUMNS) if functions else variants.reduce_chunks(variant, columns, sums)
+
+    seconds = BLOCK * visits.longest * _pair_seconds(launcher.card, program, sums / chunks)
+    most = min(visits.longest / _LEAST_SAMPLES, room / ((sums + shifted) * len(rows) * dtype.itemsize))
+    shares = launcher.shares(visits.full_blocks * chunks, seconds, most)
+    blocks, seconds = -(-len(rows) // BLOCK) * chunks * shares, seconds / shares
+    parts = xp.empty((shares, sums, len(rows)), dtype)
+    shifts = xp.empty((shares, len(rows)), dtype) if shifted else None
+
+    if functions:  # a formula with a function has no log form and no moments; Numba has no null arrays
+        assert not shifted and not moments
+        labels = [xp.empty(1, np.int32) if array is None else array for array in labels]
+        tables = [xp.empty(1, np.int64) if array is None else array for array in visits.tables]
+        arguments = parameters, rows, samples, values, np.int32(labelled), *labels, *tables, parts
+        functions.run(launcher, functions.reduce_source, program, blocks, seconds, *arguments)
+    else:
+        points = rows, np.int64(len(rows)), samples, np.int64(len(samples)), values, np.int32(columns)
+        plan = *labels, *visits.tables, np.int32(chunks), np.int32(shares)
+        launcher.run(variant, blocks, seconds, parameters, *points, *plan, parts, shifts)
+    return launcher.merged(parts, shifts)

@@ -1,0 +1,116 @@
+"""Where CUDA cannot run, ``auto`` falls back and everything else says why."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+import gpukern as gk
+from gpukern import backends
+from gpukern.backends import cuda
+from gpukern.backends.cuda import driver, source
+from tests.cuda.device import cuda_device, emulated
+
+LARGE_JOB = 1e15
+
+
+def raising(error):
+    def call(*_):
+        raise error
+
+    return call
+
+
+def refuse(xp, status):
+    xp.cuda.runtime.getDeviceCount = raising(xp.cuda.runtime.CUDARuntimeError(status))
+
+
+def no_driver(xp):
+    xp.cuda.runtime.driverGetVersion = lambda: 0
+    refuse(xp, 35)
+
+
+def old_driver(xp):
+    xp.cuda.runtime.driverGetVersion = lambda: 12040
+    refuse(xp, 35)
+
+
+def no_nvrtc(xp):
+    xp.cuda.nvrtc.getVersion = raising(RuntimeError("CuPy failed to load libnvrtc.so.13"))
+
+
+def no_headers(xp):
+    xp.arange = raising(RuntimeError("Failed to find CUDA headers.\nMore advice."))
+
+
+@pytest.mark.parametrize(
+    ("damage", "reason"),
+    [
+        (no_driver, "no NVIDIA driver"),
+        (old_driver, r"driver is too old: it offers CUDA 12\.4, and this CuPy needs 13"),
+        (lambda xp: refuse(xp, 100), r"no GPU is visible \(CUDA_VISIBLE_DEVICES is ''\)"),
+        (lambda xp: refuse(xp, 803), "cudaErrorSystemDriverMismatch"),
+        (no_nvrtc, r"NVRTC.*is missing.*libnvrtc.*pip install"),
+        (no_headers, r"Failed to find CUDA headers\.\)$"),
+    ],
+)
+def test_auto_falls_back_with_one_warning_and_cuda_raises(damage, reason, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    backends._warn_once.cache_clear()
+    with emulated() as xp:
+        damage(xp)
+        with pytest.warns(RuntimeWarning, match=reason) as caught:
+            assert (
+                backends.choose("auto", LARGE_JOB).name == backends.choose("auto", LARGE_JOB).name != "cuda"
+            )
+        assert len(caught) == 1
+        with pytest.raises(backends.BackendUnavailable, match=reason):
+            gk.sqdist([[1.0]], backend="cuda")
+
+
+def test_without_cupy_the_status_says_how_to_install_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    assert "not installed" in cuda.status().detail and ".[cuda13]" in cuda.status().detail
+
+
+def test_a_cupy_that_does_not_load_gives_its_cause_in_one_line(monkeypatch):
+    error = ImportError("\n=====\nFailed to import CuPy.\nA page of advice.")
+    error.__cause__ = ImportError("libcudart.so.12: cannot open shared object file")
+    monkeypatch.setattr(driver, "load", raising(error))
+    assert cuda.status().detail.startswith(
+        "CuPy does not load (libcudart.so.12: cannot open shared object file)"
+    )
+
+
+def test_the_real_cupy_with_no_gpu_in_sight_is_explained():
+    pytest.importorskip("cupy")
+    code = "from gpukern.backends.cuda import status; print(status())"
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    said = subprocess.run(
+        [sys.executable, "-c", code], env=environment, capture_output=True, text=True
+    ).stdout
+    assert "available=False" in said
+    assert any(cause in said for cause in ("no NVIDIA driver", "no GPU is visible", "driver is too old"))
+
+
+@pytest.mark.parametrize(("ratio", "notes"), [(2, 0), (64, 1)])
+def test_the_status_names_the_card_and_says_if_it_is_slow_in_float64(ratio, notes):
+    with emulated(float64_ratio=ratio, memory=8 * 10**9):
+        found = cuda.status()
+    assert found.available and "Emulated GPU (8 GB, sm_90)" in found.detail
+    assert ["slow in float64, at 1/64" in note for note in found.notes] == [True] * notes
+
+
+def test_a_fault_in_our_own_kernel_is_not_hidden_by_a_fallback(monkeypatch):
+    monkeypatch.setattr(source, "_read", lambda name: "a misprint")
+    monkeypatch.setitem(backends._WORTH, "cuda", 0)
+    with emulated(), pytest.raises(RuntimeError, match="misprint"):
+        gk.sqdist([[1.0]], backend="auto")
+
+
+def test_when_a_gpu_is_required_its_absence_fails_and_does_not_skip(monkeypatch):
+    monkeypatch.setenv("GPUKERN_REQUIRE_GPU", "1")
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(pytest.fail.Exception, match="CuPy is not installed"), cuda_device():
+        pass
