@@ -23,7 +23,19 @@ from gpukern.kernels.stationary import (
 from gpukern.operations import kernel_matrix, kernel_sum, plan, smooth, sqdist, tiles
 
 if TYPE_CHECKING:
-    from gpukern import plot
+    from gpukern import plot as plot  # not in __all__: a star import must work without matplotlib
+    from gpukern.models import bases, features
+    from gpukern.models.bandwidth import select_bandwidth
+    from gpukern.models.bayesian import BayesianLinearRegression
+    from gpukern.models.density import KernelDensity
+    from gpukern.models.expansion import KernelExpansion
+    from gpukern.models.grid_regressor import GridRegressor
+    from gpukern.models.kernel_regressor import KernelRegressor
+    from gpukern.models.perceptron import KernelPerceptron
+    from gpukern.models.ridge import KernelRidge
+    from gpukern.models.storage import load
+    from gpukern.models.svc import SVC
+    from gpukern.models.validity import check_kernel
     from gpukern.operations.operator import KernelOperator
 
 __version__ = "0.1.0"
@@ -46,15 +58,23 @@ _LAZY = {
 _LAZY_MODULES = {"plot": "plot", "bases": "models.bases", "features": "models.features"}
 
 __all__ = [
+    "SVC",
     "BackendUnavailable",
+    "BayesianLinearRegression",
     "Cressman",
     "Epanechnikov",
     "Exponential",
     "FeatureKernel",
     "Gaussian",
     "Grid",
+    "GridRegressor",
     "Kernel",
+    "KernelDensity",
+    "KernelExpansion",
     "KernelOperator",
+    "KernelPerceptron",
+    "KernelRegressor",
+    "KernelRidge",
     "Laplacian",
     "Linear",
     "Matern",
@@ -62,11 +82,15 @@ __all__ = [
     "Sigmoid",
     "Tricube",
     "Wendland",
+    "bases",
+    "check_kernel",
     "custom_kernel",
+    "features",
     "kernel_matrix",
     "kernel_sum",
+    "load",
     "plan",
-    "plot",
+    "select_bandwidth",
     "smooth",
     "sqdist",
     "tiles",

@@ -35,7 +35,8 @@ def python(code, **environment):
 
 
 def test_a_small_job_loads_nothing_heavy():
-    code = "import sys, gpukern as gk; gk.smooth(gk.Gaussian(gamma=1), [0.5], range(999), range(999)); print(*sys.modules)"
+    job = "gk.smooth(gk.Gaussian(gamma=1), [0.5], range(999), range(999))"
+    code = f"import sys, gpukern as gk; {job}; print(*sys.modules)"
     loaded = python(code, GPUKERN_BACKEND="auto")
     assert "gpukern" in loaded
     assert not {"numba", "cupy", "scipy", "sklearn", "matplotlib", "pandas"} & set(loaded)
@@ -76,7 +77,8 @@ rng = np.random.default_rng(0)
 k, X, Y = gk.Gaussian(gamma=0.05), rng.normal(size=(70, 37)), rng.normal(size=(45, 37))
 oracle.assert_matrix(gk.kernel_matrix(k, X, np.r_[Y, X[:3]], backend="numba"), k, X, np.r_[Y, X[:3]])
 k, grid, Y = gk.Gaussian(gamma=300), gk.Grid([(0, 1)] * 2, shape=50), rng.random((3000, 2), "f4") / 3
-oracle.assert_smooth(gk.smooth(k, grid, Y, Y[:, 0], method="spread", backend="numba"), k, grid.points(), Y, Y[:, 0])
+found = gk.smooth(k, grid, Y, Y[:, 0], method="spread", backend="numba")
+oracle.assert_smooth(found, k, grid.points(), Y, Y[:, 0])
 """
     root = os.path.dirname(os.path.dirname(__file__))
     assert f"{bits}-bit" in python(code, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features, PYTHONPATH=root)

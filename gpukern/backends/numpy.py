@@ -55,7 +55,7 @@ class _Tile:
         self.program, self.parameters, self.rows, self.samples = program, parameters, rows, samples
 
     def render(self, *outputs: Any) -> list[Any]:
-        sources = {"metric": self.metric, "parameter": self.parameters.__getitem__}
+        sources: dict[str, Any] = {"metric": self.metric, "parameter": self.parameters.__getitem__}
         with np.errstate(under="ignore"):
             return self.program.formula.render(outputs, _OPERATIONS | sources)
 

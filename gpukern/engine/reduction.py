@@ -68,7 +68,7 @@ class Problem:
 
     @property
     def fall(self) -> float:
-        """Terms whose kernel is exp(-fall) of another's are, all together, well within ``tol`` of that one."""
+        """Terms that are each exp(-fall) of another add up to well within ``tol`` of it."""
         return math.log(4 * len(self.samples) / self.tol / self.columns.lightest)
 
 

@@ -1,4 +1,4 @@
-"""Keeping a method within the budget, by giving it a region of the rows and a batch of the samples at a time."""
+"""Keeping a method within the budget, by giving it a region of rows and a batch of samples at a time."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ def divide(
     within: np.ndarray | None = None,
     give_up: float = math.inf,
 ) -> Division | None:
-    """The largest parts in which ``method`` fits the budget, if it does in any, within ``give_up`` seconds."""
+    """The largest parts in which ``method`` fits the budget and ``give_up`` seconds, if there are any."""
     shape, count = shape_of(where), len(problem.samples)
     bandwidths = problem.kernel.bandwidths(problem.dim)
     lengths = (
@@ -89,7 +89,7 @@ def divide(
         )
 
     def shrunk(sides: tuple[int, ...], nodes: float) -> tuple[int, ...]:
-        return halved(sides, lengths, lambda smaller: math.prod(smaller) <= nodes)  # type: ignore[arg-type]
+        return halved(sides, lengths, lambda smaller: math.prod(smaller) <= nodes)
 
     division = trial(shape, count)
     while division.estimate.memory > job.memory:

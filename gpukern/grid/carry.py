@@ -30,7 +30,7 @@ def offset_weights(offsets: np.ndarray, variance: float, power: int) -> np.ndarr
 
 
 class Geometry(NamedTuple):
-    """A carry's sizes, for plans. ``steps`` are the targets' spacings, and ``radius`` the band's, in lattice steps."""
+    """A carry's sizes, for plans. The targets' ``steps`` and the band's ``radius`` are in lattice steps."""
 
     lattice: tuple[int, ...]
     shape: tuple[int, ...]
@@ -68,7 +68,8 @@ class Geometry(NamedTuple):
                 and count_tiles(self.shape, sides) >= tasks
             )
 
-        # The first axis is carried last, so cutting it repeats the other passes; cutting the last shortens writes.
+        # Cutting the first axis, which is carried last, repeats the other passes. Cutting the last
+        # shortens writes.
         lengths = [step * (1, 4, 2)[axis] for axis, step in enumerate(self.steps)]
         return halved(self.shape, lengths, fits)
 
@@ -173,10 +174,11 @@ class Carry:
                 for band in pieces(tile[0].stop, geometry.band(0), tile[0].start):
                     emit((band, *tile[1:]), None)
                 return
+            stages: dict[tuple[int, tuple[int, ...]], Array]
             stages = {(column, ()): lattice[column][window] for column, _ in terms}
             for axis in range(len(tile) - 1, 0, -1):
                 keys = dict.fromkeys((column, powers[axis:]) for column, powers in terms)
-                stages = {(c, p): self._trailing(stages[c, p[1:]], axis, tile[axis], p[0]) for c, p in keys}  # type: ignore[misc]
+                stages = {(c, p): self._trailing(stages[c, p[1:]], axis, tile[axis], p[0]) for c, p in keys}
             for band in pieces(tile[0].stop, geometry.band(0), tile[0].start):
                 part, reached = (band, *tile[1:]), self._reached(0, band)
                 if skip(part):
@@ -186,7 +188,7 @@ class Carry:
                     continue
                 taps, sums = slice(reached.start - window[0].start, reached.stop - window[0].start), []
                 for column, powers in terms:
-                    source = stages[column, powers[1:]][taps]  # type: ignore[index]
+                    source = stages[column, powers[1:]][taps]
                     product = job.backend.matmul(
                         self._matrix(0, band, powers[0], False), source.reshape(len(source), -1)
                     )

@@ -47,8 +47,9 @@ class Census:
         else:
             rows = _some(job, where, _ROWS)
         samples = _some(job, problem.samples, _SAMPLES)
-        self.bandwidths = problem.kernel.bandwidths(problem.dim)
-        assert self.bandwidths is not None
+        bandwidths = problem.kernel.bandwidths(problem.dim)
+        assert bandwidths is not None
+        self.bandwidths = bandwidths
         squared = sum(
             np.square((x[:, None] - y) / h)
             for x, y, h in zip(rows.T, samples.T, self.bandwidths, strict=True)

@@ -38,7 +38,7 @@ class Lattice(NamedTuple):
     def under(
         cls, box: np.ndarray, others: np.ndarray, footprint: Footprint, bandwidths: np.ndarray
     ) -> Lattice:
-        """The lattice that holds the footprint of every point in ``box`` that is within reach of ``others``."""
+        """A lattice for the footprints of the points in ``box`` that are within reach of ``others``."""
         low = np.clip(others[0] - footprint.reach * bandwidths, *box)
         high = np.clip(others[1] + footprint.reach * bandwidths, *box)
         step, width = footprint.spacing * bandwidths, footprint.stencil.width

@@ -63,13 +63,13 @@ def _cells(problem: Problem, grid: Grid) -> np.ndarray:
 def _tile_sides(job: Job, problem: Problem, grid: Grid) -> tuple[int, ...]:
     room = min(4 * job.backend.pace.tile_bytes, job.memory // (8 * job.threads)) // (16 * (problem.sums + 1))
     cells = _cells(problem, grid)
-    return halved(grid.shape, cells, lambda sides: math.prod(sides) <= room and (sides * cells).max() <= 16)
+    return halved(grid.shape, cells, lambda sides: math.prod(sides) <= room and (cells * sides).max() <= 16)
 
 
 def seconds(
     job: Job, problem: Problem, grid: Grid, nodes: float, distance: float, block_seconds: float
 ) -> float:
-    """For so many nodes, up to ``distance`` bandwidths out, where a block of the nearby method takes so long."""
+    """For so many nodes, up to ``distance`` bandwidths out. ``block_seconds`` is the nearby method's."""
     spacing, pace = _quadrature(problem).spacing * _DEVIATION, job.backend.pace
     sides, cells = _tile_sides(job, problem, grid), _cells(problem, grid)
     lattice = (

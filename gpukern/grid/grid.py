@@ -57,12 +57,14 @@ class Grid:
             )
         if shape is not None:
             axes = [
-                self._by_count(*ends, count)
-                for ends, count in zip(box, _counts(shape, len(box)), strict=True)
+                self._by_count(low, high, count)
+                for (low, high), count in zip(box, _counts(shape, len(box)), strict=True)
             ]
         else:
             steps = spread_over_axes("resolution", positive_per_axis("resolution", resolution), len(box))
-            axes = [self._by_step(*ends, step) for ends, step in zip(box, steps.tolist(), strict=True)]
+            axes = [
+                self._by_step(low, high, step) for (low, high), step in zip(box, steps.tolist(), strict=True)
+            ]
         #: Per axis: the first and last node of the whole axis, its step, and its number of nodes.
         self._whole: tuple[tuple[float, float, float, int], ...] = tuple(axes)
         #: Per axis: which of those nodes this grid has. Only a window has fewer than all.

@@ -35,7 +35,7 @@ def spatial_order(job: Job, points: np.ndarray, bandwidths: np.ndarray) -> np.nd
     """The order of host ``points`` along a Z curve through cubic cells. Ties keep their order."""
     count, dim = points.shape
     low, high = column_ranges(points)
-    # A key shares its 63 bits with the point's index: NumPy sorts values several times faster than it ranks them.
+    # A key shares its 63 bits with the point's index: NumPy sorts several times faster than it ranks.
     index_bits = count.bit_length()
     bits = min((63 - index_bits) // dim, 2 * _TABLE_BITS)
     scale = ((1 << bits) - 1) / max(((high - low) / bandwidths).max(), 1e-200) / bandwidths
@@ -120,10 +120,9 @@ class SampleIndex:
         return moved
 
     def search(self, low: np.ndarray, high: np.ndarray, rule: Rule) -> tuple[Runs, np.ndarray]:
-        """The samples that matter to each box, and a distance, in bandwidths, within which all its points have one."""
-        runs, farthest = self.backend.search(
-            self.tree, *((ends - self.centre) / self.bandwidths for ends in (low, high)), rule
-        )
+        """The samples that matter to each box, and the bandwidths within which all its points have one."""
+        low, high = ((ends - self.centre) / self.bandwidths for ends in (low, high))
+        runs, farthest = self.backend.search(self.tree, low, high, rule)
         return runs, np.sqrt(farthest) if rule.squared else farthest
 
     def distance_bound(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:

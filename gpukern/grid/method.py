@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -80,7 +80,7 @@ def size_of(tile: Tile) -> int:
 
 
 def halved(
-    shape: Sequence[int], lengths: Sequence[float], fits: Callable[[list[int]], bool]
+    shape: Sequence[int], lengths: Sequence[float] | np.ndarray, fits: Callable[[list[int]], bool]
 ) -> tuple[int, ...]:
     """Sides of a tile that ``fits``, halving the longest each time. ``lengths`` are one node's."""
     sides = list(shape)
@@ -102,7 +102,7 @@ def any_per_block(mask: np.ndarray, sides: Sequence[int]) -> np.ndarray:
 
 
 def block_boxes(
-    grid: Grid, sides: Sequence[int], blocks: Sequence[np.ndarray]
+    grid: Grid, sides: Sequence[int], blocks: Iterable[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The first and last node, (blocks, d) each, of the blocks numbered ``blocks`` along each axis."""
     ends = [

@@ -49,7 +49,7 @@ def only_direct(name: str, job: Job, problem: Problem, where: Where) -> Choice |
 
 
 def choose(name: str, job: Job, problem: Problem, where: Where, within: np.ndarray | None = None) -> Choice:
-    """The method ``name``, or for ``auto`` the quickest by a fixed model, and its division under the budget."""
+    """The method ``name`` (for ``auto`` the quickest by a fixed model), divided to fit the budget."""
     if brute := only_direct(name, job, problem, where):
         return brute
     if name != "auto":
@@ -58,13 +58,13 @@ def choose(name: str, job: Job, problem: Problem, where: Where, within: np.ndarr
         if division := budget.divide(METHODS[name], job, problem, where, within):
             return Choice(name, division)
         raise ValueError(
-            f"method={name!r} cannot serve {problem.kernel!r} here in {format_bytes(job.memory)}: allow more memory"
+            f"method={name!r} cannot serve {problem.kernel!r} here in {format_bytes(job.memory)}: "
+            "allow more memory"
         )
     best = choose("direct", job, problem, where)
     for other, method in METHODS.items():
-        indexed = (
-            method is not spread
-        )  # these cannot beat a method that is done before they have sorted the samples
+        # These cannot beat a method that is done before they have sorted the samples.
+        indexed = method is not spread
         if method is direct or (indexed and best.estimate.seconds < nearby.preparation_seconds(job, problem)):
             continue
         if method.obstacle(problem, where) is None:

@@ -96,7 +96,7 @@ def visits(
             / taken.bandwidths
         )
     elif sides is None:  # a run of points along the curve has a box some half wider than a cube's
-        sides = taken.spread * min(1.5 * (BLOCK / len(where)) ** (1 / dim), 1)
+        sides = taken.spread * min(1.5 * (BLOCK / shape_of(where)[0]) ** (1 / dim), 1)
     inside = taken.visited(rule, float(np.linalg.norm(sides)) / 2)
     # Whole leaves are visited, which adds a rim about one leaf thick.
     rimmed = (inside ** (1 / dim) + LEAF ** (1 / dim) * (0.7 + 0.3 * dim)) ** dim

@@ -34,7 +34,7 @@ def describe(kernel: Kernel) -> dict[str, Any]:
 
 def rebuild(description: dict[str, Any]) -> Kernel:
     """The kernel that `describe` described."""
-    arguments = {k: rebuild(v) if isinstance(v, dict) else v for k, v in description.items()}
+    arguments: dict[str, Any] = {k: rebuild(v) if isinstance(v, dict) else v for k, v in description.items()}
     name = arguments.pop("type", None)
     if name not in _TYPES:
         raise ValueError(f"unknown kernel type {name!r}")

@@ -71,8 +71,8 @@ def _float_type(dtype: Any) -> np.dtype:
 def _on_host(name: str, value: Any) -> np.ndarray:
     if hasattr(value, "toarray"):
         raise TypeError(f"{name} is a sparse matrix: pass {name}.toarray()")
-    if hasattr(value, "mask") and isinstance(value, np.ndarray) and np.any(value.mask):
-        raise ValueError(f"{name} has {np.count_nonzero(value.mask)} masked entries: drop or fill them")
+    if isinstance(value, np.ndarray) and (masked := np.count_nonzero(getattr(value, "mask", False))):
+        raise ValueError(f"{name} has {masked} masked entries: drop or fill them")
     try:
         array = np.asarray(value)
         return array.astype(np.float64) if array.dtype == object else array

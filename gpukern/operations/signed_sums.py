@@ -80,7 +80,9 @@ def sum_into(out: Array, method: str, job: Job, problem: Problem, where: Where, 
                 if part is None:
                     out[..., group] = 0
                     continue
-                finish = functools.partial(_finish, (factor * part[1].columns.scale).tolist())  # type: ignore[operator]
+                scale = part[1].columns.scale
+                assert scale is not None
+                finish = functools.partial(_finish, (scale * factor).tolist())
                 methods.run(chosen[group.start], method, *part, where, Result(job, out[..., group], finish))
             return
     direct.run(job, problem, where, Result(job, out, functools.partial(_finish, [factor] * width)))

@@ -193,7 +193,7 @@ class Weighted:
         lost = sum(
             int(xp.count_nonzero(xp.isnan(first[part]))) for part in pieces(len(first), job.memory // 2)
         )
-        lost -= 0 if wanted is None else wanted.size - np.count_nonzero(wanted)
+        lost -= 0 if wanted is None else wanted.size - int(np.count_nonzero(wanted))
         if lost:
             rows = "nodes" if isinstance(self.where, Grid) else "points"
             warnings.warn(
