@@ -27,6 +27,10 @@ class Accuracy(NamedTuple):
 Judge = Callable[[Any, Any], float | Accuracy]
 
 
+def is_ours(tool: str) -> bool:
+    return tool.startswith("gpukern")
+
+
 @dataclass(frozen=True)
 class Tool:
     """One way to do a workload. It is ours, and so must be right, if its name starts with ``gpukern``."""
@@ -54,7 +58,7 @@ class Tool:
 
     @property
     def ours(self) -> bool:
-        return self.name.startswith("gpukern")
+        return is_ours(self.name)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,6 +22,11 @@ def default_path(described: dict[str, Any]) -> Path:
     return FOLDER / f"{'-'.join(re.findall('[a-z0-9]+', name.lower()))}.json"
 
 
+def machine_name(results: Results) -> str:
+    described = results["machine"]
+    return described["gpu"] or f"{described['cpu']}, {described['threads']} threads"
+
+
 def read(path: Path) -> Results:
     try:
         results = json.loads(path.read_text(encoding="utf-8"))

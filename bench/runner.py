@@ -76,7 +76,8 @@ def _ask_worker(module: ModuleType, batches: Sequence[Batch], quick: bool) -> li
             ending = f"no answer in {timeout:g} s"
         finally:
             _stop(worker)
-        found = [json.loads(line) for line in answers.read_text(encoding="utf-8").splitlines()]
+        lines = answers.read_text(encoding="utf-8").splitlines()
+        found = [json.loads(line, parse_constant=lambda _: None) for line in lines]  # JSON has no NaN
         if len(found) < len(batches):
             crash = {"status": "crashed", "reason": log.read_text(errors="replace")[-2000:] + ending}
             found.append({tool.name: crash for tool in batches[len(found)][1]})

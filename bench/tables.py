@@ -15,7 +15,7 @@ OUTCOMES = {True: "met", False: "missed", None: "open"}
 def time_text(record: dict[str, Any]) -> str:
     text = duration(record["seconds"])
     if "extrapolated" in record:
-        return f"{text}, extrapolated from 1/{figure(record['extrapolated'])}"
+        return f"{text}, extrapolated from 1/{record['extrapolated']:,g}"
     return f"{text} ± {record['spread'] / 2:.0%}" if record["calls"] > 1 else text
 
 

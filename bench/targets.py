@@ -68,6 +68,12 @@ class _Target:
     def others(self) -> list[str]:
         return []
 
+    @property
+    def brief(self) -> str:
+        """The target in a row that already names our usual tool and lists the others."""
+        text = str(self).removeprefix("gpukern ").removeprefix("gpukern: ")
+        return text.replace(_best_of(self.others), "the best") if len(self.others) > 1 else text
+
     def _judge(self, ours: dict[str, Any], others: dict[str, dict[str, Any]]) -> Verdict:
         raise NotImplementedError
 
