@@ -40,14 +40,16 @@ def read(path: Path) -> Results:
 def resume(path: Path | None, described: dict[str, Any], quick: bool) -> Results:
     """The results in ``path``, to add to, or new ones."""
     if path is None or not path.exists():
-        limits = {} if quick else machine.limits(bool(described["gpu"]))
-        results = {"format": FORMAT, "quick": quick, "machine": described, "limits": limits, "cases": {}}
+        results = {"format": FORMAT, "quick": quick, "machine": described, "limits": {}, "cases": {}}
     else:
         results = read(path)
         if results["quick"] != quick:
             raise ValueError(f"{path} holds a {'full' if quick else 'quick'} run: name another file with -o")
         if differ := [key for key, value in described.items() if results["machine"].get(key) != value]:
             raise ValueError(f"{path} is from a machine with another {differ[0]}: name another file with -o")
+    if not quick:  # a busy moment can only lower a limit, so the best of all runs stands
+        for key, limit in machine.limits(bool(described["gpu"])).items():
+            results["limits"][key] = max(limit, results["limits"].get(key, 0))
     return results | {"versions": machine.versions()}
 
 

@@ -107,9 +107,10 @@ def run(args: argparse.Namespace) -> int:
     share = args.seconds * _TIMED_SHARE / (len(_TASKS) * sum(status.available for status in statuses))
     report, cpu, threads = Report(), cpu_name(), default_threads()
     timings: list[dict[str, Any]] = []
-    report.add("cpu", f"{cpu}, {threads} cores", cpu=cpu, cores=threads, version=gk.__version__)
+    machine = {"cpu": cpu, "cores": threads, "version": gk.__version__}
+    unavailable = {status.name: status.detail for status in statuses if not status.available}
+    report.add("cpu", f"{cpu}, {threads} cores", **machine, unavailable=unavailable)
     report.add("work", f"a Gaussian kernel in 2-D, in {args.dtype}", dtype=args.dtype, timings=timings)
-    report.add("", "", unavailable={s.name: s.detail for s in statuses if not s.available})
     for status in statuses:
         report.add(status.name, status.detail if status.available else f"unavailable: {status.detail}")
         for name, task in _TASKS.items() if status.available else ():
