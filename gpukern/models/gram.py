@@ -201,8 +201,9 @@ class RowCache:
         return block
 
     def combine(self, index: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """``weights @ K[index]``, for weights of shape (C, len(index))."""
-        total = np.zeros((len(weights), len(self.gram)))
+        """``weights @ K[index]``, for weights of shape (C, len(index)). It computes no row without one."""
+        total, used = np.zeros((len(weights), len(self.gram))), weights.any(axis=0)
+        index, weights = index[used], weights[:, used]
         for part in pieces(len(index), self.capacity):
             i, j = np.nonzero(weights[:, part])
             entries = weights[:, part][i, j].astype(self._table.dtype), (i, self._slots(index[part])[j])

@@ -91,8 +91,7 @@ class KernelPerceptron(ClassifierMixin, KernelMachine):
                         continue
                     changes = _visit(cache.block(index) + offset, signs[index], scores[index])
                     coefficients[index] += changes
-                    wrong = changes.any(axis=1)
-                    scores += cache.combine(index[wrong], changes[wrong].T).T + offset * changes.sum(axis=0)
+                    scores += cache.combine(index, changes.T).T + offset * changes.sum(axis=0)
                 if not np.isfinite(scores).all():
                     raise gram.not_finite()
                 mistakes = (signs * scores <= 0).sum(axis=0)
