@@ -11,7 +11,7 @@ struct alignas(FEATURES * sizeof(real) > 8 ? 16 : 8) Row {
     real point[FEATURES];
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
 fill(int64 first_block, const real* __restrict__ given, const real* __restrict__ rows, int64 row_count,
      const real* __restrict__ samples, int64 sample_count, real* __restrict__ out, int64 pitch) {
     __shared__ Row staged[BLOCK];

@@ -4,7 +4,7 @@
 // consecutive entries. Blocks run along the rows of `out`, which are `pitch` entries apart.
 #include "panels.cuh"
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
 fill_wide(int64 first_block, const real* __restrict__ given, const real* __restrict__ rows, int64 row_count,
           const real* __restrict__ samples, int64 sample_count, real* __restrict__ out, int64 pitch) {
     __shared__ Panel xs[SIDE], ys[SIDE];

@@ -8,7 +8,7 @@
 
 constexpr int STRIP = 8;  // every width is a multiple of it
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
 gather(int64 first_block, int width, real rate, const double* __restrict__ positions, int64 count,
        const real* __restrict__ lattice, int columns, int64 stride_column, int64 stride_z, int64 stride_y,
        real* __restrict__ out) {

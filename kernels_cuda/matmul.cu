@@ -11,7 +11,7 @@
 constexpr int DEPTH = 16, ACROSS = 16, DOWN = 8, FOLD = 64;
 static_assert(THREADS == ACROSS * DOWN && BLOCK == 64, "a thread owns 8 x 4 entries");
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
 matmul(int64 first_block, const real* __restrict__ a, int64 a_pitch, const real* __restrict__ b, int64 b_pitch,
        int64 height, int64 inner, int64 width, int shares, real* __restrict__ out) {
     __shared__ Quad as[DEPTH][2 * DOWN + 1], bs[DEPTH][ACROSS];  // the odd length spreads stores over banks

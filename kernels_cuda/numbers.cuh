@@ -1,7 +1,8 @@
 // Types and arithmetic that every kernel shares.
 //
 // "variant.cuh" is no file: gpukern/backends/cuda/source.py writes it for each variant. It holds the
-// working type `real` and the constants that a kernel's head comment lists.
+// working type `real` and the constants that a kernel's head comment lists. RESIDENT is how many blocks
+// must fit a processor: left to guess, the assembler spills a few registers to fit one block more.
 //
 // Every grid is one-dimensional, and a long one is launched in slices, so a kernel's first argument is
 // the number of its slice's first block.

@@ -37,7 +37,7 @@ INLINE void accumulate(Sum* sums, real weight, const real* x, const Sample& y) {
     }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
 reduce(int64 first_block, const real* __restrict__ given, const real* __restrict__ rows, int64 row_count,
        const real* __restrict__ samples, int64 sample_count, const real* __restrict__ values, int columns,
        const int* __restrict__ row_labels, const int* __restrict__ sample_labels, const int64* offsets,

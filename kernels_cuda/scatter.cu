@@ -37,7 +37,7 @@ template <int TILE> INLINE void write_weights(Quad* out, double position, int64 
     }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
 scatter(int64 first_block, int width, real rate, const double* __restrict__ positions,
         const real* __restrict__ values, int columns, const int64* __restrict__ order,
         const int64* __restrict__ bounds, int shares, real* __restrict__ lattice, int64 size_z, int64 size_y,

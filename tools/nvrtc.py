@@ -13,6 +13,8 @@ from cuda.pathfinder import find_nvidia_binary_utility
 
 from gpukern.backends.cuda.source import OPTIONS, Variant
 
+_ADDED_BY_CUPY = ("-ftz=true", "--device-as-default-execution-space")
+
 
 class Processor(NamedTuple):
     """What one multiprocessor holds. All have 65,536 registers."""
@@ -47,8 +49,7 @@ def _checked(outcome: tuple[Any, ...]) -> Any:
 
 
 def compile_variant(variant: Variant, architecture: str) -> Cubin:
-    # CuPy adds the first of these to every compile.
-    options = [*OPTIONS, "-ftz=true", f"-arch={architecture}", "--ptxas-options=--verbose"]
+    options = [*OPTIONS, *_ADDED_BY_CUPY, f"-arch={architecture}", "--ptxas-options=--verbose"]
     if _checked(nvrtc.nvrtcVersion()[:2]) >= 13:
         options.append("--no-cache")  # beside a driver, a cached compile would skip the assembler's report
     program = _checked(nvrtc.nvrtcCreateProgram(variant.text().encode(), b"variant.cu", 0, [], []))

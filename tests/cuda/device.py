@@ -53,16 +53,29 @@ def emulated(emulator=None, **card):
 
 
 @contextlib.contextmanager
+def watched(**card):
+    """A new emulator, whose log starts after the backend's check that the card works."""
+    with emulated(**card) as emulator:
+        assert cuda.status().available
+        emulator.machine.log.clear()
+        yield emulator
+
+
+def has_gpu():
+    found = cuda.status()
+    if not found.available and os.environ.get("GPUKERN_REQUIRE_GPU"):
+        pytest.fail(f"GPUKERN_REQUIRE_GPU is set, but {found.detail}")
+    return found.available
+
+
+@contextlib.contextmanager
 def cuda_device(**card):
     """Make ``backend="cuda"`` work. Yields ``cupy`` or its stand-in, for making device arrays.
 
     ``card`` describes the emulated card, where there is no real one.
     """
-    found = cuda.status()
-    if found.available:
+    if has_gpu():
         yield driver.load()
-    elif os.environ.get("GPUKERN_REQUIRE_GPU"):
-        pytest.fail(f"GPUKERN_REQUIRE_GPU is set, but {found.detail}")
     else:
         with emulated(None if card else _shared_emulator(), **card) as emulator:
             yield emulator

@@ -42,13 +42,14 @@ def kinds():
         yield from (variants.scatter(dtype, dim, columns) for dim, columns in [(1, 2), (2, 2), (3, 4)])
         yield from (variants.gather(dtype, dim) for dim in (1, 2, 3))
     yield from (reduce(GAUSSIAN, 2, F4, 2, options) for options in ("moments", "labels"))
+    yield reduce(GAUSSIAN, 3, F4, 2)  # the most that is held to 64 registers
     yield from (variants.pack(*types) for types in itertools.product((F4, F8), repeat=2))
     yield from (variants.look_up(F4, F4, 2), variants.look_up(F8, F8, 5), *map(variants.cells, (1, 2, 3)))
 
 
 def label(variant):
     return "-".join(
-        [variant.name, variant.dtype.name, *(f"{name}={value}" for name, value in variant.constants[1:])]
+        [variant.name, variant.dtype.name, *(f"{name}={value}" for name, value in variant.constants)]
     )
 
 
@@ -66,6 +67,15 @@ def test_those_kinds_cover_every_kernel_and_every_operation():
         step.operation for variant in kinds() if variant.program for step in variant.program.formula.steps
     }
     assert used >= set(OPERATIONS)
+
+
+def test_the_text_is_ascii_and_cupys_own_compiler_takes_it(monkeypatch):
+    """CuPy writes the text to a file in the locale's encoding."""
+    assert all(variant.text().isascii() for variant in kinds())
+    compiler = pytest.importorskip("cupy.cuda.compiler")
+    monkeypatch.setattr(compiler, "_get_arch_for_options_for_nvrtc", lambda arch: ("-arch=sm_90", "cubin"))
+    image, _ = compiler.compile_using_nvrtc(next(kinds()).text(), source.OPTIONS)
+    assert image.startswith(b"\x7fELF")
 
 
 def test_a_warning_and_a_spill_would_be_seen(monkeypatch):

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import gpukern as gk
-from gpukern.backends import cuda
+from gpukern.operations import held_out_smooth, local_linear
 from tests import oracle
-from tests.cuda.device import cuda_device, emulated
+from tests.cuda.device import cuda_device, emulated, has_gpu, watched
 
 GAUSSIAN = gk.Gaussian(gamma=20)
 
@@ -64,6 +64,40 @@ def test_a_grid_from_device_samples_stays_on_the_device(method, rng):
         oracle.assert_smooth(found.get().ravel(), GAUSSIAN, grid.points(), Y, Y[:, 0])
 
 
+GRID = gk.Grid([(0, 2), (0, 1)], shape=(12, 9))
+#: Each takes points, samples, values and weights of which some are zero.
+OPERATIONS = {
+    "weights": lambda X, Y, t, w, **o: gk.smooth(GAUSSIAN, X, Y, t, 0.3, sample_weight=w, **o),
+    "nearby": lambda X, Y, t, w, **o: gk.smooth(GAUSSIAN, X, Y, t, 0.3, method="nearby", **o),
+    "signed": lambda X, Y, t, w, **o: gk.kernel_sum(GAUSSIAN, X, Y, w, method="spread", **o),
+    "mixture": lambda X, Y, t, w, **o: gk.smooth(gk.Matern(gamma=5), GRID, Y, t, method="spread", **o),
+    "compact": lambda X, Y, t, w, **o: gk.smooth(gk.Tricube(bandwidth=0.4), GRID, Y, t, 0.3, **o),
+    "batches": lambda X, Y, t, w, **o: gk.smooth(GAUSSIAN, GRID, Y, t, method="nearby", memory="70kB", **o),
+    "planes": lambda X, Y, t, w, **o: local_linear(GAUSSIAN, Y[:9], Y, t, gradients=True, **o)[1],
+    "held out": lambda X, Y, t, w, **o: held_out_smooth(GAUSSIAN, Y, t, rows=np.arange(0, 99, 7), **o),
+    "grid model": lambda X, Y, t, w, **o: gk.GridRegressor(GAUSSIAN, shape=9, **o).fit(Y, t).predict(Y),
+    "density": lambda X, Y, t, w, **o: gk.KernelDensity(GAUSSIAN, **o).fit(Y).score_samples(X),
+    "ridge": lambda X, Y, t, w, **o: gk.KernelRidge(kernel=GAUSSIAN, **o).fit(Y[:50], t[:50]).predict(X),
+}
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_any_of_the_arrays_may_be_on_the_device(name, rng):
+    arrays = (
+        rng.random((70, 2)) * 2,
+        rng.random((900, 2)),
+        rng.random((900, 2)),
+        rng.integers(3, size=900) / 2,
+    )
+    truth = OPERATIONS[name](*arrays, backend="numpy")
+    with cuda_device() as xp:
+        for places in ("dddd", "hdhh", "dhdd"):
+            given = [xp.asarray(a) if place == "d" else a for a, place in zip(arrays, places, strict=True)]
+            found = OPERATIONS[name](*given, backend="cuda")
+            assert isinstance(found, xp.ndarray) or "h" in places
+            np.testing.assert_allclose(xp.asarray(found).get(), truth, rtol=1e-9, atol=1e-10)
+
+
 @pytest.mark.parametrize("dim", [2, 40])
 def test_out_may_be_any_view_of_a_device_array(dim, rng):
     X = rng.random((70, dim))
@@ -77,16 +111,43 @@ def test_out_may_be_any_view_of_a_device_array(dim, rng):
 
 
 def test_nothing_but_a_few_numbers_crosses_the_bus(rng):
-    with emulated() as xp:
-        x = xp.asarray(rng.random((1000, 2), "f4"))
-        gk.smooth(GAUSSIAN, x, x, x, method="direct")
+    def largest_copy():
+        return max(size for name, _, size in xp.machine.log if name == "download")
+
+    with watched() as xp:
+        x = xp.asarray(rng.random((20_000, 2), "f4"))
+        gk.smooth(GAUSSIAN, x[:100], x, x, method="direct")
+        gk.kernel_matrix(GAUSSIAN, x[:100], x)
+        assert largest_copy() <= 16
         gk.smooth(GAUSSIAN, x, x, x, method="spread")
-        gk.kernel_matrix(GAUSSIAN, x)
-        assert max(size for name, _, size in xp.machine.log if name == "download") <= 16
+        assert largest_copy() <= x[:1024].nbytes  # the points from which a plan is made
+
+
+def test_a_stream_chosen_with_use_is_still_current_afterwards(rng):
+    with cuda_device() as xp:
+        previous, stream = xp.cuda.get_current_stream(), xp.cuda.Stream(non_blocking=True).use()
+        try:
+            gk.sqdist(rng.random((3, 2)), rng.random((9000, 2)), backend="cuda")
+            assert xp.cuda.get_current_stream() is stream
+        finally:
+            previous.use()
+
+
+def test_work_goes_on_the_arrays_gpu_and_the_current_one_is_restored(rng):
+    X = rng.random((9, 2))
+    with emulated() as xp:
+        with xp.cuda.Device(1):
+            x = xp.asarray(X)
+        found = gk.smooth(GAUSSIAN, X, x, x[:, 0])
+        assert found.__dlpack_device__() == (2, 1) and xp.cuda.runtime.getDevice() == 0
+        with pytest.raises(AssertionError, match="on GPU 1 is used on GPU 0"):
+            found + 1
+        with xp.cuda.Device(1):
+            oracle.assert_smooth(found.get(), GAUSSIAN, X, X, X[:, 0])
 
 
 def test_work_goes_on_cupys_current_stream(rng):
-    with emulated() as xp, xp.cuda.Stream(non_blocking=True) as stream:
+    with watched() as xp, xp.cuda.Stream(non_blocking=True) as stream:
         gk.sqdist(xp.asarray(rng.random((9, 2))))
         assert {used for _, used, _ in xp.machine.log} == {stream}
 
@@ -102,7 +163,7 @@ def test_tiles_follow_the_caller_from_stream_to_stream(rng):
 
 def test_a_tensor_gives_a_tensor_on_pytorchs_current_stream(monkeypatch, rng):
     X = rng.random((9, 2))
-    with emulated() as xp:
+    with watched() as xp:
         with xp.cuda.Stream(non_blocking=True) as stream:
             tensor = Tensor(xp.asarray(X))
         streams = SimpleNamespace(current_stream=lambda device: SimpleNamespace(cuda_stream=stream.ptr))
@@ -132,7 +193,7 @@ def test_arrays_on_two_gpus_are_refused():
 
 @pytest.mark.parametrize("library", ["torch", "jax"])
 def test_the_real_libraries_on_a_real_gpu(library, rng):
-    if not cuda.status().available:
+    if not has_gpu():
         pytest.skip("there is no GPU")
     module, X = pytest.importorskip(library), rng.random((300, 2), "f4")
     if not (module.cuda.is_available() if library == "torch" else module.default_backend() == "gpu"):

@@ -103,7 +103,7 @@ def test_the_status_names_the_card_and_says_if_it_is_slow_in_float64(ratio, note
 
 
 def test_a_fault_in_our_own_kernel_is_not_hidden_by_a_fallback(monkeypatch):
-    monkeypatch.setattr(source, "_read", lambda name: "a misprint")
+    monkeypatch.setattr(source, "_read", lambda name: "misprint x;")
     monkeypatch.setitem(backends._WORTH, "cuda", 0)
     with emulated(), pytest.raises(RuntimeError, match="misprint"):
         gk.sqdist([[1.0]], backend="auto")

@@ -13,7 +13,7 @@ from gpukern.backends.cuda import driver, source
 from tests.cuda.device import emulated
 
 cupy = pytest.importorskip("cupy")
-from tests.cuda.emulator import DeviceFault, Stream
+from tests.cuda.emulator import DeviceFault, Stream  # noqa: E402
 
 SCALE = """
 extern "C" __global__ void scale(const float* in, float factor, float* out) {
@@ -60,9 +60,9 @@ def test_it_catches_a_barrier_that_some_threads_skip(xp, monkeypatch, rng):
 
 
 @pytest.mark.parametrize(("rows", "samples"), [(1, 20_000), (70, 9)], ids=["upload", "download"])
-def test_it_catches_a_removed_stream_wait(rows, samples, xp, monkeypatch, rng):
+def test_it_catches_a_removed_stream_wait(rows, samples, monkeypatch, rng):
     monkeypatch.setattr(Stream, "wait_event", lambda stream, event: None)
-    with pytest.raises(DeviceFault, match="neither waits for the other"):
+    with pytest.raises(DeviceFault, match="neither waits for the other"), emulated():
         smooth(rng, rows, samples)
 
 
@@ -106,8 +106,10 @@ def test_shared_memory_starts_as_nan_and_stops_at_48_kb(xp):
         s[i] = 1;
         *out = s[blockIdx.x];
     }"""
-    out = xp.zeros(1, "f4")
-    kernel(xp, code.replace("COUNT", "12288"))((1,), (1,), (out, np.int32(5)))
+    out, read = xp.zeros(1, "f4"), kernel(xp, code.replace("COUNT", "12288"))
+    read((1,), (1,), (out, np.int32(5)))
+    with pytest.raises(DeviceFault, match="unwritten shared memory"):
+        out.get()
     assert np.isnan(out.get()).all()
     with pytest.raises(DeviceFault, match="49156 bytes of static shared memory"):
         kernel(xp, code.replace("COUNT", "12289"))
@@ -166,6 +168,7 @@ def test_it_catches_memory_that_is_dropped_while_a_copy_uses_it(dropped, xp):
         lambda xp, a: np.ones(3)[a > 0],
         lambda xp, a: xp.add(a, 1, where=a > 0),
         lambda xp, a: xp.sum(a, initial=1),
+        lambda xp, a: a.take(xp.arange(2), mode="clip"),
         lambda xp, a: xp.geomspace(1, 2),
     ],
 )
@@ -193,7 +196,14 @@ def test_the_installed_cupy_has_every_call_that_is_emulated(xp):
     assert len(found) > 15
     assert set(vars(xp.get_default_memory_pool())) <= set(dir(cupy.cuda.MemoryPool))
     for theirs, ours in [(cupy.cuda.Stream, Stream), (cupy.cuda.MemoryPointer, type(xp.empty(1).data))]:
-        for name in ("record", "wait_event", "synchronize", "copy_from_host_async", "copy_to_host_async"):
+        for name in (
+            "use",
+            "record",
+            "wait_event",
+            "synchronize",
+            "copy_from_host_async",
+            "copy_to_host_async",
+        ):
             assert hasattr(theirs, name) == hasattr(ours, name)
     for call in (
         functools.partial(cupy.cuda.Stream.__init__, None, non_blocking=True),

@@ -9,6 +9,7 @@ import gpukern as gk
 from gpukern.backends import cuda
 from gpukern.backends.numpy import NumpyBackend
 from gpukern.backends.protocol import BLOCK, Runs, Stencil, Table, no_shift
+from tests import oracle
 from tests.cuda.device import cuda_device
 from tools.sass import program
 
@@ -81,6 +82,15 @@ def test_reduce_serves_every_combination_of_options(options, device, rng):
 )
 def test_reduce_serves_any_width_and_any_number_of_columns(dim, columns, options, device, dtype, rng):
     assert_reduces(device, rng, dtype, dim, columns, **dict.fromkeys(options.split(), True))
+
+
+@pytest.mark.parametrize("dim", [2, 37])
+def test_fill_writes_its_window_and_nothing_else(dim, device, dtype, rng):
+    X, Y = ((rng.random((n, dim)) / np.sqrt(dim)).astype(dtype) for n in (70, 131))
+    whole, rows, samples = device.xp.zeros((72, 134), dtype), device.upload(X), device.upload(Y)
+    device.fill(program(GAUSSIAN, dim, dtype), np.zeros(0, dtype), rows, samples, whole[1:-1, 1:-2])
+    truth = np.pad(np.exp2(-oracle.sqdist(X, Y)), [(1, 1), (1, 2)])
+    np.testing.assert_allclose(device.to_host(whole), truth, rtol=TOL[dtype])
 
 
 @pytest.mark.parametrize("dim", [1, 30])

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import gpukern as gk
-from gpukern.backends import cuda
+from gpukern.backends import cuda, tree
 from gpukern.backends.cuda import card, launcher, transfers
 from gpukern.backends.protocol import Stencil
 from tests import oracle
-from tests.cuda.device import cuda_device, emulated
+from tests.cuda.device import cuda_device, emulated, watched
 from tools.sass import program
 
 GAUSSIAN = gk.Gaussian(gamma=20)
@@ -59,6 +59,27 @@ def test_running_out_of_memory_shrinks_a_matrixs_tile_too(rng):
         oracle.assert_matrix(gk.kernel_matrix(GAUSSIAN, X, backend="cuda", memory="1GB"), GAUSSIAN, X, X)
 
 
+def test_so_does_the_plain_memory_error_of_cupys_sort(rng):
+    def argsort(cells, kind):
+        if len(cells) > 1000:
+            raise MemoryError("std::bad_alloc")
+        return cells.argsort(kind=kind)
+
+    grid, Y = gk.Grid([(0, 1), (0, 1)], shape=(9, 9)), rng.random((3000, 2), "f4")
+    with emulated() as xp:
+        xp.argsort = argsort
+        found = gk.smooth(GAUSSIAN, grid, Y, Y[:, 0], method="spread", backend="cuda")
+    oracle.assert_smooth(found.ravel(), GAUSSIAN, grid.points(), Y, Y[:, 0])
+
+
+def test_the_search_for_nearby_samples_is_numbas(monkeypatch, rng):
+    monkeypatch.setattr(tree, "search", None)
+    X = rng.random((90, 2), "f4")
+    with cuda_device():
+        found = gk.smooth(GAUSSIAN, X, X, X[:, 0], method="nearby", backend="cuda")
+    oracle.assert_smooth(found, GAUSSIAN, X, X, X[:, 0])
+
+
 def test_free_memory_counts_what_the_pool_holds_and_keeps_its_limit():
     with emulated(memory=1 << 20) as xp:
         backend, held = cuda.start(()), xp.empty(1 << 18, "u1")
@@ -71,12 +92,13 @@ def test_free_memory_counts_what_the_pool_holds_and_keeps_its_limit():
 
 def test_copies_have_their_own_streams_and_the_host_runs_ahead_of_them(rng):
     X = rng.random((600, 2))
-    with emulated() as xp:
+    with watched() as xp:
         gk.kernel_sum(GAUSSIAN, X[:9], rng.random((100_000, 2)), np.ones(100_000), memory="4MB", **DIRECT)
         large = [stream for _, stream, size in logged(xp, "upload") if size > transfers.SMALL_BYTES]
         assert len(large) > 3
         assert xp.machine.default_stream not in large
 
+        xp.machine.log.clear()
         out, landed = np.full((600, 600), -1.0), []
 
         def look(share):

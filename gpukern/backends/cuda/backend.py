@@ -32,10 +32,10 @@ def _strides(array: Array) -> list[np.int64]:
 class CudaBackend(Backend):
     name = "cuda"
     on_host = False
+    out_of_memory = (MemoryError,)  # CuPy's pool raises a subclass, and its sort the class itself
 
     def __init__(self, device: Device, device_arrays: Sequence[Any]) -> None:
         self.device, self.xp, self.pace = device, device.cupy, device.card.pace
-        self.out_of_memory = device.out_of_memory
         self._callers = list(device_arrays)
         self._depth = 0
         self._use(device.callers_stream(self._callers))

@@ -46,7 +46,7 @@ def _obstacle(cupy: Any) -> str | None:
         count = runtime.getDeviceCount()
     except runtime.CUDARuntimeError as error:
         if error.status != _NO_DEVICE:
-            needed = cupy.cuda.get_local_runtime_version()
+            needed = runtime.runtimeGetVersion()
             if offered // 1000 >= needed // 1000:
                 raise
             return (

@@ -44,14 +44,19 @@ class Device:
             properties["totalGlobalMem"],
             runtime.deviceGetAttribute(runtime.cudaDevAttrSingleToDoublePrecisionPerfRatio, number),
         )
-        self.out_of_memory = (cupy.cuda.memory.OutOfMemoryError,)
         self._kernels: dict[Variant, Any] = {}
 
     @contextlib.contextmanager
     def current(self, stream: Any) -> Iterator[None]:
         """Make this the current device, and ``stream`` its current stream. The rest need that."""
-        with self.cupy.cuda.Device(self.number), stream:
-            yield
+        with self.cupy.cuda.Device(self.number):
+            # Leaving `with stream` would drop a stream that the caller had chosen with `use`.
+            callers = self.cupy.cuda.get_current_stream()
+            stream.use()
+            try:
+                yield
+            finally:
+                callers.use()
 
     def callers_stream(self, arrays: Sequence[Any]) -> Any:
         """PyTorch's current stream if an array is PyTorch's, else CuPy's. JAX does not show its own."""

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import cuda
-from numba.cuda.core.errors import TypingError
+from numba.core.errors import NumbaError
+from numba.cuda.core.errors import UnsupportedBytecodeError
 
 from gpukern.backends.cuda.launcher import Launcher
 from gpukern.backends.protocol import BLOCK, Array, Program
@@ -211,7 +212,7 @@ def _compiled(write: Callable[[Program], Source], program: Program, device: Any)
     """Compiled code is for one device's architecture."""
     try:
         return _jit(*write(program))
-    except TypingError as error:
+    except (NumbaError, UnsupportedBytecodeError) as error:
         names = ", ".join(m.function.__name__ for m in program.formula.metrics if m.function is not None)
         raise TypeError(f"Numba CUDA cannot compile the custom kernel {names}: {error}") from None
 

@@ -64,10 +64,11 @@ class Variant:
             text = generated[name]() if name in generated else _read(name)
             return re.sub(r'^#include "(.+)"$', lambda match: include(match[1]), text, flags=re.MULTILINE)
 
-        return include(f"{self.name}.cu")
+        # Comments go, for they are not ASCII, and CuPy writes the text to a file in the locale's encoding.
+        return re.sub("//.*", "", include(f"{self.name}.cu"))
 
     def _declarations(self) -> str:
-        lines = [f"using real = {_TYPES[self.dtype]};", f"constexpr int BLOCK = {BLOCK};"]
+        lines = [f"using real = {_TYPES[self.dtype]};", f"[[maybe_unused]] constexpr int BLOCK = {BLOCK};"]
         for name, value in self.constants:
             is_type = isinstance(value, np.dtype)
             lines.append(

@@ -76,7 +76,7 @@ class Transfers:
             # Kernels still running may be using the memory that `target` was given, so the bus fills a
             # buffer of its own stream's meanwhile, and the compute stream takes it from there.
             stream = device.copy_streams[0]
-            with stream:
+            with device.current(stream):
                 staging = device.cupy.empty(target.shape, target.dtype)
             device.copy_in(pinned, staging, stream)
             self.compute.wait_event(device.mark(stream))

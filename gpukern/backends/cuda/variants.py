@@ -12,6 +12,8 @@ from gpukern.backends.protocol import BLOCK, Program, moment_count
 #: Registers, of a thread's 255, that its rows and their sums may take. The rest go to the sample in hand
 #: and to temporaries. `tools.sass` shows no spill at this figure, and at least two blocks a processor.
 _REGISTERS = 96
+#: Rows and sums that take no more than this leave a thread within 64 registers: half occupancy.
+_LIGHT_REGISTERS = 28
 #: From this many features on, points go through panels, whose loads are shared by 16 pairs and not by 2.
 _PANEL_FEATURES = 25
 #: Shared memory for one stage of samples: small enough for several blocks on any processor.
@@ -29,6 +31,16 @@ def _words(dtype: np.dtype) -> int:
     return dtype.itemsize // 4
 
 
+def _threads(threads: int, registers: int = 256) -> dict[str, int]:
+    """Blocks of so many threads, each of which may take so many of a processor's 65,536 registers."""
+    return {"THREADS": threads, "RESIDENT": 65536 // (threads * registers)}
+
+
+def _panel_threads(program: Program, plain: bool) -> dict[str, int]:
+    light = plain and program.dtype == np.float32 and len(program.formula.metrics) == 1
+    return _threads(256, 128 if light else 256)
+
+
 def pair_instructions(program: Program) -> int:
     """An upper estimate of the arithmetic in one value of the kernel."""
     special = 8 if program.dtype == np.float32 else 30  # an issue slot's worth, or a polynomial
@@ -41,9 +53,10 @@ def pair_instructions(program: Program) -> int:
 @functools.lru_cache(256)
 def fill(program: Program) -> Variant:
     if program.features >= _PANEL_FEATURES:
-        return Variant.of("fill_wide", program.dtype, program, THREADS=256, UNROLL=8 // _words(program.dtype))
+        threads = _panel_threads(program, True)
+        return Variant.of("fill_wide", program.dtype, program, **threads, UNROLL=8 // _words(program.dtype))
     samples = 4 if program.features * _words(program.dtype) <= 12 else 2
-    return Variant.of("fill", program.dtype, program, THREADS=128, SAMPLES=samples, UNROLL=samples // 2)
+    return Variant.of("fill", program.dtype, program, **_threads(128), SAMPLES=samples, UNROLL=samples // 2)
 
 
 def fill_width(variant: Variant) -> int:
@@ -61,20 +74,20 @@ def reduce(program: Program, columns: int, shifted: bool, moments: bool, labels:
     row = (program.features + 2 * sums + 2 * shifted) * words + labels
     if program.features >= _PANEL_FEATURES or row > _REGISTERS:
         owned = 1 if moments or columns <= 16 else 4 // words
-        return Variant.of(
-            "reduce_wide", dtype, program, THREADS=256, OWNED=owned, UNROLL=8 // words, **options
-        )
+        block = _panel_threads(program, owned == 1 and not moments)
+        return Variant.of("reduce_wide", dtype, program, **block, OWNED=owned, UNROLL=8 // words, **options)
     rows = next(rows for rows in (4, 2, 1) if rows * row <= _REGISTERS)
     threads, record = 128, -(-(program.features + chunk) * dtype.itemsize // 16) * 16
     stage = min(_TERMS * threads * rows // BLOCK, 1 << (_STAGE_BYTES // record).bit_length() - 1)
     # Enough pairs in one turn of the loop to hide its counter and branch, and no more.
     body = rows * (pair_instructions(program) + sums)
     unroll = 8 if body <= 80 else 2 if body <= 200 else 1
+    light = words == 1 and unroll == 8 and not (shifted or moments) and rows * row <= _LIGHT_REGISTERS
     return Variant.of(
         "reduce",
         dtype,
         program,
-        THREADS=threads,
+        **_threads(threads, 64 if light else 256),
         ROWS=rows,
         COLUMNS=chunk,
         STAGE=stage,
@@ -95,7 +108,7 @@ def merge(dtype: np.dtype) -> Variant:
 
 
 def matmul(dtype: np.dtype) -> Variant:
-    return Variant.of("matmul", dtype, THREADS=128, UNROLL=16 // _words(dtype) ** 2)
+    return Variant.of("matmul", dtype, **_threads(128, 128 * _words(dtype)), UNROLL=16 // _words(dtype) ** 2)
 
 
 def pack(given: np.dtype, dtype: np.dtype) -> Variant:
@@ -115,7 +128,7 @@ def scatter(dtype: np.dtype, dim: int, columns: int) -> Variant:
     return Variant.of(
         "scatter",
         dtype,
-        THREADS=z * y * x // 4,
+        **_threads(z * y * x // 4, 128 * _words(dtype)),
         DIM=dim,
         CELL=CELL,
         TILE_Z=z,
@@ -128,4 +141,4 @@ def scatter(dtype: np.dtype, dim: int, columns: int) -> Variant:
 
 
 def gather(dtype: np.dtype, dim: int) -> Variant:
-    return Variant.of("gather", dtype, THREADS=128, DIM=dim, COLUMNS=2, UNROLL=2)
+    return Variant.of("gather", dtype, **_threads(128, 64 * _words(dtype)), DIM=dim, COLUMNS=2, UNROLL=2)

@@ -1,6 +1,5 @@
 """A stand-in for the ``cupy`` module, on which the CUDA backend runs unchanged. It is never timed."""
 
-import contextlib
 import functools
 from types import SimpleNamespace
 
@@ -34,10 +33,11 @@ class Emulator:
             deviceGetAttribute=lambda attrib, device: attributes[attrib],
             deviceSynchronize=machine.synchronize,
             driverGetVersion=lambda: 13000,
-            getDevice=lambda: 0,
+            getDevice=lambda: machine.local.device,
             getDeviceCount=lambda: 1,
             getDeviceProperties=lambda device: properties,
             memGetInfo=lambda: (memory - machine.pooled, memory),
+            runtimeGetVersion=lambda: 13000,
         )
 
         def stream(non_blocking=False):
@@ -45,12 +45,11 @@ class Emulator:
 
         stream.from_external = lambda obj: machine.streams[obj.__cuda_stream__()[1]]
         self.cuda = SimpleNamespace(
-            Device=lambda device=None: contextlib.nullcontext(),
+            Device=machine.on_device,
             Event=Event,
             Stream=stream,
             alloc_pinned_memory=lambda size: Pinned.allocate(machine, size),
             get_current_stream=lambda device_id=-1: machine.stream,
-            get_local_runtime_version=lambda: 13000,
             memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
             nvrtc=SimpleNamespace(getVersion=lambda: (13, 0)),
             runtime=runtime,

@@ -9,6 +9,7 @@ import functools
 import inspect
 import math
 import operator
+import re
 import types
 
 import cupy
@@ -103,6 +104,14 @@ def _signature(function):
         return None
 
 
+@functools.cache
+def _method_keywords(name):
+    """A compiled method's signature heads its docstring. CuPy refuses two keywords that it names."""
+    method = getattr(cupy.ndarray, name)
+    signature = str(_signature(method) or method.__doc__.partition("\n")[0])
+    return set(re.findall(r"(\w+)[=,)]", signature)) - {"casting", "subok"}
+
+
 def _check_call(real, arguments, keywords):
     if _signature(real) is not None:
         _signature(real).bind(*arguments, **keywords)
@@ -119,8 +128,9 @@ class Ufunc:
         for value in arguments:
             if isinstance(value, list | tuple):
                 _refuse(value)
+        in_c_order = functools.partial(function, order="C")  # NumPy would follow its operands' order
         return apply(
-            self._machine, function, arguments, keywords, writes=arguments[function.nin :], flush=True
+            self._machine, in_c_order, arguments, keywords, writes=arguments[function.nin :], flush=True
         )
 
     def __getattr__(self, method):
@@ -210,7 +220,7 @@ class ndarray:
         return function(self._machine, plain.__name__)(*arguments, **keywords)
 
     def __dlpack_device__(self):
-        return _DLPACK_CUDA, 0
+        return _DLPACK_CUDA, self._allocation.device
 
     def get(self):
         stream = self._machine.stream
@@ -229,7 +239,7 @@ class ndarray:
             return ndarray(found, self._allocation) if isinstance(found, np.ndarray) else found
 
         def method(*arguments, **keywords):
-            if unknown := {"initial", "where", "casting"} & set(keywords):
+            if unknown := set(keywords) - _method_keywords(name):
                 raise TypeError(f"{name}() got an unexpected keyword argument {unknown}")
             writes = [self] if name in _METHODS_THAT_WRITE else []
             plain = getattr(np.ndarray, name)

@@ -45,6 +45,7 @@ def scheduler():
     library.emulated_launch.argtypes = [
         *[ctypes.c_void_p] * 4,
         ctypes.c_longlong,
+        ctypes.c_int,
         ctypes.c_bool,
         ctypes.c_bool,
     ]

@@ -32,10 +32,9 @@ __forceinline__ float __fsub_rn(float a, float b) { return a - b; }
 __forceinline__ double __dsub_rn(double a, double b) { return a - b; }
 
 // The special-function unit is off by up to two units in the last place, so lose the last bit here too.
-__forceinline__ float exp2f(float x) {
-    if (x < -126) return 0;
-    return __builtin_bit_cast(float, __builtin_bit_cast(unsigned, __builtin_exp2f(x)) & ~1u);
-}
+__forceinline__ float roughly(float x) { return __builtin_bit_cast(float, __builtin_bit_cast(unsigned, x) & ~1u); }
+__forceinline__ float exp2f(float x) { return x < -126 ? 0 : roughly(__builtin_exp2f(x)); }
+__forceinline__ float sqrt(float x) { return roughly(__builtin_sqrtf(x)); }
 
 // A parameter's type as NumPy's code for it, after '-' for a scalar, or 'r' or 'w' for a pointer.
 template <class T> struct Code {

@@ -15,8 +15,8 @@ _MOST_GRID, _MOST_BLOCK, _MOST_THREADS, _MOST_SHARED = (
     1024,
     48 << 10,
 )
-#: A kernel's first few small launches run twice, in opposite orders, and must write the same bits.
-#: Other launches run once, with neighbouring blocks in opposite orders.
+#: A kernel's first few small launches run twice, in opposite orders and from different shared memory, and
+#: must write the same bits. Other launches run once, with neighbouring blocks in opposite orders.
 _TWICE_LAUNCHES, _TWICE_BLOCKS, _TWICE_BYTES = 4, 32, 1 << 20
 _INTACT = bytes([POISON]) * GUARD
 
@@ -72,9 +72,9 @@ class RawKernel:
     def _run(self, grid, block, slots, memory, outputs):
         sizes = (ctypes.c_uint * 6)(*grid, *block)
 
-        def run(backwards):
-            launch = build.scheduler().emulated_launch
-            if not launch(self.thread, slots, sizes, self.shared, self.shared_bytes, backwards, self.flushes):
+        def run(backwards, poison=POISON):
+            launch, shared = build.scheduler().emulated_launch, (self.shared, self.shared_bytes, poison)
+            if not launch(self.thread, slots, sizes, *shared, backwards, self.flushes):
                 raise DeviceFault(f"the threads of a block of {self.name} did not all reach the same barrier")
             if any(m[:GUARD].tobytes() != _INTACT or m[-GUARD:].tobytes() != _INTACT for m in memory):
                 raise DeviceFault(f"{self.name} wrote out of bounds")
@@ -84,13 +84,15 @@ class RawKernel:
         if not small or self.launches > _TWICE_LAUNCHES:
             return run(self.launches % 2)
         initial = [output.copy() for output in outputs]
-        run(False)
+        run(False, poison=0)
         forwards = [output.copy() for output in outputs]
         for output, values in zip(outputs, initial, strict=True):
             output[:] = values
         run(True)
         if not all(map(np.array_equal, outputs, forwards)):
-            raise DeviceFault(f"what {self.name} writes depends on the order of its threads")
+            raise DeviceFault(
+                f"{self.name} depends on the order of its threads, or on unwritten shared memory"
+            )
 
 
 class RawModule:

@@ -34,25 +34,38 @@ def _catch_up(clock, other):
             clock[stream] = tick
 
 
+class _Current(threading.local):
+    """A thread's device and stream. As in CuPy, leaving a `with` forgets a stream chosen by `use`."""
+
+    def __init__(self, stream):
+        self.device, self.stream, self.entered = 0, stream, [stream]
+
+
 class Machine:
     """One emulated card's state. ``log`` lists the launches and copies, in the order asked for."""
 
     def __init__(self, memory):
         self.memory, self.limit = memory, 0
-        self.used = self.peak = self.pooled = self.waits = 0
+        self.used = self.peak = self.pooled = 0
         self.host_clock, self.faults, self.log = {}, [], deque(maxlen=10_000)
-        self.lock, self._local = threading.RLock(), threading.local()
+        self.lock = threading.RLock()
         self.streams = {}
         self.pinned = {}
         self.default_stream = Stream(self)
+        self.local = _Current(self.default_stream)
 
-    @property
-    def entered(self):
-        return self._local.__dict__.setdefault("streams", [self.default_stream])
+    @contextlib.contextmanager
+    def on_device(self, number):
+        """Cards share one memory and one default stream here, but refuse each other's arrays."""
+        previous, self.local.device = self.local.device, number
+        try:
+            yield
+        finally:
+            self.local.device = previous
 
     @property
     def stream(self):
-        return self.entered[-1]
+        return self.local.stream
 
     def raise_faults(self):
         """Faults found where nothing can be raised, as when memory is dropped."""
@@ -72,7 +85,6 @@ class Event:
     def synchronize(self):
         machine = self.stream.machine
         with machine.lock:
-            machine.waits += 1
             self.stream.run_until(self.clock.get(self.stream, 0))
             _catch_up(machine.host_clock, self.clock)
             machine.raise_faults()
@@ -87,11 +99,16 @@ class Stream:
         machine.streams[self.ptr] = self
 
     def __enter__(self):
-        self.machine.entered.append(self)
-        return self
+        self.machine.local.entered.append(self)
+        return self.use()
 
     def __exit__(self, *_):
-        self.machine.entered.pop()
+        self.machine.local.entered.pop()
+        self.machine.local.entered[-1].use()
+
+    def use(self):
+        self.machine.local.stream = self
+        return self
 
     def enqueue(self, work, reads=(), writes=()):
         """``work`` must hold no `Allocation`: a device does not keep dropped memory alive either."""
@@ -136,7 +153,7 @@ class Allocation:
     size = 0
 
     def __init__(self, machine, nbytes):
-        self.machine, self.stream = machine, machine.stream
+        self.machine, self.stream, self.device = machine, machine.stream, machine.local.device
         size = -(-nbytes // 512) * 512
         with machine.lock:
             if machine.used + size > (machine.limit or machine.memory):
@@ -156,6 +173,8 @@ class Allocation:
         self.written, self.read = {self.stream: self.stream.clock.get(self.stream, 0)}, {}
 
     def use(self, stream, tick, writing):
+        if self.device != self.machine.local.device:
+            raise DeviceFault(f"an array on GPU {self.device} is used on GPU {self.machine.local.device}")
         for earlier in (self.written, self.read) if writing else (self.written,):
             if any(stream.clock.get(other, 0) < when for other, when in earlier.items()):
                 raise DeviceFault("two streams use the same memory, and neither waits for the other")

@@ -102,7 +102,8 @@ extern "C" void emulated_barrier(int line) {
 
 // Neighbouring blocks run their threads in opposite orders. `backwards` reverses both blocks and threads.
 extern "C" bool emulated_launch(void (*thread)(const long long*), const long long* slots, const Index* sizes,
-                                char* shared, long long shared_bytes, bool backwards, bool flush_denormals) {
+                                char* shared, long long shared_bytes, int poison, bool backwards,
+                                bool flush_denormals) {
     gridDim = sizes[0], blockDim = sizes[1], body = thread, arguments = slots;
     const int threads = blockDim.x * blockDim.y * blockDim.z;
     const long long blocks = 1ll * gridDim.x * gridDim.y * gridDim.z;
@@ -116,7 +117,7 @@ extern "C" bool emulated_launch(void (*thread)(const long long*), const long lon
     for (long long i = 0; i < blocks; ++i) {
         const long long block = backwards ? blocks - 1 - i : i;
         blockIdx = index_of(block, gridDim);
-        if (shared_bytes) memset(shared, 0xff, shared_bytes);
+        if (shared_bytes) memset(shared, poison, shared_bytes);
         together &= run_block(indices, threads, backwards != block % 2);
     }
     set_control_word(word, false);
