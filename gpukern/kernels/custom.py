@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
+from numbers import Real
 from typing import Any, Self
+
+import numpy as np
 
 from gpukern.kernels.base import Kernel, finite_number
 from gpukern.kernels.formula import Form, Metric, Tracer
@@ -23,13 +27,29 @@ class CustomKernel(Kernel):
             raise TypeError(f"{function.__name__}: {error}") from None
         bound.apply_defaults()
         numbers = {name: finite_number(name, value) for name, value in list(bound.arguments.items())[2:]}
-        self.__dict__.update(numbers)
+        self.__dict__.update({name: value for name, value in numbers.items() if not hasattr(Kernel, name)})
         self.__dict__.update(_arguments=numbers, _function=function)
 
     def _rebuild(self, arguments: dict[str, Any]) -> Self:
         return type(self)(self._function, **arguments)
 
+    def _rehearse(self, point: np.ndarray) -> None:
+        """Call the function once as plain Python: compiled code would not check its indices."""
+        name, given = self._function.__name__, np.array([point, point + 1], np.float64)
+        x, y = pair = given.copy()
+        try:
+            value = self._function(x, y, *self._arguments.values())
+        except IndexError as error:
+            raise ValueError(f"{name} does not fit points with {len(x)} axes: {error}") from None
+        except (ArithmeticError, ValueError):  # these two points need not be in its domain
+            return
+        if not isinstance(value, Real | np.bool_):
+            raise TypeError(f"{name} must return one real number, not {value!r}")
+        if (pair != given).any():
+            raise ValueError(f"{name} must not change its points")
+
     def _trace(self, tracer: Tracer) -> Form:
+        self._rehearse(tracer.example[0])
         first = len(tracer.parameters)
         for value in self._arguments.values():
             tracer.parameter(value)
@@ -41,6 +61,14 @@ class CustomKernel(Kernel):
 
     def __hash__(self) -> int:
         return hash((self._function, *self._arguments.items()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle finds a function by its name, which a decorated one has given to its maker."""
+        function = self._function
+        maker: Any = getattr(sys.modules.get(function.__module__), function.__qualname__, None)
+        if getattr(maker, "__wrapped__", None) is function:
+            return functools.partial(maker, **self._arguments), ()
+        return functools.partial(type(self), function, **self._arguments), ()
 
     def __repr__(self) -> str:
         return self._function.__name__ + super().__repr__().removeprefix("CustomKernel")
@@ -64,6 +92,4 @@ def custom_kernel(function: Callable[..., float]) -> Callable[..., Kernel]:
     def make(**parameters: float) -> Kernel:
         return CustomKernel(function, **parameters)
 
-    # The maker takes the function's name in its module, so pickle must find the function through it.
-    function.__qualname__ += ".__wrapped__"
     return make

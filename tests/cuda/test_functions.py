@@ -1,5 +1,6 @@
 """The Numba CUDA kernels compile for a real card, and visit only the samples that they are told to."""
 
+import fractions
 import math
 from types import SimpleNamespace
 
@@ -10,7 +11,7 @@ import gpukern as gk
 from gpukern.backends import cuda
 from gpukern.backends.protocol import Runs
 from tests.cuda.device import cuda_device
-from tests.operations.test_custom_kernels import great_circle, lopsided, lopsided_matrix
+from tests.operations.test_custom_kernels import great_circle, lopsided, lopsided_matrix, within
 from tools.sass import program
 
 pytest.importorskip("numba_cuda")
@@ -51,7 +52,7 @@ def test_float32_formulas_stay_in_float32(hopper):
     def product(x, y):
         return math.sin(x[0] * y[0])
 
-    k = 2 * product() * gk.Matern(gamma=1) + gk.Cressman(gamma=1)
+    k = 2 * product() * within(reach=1) * gk.Matern(gamma=1) + gk.Cressman(gamma=1)
     ptx, _ = compile_ptx(*functions.fill_source(program(k, 2)), cc=(9, 0))
     assert "fma.rn.f32" in ptx
     assert "fma.rn.f64" not in ptx and "add.f64" not in ptx
@@ -60,7 +61,7 @@ def test_float32_formulas_stay_in_float32(hopper):
 def test_a_function_that_cannot_be_compiled_is_named(monkeypatch, hopper):
     @gk.custom_kernel
     def tabulated(x, y):
-        return {1: open}[x[0]]
+        return float(fractions.Fraction(x[0]))
 
     def jit(function, signature=None, real=functions._jit):
         return real(function) if signature is None else compile_ptx(function, signature, cc=(9, 0))

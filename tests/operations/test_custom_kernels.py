@@ -3,8 +3,10 @@
 import math
 import pickle
 
+import numba
 import numpy as np
 import pytest
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics.pairwise import haversine_distances
 
 import gpukern as gk
@@ -29,6 +31,21 @@ def lopsided(x, y, a):
     for axis in range(len(x)):
         total += (x[axis] - a * y[axis]) ** 2
     return 1 / total
+
+
+@numba.njit
+def squared(number):
+    return number * number
+
+
+@gk.custom_kernel
+def within(x, y, reach):
+    """It calls another function, and its value is no float."""
+    return squared(x[0] - y[0]) <= squared(reach)
+
+
+def product(x, y):
+    return x[0] * y[0]
 
 
 def places(rng, count, dtype=np.float64):
@@ -99,6 +116,84 @@ def test_many_samples_are_shared_out_and_merged(backend, rng):
     X, Y, w = rng.random((1, 1)), rng.random((2100, 1)), rng.random(2100)
     found = gk.kernel_sum(lopsided(a=2), X, Y, w, backend=backend)
     np.testing.assert_allclose(found, lopsided_matrix(X, Y, 2) @ w, rtol=1e-11)
+
+
+def test_many_tiles_and_a_transposed_out(backend, rng):
+    X, Y, w = rng.random((40, 1)), rng.random((500, 1)), rng.random(500)
+    K, settings = lopsided_matrix(X, Y, 2), {"backend": backend, "memory": "64KiB"}
+    out = np.zeros((70, 40)).T
+    gk.kernel_matrix(lopsided(a=2), X, Y[:70], out=out, **settings)
+    np.testing.assert_allclose(out, K[:, :70], rtol=1e-11)
+    np.testing.assert_allclose(gk.kernel_sum(lopsided(a=2), X[:2], Y, w, **settings), K[:2] @ w, rtol=1e-11)
+
+
+def test_points_with_no_weight_or_past_max_distance_are_nan(backend):
+    with pytest.warns(RuntimeWarning, match="1 of 4 points are NaN"):
+        found = gk.smooth(within(reach=1), [0.5, 1.5, 3, 50], [0, 1], [10, 20], 9, backend=backend)
+    np.testing.assert_array_equal(found, [15, 20, np.nan, np.nan])
+
+
+def test_ridge_regression_with_one_agrees_with_scikit_learn(backend, rng):
+    X, t, new = places(rng, 14), rng.random(14), places(rng, 3)
+    found = gk.KernelRidge(kernel=great_circle(bandwidth=3000), alpha=0.1, backend=backend).fit(X, t)
+    peer = KernelRidge(kernel="precomputed", alpha=0.1).fit(great_circle_matrix(X, X, 3000), t)
+    np.testing.assert_allclose(found.predict(new), peer.predict(great_circle_matrix(new, X, 3000)), 1e-8)
+
+
+def test_a_change_of_parameters_compiles_nothing(rng):
+    X = rng.random((6, 1))
+    gk.kernel_matrix(lopsided(a=3), X, backend="numba")
+    with numba.core.event.install_recorder("numba:compile") as compiles:
+        found = gk.kernel_matrix(lopsided(a=3).replace(a=5), X, backend="numba")
+    assert not compiles.buffer
+    np.testing.assert_allclose(found, lopsided_matrix(X, X, 5), rtol=1e-11)
+
+
+def test_threads_share_a_large_job(dtype, rng):
+    X, Y, t = places(rng, 700, dtype), places(rng, 900, dtype), rng.random(900).astype(dtype)
+    found = gk.smooth(great_circle(bandwidth=5000), X, Y, t, backend="numba", threads=3)
+    K = great_circle_matrix(X, Y, 5000)
+    np.testing.assert_allclose(found, K @ t / K.sum(1), oracle.default_tol(found))
+
+
+def test_a_fast_method_says_that_it_cannot_serve_one():
+    with pytest.raises(ValueError, match="needs a Gaussian"):
+        gk.smooth(lopsided(a=1), gk.Grid([(0, 1)], shape=5), [0, 1], [1, 2], method="spread")
+
+
+def overwriting(x, y):
+    x[0] -= y[0]
+    return x[0]
+
+
+@pytest.mark.parametrize(
+    ("function", "error", "message"),
+    [
+        (lambda x, y: x[2] * y[2], ValueError, "does not fit points with 2 axes"),
+        (lambda x, y: None, TypeError, "must return one real number, not None"),
+        (lambda x, y: x * y, TypeError, "must return one real number"),
+        (overwriting, ValueError, "overwriting must not change its points"),
+    ],
+)
+def test_a_faulty_function_is_refused_before_it_is_compiled(function, error, message, backend):
+    with pytest.raises(error, match=message):
+        gk.kernel_matrix(gk.custom_kernel(function)(), np.eye(2), backend=backend)
+
+
+def test_a_function_need_not_be_defined_away_from_the_data():
+    k = gk.custom_kernel(lambda x, y: math.sqrt(0.5 - abs(x[0] - y[0])))()
+    np.testing.assert_allclose(gk.kernel_matrix(k, [0], [0.25, 0.5], backend="numpy"), [[0.5, 0]])
+
+
+def test_a_parameter_may_be_named_as_a_method_is():
+    k = gk.custom_kernel(lambda x, y, bandwidths, replace: bandwidths + replace)(bandwidths=1, replace=2)
+    assert gk.smooth(k, [0], [1, 2], [3, 5], backend="numpy") == 4
+    assert gk.kernel_matrix(k.replace(replace=5), [0], backend="numpy") == 6
+
+
+def test_a_function_that_keeps_its_own_name_pickles_too():
+    k = 2 * gk.custom_kernel(product)()
+    assert pickle.loads(pickle.dumps(k)) == k == 2 * gk.custom_kernel(product)()
 
 
 def test_a_custom_kernel_is_a_value():
