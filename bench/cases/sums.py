@@ -2,6 +2,7 @@
 
 A smooth's error is a share of the values' range, and a sum's a share of `K @ abs(w)`. The peers' coordinates
 are scaled, and their arrays placed, before the clock starts. Ours are checked and prepared within the call.
+Targets are judged with `method="direct"`, which visits every pair as the peers do.
 """
 
 from __future__ import annotations
@@ -20,14 +21,16 @@ from bench.workloads import DTYPES, scattered_call, scattered_case
 
 TITLE = "Sums and smooths at scattered points"
 
-_OURS = Tool("gpukern", scattered_call)
+_OURS = Tool("gpukern", partial(scattered_call, method="direct"), note='method="direct"')
+_AUTO = Tool("gpukern-auto", scattered_call, note="the default, which need not visit every pair")
 _RIVALS = ("jax", "torch", "pykeops", "scikit-learn")
 
 
 def _baseline(dtype: str) -> Case:
+    direct = partial(scattered_call, method="direct")
     tools = [
-        Tool("gpukern", partial(scattered_call, backend="numba"), note='backend="numba"'),
-        Tool("gpukern-numpy", partial(scattered_call, backend="numpy"), note='backend="numpy"', once=True),
+        Tool("gpukern", partial(direct, backend="numba"), note='backend="numba"'),
+        Tool("gpukern-numpy", partial(direct, backend="numpy"), note='backend="numpy"', once=True),
         peers.scikit_learn(),
     ]
     targets = [
@@ -60,6 +63,7 @@ def _low_dimension(dtype: str) -> Iterator[Case]:
             smooth=smooth,
             tools=[
                 _OURS,
+                *[_AUTO] * (dim <= 3),
                 peers.jax(),
                 *usual,
                 peers.torch(part),

@@ -1,14 +1,15 @@
-"""`gpukern build`: a table of samples in, a grid model out."""
+"""`gpukern build`: tables of samples in, a grid model out."""
 
 import argparse
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 import gpukern
-from gpukern.cli import flags, saved
+from gpukern.cli import build_large, build_report, flags
 from gpukern.cli.kernel_flags import add_kernel, kernel_and_degree
 from gpukern.cli.plot import check_picture, save_picture
 from gpukern.cli.report import Report
@@ -18,13 +19,16 @@ from gpukern.cli.tune import add_cv, cv_of
 if TYPE_CHECKING:
     from gpukern.io.samples import Samples
 
-_FAR_BANDWIDTHS = 3
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("table", help="the samples: text, Parquet, .npy, .npz, .mat or LIBSVM; - is standard input")
-    add("-o", "--output", metavar="MODEL.npz", help="where to save the model")
+    add(
+        "tables",
+        nargs="+",
+        metavar="table",
+        help="one file of samples or many: text, Parquet, .npy, .npz, .mat or LIBSVM; - is standard input",
+    )
+    add("-o", "--output", metavar="MODEL.npz", help="where to save the model; GRID.zarr is written in chunks")
     add("--plot", metavar="FILE.png", help="also draw the first target")
     add("--train-rows", type=flags.count, metavar="N", help="build on the first N rows and score on the rest")
     add("--dry-run", action="store_true", help="show the method, tiles, memory and time, and build nothing")
@@ -53,40 +57,45 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_cv(group)
     flags.add_lookup(parser)
     flags.add_engine(parser)
+    build_large.add_arguments(parser)
     flags.add_reading(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from gpukern.io.samples import read_samples
-
     _check_outputs(args)
-    model = make_model(args)
-    samples = read_samples(args.table, flags.roles(args), flags.read_options(args))
-    total = len(samples.inputs)
-    if args.train_rows and args.train_rows >= total:
-        raise ValueError(f"--train-rows {args.train_rows} leaves none of the {total:,} rows to test on")
-    if args.plot and len(samples.input_names) > 3:
-        raise ValueError(f"--plot draws at most 3 inputs, and there are {len(samples.input_names)}")
+    model, report = make_model(args), Report()
+    store = build_large.open_output(args, model)
+    samples, rest = _read(args, model)
+    X = y = None
     train = slice(args.train_rows)
-    X, y, extras = fit_arguments(samples, train)
+    if samples is not None:
+        total = len(samples.inputs)
+        if args.train_rows and args.train_rows >= total:
+            raise ValueError(f"--train-rows {args.train_rows} leaves none of the {total:,} rows to test on")
+        build_report.check_drawable(args, samples.input_names)
+        X, y, extras = fit_arguments(samples, train)
 
-    report = Report()
-    saved.report_rows(report, "samples", len(X), samples.dropped)
-    saved.report_names(report, samples.input_names, samples.target_names)
-    if args.dry_run:
-        _report_plan(report, model.plan(X, y, **extras))
-        report.show(args.json)
-        return 0
+    if samples is None or build_large.asked_for(args):
+        model = build_large.fit_and_report(report, model, args, store, samples, rest)
+    else:
+        build_report.samples(report, len(samples.inputs[train]), samples)
+        if args.dry_run:
+            build_report.plan(report, model.plan(X, y, **extras))
+        else:
+            fit_and_report(report, model, samples, train)
 
-    fit_and_report(report, model, samples, train)
-    if args.train_rows:
-        report_errors(report, model, samples.inputs[len(X) :], samples.targets[len(X) :])
-    if args.output:
-        model.save(args.output)
-        report.add("model", args.output, output=args.output)
-    if args.plot:
-        save_picture(gpukern.plot.grid(model, X, y), args.plot)
-        report.add("picture", args.plot, plot=args.plot)
+    if not args.dry_run:
+        if args.train_rows and samples is not None:
+            report_errors(
+                report, model, samples.inputs[args.train_rows :], samples.targets[args.train_rows :]
+            )
+        if args.output:
+            if store is None:
+                model.save(args.output)
+            report.add("model", args.output, output=args.output)
+        if args.plot:
+            save_picture(gpukern.plot.grid(model, X, y), args.plot)
+            report.add("picture", args.plot, plot=args.plot)
     report.show(args.json)
     return 0
 
@@ -94,10 +103,30 @@ def run(args: argparse.Namespace) -> int:
 def _check_outputs(args: argparse.Namespace) -> None:
     if not (args.output or args.plot or args.train_rows or args.dry_run):
         raise ValueError("give -o MODEL.npz to keep the model (or --plot, --train-rows or --dry-run)")
-    if args.output and Path(args.output).suffix.lower() != ".npz":
-        raise ValueError(f"{args.output}: a model is saved as .npz; gpukern export then writes other formats")
-    flags.check_output(args.output, args.table)
-    check_picture(args.plot, args.table)
+    if args.output and Path(args.output).suffix.lower() not in (".npz", ".zarr"):
+        raise ValueError(
+            f"{args.output}: a model is saved as .npz, or in chunks as .zarr; "
+            "gpukern export then writes other formats"
+        )
+    if not build_large.writes_store(args):
+        flags.check_output(args.output, *args.tables)
+    check_picture(args.plot, *args.tables)
+
+
+def _read(args: argparse.Namespace, model: Any) -> tuple["Samples | None", "Iterator[Samples] | None"]:
+    """All the samples, if they are few or must be in memory; or else their batches, if reading has begun."""
+    from gpukern.io import many
+    from gpukern.operations.batched.samples import batch_rows
+
+    many.check_paths(args.tables)
+    batches = many.read_files(args.tables, flags.roles(args), flags.read_options(args))
+    if model.kernel is None:
+        return many.whole(batches, "to choose a bandwidth: give --bandwidth, to read them in batches"), None
+    if args.train_rows:
+        return many.whole(batches, "for --train-rows: keep the rows to test on in a file of their own"), None
+    if build_large.asked_for(args):
+        return None, None
+    return many.few_or_batches(batches, lambda width: batch_rows(args.memory, width))
 
 
 def make_model(args: argparse.Namespace) -> Any:
@@ -124,6 +153,7 @@ def fit_arguments(samples: "Samples", rows: slice) -> tuple[np.ndarray, np.ndarr
 
 
 def fit_and_report(report: Report, model: Any, samples: "Samples", rows: slice) -> None:
+    from gpukern.models.grid_setup import FAR_BANDWIDTHS
     from gpukern.operations import far_from_samples
 
     X, y, extras = fit_arguments(samples, rows)
@@ -133,29 +163,7 @@ def fit_and_report(report: Report, model: Any, samples: "Samples", rows: slice) 
     model.feature_names_in_ = np.array(samples.input_names, dtype=object)
     model.target_names_ = np.array(samples.target_names, dtype=object)
 
-    dim = X.shape[1]
-    saved.report_kernel(
-        report, model.kernel_, dim, f" (chosen by --cv {model.cv})" if model.selection_ else ""
-    )
-    saved.report_grid(report, model.grid_)
-    plan = model.plan_
-    report.add(
-        "backend",
-        f"{plan.backend}, {model.values_.dtype}",
-        backend=plan.backend,
-        dtype=str(model.values_.dtype),
-    )
-    report.add("method", plan.method, method=plan.method)
-    report.add("built in", f"{seconds:.2f} s", seconds=seconds)
-    if (widths := model.kernel_.bandwidths(dim)) is not None:
-        far = np.mean(far_from_samples(model.grid_, X, _FAR_BANDWIDTHS * widths))
-        text = f"{far:.1%} are more than {_FAR_BANDWIDTHS} bandwidths from any sample"
-        report.add("far nodes", text, far_share=far)
-
-
-def _report_plan(report: Report, plan: Any) -> None:
-    saved.report_kernel(report, plan.kernel, plan.grid.ndim)
-    saved.report_grid(report, plan.grid)
-    facts = {key: value for key, value in vars(plan).items() if key not in ("grid", "kernel")}
-    for line in str(plan).splitlines():
-        report.add(*line.split(": ", 1), **facts)
+    far = None
+    if (widths := model.kernel_.bandwidths(X.shape[1])) is not None:
+        far = float(np.mean(far_from_samples(model.grid_, X, FAR_BANDWIDTHS * widths)))
+    build_report.built(report, model, model.plan_.backend, model.plan_.method, seconds, far)

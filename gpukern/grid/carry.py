@@ -123,7 +123,8 @@ class Carry:
         start = min(max(math.ceil(x[nodes.start] - radius), 0), count)
         return slice(start, min(max(math.floor(x[nodes.stop - 1] + radius) + 1, start), count))
 
-    def _matrix(self, axis: int, nodes: slice, power: int, transposed: bool) -> Array:
+    def _matrix(self, axis: int, nodes: slice, power: int) -> Array:
+        """(nodes, taps), but transposed for the last of several axes, which it multiplies from the right."""
         key = axis, nodes.start, nodes.stop, power
         if key not in self._weights:
             reached = self._reached(axis, nodes)
@@ -134,7 +135,9 @@ class Carry:
             inside = np.abs(offsets) <= self.geometry.radius * self.spacing
             weights = np.exp(offsets**2 * (-0.5 / self.variance), where=inside, out=np.zeros_like(offsets))
             weights *= self.factor * (offset_weights(offsets, self.variance, power) if power else 1)
-            matrix = np.ascontiguousarray(weights.T if transposed else weights, self.job.dtype)
+            matrix = np.ascontiguousarray(
+                weights.T if 0 < axis == len(self.targets) - 1 else weights, self.job.dtype
+            )
             self._weights[key] = self.job.backend.upload(matrix)
         return self._weights[key]
 
@@ -148,7 +151,7 @@ class Carry:
             reached, own = self._reached(axis, band), slice(band.start - nodes.start, band.stop - nodes.start)
             if reached.start < reached.stop:
                 matrix, taps = (
-                    self._matrix(axis, band, power, last),
+                    self._matrix(axis, band, power),
                     slice(reached.start - first, reached.stop - first),
                 )
                 if last:
@@ -190,9 +193,20 @@ class Carry:
                 for column, powers in terms:
                     source = stages[column, powers[1:]][taps]
                     product = job.backend.matmul(
-                        self._matrix(0, band, powers[0], False), source.reshape(len(source), -1)
+                        self._matrix(0, band, powers[0]), source.reshape(len(source), -1)
                     )
                     sums.append(product.reshape(-1, *source.shape[1:]))
                 emit(part, sums)
 
-        job.map(task, tiles_of(geometry.shape, geometry.task_sides(job, len(terms))))
+        sides = geometry.task_sides(job, len(terms))
+        if job.threads > 1:
+            self._make_matrices(sides)
+        job.map(task, tiles_of(geometry.shape, sides))
+
+    def _make_matrices(self, sides: Sequence[int]) -> None:
+        """Threads that made them as they went would spend longer handing the GIL over than working."""
+        for axis, (count, side) in enumerate(zip(self.geometry.shape, sides, strict=True)):
+            for nodes in pieces(count, side):
+                for band in pieces(nodes.stop, self.geometry.band(axis), nodes.start):
+                    for power in {powers[axis] for _, powers in self.problem.terms}:
+                        self._matrix(axis, band, power)

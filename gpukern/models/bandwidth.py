@@ -103,8 +103,10 @@ def select_bandwidth(
     cv = ("loo" if groups is None else "groups") if cv is None else cv
     check_cv(cv)
     check_degree(degree)
-    if (groups is None) == (cv == "groups"):
-        raise ValueError(f"groups must be given with cv='groups', and only with it, but cv is {cv!r}")
+    if groups is None and cv == "groups":
+        raise ValueError("cv='groups' needs groups, a label for each sample")
+    if groups is not None and cv != "groups":
+        raise ValueError(f"groups apply only to cv='groups', not to cv={cv!r}")
     if block_size is not None and cv != "blocks":
         raise ValueError(f"block_size applies only to cv='blocks', not to cv={cv!r}")
     if limits is not None and cv in RULES:
@@ -113,6 +115,7 @@ def select_bandwidth(
     call = typed_by(Call((), backend, memory, dtype, threads, progress), X, y, weights)
     options = {"degree": degree, "method": method, "tol": tol, "backend": backend, "memory": memory}
     options |= {"dtype": call.result_type, "threads": threads, "passes": 1 if cv in RULES else USUAL_PASSES}
+    weights = None if weights is None else weights / np.float64(weights.max())  # so that their sum fits
 
     with Progress(progress) as bar:
         held_out = HeldOut(X, y - y.mean(axis=0, dtype=np.float64), weights, labels, options, bar)
@@ -152,7 +155,9 @@ def _samples(
     if len(y) != len(X):
         raise ValueError(f"mismatched shapes: y has {len(y)} rows, for {len(X)} samples")
     if (largest := max(float(y.max()), -float(y.min()))) > _LARGEST_TARGET:
-        raise ValueError(f"y reaches {largest:g}, too large for its squared errors to fit float64: rescale it")
+        raise ValueError(
+            f"y reaches {largest:g}, too large for its squared errors to fit float64: rescale it"
+        )
     weights = check_weights(sample_weight, len(X))
     kept = slice(None) if weights is None or weights.all() else weights > 0
     if groups is not None:

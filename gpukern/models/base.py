@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from gpukern.backends import is_device_array
 from gpukern.engine.job import Progress
+from gpukern.grid.grid import Grid
 from gpukern.io.archive import FilePath
 from gpukern.kernels.base import Kernel
 from gpukern.models import storage
@@ -147,6 +148,8 @@ class Estimator(BaseEstimator):
     def _check_points(self, X: Any, *, finite: bool = True) -> Any:
         """Points to predict at. Device arrays, and NaN unless ``finite``, are the operation's to check."""
         check_is_fitted(self)
+        if isinstance(X, Grid):
+            raise TypeError("X must be an array here, not a Grid: pass its points()")
         if is_device_array(X):
             return validate_data(self, X, reset=False, skip_check_array=True)
         checks = {"ensure_min_samples": 0, "ensure_all_finite": finite}

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
+from gpukern.grid import methods
 from gpukern.grid.grid import Grid
 from gpukern.kernels.base import Kernel, require_kernel
 from gpukern.kernels.stationary import Gaussian
@@ -69,6 +70,7 @@ class KernelDensity(DensityMixin, Estimator):
         X = self._check_samples(X)
         weights = check_weights(sample_weight, len(X))
         self._call(X, weights).tolerance(self.tol)
+        methods.requested(self.method)
         self.kernel_ = self._kernel_for(X, weights)
         log_volume(self.kernel_, X.shape[1])  # refuses a kernel that makes no density
         self.samples_, self.sample_weight_ = X.copy(), None if weights is None else weights.copy()
@@ -76,9 +78,10 @@ class KernelDensity(DensityMixin, Estimator):
 
     def _kernel_for(self, X: np.ndarray, weights: np.ndarray | None) -> Kernel:
         if self.kernel is not None:
+            kernel = require_kernel("kernel", self.kernel)
             if self.bandwidth is not None:
-                raise ValueError(f"give kernel or bandwidth, not {self.kernel!r} and {self.bandwidth!r}")
-            return require_kernel("kernel", self.kernel)
+                raise ValueError(f"give kernel or bandwidth, not {kernel!r} and {self.bandwidth!r}")
+            return kernel
         bandwidth = "scott" if self.bandwidth is None else self.bandwidth
         if isinstance(bandwidth, str):
             if bandwidth not in RULES:
@@ -94,12 +97,15 @@ class KernelDensity(DensityMixin, Estimator):
         check_is_fitted(self)
         where = X if isinstance(X, Grid) else self._check_points(X, finite=False)
         weights = self.sample_weight_
-        total = len(self.samples_) if weights is None else weights.sum(dtype=np.float64)
-        offset = -math.log(total) - log_volume(self.kernel_, self.n_features_in_)
+        total = len(self.samples_)
+        if weights is not None:
+            # A scale far from 1 would overflow their sum, or take digits from a float32 logarithm.
+            weights = np.ldexp(weights, -np.frexp(weights.max())[1])
+            total = weights.sum(dtype=np.float64)
         logs = log_kernel_sum(
             self.kernel_, where, self.samples_, weights, method=self.method, tol=self.tol, **self._settings()
         )
-        logs += offset
+        logs -= math.log(total) + log_volume(self.kernel_, self.n_features_in_)
         return logs
 
     def density(self, X: Any) -> Any:

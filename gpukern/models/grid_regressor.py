@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import logging
 import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -18,8 +21,16 @@ from gpukern.models import layout, storage
 from gpukern.models.bandwidth import Selection
 from gpukern.models.base import all_or_nothing, check_weights, on_host, stage
 from gpukern.models.effective_size import effective_size, require_unsigned
+from gpukern.models.grid_setup import Frame, Setup
 from gpukern.models.smoother import Smoother
-from gpukern.operations.arguments import ShowProgress
+from gpukern.models.stored_table import StoredTable
+from gpukern.operations.arguments import Call, ShowProgress
+from gpukern.operations.batched.samples import Batch
+from gpukern.operations.batched.tables import assembled, warn_of_lost
+from gpukern.operations.batched.tally import Tally
+from gpukern.operations.cluster.blocks import Runs
+from gpukern.operations.cluster.parts import is_dask
+from gpukern.operations.cluster.tasks import require_client
 from gpukern.operations.lookup import check_lookup
 from gpukern.operations.weighted import distance_per_axis
 
@@ -29,6 +40,9 @@ if TYPE_CHECKING:
 _log = logging.getLogger("gpukern")
 #: The share of the progress bar that a bandwidth search fills.
 _SEARCH = 0.8
+#: The parameters that leave a table's values as they are, within ``tol``.
+INCIDENTAL = ("backend", "memory", "threads", "progress", "client", "lookup", "outside")
+_ADVICE = "use a smaller shape or a coarser resolution, or write it in chunks with gpukern build -o grid.zarr"
 
 
 @dataclass(frozen=True)
@@ -39,30 +53,18 @@ class GridPlan(operations.Plan):
     kernel: Kernel
 
 
-class _Frame(NamedTuple):
-    """The coordinates in which the kernel works: the data's own or, given ``scale``, the unit box."""
+@dataclass(frozen=True)
+class _Stream:
+    """What `partial_fit` keeps between calls: the sums so far, and the parameters that they are for."""
 
-    grid: Grid
-    scale: np.ndarray | None
-
-    def nodes(self) -> Grid:
-        if self.scale is None:
-            return self.grid
-        return Grid(self.points(np.transpose(self.grid.bounds)).T, shape=self.grid.shape)
-
-    def points(self, X: np.ndarray) -> np.ndarray:
-        return X if self.scale is None else (X - np.array(self.grid.bounds)[:, 0]) / self.scale
+    setup: Setup
+    parameters: dict[str, Any]
+    trailing: tuple[int, ...]
+    tally: Tally
 
 
-class _Build(NamedTuple):
-    """A fit, settled but not yet run."""
-
-    plan: GridPlan
-    scale: np.ndarray
-    selection: Selection | None
-    #: The kernel, nodes, samples, values and ``max_distance`` of a smooth, and its keywords.
-    arguments: tuple[Kernel, Grid, np.ndarray, np.ndarray, np.ndarray | None]
-    options: dict[str, Any]
+class _CannotStream(ValueError, AttributeError):
+    """Also an AttributeError, as scikit-learn takes any model that has `partial_fit` to be able to use it."""
 
 
 class GridRegressor(Smoother):
@@ -90,6 +92,8 @@ class GridRegressor(Smoother):
         Also keep the planes' slopes, or each node's effective number of samples.
     method, tol, backend, memory, dtype, threads, progress
         As for `smooth`.
+    client
+        A `dask.distributed` client, on whose cluster `fit` runs. It then takes Dask arrays and frames too.
 
     Attributes
     ----------
@@ -100,7 +104,7 @@ class GridRegressor(Smoother):
     kernel_, scale_
         The kernel used, with bandwidths in the data's units, and the unit box's sides (or ones).
     selection_, plan_
-        The bandwidth search, if there was one, and how the table was computed.
+        The bandwidth search, if there was one, and how a `fit` in this process computed the table.
     """
 
     _fitted = ("grid_", "values_", "kernel_", "scale_", "selection_", "gradients_", "effective_size_")
@@ -127,6 +131,7 @@ class GridRegressor(Smoother):
         dtype: Any = None,
         threads: int | None = None,
         progress: ShowProgress = False,
+        client: Any = None,
     ) -> None:
         self.kernel = kernel
         self.resolution = resolution
@@ -147,42 +152,168 @@ class GridRegressor(Smoother):
         self.dtype = dtype
         self.threads = threads
         self.progress = progress
+        self.client = client
 
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Compute the table. Given ``groups``, the bandwidth search holds out a whole group at a time."""
         with Progress(self.progress) as bar:
-            build = self._settle(X, y, sample_weight, groups, bar)
-            share = (1 - _SEARCH * (self.kernel is None)) / (2 if self.effective_size else 1)
-            options: dict[str, Any] = build.options | {"progress": stage(bar, share)}
-            self.gradients_ = self.effective_size_ = None
+            share = 1 - _SEARCH * (self.kernel is None)
+            if self.client is not None:
+                return self._fit_on_cluster(X, y, sample_weight, groups, bar, share)
+            X, y = self._check_regression(X, y)
+            weights = check_weights(sample_weight, len(X))
+            setup = self._set_up(*self._known_of(X, y, weights, groups, bar))
+            arguments, options, plan = self._planned(setup, X, y, weights)
+            share /= 2 if self.effective_size else 1
+            options["progress"] = stage(bar, share)
+            tables = {}
             if self.gradients:
-                both = operations.local_linear(*build.arguments, gradients=True, **options)
-                self.values_, self.gradients_ = map(np.ascontiguousarray, both)
+                both = operations.local_linear(*arguments, gradients=True, **options)
+                tables["values"], tables["gradients"] = map(np.ascontiguousarray, both)
             else:
                 fit: Any = operations.local_linear if self.degree else operations.smooth
-                self.values_ = fit(*build.arguments, **options)
+                tables["values"] = fit(*arguments, **options)
             if self.effective_size:
-                weights = options.pop("sample_weight")
-                self.effective_size_ = effective_size(*build.arguments[:3], weights, bar, share, **options)
-        self.plan_: GridPlan | None = build.plan
-        self.kernel_: Kernel | None = build.plan.kernel
-        self.grid_, self.scale_, self.selection_ = build.plan.grid, build.scale, build.selection
+                del options["sample_weight"]
+                tables["sizes"] = effective_size(*arguments[:3], weights, bar, share, **options)
+        return self._keep(setup, tables, y.shape[1:], plan)
+
+    def _fit_on_cluster(self, X: Any, y: Any, weights: Any, groups: Any, bar: Progress, share: float) -> Self:
+        require_client(self.client)
+        call, choose = self._call(), None
+        if not any(map(is_dask, (X, y, weights))):
+            X, y = self._check_regression(X, y)
+            weights = check_weights(weights, len(X))
+            *_, choose = self._known_of(X, y, weights, groups, bar)
+        elif self.kernel is None:
+            raise ValueError("a bandwidth is chosen from samples in memory: with Dask inputs, give a kernel")
+        else:
+            self._take_names(
+                getattr(X, "columns", ()),
+                getattr(y, "columns", [getattr(y, "name", None)] * hasattr(y, "index")),
+            )
+        with call:
+            runs = Runs(self.client, call, X, y, weights, for_grid=True)
+        self.n_features_in_ = runs.dim
+        self._check_parameters(runs.dim, groups)
+        extremes = runs.summary.extremes
+        setup = self._set_up(
+            layout.bounds_for(self.bounds, extremes.samples, None), call, runs.columns, choose
+        )
+        recipe, nodes = setup.recipe(self, threads=self.threads or 1), setup.frame.nodes()
+        recipe.check(nodes, extremes)
+        with Progress(stage(bar, share)) as own:
+            tables, totals = assembled(
+                recipe, nodes.shape, runs.dim, runs.columns, runs.chunks(recipe, nodes), own
+            )
+        warn_of_lost(totals.lost, nodes.size, "nodes", setup.kernel, stacklevel=4)
+        return self._keep(setup, tables, () if runs.vector else (runs.columns,))
+
+    def _take_names(self, inputs: Any, targets: Any) -> None:
+        for attribute, names in (("feature_names_in_", list(inputs)), ("target_names_", list(targets))):
+            self.__dict__.pop(attribute, None)
+            if names and all(isinstance(name, str) and name for name in names):
+                setattr(self, attribute, np.array(names, dtype=object))
+
+    @property
+    def partial_fit(self) -> Callable[..., Self]:
+        """``partial_fit(X, y, sample_weight=None)`` adds a batch of samples to those of the calls before.
+
+        The table is then that of one `fit` to them all, within ``tol``. It needs ``bounds`` and a kernel.
+        """
+        for name in ("bounds", "kernel"):
+            if getattr(self, name) is None:
+                raise _CannotStream(
+                    f"partial_fit needs {name}=, which one batch of the samples cannot settle"
+                )
+        return self._partial_fit
+
+    @all_or_nothing
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        stream: _Stream | None = vars(self).get("_stream")
+        parameters = {k: v for k, v in self.get_params(deep=False).items() if k not in INCIDENTAL}
+        if self.client is not None:
+            raise ValueError("partial_fit runs in this process: with client=, give fit a Dask array or frame")
+        if stream is None and self.__sklearn_is_fitted__():
+            raise ValueError(
+                "this model came from fit or a file, which keep no sums for partial_fit to add to: "
+                "give every batch to partial_fit, and pickle the model to go on later"
+            )
+        for name, value in () if stream is None else stream.parameters.items():
+            if not np.array_equal(value, parameters[name]):
+                raise ValueError(
+                    f"{name} has changed since the first partial_fit: start again with a new model"
+                )
+        if stream is not None and np.shape(X)[:1] == np.shape(y)[:1] == (0,):
+            return self
+        X, y = self._check_regression(X, y, reset=stream is None)
+        if stream is not None and y.shape[1:] != stream.trailing:
+            raise ValueError(f"y must have shape {(len(y), *stream.trailing)}, as before, not {y.shape}")
+        if (
+            stream is not None
+            and sample_weight is not None
+            and not np.any(on_host("sample_weight", sample_weight))
+        ):
+            return self
+        weights = check_weights(sample_weight, len(X))
+        with Progress(self.progress) as bar:
+            box, call, columns, _ = self._known_of(X, y, weights, None, bar)
+            setup = self._set_up(box, call, columns) if stream is None else stream.setup
+            recipe, nodes, batch = setup.recipe(self), setup.frame.nodes(), Batch.of(X, y, weights)
+            Call((), dtype=np.float64).require_room(
+                (*nodes.shape, recipe.planes(X.shape[1], columns)), _ADVICE
+            )
+            tally = recipe.tally(nodes, batch, stage(bar, 1.0))
+        # The new sums take in the old, which stay whole if this is interrupted.
+        block = recipe.finish(nodes, tally if stream is None else tally.absorb(stream.tally), batch)
+        warn_of_lost(block.lost, nodes.size, "nodes", setup.kernel, stacklevel=3)
+        self._keep(setup, block.tables, y.shape[1:])
+        self._stream = _Stream(setup, copy.deepcopy(parameters), y.shape[1:], tally)
+        return self
+
+    def _keep(
+        self, setup: Setup, tables: Mapping[str, Any], trailing: tuple[int, ...], plan: GridPlan | None = None
+    ) -> Self:
+        """Become the fitted model. ``trailing`` is the shape of one sample's targets."""
+        shape = (*setup.grid.shape, *trailing)
+        self.values_ = tables["values"].reshape(shape)
+        self.gradients_ = tables["gradients"].reshape(*shape, -1) if self.gradients else None
+        self.effective_size_ = tables.get("sizes")
+        self.plan_: GridPlan | None = plan
+        self.kernel_: Kernel | None = setup.kernel
+        self.grid_, self.scale_, self.selection_ = setup.grid, setup.scale, setup.selection
+        self.__dict__.pop("_stream", None)
         return self
 
     def plan(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> GridPlan:
         """What `fit` would do, leaving this model as it is. With no kernel, the bandwidth search does run."""
+        twin = type(self)(**self.get_params(deep=False))
+        X, y = twin._check_regression(X, y)
+        weights = check_weights(sample_weight, len(X))
         with Progress(self.progress) as bar:
-            return type(self)(**self.get_params(deep=False))._settle(X, y, sample_weight, groups, bar).plan
+            setup = twin._set_up(*twin._known_of(X, y, weights, groups, bar))
+        return twin._planned(setup, X, y, weights)[2]
 
-    def _settle(self, X: Any, y: Any, sample_weight: Any, groups: Any, bar: Progress) -> _Build:
-        """Everything that can be refused is refused before the bandwidth search."""
-        X, y = self._check_regression(X, y)
-        weights, dim = check_weights(sample_weight, len(X)), X.shape[1]
-        self._check_parameters(dim, groups)
-        call = self._call(X, y, weights)
-        box = layout.bounds_for(self.bounds, X, weights)
-        scale = layout.unit_lengths(box, self.normalize)
+    def _known_of(
+        self, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None, groups: Any, bar: Progress
+    ) -> tuple[np.ndarray, Call, int, Callable[[], Selection]]:
+        """The arguments of `_set_up`, from samples that are all here."""
+        self._check_parameters(X.shape[1], groups)
+        call, box = self._call(X, y, weights), layout.bounds_for(self.bounds, X, weights)
+        return box, call, y[0].size, lambda: self._select(X, y, weights, groups, stage(bar, _SEARCH))
+
+    def _set_up(
+        self,
+        box: np.ndarray,
+        call: Call,
+        columns: int,
+        choose: Callable[[], Selection] | None = None,
+        *,
+        in_memory: bool = True,
+    ) -> Setup:
+        """Everything that can be refused is refused before ``choose``, the bandwidth search."""
+        dim, scale = len(box), layout.unit_lengths(box, self.normalize)
         in_unit_box = self._works_in_unit_box(self.kernel)
         distance = None
         if self.max_distance is not None:
@@ -190,16 +321,17 @@ class GridRegressor(Smoother):
                 1 if in_unit_box else scale
             )
         # Gradients are computed interleaved with the values, then parted; a size is two sums.
-        tables = y[0].size * (2 * (1 + dim) if self.gradients else 1) + 2 * self.effective_size
+        tables = columns * (2 * (1 + dim) if self.gradients else 1) + 2 * self.effective_size
         grid = layout.stated_grid(box, self.shape, self.resolution, self.normalize)
         if grid is None:
             layout.most_nodes(box)
-        else:
-            call.require_room((*grid.shape, tables), "use a smaller shape or a coarser resolution")
+        elif in_memory:
+            call.require_room((*grid.shape, tables), _ADVICE)
 
         kernel, selection = self.kernel, None
         if kernel is None:
-            selection = self._select(X, y, weights, groups, stage(bar, _SEARCH))
+            assert choose is not None
+            selection = choose()
             kernel = selection.kernel
             _log.info(
                 "chose %r by %s, with a mean squared error of %.4g", kernel, selection.cv, selection.error
@@ -212,12 +344,17 @@ class GridRegressor(Smoother):
                 box, widths * scale if in_unit_box and widths is not None else widths
             )
             _log.info("chose %r, whose resolution is %s", grid, grid.resolution)
+        frame = Frame(grid, scale if in_unit_box else None)
+        return Setup(frame, kernel, scale, distance, selection, call.result_type)
 
-        frame = _Frame(grid, scale if in_unit_box else None)
-        arguments = kernel, frame.nodes(), frame.points(X), y, distance
-        options = self._options(dtype=call.result_type, sample_weight=weights)
+    def _planned(
+        self, setup: Setup, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None
+    ) -> tuple[tuple[Kernel, Grid, np.ndarray, np.ndarray, np.ndarray | None], dict[str, Any], GridPlan]:
+        """The arguments and keywords of the one smooth that is the fit, and its plan."""
+        arguments = setup.kernel, setup.frame.nodes(), setup.frame.points(X), y, setup.distance
+        options = self._options(dtype=setup.dtype, sample_weight=weights)
         plan = operations.plan(*arguments, degree=self.degree, **options)
-        return _Build(GridPlan(**vars(plan), grid=grid, kernel=kernel), scale, selection, arguments, options)
+        return arguments, options, GridPlan(**vars(plan), grid=setup.grid, kernel=setup.kernel)
 
     def _check_parameters(self, dim: int, groups: Any) -> None:
         super()._check_parameters(dim, groups)
@@ -239,16 +376,19 @@ class GridRegressor(Smoother):
     def predict(self, X: Any) -> Any:
         """The table at each row of ``X``, in the table's type."""
         X = self._check_points(X, finite=False)
-        return operations.look_up(self.grid_, self.values_, X, self.lookup, self.outside, **self._settings())
+        return self._reader(self.values_)(X, self.lookup, self.outside)
 
     def predict_gradient(self, X: Any) -> Any:
         """The slopes at each row of ``X``: the shape of `predict`, then (d,)."""
         X = self._check_points(X, finite=False)
         if self.gradients_ is None:
             raise ValueError("this model holds no gradients: fit it with degree=1 and gradients=True")
-        return operations.look_up(
-            self.grid_, self.gradients_, X, self.lookup, self.outside, **self._settings()
-        )
+        return self._reader(self.gradients_)(X, self.lookup, self.outside)
+
+    def _reader(self, table: np.ndarray | StoredTable) -> Callable[..., Any]:
+        if isinstance(table, StoredTable):
+            return functools.partial(table.look_up, self.grid_)
+        return functools.partial(operations.look_up, self.grid_, table, **self._settings())
 
     def node_weights(self, x: Any) -> np.ndarray:
         """The kernel between the one point ``x`` and every node, shaped like the grid."""
@@ -258,7 +398,7 @@ class GridRegressor(Smoother):
         point = np.asarray(on_host("x", x), dtype=np.float64).reshape(1, -1)
         if point.size != self.grid_.ndim or not np.isfinite(point).all():
             raise ValueError(f"x must be one point of {self.grid_.ndim} finite coordinates, not {x!r}")
-        frame = _Frame(self.grid_, self.scale_ if self._works_in_unit_box(self.kernel_) else None)
+        frame = Frame(self.grid_, self.scale_ if self._works_in_unit_box(self.kernel_) else None)
         settings = self._settings(dtype=self.values_.dtype)
         return operations.kernel_sum(
             self.kernel_, frame.nodes(), frame.points(point), [1.0], method="direct", **settings
@@ -269,11 +409,14 @@ class GridRegressor(Smoother):
         from gpukern.io.rasters import to_xarray
 
         check_is_fitted(self)
+        if isinstance(self.values_, StoredTable):
+            return self.values_.to_xarray()
         inputs, targets = (getattr(self, name, None) for name in ("feature_names_in_", "target_names_"))
         return to_xarray(self.grid_.axes, self.values_, inputs, targets)
 
     def _state(self) -> dict[str, Any]:
-        state = super()._state()
+        state = {k: np.asarray(v) if isinstance(v, StoredTable) else v for k, v in super()._state().items()}
+        del state["client"]
         if not storage.can_store((self.kernel, self.kernel_)):
             warnings.warn(
                 f"{self.kernel_!r} holds Python code, so the model is saved without it: "
@@ -283,6 +426,16 @@ class GridRegressor(Smoother):
             )
             state["kernel"] = state["kernel_"] = None
         return state
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A connection cannot be pickled."""
+        return super().__getstate__() | {"client": None}
+
+    def __sklearn_clone__(self) -> Self:
+        """A clone shares the client, which cannot be copied."""
+        twin = Smoother.__sklearn_clone__(copy.copy(self))  # a copy goes by way of __getstate__
+        twin.client = self.client
+        return twin
 
     def _check_state(self) -> None:
         self.plan_ = None  # it described the machine that fitted

@@ -73,7 +73,13 @@ class KernelRegressor(Smoother):
             self.kernel_, self.selection_ = self.kernel, None
         self.samples_, self.targets_ = X.copy(), y.copy()
         self.sample_weight_ = None if weights is None else weights.copy()
+        # Smoothing at no points refuses now what every prediction would.
+        self._smooth(self._operation, X[:0], progress=False)
         return self
+
+    @property
+    def _operation(self) -> Any:
+        return operations.local_linear if self.degree else operations.smooth
 
     def _smooth(self, operation: Any, X: Any, **more: Any) -> Any:
         return operation(
@@ -88,7 +94,7 @@ class KernelRegressor(Smoother):
 
     def predict(self, X: Any) -> Any:
         X = self._check_points(X, finite=False)
-        return self._smooth(operations.local_linear if self.degree else operations.smooth, X)
+        return self._smooth(self._operation, X)
 
     def predict_gradient(self, X: Any) -> Any:
         """The slopes of the local planes: the shape of `predict`, then (d,)."""

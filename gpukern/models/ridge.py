@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from gpukern.engine.job import Progress
 from gpukern.kernels.base import Kernel
-from gpukern.models import conjugate
+from gpukern.models import cholesky, conjugate
 from gpukern.models.base import all_or_nothing, check_weights
 from gpukern.models.gram import Gram, too_little_memory
 from gpukern.models.machine import Gauge, KernelMachine, dense, positive_number, whole_number
@@ -104,14 +104,16 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMachine):
         blas = nullcontext() if self.threads is None else threadpool_limits(self.threads, "blas")
         with blas, Progress(self.progress) as bar:
             if self.solver_ == "cholesky":
-                solution = self._factor(gram, roots, alphas, targets * roots[:, None])
+                solution = self._factor(gram, roots, alphas, targets * roots[:, None], bar)
             else:
                 solution = self._iterate(gram, roots, alphas, targets * roots[:, None], budget, bar)
         self.dual_coef_ = (solution * roots[:, None]).reshape(y.shape)
         self.X_fit_ = X if self.kernel_ is None else X.copy()
         return self._end_fit()
 
-    def _factor(self, gram: Gram, roots: np.ndarray, alphas: np.ndarray, b: np.ndarray) -> np.ndarray:
+    def _factor(
+        self, gram: Gram, roots: np.ndarray, alphas: np.ndarray, b: np.ndarray, bar: Progress
+    ) -> np.ndarray:
         def system(alpha: float) -> np.ndarray:
             """In Fortran order, so that LAPACK works in place."""
             A = gram.whole()
@@ -122,14 +124,14 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMachine):
             return A.T
 
         for alpha in np.unique(alphas):
-            own = alphas == alpha
-            solution, failed = scipy.linalg.lapack.dposv(
-                system(alpha), b[:, own], lower=True, overwrite_a=True
-            )[1:]
-            if failed:
+            own, A = alphas == alpha, system(alpha)
+            definite = cholesky.factor_in_place(A, Gauge(bar, own.mean()))
+            if definite:
+                b[:, own] = scipy.linalg.cho_solve((A, True), b[:, own], check_finite=False)
+            del A  # before another is made
+            if not definite:
                 self._warn_indefinite("least squares")
-                solution = _least_squares(system(alpha), b[:, own])
-            b[:, own] = solution
+                b[:, own] = _least_squares(system(alpha), b[:, own])
         return b
 
     def _iterate(

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpukern import backends
 from gpukern.models.gram import Gram, RowCache
 
 #: Samples in a working set. From 128 to 1024, this fitted 20,000 samples of 50 features fastest.
@@ -69,6 +70,8 @@ class _Stepper:
 
     @functools.cached_property
     def _compiled(self) -> Callable[..., int]:
+        if not backends.status("numba").available:
+            return _pair_steps
         from gpukern.backends.numba.jit import compiled
 
         return compiled(_pair_steps)

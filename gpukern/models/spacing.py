@@ -27,12 +27,14 @@ def some_rows(count: int, most: int) -> np.ndarray:
 
 def spread_of(X: np.ndarray, weights: np.ndarray | None = None) -> tuple[np.ndarray, float]:
     """Each axis's standard deviation, exactly 0 if it is constant, and the effective number of samples."""
-    share = np.full(len(X), 1 / len(X)) if weights is None else weights / weights.sum(dtype=np.float64)
-    count, heaviest, deviations = 1 / float(share @ share), share.argmax(), []
+    share = np.ones(len(X)) if weights is None else weights / np.float64(weights.max())
+    share /= share.sum()
+    count, heaviest, deviations = 1 / float(np.square(share).sum()), share.argmax(), []
     for column in X.T:
         offsets = column - np.float64(column[heaviest])
-        offsets -= share @ offsets
-        deviations.append(math.sqrt(share @ offsets**2 * count / (count - 1)) if count > 1 else 0.0)
+        offsets -= (share * offsets).sum()  # a dot product would wait longer for BLAS's threads to wake
+        variance = (share * offsets**2).sum()
+        deviations.append(math.sqrt(variance * count / (count - 1)) if count > 1 else 0.0)
     return np.array(deviations), count
 
 

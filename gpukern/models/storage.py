@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import importlib
 import math
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from gpukern.grid.grid import Grid
 from gpukern.io.archive import FilePath, damaged, read_archive, write_archive
+from gpukern.io.store import open_store
 from gpukern.kernels import description
 from gpukern.kernels.base import Kernel, Product, Scaled, Sum
 from gpukern.kernels.dot import FeatureKernel
@@ -139,11 +141,25 @@ def save(model: Any, path: FilePath) -> None:
     write_archive(path, {"model": encode(model, arrays)}, arrays)
 
 
+def _tables(path: FilePath, header: Mapping[str, Any], planes: Mapping[str, Any]) -> dict[str, Any]:
+    """The arrays that a store's model names."""
+    from gpukern.models.stored_table import StoredTable
+
+    return {"scale": np.array(header["scale"], np.float64)} | {
+        name: StoredTable(os.path.abspath(path), [planes[n] for n in table["arrays"]], table["trailing"])
+        for name, table in header["tables"].items()
+    }
+
+
 def load(path: FilePath) -> Any:
-    """The model that ``model.save(path)`` wrote. Loading runs no code from the file."""
-    header, arrays = read_archive(path)
+    """The model that ``model.save(path)`` wrote, or a grid in a Zarr store, whose tables stay on disk.
+
+    Loading runs no code from the file.
+    """
+    stored = os.path.isdir(path)
+    header, arrays = open_store(path) if stored else read_archive(path)
     try:
-        model = decode(header["model"], arrays)
+        model = decode(header["model"], _tables(path, header, arrays) if stored else arrays)
     except KeyError as error:
         raise damaged(path, f"{error} is missing") from error
     except (AttributeError, IndexError, TypeError, ValueError) as error:

@@ -87,7 +87,7 @@ class SVC(ClassifierMixin, KernelMachine):
             )
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
-        if self.probability:
+        if self.probability not in (False, "deprecated"):  # scikit-learn's own default is the latter
             raise ValueError(
                 f"probability={self.probability!r} is not offered: for probabilities, use scikit-learn's "
                 "CalibratedClassifierCV(SVC(), ensemble=False)"

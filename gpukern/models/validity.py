@@ -94,7 +94,8 @@ def _search(gram: Gram, start: _Finding, vectors: int, bar: Progress) -> _Findin
     count, operator, block = len(gram), gram.operator(), min(_BLOCK, vectors // 3)
     basis, images, used = np.empty((vectors, count)), np.empty((vectors, count)), 0
     new = np.random.default_rng(0).standard_normal((block, count))
-    new[0], asymmetry, norm = start.vector, 0.0, 0.0
+    # Mixed in, ``start`` is still in the block's span, and its zeros do not split the product by columns.
+    new[0], asymmetry, norm = start.vector + new[1] / math.sqrt(count), 0.0, 0.0
     for _ in range(_MOST_PRODUCTS):
         for _ in range(2):  # one pass leaves the rounding of a residual that is itself rounding
             new = np.linalg.qr((new - (new @ basis[:used].T) @ basis[:used]).T)[0].T

@@ -32,19 +32,19 @@ def _matrix(call: Call, kernel: Kernel, rows: Array, samples: Array) -> Matrix:
     return Matrix(job, embedding, ArrayRows(rows), samples)
 
 
-def _checked_out(call: Call, out: Any, rows: Array, samples: Array) -> Array:
+def _checked_out(call: Call, out: Any, shape: tuple[int, int], points: tuple[Any, Any]) -> Array:
     array = call.open_backend().adopt(out) if is_device_array(out) else out
     if array is out and not isinstance(out, np.ndarray) and not is_device_array(out):
         raise TypeError(f"out must be an array or a memory map, not {type(out).__name__}")
-    if array.shape != (len(rows), len(samples)):
-        raise ValueError(f"out must have shape {(len(rows), len(samples))}, not {array.shape}")
+    if array.shape != shape:
+        raise ValueError(f"out must have shape {shape}, not {array.shape}")
     if array.dtype.kind != "f" or array.dtype.itemsize not in (4, 8):
         raise TypeError(f"out must be float32 or float64, not {array.dtype}")
     call.result_in(array.dtype.newbyteorder("="))
     if isinstance(array, np.ndarray):
         if not array.flags.writeable:
             raise ValueError("out is read-only")
-        if any(isinstance(x, np.ndarray) and np.shares_memory(array, x) for x in (rows, samples)):
+        if any(isinstance(x, np.ndarray) and np.shares_memory(array, x) for x in points):
             raise ValueError("out shares memory with the points")
         return np.asarray(array)
     return array
@@ -53,17 +53,30 @@ def _checked_out(call: Call, out: Any, rows: Array, samples: Array) -> Array:
 def _whole(kernel: Kernel, X: Any, Y: Any, out: Any, call: Call) -> Any:
     with call:
         rows, samples = _points(call, X, Y)
+        shape = len(rows), len(samples)
         if out is None:
-            call.require_room((len(rows), len(samples)), _ADVICE)
-        array = (
-            call.allocate((len(rows), len(samples)))
-            if out is None
-            else _checked_out(call, out, rows, samples)
-        )
+            call.require_room(shape, _ADVICE)
+        array = call.allocate(shape) if out is None else _checked_out(call, out, shape, (rows, samples))
         matrix = _matrix(call, kernel, rows, samples)
         symmetric = all(metric.function is None for metric in matrix.embedding.program.formula.metrics)
         matrix.fill(array, symmetric=symmetric and rows is samples)
         return call.give(array) if out is None else out
+
+
+def _on_cluster(client: Any, kernel: Kernel, X: Any, Y: Any, out: Any, call: Call) -> Any:
+    from gpukern.operations.cluster import matrices
+
+    if is_device_array(out):
+        raise ValueError("out is on this machine's GPU: with client=, give a host array or a memory map")
+    with call:
+        matrix = matrices.Matrix(client, call, kernel, X, Y)
+        if out is None and matrix.lazy:
+            return matrix.as_dask_array(kernel_matrix)
+        if out is None:
+            call.require_room(matrix.shape, _ADVICE)
+            out = call.allocate(matrix.shape)
+        matrix.fill(kernel_matrix, _checked_out(call, out, matrix.shape, (X, Y)))
+        return out
 
 
 def sqdist(
@@ -95,9 +108,16 @@ def kernel_matrix(
     dtype: Any = None,
     threads: int | None = None,
     progress: ShowProgress = False,
+    client: Any = None,
 ) -> Any:
-    """The matrix ``k(X[i], Y[j])``, with ``Y = X`` by default. ``out`` may be a memory map."""
+    """The matrix ``k(X[i], Y[j])``, with ``Y = X`` by default. ``out`` may be a memory map.
+
+    A `dask.distributed` ``client`` runs it on that cluster. If ``X`` or ``Y`` is then a Dask array or frame
+    and there is no ``out``, the result is a Dask array that is not yet computed.
+    """
     call = Call((X, Y, out), backend, memory, dtype, threads, progress)
+    if client is not None:
+        return _on_cluster(client, require_kernel("k", k), X, Y, out, call)
     return _whole(require_kernel("k", k), X, Y, out, call)
 
 

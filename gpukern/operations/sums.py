@@ -28,14 +28,19 @@ def kernel_sum(
     dtype: Any = None,
     threads: int | None = None,
     progress: ShowProgress = False,
+    client: Any = None,
 ) -> Any:
     """``K @ weights``, where ``K[i, j] = k(points[i], samples[j])`` is never stored.
 
     ``points`` is (M, d) or a `Grid`, and ``weights`` is (N,) or (N, C). The result has shape (M,) or the
     grid's, followed by (C,) if the weights have columns. For a positive kernel it is within ``tol`` of
-    ``K @ abs(weights)``.
+    ``K @ abs(weights)``. ``client`` is as for `smooth`.
     """
     with Call((points, samples, weights), backend, memory, dtype, threads, progress) as call:
+        if client is not None:
+            from gpukern.operations.cluster import sums
+
+            return sums.kernel_sum(client, call, kernel_sum, k, points, samples, weights, method, tol)
         method = methods.requested(method)
         samples = call.samples(samples)
         where = call.where(points, samples)
@@ -71,6 +76,7 @@ def smooth(
     dtype: Any = None,
     threads: int | None = None,
     progress: ShowProgress = False,
+    client: Any = None,
 ) -> Any:
     """The kernel-weighted mean of ``values`` at each point: ``(K @ values) / (K @ 1)``.
 
@@ -80,18 +86,17 @@ def smooth(
 
     Points farther than ``max_distance`` from every sample are NaN; one distance per axis makes that an
     ellipsoid. With a compact or signed kernel, so are points whose weights sum to zero, with a warning.
+
+    A `dask.distributed` ``client`` runs it on that cluster, and any array may then be a Dask array, frame
+    or series. If ``points`` is one, the result is a Dask array, held by the workers.
     """
     with Call((points, samples, values, sample_weight), backend, memory, dtype, threads, progress) as call:
-        weighted = Weighted(
-            call,
-            k,
-            required("points", points),
-            samples,
-            required("values", values),
-            sample_weight,
-            method,
-            tol,
-        )
+        arguments = k, required("points", points), samples, required("values", values)
+        if client is not None:
+            from gpukern.operations.cluster import sums
+
+            return sums.smooth(client, call, *arguments, max_distance, sample_weight, method, tol)
+        weighted = Weighted(call, *arguments, sample_weight, method, tol)
         out = weighted.compute(weighted.means, weighted.problem.columns.width - 1, max_distance)
         return call.give(out[..., 0] if weighted.vector else out)
 

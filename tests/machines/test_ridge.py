@@ -7,6 +7,7 @@ from sklearn.datasets import load_diabetes
 from sklearn.exceptions import ConvergenceWarning
 
 import gpukern as gk
+from gpukern.models import cholesky
 from tests import oracle, zoo
 from tests.machines.problems import peak_bytes
 
@@ -75,6 +76,16 @@ def test_cholesky_holds_the_matrix_once():
     model = gk.KernelRidge(kernel=K, memory="11MB", backend="numpy")
     assert 8e6 < peak_bytes(lambda: model.fit(X, y)) < 11e6
     assert model.solver_ == "cholesky"
+
+
+def test_cholesky_in_panels_reports_progress_and_notices_an_indefinite_matrix(monkeypatch):
+    monkeypatch.setattr(cholesky, "_WHOLE", 100)
+    monkeypatch.setattr(cholesky, "_PANEL", 32)
+    (X, y), shares = surface(300), []
+    model = gk.KernelRidge(1e-3, kernel=K, progress=shares.append).fit(X, y)
+    assert true_residual(model, X, y) < 1e-10
+    assert len(set(shares)) >= 10
+    assert not cholesky.factor_in_place(np.asfortranarray(np.diag([1.0] * 299 + [-1.0])), shares.append)
 
 
 def test_a_residual_above_tol_is_reported():

@@ -1,5 +1,7 @@
 import itertools
+import sys
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -202,6 +204,27 @@ def test_the_cache_gives_the_right_rows_whatever_it_has_evicted(capacity, seed):
         weights = rng.normal(size=(2, len(many)))
         np.testing.assert_array_equal(cache.block(few), K[np.ix_(few, few)])
         np.testing.assert_allclose(cache.combine(many, weights), weights @ K[many], atol=1e-13)
+
+
+def test_the_cache_computes_no_row_that_has_no_weight(rng):
+    K, asked = rng.normal(size=(12, 12)), []
+    gram = PrecomputedGram(K, np.arange(12), np.arange(12))
+    gram.rows = lambda index, out: asked.extend(index) or np.copyto(out, K[index])
+    total = RowCache(gram, np.empty(12 * 6)).combine(np.array([3, 5, 8]), np.array([[0, 2.0, 0]]))
+    assert asked == [5]
+    np.testing.assert_array_equal(total, 2 * K[[5]])
+
+
+def test_steps_are_taken_where_numba_cannot_run(monkeypatch):
+    monkeypatch.setattr(smo, "_WORTH_COMPILING", 0)
+    monkeypatch.setattr(smo, "_take_steps", smo._Stepper())
+    monkeypatch.setattr("gpukern.backends.numba.status", lambda: SimpleNamespace(available=False))
+    monkeypatch.setitem(sys.modules, "gpukern.backends.numba.jit", None)
+    assert gk.SVC(backend="numpy").fit(*XOR).score(*XOR) == 1
+
+
+def test_scikit_learns_own_parameters_are_taken_as_they_are():
+    assert gk.SVC(**svm.SVC().get_params()).fit(*XOR).score(*XOR) == 1
 
 
 @pytest.mark.parametrize(

@@ -59,8 +59,10 @@ def test_one_stray_sample_does_not_mislead_the_search(hills):
 
 def test_units_do_not_matter_until_the_errors_overflow(hills):
     X, y = hills
-    found = gk.select_bandwidth(X * [1e-100, 1e100], y * 1e-30)
-    assert np.divide(found.bandwidth, [1e-100, 1e100]) == pytest.approx(gk.select_bandwidth(X, y).bandwidth, 1e-4)
+    expected = gk.select_bandwidth(X, y).bandwidth
+    for units in ([1e-100, 1e40], [1e-40, 1e100]):
+        found = gk.select_bandwidth(X * units, y * 1e-30, sample_weight=np.full(200, 1e307))
+        assert np.divide(found.bandwidth, units) == pytest.approx(expected, 1e-4)
     with pytest.raises(ValueError, match="rescale it"):
         gk.select_bandwidth(X, y * 1e170)
 
@@ -224,8 +226,8 @@ def test_the_descent_finds_the_least_of_a_skewed_bowl_without_leaving_its_box(se
     ("options", "message"),
     [
         ({"cv": "kfold"}, "cv must be one of"),
-        ({"cv": "groups"}, "groups must be given"),
-        ({"cv": "blocks", "groups": np.arange(200)}, "only with it"),
+        ({"cv": "groups"}, "needs groups"),
+        ({"cv": "blocks", "groups": np.arange(200)}, "apply only to cv='groups'"),
         ({"groups": np.zeros(200)}, "at least 2 different labels"),
         ({"groups": np.arange(5)}, "groups must have shape"),
         ({"groups": ["a", None] * 100}, "no label missing"),

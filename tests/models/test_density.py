@@ -67,6 +67,15 @@ def test_beyond_a_compact_kernel_the_density_is_zero():
     assert model.score_samples([[2]]) == [-np.inf]
 
 
+def test_the_weights_scale_does_not_matter(hills, rng, dtype):
+    X, weights = hills[0].astype(dtype), rng.random(200).astype(dtype)
+    plain, huge = (
+        gk.KernelDensity().fit(X, sample_weight=weights * scale).score_samples(X)
+        for scale in (1, np.finfo(dtype).max / 2)
+    )
+    np.testing.assert_allclose(huge, plain, atol=8 * np.finfo(dtype).eps)
+
+
 def test_float32_stays_float32(hills):
     X = hills[0].astype(np.float32)
     assert gk.KernelDensity().fit(X).density(X).dtype == np.float32
@@ -79,6 +88,7 @@ def test_float32_stays_float32(hills):
         ({"kernel": -1 * gk.Gaussian(gamma=1)}, "positive multiples"),
         ({"kernel": gk.Gaussian(gamma=1), "bandwidth": 1}, "give kernel or bandwidth"),
         ({"bandwidth": "isj"}, "scott or silverman"),
+        ({"method": "fft"}, "method must be"),
         ({"memory": "lots"}, "memory must be"),
         ({"bandwidth": 0}, "bandwidth must be positive"),
         ({"bandwidth": (1, 2, 3)}, "3 values"),

@@ -57,6 +57,58 @@ def test_samples_on_a_line_leave_the_plane_flat_across_it():
     assert model.predict_gradient([[0.2, 0.9]])[0] == pytest.approx([3, 0], abs=1e-5)
 
 
+@pytest.mark.parametrize("wide", [3, 30, 1e3, 1e8])
+def test_a_bandwidth_far_beyond_the_samples_keeps_that_axis_in_the_plane(hills, dtype, wide):
+    (X, y), kernel = hills, gk.Gaussian(bandwidth=(0.1, wide))
+    y, grid = y + 5 * X[:, 1], gk.Grid([(0, 1), (0, 1)], shape=4)
+    expected = []
+    for node, root in zip(grid.points(), np.sqrt(oracle.matrix(kernel, grid.points(), X)), strict=True):
+        design = np.column_stack([np.ones(200), X - node]) * root[:, None]
+        expected.append(np.linalg.lstsq(design, y * root)[0][0])
+    found = [gk.KernelRegressor(kernel, degree=1, dtype=dtype).fit(X, y).predict(grid.points())]
+    if wide <= 30:
+        options = {"bounds": grid.bounds, "shape": 4, "method": "spread", "dtype": dtype}
+        found.append(gk.GridRegressor(kernel, degree=1, **options).fit(X, y).values_.ravel())
+    for values in found:
+        assert values.dtype == dtype
+        np.testing.assert_allclose(values, expected, atol=oracle.default_tol(values) * np.ptp(y), rtol=0)
+
+
+def test_a_column_that_varies_by_rounding_alone_gets_no_slope(hills):
+    X, y = hills
+    X = np.column_stack([X[:, 0], np.where(y > 0, 0.1 + 0.2, 0.3)])
+    slopes = gk.KernelRegressor(KERNEL, degree=1).fit(X, y).predict_gradient(X)
+    assert np.abs(slopes[:, 1]).max() < 1e-3
+
+
+def test_the_ridge_follows_tol_and_not_the_type(hills):
+    points = [[0.5, 0.5], [1.8, 0.5], [3, 3]]
+    narrow, loose, looser, tight = (
+        gk.KernelRegressor(KERNEL, degree=1, **options).fit(*hills).predict(points)
+        for options in ({"dtype": "float32"}, {"tol": 1e-5}, {"tol": 1e-2}, {})
+    )
+    np.testing.assert_allclose([narrow, looser], [loose, loose], atol=2e-3)
+    assert np.abs(tight - loose).max() > 1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"method": "fft"}, "method must be"),
+        ({"max_distance": -1}, "max_distance must be positive"),
+        ({"degree": 1, "kernel": KERNEL + KERNEL}, "needs a single kernel"),
+    ],
+)
+def test_what_no_prediction_could_use_is_refused_by_fit(hills, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        gk.KernelRegressor(**{"kernel": KERNEL} | options).fit(*hills)
+
+
+def test_a_grid_is_not_taken_for_an_array(hills):
+    with pytest.raises(TypeError, match="pass its points"):
+        gk.KernelRegressor(KERNEL).fit(*hills).predict(gk.Grid([(0, 1), (0, 1)], shape=3))
+
+
 def test_effective_size_counts_the_samples_that_share_the_weight():
     model = gk.KernelRegressor(gk.Gaussian(bandwidth=0.1)).fit([[0], [0], [0], [9]], [1, 2, 3, 4])
     assert model.effective_size([[0], [4.5], [9]]) == pytest.approx([3, 4, 1])

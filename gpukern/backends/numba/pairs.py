@@ -7,6 +7,7 @@ matrix-product loop writes it to a small tile first, for `GROUP` other points at
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -31,7 +32,7 @@ _SQUARE = 8
 
 
 def _staged(program: Program) -> list[int]:
-    widths = np.diff(program.offsets)
+    widths = [stop - start for start, stop in itertools.pairwise(program.offsets)]
     return [i for i, m in enumerate(program.formula.metrics) if m.function or widths[i] > _IN_REGISTERS]
 
 
@@ -116,8 +117,8 @@ class Pairs:
                     self.panels[panel, f + i, lane] = column
         else:
             with code.loop(0, code.lanes) as lane:
-                for f in range(features):
-                    self.panels[panel, f, lane] = self.own[self._point(first, lane), f]
+                for axis in range(features):
+                    self.panels[panel, axis, lane] = self.own[self._point(first, lane), axis]
         for index in self._expanded:
             with code.loop(0, code.lanes) as lane:
                 point = self._point(first, lane)
@@ -235,5 +236,9 @@ class Pairs:
                 total = self._add_axis(index, axis, j, total)
             return total
 
-        sources = {"metric": metric, "parameter": self._parameters.__getitem__, "constant": self.code.real}
+        sources: dict[str, Any] = {
+            "metric": metric,
+            "parameter": self._parameters.__getitem__,
+            "constant": self.code.real,
+        }
         return self.program.formula.render(outputs, OPERATIONS | sources)

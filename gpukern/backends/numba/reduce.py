@@ -11,7 +11,17 @@ import numpy as np
 
 from gpukern.backends.numba import pairs
 from gpukern.backends.numba.functions import decay
-from gpukern.backends.numba.simd import GROUP, Code, Value, Variable, aligned, array, lanes, vector_loop
+from gpukern.backends.numba.simd import (
+    GROUP,
+    Code,
+    Value,
+    Variable,
+    aligned,
+    array,
+    lanes,
+    registers,
+    vector_loop,
+)
 from gpukern.backends.protocol import BLOCK, Partial, Program, Runs, moment_count, no_shift
 
 #: Terms summed in the working type before they join a float64 total, where no tile sets the number.
@@ -113,10 +123,7 @@ class _Panel:
                     moment = functools.reduce(lambda m, axis: m * self.kernel.offset(0, axis, j), axes, k)
                     total.value = moment.fma(self.arrays.values[j, column], total.value)
             for s, total in enumerate(totals):
-                place = (first + s, 0)
-                self.arrays.totals[place] = self.arrays.totals.vector(place, code.lanes) + total.value.to(
-                    np.float64
-                )
+                self.arrays.totals.add((first + s, 0), total.value.to(np.float64))
 
         looped = columns // GROUP * GROUP
         if looped:
@@ -132,10 +139,12 @@ class _Panel:
 
 
 def _reduce(code: Code, arrays: Any, variant: _Variant) -> None:
+    tiled = variant.shifted or variant.sums > _FUSED_SUMS or pairs.is_staged(variant.program)
+    if not tiled and registers()[0] == 64:
+        code.lanes //= 2  # a whole panel spills registers here, which costs float64 a tenth of its speed
     kernel = pairs.Pairs(code, arrays, variant.program, arrays.rows, arrays.samples, swapped=False)
     arrays.values.with_shape(variant.columns)
     arrays.totals.with_shape(code.lanes)
-    tiled = variant.shifted or variant.sums > _FUSED_SUMS or pairs.is_staged(variant.program)
     with code.loop(0, arrays.rows.shape[0], code.lanes) as first:
         kernel.transpose(0, first)
         kernel.use(0, first)

@@ -104,8 +104,8 @@ def _search(tree: Any, low: np.ndarray, high: np.ndarray, rule: Any, axes: Any, 
     return offsets, starts[:used], stops[:used], farthest
 
 
-def search(tree: Tree, low: np.ndarray, high: np.ndarray, rule: Rule) -> tuple[Runs, np.ndarray]:
+def search(samples: Tree, low: np.ndarray, high: np.ndarray, rule: Rule) -> tuple[Runs, np.ndarray]:
     limits = (rule.squared, *map(float, rule[1:]))
     boxes = np.ascontiguousarray(low), np.ascontiguousarray(high)
-    *runs, farthest = _search(tuple(tree), *boxes, limits, (0,) * low.shape[1], (LEAF, FAN, SLACK))
+    *runs, farthest = _search(tuple(samples), *boxes, limits, (0,) * low.shape[1], (LEAF, FAN, SLACK))
     return Runs(*runs), farthest

@@ -121,7 +121,7 @@ class Value:
     __sub__, __rsub__ = _binary("fsub", "sub"), _binary("fsub", "sub", swap=True)
     __truediv__, __floordiv__ = _binary("fdiv", ""), _binary("", "udiv")
     __and__, __lshift__ = _binary("", "and_"), _binary("", "shl")
-    __lt__, __le__, equals = _comparison("<"), _comparison("<="), _comparison("==")
+    __lt__, __le__, __ge__, equals = _comparison("<"), _comparison("<="), _comparison(">="), _comparison("==")
 
     def where(self, yes: Value, no: Any) -> Value:
         return self.new(self.builder.select(self.ir, *yes.spread(self.count).pair(no)))
@@ -231,6 +231,9 @@ class Memory:
 
     def __setitem__(self, index: Any, value: Value) -> None:
         self._builder.store(value.ir, self._address(index, value.count), align=self._size)
+
+    def add(self, index: Any, value: Value) -> None:
+        self[index] = self.vector(index, value.count) + value
 
 
 class Code:

@@ -1,0 +1,239 @@
+"""A grid as a Zarr store, written a chunk at a time by any number of processes.
+
+The group's own ``zarr.json`` waits in a hidden folder until the last chunk is written, so that no program
+opens an unfinished store. Beside it are the build's header, and a record for each chunk that is on disk.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+import math
+import os
+import re
+import shutil
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpukern.io.archive import FilePath, damaged
+from gpukern.io.atomic import atomic_path
+from gpukern.io.extras import require
+from gpukern.io.names import distinct
+
+FORMAT, VERSION = "gpukern-grid", 1
+_GROUP, _WORK, _ATTRIBUTE = "zarr.json", ".unfinished", "gpukern"
+
+Tile = tuple[slice, ...]
+Header = dict[str, Any]
+
+
+def _zarr() -> Any:
+    return require("zarr", "A .zarr store")
+
+
+def array_names(names: Sequence[str]) -> list[str]:
+    """Names that are each one folder on any system, and that Zarr allows."""
+    plain = (re.sub(r'[\x00-\x1f/\\:*?"<>|]|^\.|^_(?=_)', "-", name) or "-" for name in names)
+    return distinct([_GROUP, *(name.encode()[:200].decode(errors="ignore") for name in plain)])[1:]
+
+
+def _read_header(path: Path, file: Path) -> Header:
+    try:
+        header = json.loads(json.loads(file.read_bytes())["attributes"][_ATTRIBUTE])
+        if header["format"] != FORMAT:
+            raise ValueError(header["format"])
+        version = header["version"]
+    except (KeyError, TypeError, ValueError) as error:
+        raise damaged(path, f"{file.name} has no header of gpukern's") from error
+    if version != VERSION:
+        raise ValueError(
+            f"{path} has format version {version!r}, and this gpukern reads version {VERSION}: "
+            "upgrade gpukern"
+        )
+    return header
+
+
+def _variables(header: Header) -> list[str]:
+    return [name for table in header["tables"].values() for name in table["arrays"]]
+
+
+def _chunk_file(folder: Path, index: Sequence[int]) -> Path:
+    return folder.joinpath("c", *map(str, index))
+
+
+def _indices(header: Header) -> Iterator[tuple[int, ...]]:
+    counts = (-(-n // side) for n, side in zip(header["shape"], header["chunks"], strict=True))
+    return itertools.product(*map(range, counts))
+
+
+def _flush(path: Path) -> None:
+    with open(path, "rb+") as file:
+        os.fsync(file.fileno())
+
+
+@dataclass(frozen=True)
+class ChunkWriter:
+    """``tables`` names the arrays that hold each table's planes, in order."""
+
+    path: Path
+    chunks: tuple[int, ...]
+    tables: dict[str, list[str]]
+
+    def write(self, tile: Tile, tables: Mapping[str, np.ndarray], facts: Mapping[str, Any]) -> None:
+        """Write one whole chunk of each table, and only when it is on disk, the record that says so."""
+        zarr, index = _zarr(), [part.start // side for part, side in zip(tile, self.chunks, strict=True)]
+        for table, names in self.tables.items():
+            planes = tables[table].reshape(*tables[table].shape[: len(tile)], -1)
+            for k, name in enumerate(names):
+                # Zarr would leave out a chunk that is all NaN, and then a lost file would read as one.
+                array = zarr.open_array(self.path / name, mode="r+", zarr_format=3)
+                array = zarr.Array(
+                    zarr.AsyncArray(array.metadata, array.store_path, {"write_empty_chunks": True})
+                )
+                try:
+                    array[tile] = planes[..., k]
+                    _flush(_chunk_file(self.path / name, index))
+                except OSError as error:
+                    raise OSError(error.errno, error.strerror, str(self.path / name)) from None
+        with atomic_path(self.path / _WORK / "done" / ".".join(map(str, index))) as record:
+            record.write_text(json.dumps(facts), encoding="utf-8")
+
+
+class StoreBuild:
+    """The store at ``path``, which may be absent, begun or finished. Anything else there is refused."""
+
+    def __init__(self, path: FilePath) -> None:
+        _zarr()
+        self.label, self.path = os.fspath(path), Path(path).absolute()
+        self._work = self.path / _WORK
+        self.finished = (self.path / _GROUP).exists()
+        self.header: Header | None = None
+        if self.finished or (self._work / _GROUP).exists():
+            self.header = _read_header(Path(path), (self.path if self.finished else self._work) / _GROUP)
+        elif (
+            self.path.exists()
+            and not self._work.is_dir()
+            and (self.path.is_file() or any(self.path.iterdir()))
+        ):
+            raise ValueError(f"{self.label} exists, and is not a store of gpukern's; choose another name")
+
+    @contextlib.contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """An empty folder on the store's disk. If the store is never begun, nothing is left of it."""
+        existed = self.path.exists()
+        for left in self._work.glob("samples-*"):
+            shutil.rmtree(left, ignore_errors=True)
+        folder = self._work / f"samples-{os.urandom(6).hex()}"
+        try:
+            folder.mkdir(parents=True)
+            yield folder
+        finally:
+            shutil.rmtree(self._work if self.finished else folder, ignore_errors=True)
+            if self.header is None:
+                self._clear()
+                shutil.rmtree(self._work if existed else self.path, ignore_errors=True)
+
+    def _clear(self) -> None:
+        """Remove what an attempt to begin, cut short, had moved into place."""
+        staged = self._work / "new" / _GROUP
+        with contextlib.suppress(OSError, ValueError):
+            header = _read_header(self.path, staged)
+            for name in (*header["axes"], *_variables(header)):
+                shutil.rmtree(self.path / Path(name).name, ignore_errors=True)
+        shutil.rmtree(staged.parent, ignore_errors=True)
+
+    def begin(self, header: Header, axes: Sequence[np.ndarray]) -> None:
+        """``header`` has the ``axes``' names, the ``shape``, ``chunks`` and ``dtype``, and the ``tables``."""
+        zarr, staged = _zarr(), self._work / "new"
+        header = {"format": FORMAT, "version": VERSION, **header}
+        self._clear()
+        group = zarr.create_group(
+            staged, zarr_format=3, attributes={_ATTRIBUTE: json.dumps(header, allow_nan=False)}
+        )
+        for name, axis in zip(header["axes"], axes, strict=True):
+            coordinate = group.create_array(
+                name,
+                shape=axis.shape,
+                chunks=(min(len(axis), 1 << 20),),
+                dtype=axis.dtype,
+                dimension_names=[name],
+            )
+            coordinate[:] = axis
+        for name in _variables(header):
+            group.create_array(
+                name,
+                shape=header["shape"],
+                chunks=tuple(header["chunks"]),
+                dtype=header["dtype"],
+                fill_value=np.nan,
+                dimension_names=header["axes"],
+                compressors=[
+                    zarr.codecs.BloscCodec(cname="lz4", shuffle="shuffle"),
+                    zarr.codecs.Crc32cCodec(),
+                ],
+            )
+        with warnings.catch_warnings():
+            # Zarr warns that the specification has no such summary, and xarray warns if there is none.
+            warnings.filterwarnings("ignore", "Consolidated metadata")
+            zarr.consolidate_metadata(staged, zarr_format=3)
+        for file in filter(Path.is_file, staged.rglob("*")):
+            _flush(file)
+        for name in (*header["axes"], *_variables(header)):
+            os.replace(staged / name, self.path / name)
+        (self._work / "done").mkdir(exist_ok=True)
+        os.replace(staged / _GROUP, self._work / _GROUP)
+        self.header = _read_header(self.path, self._work / _GROUP)
+
+    def writer(self) -> ChunkWriter:
+        assert self.header is not None
+        tables = {name: table["arrays"] for name, table in self.header["tables"].items()}
+        return ChunkWriter(self.path, tuple(self.header["chunks"]), tables)
+
+    def done(self) -> dict[tuple[int, ...], dict[str, Any]]:
+        """By index, the facts recorded for each chunk that is written."""
+        assert self.header is not None
+        found, folders = {}, [self.path / name for name in _variables(self.header)]
+        for index in _indices(self.header):
+            record = self._work / "done" / ".".join(map(str, index))
+            if record.exists() and all(_chunk_file(folder, index).exists() for folder in folders):
+                found[index] = json.loads(record.read_bytes())
+        return found
+
+    def finish(self) -> None:
+        assert self.header is not None
+        if missing := len(list(_indices(self.header))) - len(self.done()):
+            raise OSError(f"{self.label}: {missing:,} chunks that were written are not there to be seen")
+        for name in _variables(self.header):
+            for torn in list((self.path / name).rglob("*.partial")):  # Zarr's, from a writer that was killed
+                torn.unlink(missing_ok=True)
+        os.replace(self._work / _GROUP, self.path / _GROUP)
+        self.finished = True
+
+
+def open_store(path: FilePath) -> tuple[Header, dict[str, Any]]:
+    """A finished store's header, and its Zarr arrays by name. No chunk is read."""
+    folder = Path(path).absolute()
+    if not (folder / _GROUP).exists():
+        if (folder / _WORK).is_dir():
+            raise ValueError(f"{os.fspath(path)} is unfinished: run its gpukern build again, with --resume")
+        raise damaged(path, f"it is a folder with no {_GROUP}")
+    header, zarr = _read_header(Path(path), folder / _GROUP), _zarr()
+    try:
+        arrays = {name: zarr.open_array(folder / Path(name).name, mode="r") for name in _variables(header)}
+        for name, array in arrays.items():
+            if [list(array.shape), list(array.chunks), array.dtype] != [
+                header[k] for k in ("shape", "chunks", "dtype")
+            ]:
+                raise ValueError(f"the array {name} does not fit its header")
+            written = sum(name.isdecimal() for _, _, names in os.walk(folder / name / "c") for name in names)
+            if missing := math.prod(array.cdata_shape) - written:
+                raise ValueError(f"{missing:,} chunks of {name} are missing")
+    except (AttributeError, KeyError, OSError, TypeError, ValueError) as error:
+        raise damaged(path, error) from error
+    return header, arrays

@@ -1,0 +1,72 @@
+"""A grid's chunks from spilled samples, in this process or as tasks on a cluster."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from gpukern.grid.grid import Grid
+from gpukern.grid.method import Tile
+from gpukern.io.store import ChunkWriter
+from gpukern.operations.batched.reach import Reach, Reaches
+from gpukern.operations.batched.recipe import Block, Recipe
+from gpukern.operations.batched.samples import Batch, require_samples
+from gpukern.operations.cluster.tasks import results, submit
+from gpukern.scale.spill import Runs, Spill
+
+
+@dataclass(frozen=True)
+class _Chunker:
+    """All that a chunk's task needs, but the chunk. With a ``writer``, tables go to the store, not back."""
+
+    recipe: Recipe
+    grid: Grid
+    runs: Runs
+    count: int
+    writer: ChunkWriter | None
+
+    def chunk(self, tile: Tile, reach: Reach) -> Block:
+        block = self.recipe.streamed_block(
+            self.grid._window(tile),
+            lambda mask: self.runs.batches(reach.of_nodes(mask), self.recipe.memory),
+            self.runs.like,
+            self.count,
+        )
+        if self.writer is None:
+            return block
+        facts = {"lost": block.lost, "far": block.far, "backend": block.backend, "method": block.method}
+        self.writer.write(tile, block.tables, facts)
+        return dataclasses.replace(block, tables={})
+
+
+def _same(chunker: _Chunker) -> _Chunker:
+    return chunker
+
+
+def batches_for(recipe: Recipe, chunk: Grid, spill: Spill) -> Iterator[Batch]:
+    """The samples that one chunk would read."""
+    summary = require_samples(spill.summary)
+    return Runs(spill.files, summary.extremes).batches(Reaches(recipe, summary)(chunk), recipe.memory)
+
+
+def chunks(
+    recipe: Recipe,
+    grid: Grid,
+    spill: Spill,
+    tiles: Iterable[Tile],
+    client: Any,
+    writer: ChunkWriter | None = None,
+) -> Iterator[tuple[Tile, Block]]:
+    """Each tile's block, as it is finished."""
+    summary = require_samples(spill.summary)
+    chunker = _Chunker(recipe, grid, Runs(spill.files, summary.extremes), summary.count, writer)
+    reaches = Reaches(recipe, summary)
+    if client is None:
+        return ((tile, chunker.chunk(tile, reaches(grid._window(tile)))) for tile in tiles)
+    # The list of files goes to each worker once. Unlike scattered data, a task's result outlives a worker.
+    shared = submit(client, _same, chunker)
+    return results(
+        client, lambda tile: submit(client, _Chunker.chunk, shared, tile, reaches(grid._window(tile))), tiles
+    )

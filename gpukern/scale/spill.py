@@ -1,0 +1,171 @@
+"""Samples copied to a scratch folder in spatial order, so that a chunk can read only those that matter to it.
+
+Each file there is one batch: its leaves' boxes, then its rows, all in float64. Sorted and shuffled input
+come out alike, and memory holds one batch, whatever the number of rows.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import hashlib
+import math
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpukern.io.many import columns_of, read_files, require_same_columns
+from gpukern.io.options import ReadOptions
+from gpukern.io.samples import Roles, Samples
+from gpukern.operations.batched.reach import LEAF, Reach, leaves_of
+from gpukern.operations.batched.samples import Batch, Summary, batch_rows, regrouped
+from gpukern.operations.cluster.tasks import results, submit
+
+#: Files smaller than this are read together, so that their rows fill batches.
+_GROUP_BYTES = 1 << 25
+
+
+@dataclass(frozen=True)
+class Runs:
+    """The files of a spill, each with its number of rows. ``like`` is a batch with the same columns."""
+
+    files: list[tuple[Path, int]]
+    like: Batch
+
+    def _leaves(self, path: Path, rows: int, reach: Reach) -> np.ndarray:
+        shape = 2, math.ceil(rows / LEAF), self.like.dim
+        return reach.meets(*np.fromfile(path, np.float64, math.prod(shape)).reshape(shape)).astype(np.int32)
+
+    def _read(self, path: Path, rows: int, leaves: np.ndarray) -> Batch:
+        width, start = self.like.rows.shape[1], 16 * self.like.dim * math.ceil(rows / LEAF)
+        firsts = leaves.astype(np.int64) * LEAF
+        lengths = np.minimum(rows - firsts, LEAF)
+        out = np.empty((lengths.sum(), width))
+        with open(path, "rb") as file:
+            for first, length, end in zip(firsts.tolist(), lengths.tolist(), np.cumsum(lengths), strict=True):
+                file.seek(start + 8 * width * first)
+                if file.readinto(out[end - length : end].data) != 8 * width * length:
+                    raise OSError(f"{path} was cut short while the build was running")
+        return self.like.holding(out)
+
+    def batches(self, reach: Reach, memory: int | str | None) -> Iterator[Batch]:
+        """The samples within ``reach``. Each batch is spread over all of it, so leaves few nodes far away."""
+        size = batch_rows(memory, self.like.rows.shape[1])
+        chosen = [(path, rows, self._leaves(path, rows, reach)) for path, rows in self.files]
+        passes = math.ceil(sum(len(leaves) for *_, leaves in chosen) * LEAF / size)
+
+        def parts() -> Iterator[Batch]:
+            for turn in range(passes):
+                for number, (path, rows, leaves) in enumerate(chosen):
+                    if len(some := leaves[(turn + number) % passes :: passes]):
+                        yield reach.trimmed(self._read(path, rows, some))
+
+        return regrouped(parts(), size)
+
+
+@dataclass(frozen=True)
+class Spill:
+    """``digest`` follows the numbers read, not the files' names. ``rows`` counts weightless ones too."""
+
+    label: str
+    input_names: list[str]
+    target_names: list[str]
+    rows: int
+    dropped: int
+    digest: str
+    files: list[tuple[Path, int]]
+    summary: Summary | None
+
+    def then(self, other: Spill) -> Spill:
+        require_same_columns(self.label, columns_of(self), other.label, columns_of(other))
+        return dataclasses.replace(
+            self,
+            rows=self.rows + other.rows,
+            dropped=self.dropped + other.dropped,
+            digest=hashlib.sha256(f"{self.digest}{other.digest}".encode()).hexdigest(),
+            files=self.files + other.files,
+            summary=Summary.merged(self.summary, other.summary),
+        )
+
+
+def spill_samples(parts: Iterable[Samples], label: str, stem: Path, memory: int | str | None) -> Spill:
+    """Write ``parts``, of which there is at least one, to files whose names begin as ``stem``."""
+    digest, source = hashlib.sha256(), iter(parts)
+    first = next(source)
+    names, rows, dropped = (first.input_names, first.target_names), 0, 0
+    size = batch_rows(memory, sum(map(len, names)) + (first.weights is not None))
+
+    def batches(samples: Samples | None) -> Iterator[Batch]:
+        nonlocal rows, dropped
+        while samples is not None:
+            batch = Batch.of(samples.inputs, samples.targets, samples.weights)
+            rows, dropped = rows + len(samples.inputs), dropped + samples.dropped
+            digest.update(batch.rows.reshape(-1).data)
+            yield batch
+            samples = next(source, None)
+
+    files: list[tuple[Path, int]] = []
+    summary = None
+    for batch in map(Batch.in_spatial_order, regrouped(batches(first), size)):
+        path = stem.with_name(f"{stem.name}-{len(files)}")
+        try:
+            with open(path, "wb") as file:
+                file.write(leaves_of(batch).data)
+                file.write(batch.rows.data)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        files.append((path, len(batch)))
+        summary = Summary.merged(summary, Summary.of(batch))
+    return Spill(label, *names, rows, dropped, digest.hexdigest(), files, summary)
+
+
+def _groups(paths: Sequence[str]) -> list[list[str]]:
+    groups: list[list[str]] = []
+    room = 0
+    for path in paths:
+        if room <= 0:
+            groups.append([])
+            room = _GROUP_BYTES
+        groups[-1].append(path)
+        room -= 0 if path == "-" else os.path.getsize(path)
+    return groups
+
+
+def _spill_group(
+    roles: Roles, options: ReadOptions, folder: Path, memory: int | str | None, paths: list[str]
+) -> Spill:
+    # A task that is run twice, because its worker seemed dead, must not write over its twin's files.
+    stem = folder / os.urandom(8).hex()
+    return spill_samples(read_files(paths, roles, options), paths[0], stem, memory)
+
+
+def spill_files(
+    paths: Sequence[str],
+    roles: Roles,
+    options: ReadOptions,
+    folder: Path,
+    memory: int | str | None,
+    client: Any,
+) -> Spill:
+    """Given a ``client``, its workers read the files, unless one is a pipe. The outcome is the same."""
+    spill = functools.partial(_spill_group, roles, options, folder, memory)
+    groups = _groups(paths)
+    if client is None or len(groups) == 1 or not all(map(os.path.isfile, paths)):
+        return functools.reduce(Spill.then, map(spill, groups))
+
+    def in_order() -> Iterator[Spill]:
+        early: dict[int, Spill] = {}
+        due = 0
+        for number, found in results(
+            client, lambda n: submit(client, spill, [*map(os.path.abspath, groups[n])]), range(len(groups))
+        ):
+            early[number] = found
+            while due in early:
+                yield early.pop(due)
+                due += 1
+
+    return functools.reduce(Spill.then, in_order())

@@ -1,0 +1,40 @@
+"""A Dask client for the length of a build."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+from gpukern.io.extras import require
+
+
+@contextlib.contextmanager
+def local_cluster(workers: int) -> Iterator[Any]:
+    """Processes that each run one task at a time, and listen on the loopback address alone."""
+    distributed = require("distributed", "--workers")
+    with (
+        distributed.LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            processes=True,
+            host="127.0.0.1",
+            dashboard_address=None,
+            memory_limit=0,  # a task keeps to its own budget, and Dask would end a worker over its share
+            silence_logs=logging.CRITICAL,  # a task's error is raised here, and need not be logged as well
+        ) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@contextlib.contextmanager
+def scheduler_at(address: str) -> Iterator[Any]:
+    distributed = require("distributed", "--scheduler")
+    try:
+        client = distributed.Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ConnectionError(f"--scheduler {address}: no Dask scheduler answers there ({error})") from None
+    with client:
+        yield client
