@@ -95,7 +95,7 @@ def test_the_inner_loop_is_full_width_vector_code_with_no_calls(monkeypatch, dty
     register = {64: "zmm", 32: "ymm"}[simd.registers()[0]]
     inner = max(re.split(r"\n\.LBB", assembly), key=lambda block: block.count("vfmadd"))
     fused = re.findall(r"vfmadd.*", inner)
-    assert len(fused) >= 8 * simd.registers()[1]
+    assert len(fused) >= 16  # two vectors of rows at least, and eight for each
     assert all(register in line for line in fused)
     assert "call" not in inner
 

@@ -34,7 +34,7 @@ class _Task(NamedTuple):
     unit: str
     least: int
     most: int
-    make: Callable[[int, str, str], tuple[Callable[[], np.ndarray], Callable[[np.ndarray], float]]]
+    make: Callable[..., tuple[Callable[[], np.ndarray], Callable[[np.ndarray], float]]]
 
 
 def _samples(count: int, dtype: str, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:

@@ -165,5 +165,7 @@ def fit_and_report(report: Report, model: Any, samples: "Samples", rows: slice) 
 
     far = None
     if (widths := model.kernel_.bandwidths(X.shape[1])) is not None:
-        far = float(np.mean(far_from_samples(model.grid_, X, FAR_BANDWIDTHS * widths)))
+        counted = X[extras["sample_weight"] > 0] if "sample_weight" in extras else X
+        settings = model._settings(progress=False)
+        far = float(np.mean(far_from_samples(model.grid_, counted, FAR_BANDWIDTHS * widths, **settings)))
     build_report.built(report, model, model.plan_.backend, model.plan_.method, seconds, far)

@@ -54,7 +54,8 @@ def run(args: argparse.Namespace) -> int:
     from gpukern.io.samples import read_samples
 
     check_picture(args.plot, args.table)
-    options = flags.given(args, "block_size", "per_axis", "degree", "method", "tol") | {"cv": cv_of(args)}
+    options = flags.given(args, "block_size", "per_axis", "degree", "method", "tol")
+    options["cv"] = cv_of(args)
     if args.limits:
         options["limits"] = tuple(zip(*args.limits, strict=True))
     samples = read_samples(args.table, flags.roles(args), flags.read_options(args))

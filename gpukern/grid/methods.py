@@ -48,13 +48,17 @@ def only_direct(name: str, job: Job, problem: Problem, where: Where) -> Choice |
     return brute if settled else None
 
 
+def require_able(name: str, problem: Problem, where: Where) -> None:
+    if name != "auto" and (reason := METHODS[name].obstacle(problem, where)):
+        raise ValueError(f"method={name!r} cannot serve {problem.kernel!r} here: {reason}")
+
+
 def choose(name: str, job: Job, problem: Problem, where: Where, within: np.ndarray | None = None) -> Choice:
     """The method ``name`` (for ``auto`` the quickest by a fixed model), divided to fit the budget."""
     if brute := only_direct(name, job, problem, where):
         return brute
     if name != "auto":
-        if reason := METHODS[name].obstacle(problem, where):
-            raise ValueError(f"method={name!r} cannot serve {problem.kernel!r} here: {reason}")
+        require_able(name, problem, where)
         if division := budget.divide(METHODS[name], job, problem, where, within):
             return Choice(name, division)
         raise ValueError(

@@ -20,6 +20,8 @@ from gpukern.kernels.stationary import Exponential, Gaussian, Matern
 _SERVED = 6.0
 #: A held-out row's own term is subtracted from its sums only if that leaves at least this share of them.
 _LEFT_OVER = 0.3
+#: A lattice's own rounding in float64 comes close to this. Only planes ask for less.
+_TIGHTEST_TOL = 2.5e-13
 
 
 def obstacle(problem: Problem, where: Where) -> str | None:
@@ -29,6 +31,8 @@ def obstacle(problem: Problem, where: Where) -> str | None:
         return "it serves at most 3 dimensions"
     if problem.labels is not None and not (problem.own_labels and isinstance(problem.kernel, Gaussian)):
         return "it can leave out only a Gaussian's own sample"
+    if problem.tol < _TIGHTEST_TOL:
+        return "the samples span too little of a bandwidth for a lattice to give their planes"
     # Lattice coordinates are float64, and an error in one is multiplied by up to twice the distance.
     bandwidths, eps = problem.kernel.bandwidths(problem.dim), np.finfo(np.float64).eps
     extent = np.minimum(np.ptp(problem.box, axis=0), np.ptp(box_of(where), axis=0)) / bandwidths

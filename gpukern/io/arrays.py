@@ -1,5 +1,6 @@
 """Tables stored as numbers: Parquet, NumPy, MATLAB and LIBSVM files."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -45,17 +46,23 @@ class ParquetTable(Table):
 
         # Buffered and without read-ahead, or Arrow holds whole row groups in memory.
         self._file = parquet.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False)
-        super().__init__(label, self._file.schema_arrow.names, options)
+        # pandas stores a frame's row labels under such a name once the frame has been sorted or filtered.
+        self._fields = [
+            f for f in self._file.schema_arrow if not re.fullmatch(r"__index_level_\d+__", f.name)
+        ]
+        super().__init__(label, [field.name for field in self._fields], options)
 
     def _parse(self, columns: Sequence[int], keep: bool) -> Iterator[tuple[Rows, Sequence[int]]]:
-        fields = [self._file.schema_arrow.field(c) for c in columns]
+        fields = [self._fields[c] for c in columns]
         tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
         for field in fields:
             if not any(test(field.type) for test in tests):
                 raise ValueError(f"{self.label}: column {field.name!r} holds {field.type}, not numbers")
         step = max(1, table.BATCH_BYTES // (8 * len(columns)))
         first = 1
-        for batch in self._file.iter_batches(step, columns=None if keep else [f.name for f in fields]):
+        for batch in self._file.iter_batches(
+            step, columns=[f.name for f in (self._fields if keep else fields)]
+        ):
             chosen = [batch[field.name].cast(pa.float64(), safe=False) for field in fields]
             values = np.array([column.to_numpy(zero_copy_only=False) for column in chosen]).T
             yield Rows(values, pa.table(batch) if keep else None), range(first, first + len(values))

@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 
 _EXTRA_OF = {
+    "filelock": "zarr",
     "h5py": "matlab",
     "matplotlib": "plot",
     "netCDF4": "netcdf",

@@ -112,21 +112,33 @@ class StoreBuild:
         _zarr()
         self.label, self.path = os.fspath(path), Path(path).absolute()
         self._work = self.path / _WORK
-        self.finished = (self.path / _GROUP).exists()
-        self.header: Header | None = None
-        if self.finished or (self._work / _GROUP).exists():
-            self.header = _read_header(Path(path), (self.path if self.finished else self._work) / _GROUP)
-        elif (
-            self.path.exists()
-            and not self._work.is_dir()
-            and (self.path.is_file() or any(self.path.iterdir()))
-        ):
+        self.finished, self.header = self._found()
+        foreign = self.header is None and self.path.exists() and not self._work.is_dir()
+        if foreign and (self.path.is_file() or any(self.path.iterdir())):
             raise ValueError(f"{self.label} exists, and is not a store of gpukern's; choose another name")
+
+    def _found(self) -> tuple[bool, Header | None]:
+        """Whether the store on disk is finished, and its header if it is begun."""
+        finished = (self.path / _GROUP).exists()
+        group = (self.path if finished else self._work) / _GROUP
+        return finished, _read_header(Path(self.label), group) if group.exists() else None
+
+    def _lock(self) -> Any:
+        """The system lets go of it when this process ends, however it ends."""
+        filelock = require("filelock", "A .zarr store")
+        self._work.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(self._work / "lock")
+        with contextlib.suppress(filelock.Timeout):
+            lock.acquire(blocking=False)
+            if self._found() == (self.finished, self.header):
+                return lock
+            lock.release()
+        raise ValueError(f"another build is writing {self.label}: wait for it, or choose another name")
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Path]:
         """An empty folder on the store's disk. If the store is never begun, nothing is left of it."""
-        existed = self.path.exists()
+        existed, lock = self.path.exists(), self._lock()
         for left in self._work.glob("samples-*"):
             shutil.rmtree(left, ignore_errors=True)
         folder = self._work / f"samples-{os.urandom(6).hex()}"
@@ -134,10 +146,15 @@ class StoreBuild:
             folder.mkdir(parents=True)
             yield folder
         finally:
-            shutil.rmtree(self._work if self.finished else folder, ignore_errors=True)
+            shutil.rmtree(folder, ignore_errors=True)
             if self.header is None:
                 self._clear()
-                shutil.rmtree(self._work if existed else self.path, ignore_errors=True)
+            lock.release()
+            if self.finished or self.header is None:
+                shutil.rmtree(self._work, ignore_errors=True)
+            if self.header is None and not existed:
+                with contextlib.suppress(OSError):
+                    self.path.rmdir()
 
     def _clear(self) -> None:
         """Remove what an attempt to begin, cut short, had moved into place."""

@@ -22,7 +22,7 @@ def require_unsigned(kernel: Kernel) -> None:
         raise ValueError(f"an effective sample size needs a kernel that is never negative, not {kernel!r}")
 
 
-def _squared(kernel: Kernel, dim: int) -> Kernel:
+def squared(kernel: Kernel, dim: int) -> Kernel:
     """Where the square is the same kernel but narrower, saying so keeps the fast methods."""
     if isinstance(kernel, Gaussian | Exponential | Laplacian):
         narrower = math.sqrt(2) if isinstance(kernel, Gaussian) else 2
@@ -56,7 +56,7 @@ def effective_size(
         size = logs(kernel, weights)
     if options["method"] != "direct":
         options["method"] = "auto"  # a method that serves the kernel need not serve its square
-    squares = logs(_squared(kernel, X.shape[1]), None if weights is None else weights**2)
+    squares = logs(squared(kernel, X.shape[1]), None if weights is None else weights**2)
     size *= 2
     np.subtract(size, squares, out=size, where=reached)
     np.clip(size, 0, math.log(len(X)), out=size, where=reached)

@@ -98,6 +98,7 @@ class SpilledFit:
         self.nodes, widths = self.setup.frame.nodes(), self.setup.kernel.bandwidths(extremes.dim)
         self.recipe = self.setup.recipe(
             model,
+            extremes.samples,
             far=None if widths is None else FAR_BANDWIDTHS * widths,
             threads=model.threads if slots is None else model.threads or 1,
         )

@@ -25,12 +25,6 @@ from gpukern.models.grid_setup import Frame, Setup
 from gpukern.models.smoother import Smoother
 from gpukern.models.stored_table import StoredTable
 from gpukern.operations.arguments import Call, ShowProgress
-from gpukern.operations.batched.samples import Batch
-from gpukern.operations.batched.tables import assembled, warn_of_lost
-from gpukern.operations.batched.tally import Tally
-from gpukern.operations.cluster.blocks import Runs
-from gpukern.operations.cluster.parts import is_dask
-from gpukern.operations.cluster.tasks import require_client
 from gpukern.operations.lookup import check_lookup
 from gpukern.operations.weighted import distance_per_axis
 
@@ -42,7 +36,7 @@ _log = logging.getLogger("gpukern")
 _SEARCH = 0.8
 #: The parameters that leave a table's values as they are, within ``tol``.
 INCIDENTAL = ("backend", "memory", "threads", "progress", "client", "lookup", "outside")
-_ADVICE = "use a smaller shape or a coarser resolution, or write it in chunks with gpukern build -o grid.zarr"
+ADVICE = "use a smaller shape or a coarser resolution, or write it in chunks with gpukern build -o grid.zarr"
 
 
 @dataclass(frozen=True)
@@ -51,16 +45,6 @@ class GridPlan(operations.Plan):
 
     grid: Grid
     kernel: Kernel
-
-
-@dataclass(frozen=True)
-class _Stream:
-    """What `partial_fit` keeps between calls: the sums so far, and the parameters that they are for."""
-
-    setup: Setup
-    parameters: dict[str, Any]
-    trailing: tuple[int, ...]
-    tally: Tally
 
 
 class _CannotStream(ValueError, AttributeError):
@@ -160,7 +144,10 @@ class GridRegressor(Smoother):
         with Progress(self.progress) as bar:
             share = 1 - _SEARCH * (self.kernel is None)
             if self.client is not None:
-                return self._fit_on_cluster(X, y, sample_weight, groups, bar, share)
+                from gpukern.models.grid_cluster import fit_on_cluster
+
+                fit_on_cluster(self, X, y, sample_weight, groups, bar, share)
+                return self
             X, y = self._check_regression(X, y)
             weights = check_weights(sample_weight, len(X))
             setup = self._set_up(*self._known_of(X, y, weights, groups, bar))
@@ -178,37 +165,6 @@ class GridRegressor(Smoother):
                 del options["sample_weight"]
                 tables["sizes"] = effective_size(*arguments[:3], weights, bar, share, **options)
         return self._keep(setup, tables, y.shape[1:], plan)
-
-    def _fit_on_cluster(self, X: Any, y: Any, weights: Any, groups: Any, bar: Progress, share: float) -> Self:
-        require_client(self.client)
-        call, choose = self._call(), None
-        if not any(map(is_dask, (X, y, weights))):
-            X, y = self._check_regression(X, y)
-            weights = check_weights(weights, len(X))
-            *_, choose = self._known_of(X, y, weights, groups, bar)
-        elif self.kernel is None:
-            raise ValueError("a bandwidth is chosen from samples in memory: with Dask inputs, give a kernel")
-        else:
-            self._take_names(
-                getattr(X, "columns", ()),
-                getattr(y, "columns", [getattr(y, "name", None)] * hasattr(y, "index")),
-            )
-        with call:
-            runs = Runs(self.client, call, X, y, weights, for_grid=True)
-        self.n_features_in_ = runs.dim
-        self._check_parameters(runs.dim, groups)
-        extremes = runs.summary.extremes
-        setup = self._set_up(
-            layout.bounds_for(self.bounds, extremes.samples, None), call, runs.columns, choose
-        )
-        recipe, nodes = setup.recipe(self, threads=self.threads or 1), setup.frame.nodes()
-        recipe.check(nodes, extremes)
-        with Progress(stage(bar, share)) as own:
-            tables, totals = assembled(
-                recipe, nodes.shape, runs.dim, runs.columns, runs.chunks(recipe, nodes), own
-            )
-        warn_of_lost(totals.lost, nodes.size, "nodes", setup.kernel, stacklevel=4)
-        return self._keep(setup, tables, () if runs.vector else (runs.columns,))
 
     def _take_names(self, inputs: Any, targets: Any) -> None:
         for attribute, names in (("feature_names_in_", list(inputs)), ("target_names_", list(targets))):
@@ -231,45 +187,9 @@ class GridRegressor(Smoother):
 
     @all_or_nothing
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        stream: _Stream | None = vars(self).get("_stream")
-        parameters = {k: v for k, v in self.get_params(deep=False).items() if k not in INCIDENTAL}
-        if self.client is not None:
-            raise ValueError("partial_fit runs in this process: with client=, give fit a Dask array or frame")
-        if stream is None and self.__sklearn_is_fitted__():
-            raise ValueError(
-                "this model came from fit or a file, which keep no sums for partial_fit to add to: "
-                "give every batch to partial_fit, and pickle the model to go on later"
-            )
-        for name, value in () if stream is None else stream.parameters.items():
-            if not np.array_equal(value, parameters[name]):
-                raise ValueError(
-                    f"{name} has changed since the first partial_fit: start again with a new model"
-                )
-        if stream is not None and np.shape(X)[:1] == np.shape(y)[:1] == (0,):
-            return self
-        X, y = self._check_regression(X, y, reset=stream is None)
-        if stream is not None and y.shape[1:] != stream.trailing:
-            raise ValueError(f"y must have shape {(len(y), *stream.trailing)}, as before, not {y.shape}")
-        if (
-            stream is not None
-            and sample_weight is not None
-            and not np.any(on_host("sample_weight", sample_weight))
-        ):
-            return self
-        weights = check_weights(sample_weight, len(X))
-        with Progress(self.progress) as bar:
-            box, call, columns, _ = self._known_of(X, y, weights, None, bar)
-            setup = self._set_up(box, call, columns) if stream is None else stream.setup
-            recipe, nodes, batch = setup.recipe(self), setup.frame.nodes(), Batch.of(X, y, weights)
-            Call((), dtype=np.float64).require_room(
-                (*nodes.shape, recipe.planes(X.shape[1], columns)), _ADVICE
-            )
-            tally = recipe.tally(nodes, batch, stage(bar, 1.0))
-        # The new sums take in the old, which stay whole if this is interrupted.
-        block = recipe.finish(nodes, tally if stream is None else tally.absorb(stream.tally), batch)
-        warn_of_lost(block.lost, nodes.size, "nodes", setup.kernel, stacklevel=3)
-        self._keep(setup, block.tables, y.shape[1:])
-        self._stream = _Stream(setup, copy.deepcopy(parameters), y.shape[1:], tally)
+        from gpukern.models.grid_stream import add_batch
+
+        add_batch(self, X, y, sample_weight)
         return self
 
     def _keep(
@@ -326,7 +246,7 @@ class GridRegressor(Smoother):
         if grid is None:
             layout.most_nodes(box)
         elif in_memory:
-            call.require_room((*grid.shape, tables), _ADVICE)
+            call.require_room((*grid.shape, tables), ADVICE)
 
         kernel, selection = self.kernel, None
         if kernel is None:

@@ -10,7 +10,7 @@ import numpy as np
 from gpukern.grid.grid import Grid
 from gpukern.kernels.base import Kernel, unscaled
 from gpukern.models.bandwidth import Selection
-from gpukern.models.effective_size import _squared
+from gpukern.models.effective_size import squared
 from gpukern.operations.batched.recipe import Recipe
 
 #: The share of nodes that are more than this many bandwidths from any sample is reported.
@@ -48,16 +48,17 @@ class Setup:
     def grid(self) -> Grid:
         return self.frame.grid
 
-    def recipe(self, model: Any, **changes: Any) -> Recipe:
-        """For sums that are taken a batch of samples at a time."""
+    def recipe(self, model: Any, box: np.ndarray, **changes: Any) -> Recipe:
+        """For sums that are taken a batch of samples at a time. ``box`` bounds all the samples so far."""
         frame, names = self.frame, ("degree", "gradients", "method", "tol", "backend", "memory", "threads")
         return Recipe(
             self.kernel,
             self.dtype,
             self.distance,
-            squared=_squared(unscaled(self.kernel)[0], self.grid.ndim) if model.effective_size else None,
+            squared=squared(unscaled(self.kernel)[0], self.grid.ndim) if model.effective_size else None,
             unit_box=None
             if frame.scale is None
             else np.array([np.array(self.grid.bounds)[:, 0], frame.scale]),
+            box=box,
             **{name: getattr(model, name) for name in names} | changes,
         )

@@ -231,7 +231,7 @@ class Call(contextlib.ExitStack):
                 f"coordinates up to {self._extent:g} are too many bandwidths of {kernel!r} for float64"
             )
         dtype = FLOAT64 if needs_float64 or farthest > _FARTHEST[FLOAT32] else self.result_type
-        backend = self.open_backend(work * (1000 if kernel is not None and _is_custom(kernel) else 1))
+        backend = self.open_backend(work * (1000 if kernel is not None and is_custom(kernel) else 1))
         memory = self._budget
         if memory is None:
             # A power of two, so that the plan does not follow every change in free memory.
@@ -264,8 +264,8 @@ class ResultTooLarge(MemoryError, ValueError):
     """The result asked for cannot fit in memory."""
 
 
-def _is_custom(kernel: Kernel) -> bool:
-    return hasattr(kernel, "_function") or any(map(_is_custom, kernel._parts()))
+def is_custom(kernel: Kernel) -> bool:
+    return hasattr(kernel, "_function") or any(map(is_custom, kernel._parts()))
 
 
 def work_of(rows: int, samples: int, features: int) -> float:

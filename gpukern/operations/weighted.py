@@ -29,7 +29,11 @@ ADVICE = "use fewer nodes or points at a time (for a matrix, see out= and tiles(
 #: Weights that differ by more than this are summed in float64, where their products cannot underflow.
 WIDEST_FLOAT32_WEIGHTS = 1e9
 #: A signed kernel's denominator is lost in rounding when within this many eps of its terms' magnitudes.
-_CANCELLED = 16
+CANCELLED = 16
+#: Planes are fitted to this ``tol`` at least: a looser one's ridge would flatten them at the data's edge.
+PLANE_TOL = 1e-5
+#: An axis whose span is at most this share of its coordinates is constant, but for rounding.
+_CONSTANT = 1e-14
 
 
 def value_ranges(values: Checked) -> np.ndarray:
@@ -39,7 +43,7 @@ def value_ranges(values: Checked) -> np.ndarray:
     return column_ranges(values.array)
 
 
-def _centre_and_scale(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def centre_and_scale(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Where it can be, the centre is a float32 number, so that adding it back rounds only once."""
     middle = low + (high - low) / 2
     rounded = middle.astype(np.float32)
@@ -55,7 +59,8 @@ class Weighted:
     """A checked job whose first sum is the samples' mass, and whose others are centred, scaled values.
 
     Samples of zero weight are dropped; ``kept`` then holds the others' indices. ``points=None`` means
-    the samples themselves, dropped ones included.
+    the samples themselves, dropped ones included. For ``moments`` of one batch among several, ``box``
+    holds the bounds of them all, (2, d).
     """
 
     def __init__(
@@ -70,6 +75,7 @@ class Weighted:
         tol: float | None,
         *,
         moments: bool = False,
+        box: np.ndarray | None = None,
     ) -> None:
         self.call, self.method = call, methods.requested(method)
         #: A constant factor is taken out of the kernel, since it cancels in every ratio.
@@ -95,9 +101,18 @@ class Weighted:
                 array = self._keep(checked.array)
                 checked = Checked(array, float(array.min()), float(array.max()))
             array = checked.array[:, None] if self.vector else checked.array
-            centre, scale = _centre_and_scale(*value_ranges(checked))
+            centre, scale = centre_and_scale(*value_ranges(checked))
             columns = dataclasses.replace(columns, values=array, centre=centre, scale=scale)
-        self.problem = Problem(kernel, samples, columns, call.tolerance(tol), moments)
+        self.tol = needed = call.tolerance(tol)
+        #: For moments, the samples' extent on each axis, in bandwidths. A constant axis has infinity.
+        self.spans = np.full(samples.shape[1], np.inf)
+        if moments and (bandwidths := kernel.bandwidths(samples.shape[1])) is not None:
+            low, high = ends = column_ranges(samples) if box is None else box
+            varies = high - low > _CONSTANT * np.abs(ends).max(axis=0)
+            self.spans[varies] = np.maximum((high - low) / bandwidths, 1e-100)[varies]
+            # A lattice's error in a moment is a share of the squared bandwidth, however little samples span.
+            needed = min(needed, PLANE_TOL) * max(min(float(self.spans.min()) / 2, 1) ** 2, 1e-12)
+        self.problem = Problem(kernel, samples, columns, needed, moments)
 
     def _weigh(self, weights: Checked) -> Columns:
         array, low, high = weights
@@ -180,7 +195,7 @@ class Weighted:
             least = float(np.finfo(job.dtype).tiny / np.finfo(job.dtype).eps)
             if magnitudes is not None:
                 magnitude = magnitudes.at(rows_of(self.where), index).sums[0]
-                least = least + magnitude * float(_CANCELLED * np.finfo(job.dtype).eps)
+                least = least + magnitude * float(CANCELLED * np.finfo(job.dtype).eps)
             partial.sums[0] = xp.where(xp.abs(partial.sums[0]) > least, partial.sums[0], np.nan)
             sink(index, partial, mask)
 

@@ -20,7 +20,8 @@ def local_cluster(workers: int) -> Iterator[Any]:
             threads_per_worker=1,
             processes=True,
             host="127.0.0.1",
-            dashboard_address=None,
+            # With no dashboard the scheduler still serves HTTP, and warns if its usual port is taken.
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
             memory_limit=0,  # a task keeps to its own budget, and Dask would end a worker over its share
             silence_logs=logging.CRITICAL,  # a task's error is raised here, and need not be logged as well
         ) as cluster,

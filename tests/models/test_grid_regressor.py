@@ -251,7 +251,7 @@ def test_to_xarray_carries_the_frames_names(hills):
         ({"normalize": "no"}, "normalize must be True or False"),
         ({"effective_size": True, "kernel": gk.Linear()}, "never negative"),
         ({"cv": 5, "kernel": None}, "cv must be one of"),
-        ({"cv": "groups", "kernel": None}, "groups must be given"),
+        ({"cv": "groups", "kernel": None}, "needs groups"),
         ({"method": "fft"}, "method must be"),
         ({"tol": 1e-20}, "tol must be"),
     ],

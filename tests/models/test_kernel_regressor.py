@@ -65,10 +65,20 @@ def test_a_bandwidth_far_beyond_the_samples_keeps_that_axis_in_the_plane(hills, 
     for node, root in zip(grid.points(), np.sqrt(oracle.matrix(kernel, grid.points(), X)), strict=True):
         design = np.column_stack([np.ones(200), X - node]) * root[:, None]
         expected.append(np.linalg.lstsq(design, y * root)[0][0])
-    found = [gk.KernelRegressor(kernel, degree=1, dtype=dtype).fit(X, y).predict(grid.points())]
-    if wide <= 30:
-        options = {"bounds": grid.bounds, "shape": 4, "method": "spread", "dtype": dtype}
-        found.append(gk.GridRegressor(kernel, degree=1, **options).fit(X, y).values_.ravel())
+    options = {"degree": 1, "bounds": grid.bounds, "shape": 4, "dtype": dtype}
+    found = [
+        gk.KernelRegressor(kernel, degree=1, dtype=dtype).fit(X, y).predict(grid.points()),
+        gk.GridRegressor(kernel, **options)
+        .partial_fit(X[:1], y[:1])
+        .partial_fit(X[1:], y[1:])
+        .values_.ravel(),
+    ]
+    on_lattice = gk.GridRegressor(kernel, method="spread", **options)
+    if wide <= (1e3 if dtype == np.float32 else 3):
+        found.append(on_lattice.fit(X, y).values_.ravel())
+    else:
+        with pytest.raises(ValueError, match="span too little of a bandwidth"):
+            on_lattice.fit(X, y)
     for values in found:
         assert values.dtype == dtype
         np.testing.assert_allclose(values, expected, atol=oracle.default_tol(values) * np.ptp(y), rtol=0)

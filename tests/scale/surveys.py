@@ -26,7 +26,10 @@ def assert_right(model, X, y, weights=None):
 
 
 def assert_alike(model, expected, tol):
-    """Each of the tables is within ``tol`` of its largest entry, and is NaN at the same nodes."""
+    """Each of the tables is within ``tol`` of its largest entry, and is NaN at the same nodes.
+
+    A slope is a difference of values over a bandwidth, so it is held to the values' range per bandwidth.
+    """
     assert model.grid_ == expected.grid_
     assert model.kernel_ == expected.kernel_
     for name in ("values_", "gradients_", "effective_size_"):
@@ -34,6 +37,8 @@ def assert_alike(model, expected, tol):
         assert (found is None) == (wanted is None), name
         if wanted is not None:
             assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
-            np.testing.assert_allclose(
-                found, wanted, rtol=0, atol=tol * np.nanmax(np.abs(wanted)), err_msg=name
-            )
+            scale = np.nanmax(np.abs(wanted))
+            if name == "gradients_":
+                values = expected.values_
+                scale = (np.nanmax(values) - np.nanmin(values)) / np.min(expected.kernel_.bandwidth)
+            np.testing.assert_allclose(found, wanted, rtol=0, atol=tol * scale, err_msg=name)

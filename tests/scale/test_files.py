@@ -44,7 +44,8 @@ def test_files_in_batches_give_the_truth_at_far_nodes_too(cli, order, dtype):
     frame[3000:3001].to_csv("b.csv.gz", index=False)
     frame[3001:][["z", "y", "x"]].to_parquet("c.parquet")
     report = cli.json(
-        f"build a.csv b.csv.gz c.parquet --inputs x,y --targets z --bandwidth 0.04 {SMALL} --dtype {dtype} -o m.npz"
+        "build a.csv b.csv.gz c.parquet --inputs x,y --targets z "
+        f"--bandwidth 0.04 {SMALL} --dtype {dtype} -o m.npz"
     )
     model, X = gk.load("m.npz"), frame[["x", "y"]].to_numpy()
     assert_right(model, X, frame.z)

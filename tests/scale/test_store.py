@@ -164,7 +164,7 @@ def test_any_column_names_stay_inside_the_store(cli):
 def test_a_newer_store_and_other_folders_are_refused(here):
     group = Path("plain.zarr/zarr.json")
     group.write_text(group.read_text().replace('\\"version\\": 1', '\\"version\\": 2'))
-    with pytest.raises(ValueError, match="version 2.*upgrade"):
+    with pytest.raises(ValueError, match=r"version 2.*upgrade"):
         gk.load("plain.zarr")
     zarr.create_group("foreign.zarr")
     Path("notes.zarr").mkdir()
@@ -204,7 +204,7 @@ def stopped(here, monkeypatch):
 
 
 def test_a_full_disk_stops_a_build_and_resume_writes_only_the_rest(stopped):
-    with pytest.raises(ValueError, match="unfinished.*--resume"):
+    with pytest.raises(ValueError, match=r"unfinished.*--resume"):
         gk.load("g.zarr")
     assert_unfinished("g.zarr")
     assert "go on with --resume" in stopped.error(f"{BUILD} -o g.zarr")
@@ -273,7 +273,7 @@ def test_a_chosen_bandwidth_is_kept_on_resume(here, monkeypatch):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it forks, and limits the size of files")
 def test_a_build_killed_at_any_step_ends_the_same(here):
-    """A child for each step that changes the disk. Each builds g<step>.zarr, and gets SIGKILL at that step."""
+    """A child for each step that changes the disk. Each builds g<step>.zarr, and is killed at that step."""
     build = BUILD.replace("--chunks 16", "--chunks 21")
     script = Path(__file__).with_name("killer.py")
     steps = int(subprocess.check_output([sys.executable, script, *build.split()]).split()[-1])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,7 @@ def _words(dtype: np.dtype) -> int:
     return dtype.itemsize // 4
 
 
-def _threads(threads: int, registers: int = 256) -> dict[str, int]:
+def _threads(threads: int, registers: int = 256) -> dict[str, Any]:
     """Blocks of so many threads, each of which may take so many of a processor's 65,536 registers."""
     return {"THREADS": threads, "RESIDENT": 65536 // (threads * registers)}
 

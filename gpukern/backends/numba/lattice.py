@@ -128,7 +128,7 @@ class _Region:
                     arrays.ends[(index[0] + 1).min(CELL)],
                 )
             rows = [(*index[:-1], index[-1] + i) if index else () for i in range(self._height)]
-            sums = {
+            sums: dict[tuple[Any, ...], Variable] = {
                 (column, *row, left): Variable(code.real(0, count))
                 for row in rows
                 for left, count in self._parts

@@ -24,8 +24,9 @@ from gpukern.kernels.internal import Magnitude
 from gpukern.operations.arguments import FLOAT64, Call, ShowProgress
 from gpukern.operations.batched.samples import Batch, task_memory
 from gpukern.operations.batched.tally import SLAB, Sums, Tally
-from gpukern.operations.estimates import _Plane, far_from_samples
-from gpukern.operations.weighted import _CANCELLED, Weighted, _centre_and_scale, distance_per_axis
+from gpukern.operations.estimates import far_from_samples
+from gpukern.operations.planes import Planes
+from gpukern.operations.weighted import CANCELLED, Weighted, centre_and_scale, distance_per_axis
 
 #: Reads the samples that can matter to a mask of the rows, or to all of them, in batches that are not empty.
 Source = Callable[[np.ndarray | None], Iterator[Batch]]
@@ -69,6 +70,8 @@ class Recipe:
     unit_box: np.ndarray | None = None
     #: A distance per axis, beyond which `block` counts the rows.
     far: np.ndarray | None = None
+    #: The bounds of all the samples so far, (2, d), if they come in several batches.
+    box: np.ndarray | None = None
     method: str = "auto"
     tol: float | None = None
     backend: str | None = None
@@ -106,10 +109,11 @@ class Recipe:
             strands["squares"] = _Strand(self.squared, FLOAT64, method, power=2)
         return strands
 
+    def _placed(self, points: np.ndarray) -> np.ndarray:
+        return points if self.unit_box is None else (points - self.unit_box[0]) / self.unit_box[1]
+
     def _points(self, batch: Batch) -> np.ndarray:
-        return (
-            batch.samples if self.unit_box is None else (batch.samples - self.unit_box[0]) / self.unit_box[1]
-        )
+        return self._placed(batch.samples)
 
     def _weighted(
         self, call: Call, strand: _Strand, where: Where, batch: Batch, extremes: Batch | None = None
@@ -125,10 +129,11 @@ class Recipe:
                 "lightest": max((float(known.min()) / heaviest) ** strand.power, tiny),
             }
         if strand.has_values and extremes is not None:
-            changes["centre"], changes["scale"] = _centre_and_scale(*extremes.values)
+            changes["centre"], changes["scale"] = centre_and_scale(*extremes.values)
         values, moments = batch.values if strand.has_values else None, strand.has_values and self.degree == 1
         arguments = strand.kernel, where, self._points(batch), values, weights, strand.method, self.tolerance
-        weighted = Weighted(call, *arguments, moments=moments)
+        box = None if self.box is None else self._placed(self.box.astype(np.float64))
+        weighted = Weighted(call, *arguments, moments=moments, box=box)
         columns = dataclasses.replace(weighted.problem.columns, **changes)
         weighted.problem = dataclasses.replace(weighted.problem, columns=columns)
         return weighted, strand.power * math.log2(heaviest)
@@ -136,12 +141,14 @@ class Recipe:
     def check(self, where: Where, extremes: Batch) -> None:
         """Refuse, before any work and without starting a backend, what every batch would refuse."""
         with self._call(self.dtype) as call:
-            self._finisher(self._weighted(call, self._strands["values"], where, extremes)[0])
+            weighted, _ = self._weighted(call, self._strands["values"], where, extremes)
+            self._finisher(weighted)
+            methods.require_able(self.method, weighted.problem, where)
         if self.max_distance is not None:
             distance_per_axis("max_distance", self.max_distance, extremes.dim)
 
     def _finisher(self, weighted: Weighted) -> Finish:
-        return _Plane(weighted, self.gradients) if self.degree else weighted.means
+        return Planes(weighted, self.gradients) if self.degree else weighted.means
 
     def _covered(self, where: Where, batches: Iterable[Batch], distance: Any) -> np.ndarray | None:
         if distance is None:
@@ -325,7 +332,7 @@ class Recipe:
                     if "magnitudes" in tally.sums:
                         magnitude, shift = tally.sums["magnitudes"].slab(rows)
                         least += (
-                            magnitude[0] * np.exp2(sums.shift[rows] - shift) * float(_CANCELLED * limits.eps)
+                            magnitude[0] * np.exp2(sums.shift[rows] - shift) * float(CANCELLED * limits.eps)
                         )
                     usable = np.abs(partial.sums[0]) > least
                     partial.sums[0][~usable] = np.nan

@@ -9,7 +9,7 @@ import numpy as np
 from gpukern.backends.protocol import Partial
 from gpukern.engine.partials import merge
 from gpukern.engine.sizes import pieces
-from gpukern.operations.weighted import _centre_and_scale
+from gpukern.operations.weighted import centre_and_scale
 
 #: Rows merged or finished at once, so that the temporaries stay in cache.
 SLAB = 1 << 14
@@ -36,7 +36,7 @@ class Sums:
         """A copy of some rows, with the columns centred and scaled to wider ``ranges`` if they are given."""
         sums = self.sums[:, rows].copy()
         if self.ranges is not None and ranges is not None and (ranges != self.ranges).any():
-            (centre, scale), (to_centre, to_scale) = (_centre_and_scale(*r) for r in (self.ranges, ranges))
+            (centre, scale), (to_centre, to_scale) = (centre_and_scale(*r) for r in (self.ranges, ranges))
             width = 1 + len(centre)
             for block in pieces(self.blocks * width, width):
                 columns = sums[block][1:]

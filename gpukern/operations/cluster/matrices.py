@@ -13,7 +13,7 @@ import numpy as np
 from gpukern.engine.job import Progress
 from gpukern.grid.grid import Grid
 from gpukern.kernels.base import Kernel
-from gpukern.operations.arguments import Call, _is_custom
+from gpukern.operations.arguments import Call, is_custom
 from gpukern.operations.batched.samples import task_memory
 from gpukern.operations.cluster.blocks import TASKS_PER_SLOT
 from gpukern.operations.cluster.parts import Parts, joined, match
@@ -62,7 +62,7 @@ class Matrix:
         def axis(parts: Parts) -> list[tuple[slice, Any]]:
             return [(span, submit(client, joined, parts.cuts(span))) for span in parts.spans(side)]
 
-        symmetric = self.rows is self.columns and not _is_custom(self.kernel)
+        symmetric = self.rows is self.columns and not is_custom(self.kernel)
         operation = functools.partial(local, self.kernel, **task_settings(call))
         return functools.partial(_block, operation, symmetric), [axis(self.rows), axis(self.columns)]
 

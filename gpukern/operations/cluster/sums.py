@@ -106,8 +106,11 @@ def smooth(
     rows, on_grid = _Rows(client, call, points), isinstance(points, Grid)
     runs = Runs(client, call, samples, values, sample_weight, for_grid=on_grid)
     rows.check(runs.dim, runs.columns)
-    recipe = Recipe(k, max_distance=max_distance, method=method, tol=tol, **task_settings(call))
-    recipe.check(points if on_grid else runs.summary.extremes.samples, runs.summary.extremes)
+    extremes = runs.summary.extremes
+    recipe = Recipe(
+        k, max_distance=max_distance, box=extremes.samples, method=method, tol=tol, **task_settings(call)
+    )
+    recipe.check(points if on_grid else extremes.samples, extremes)
     tiles = [] if on_grid else rows.tiles(runs.dim + runs.columns, runs.batches)
     with Progress(call.progress) as bar:
         if rows.lazy:

@@ -1,0 +1,75 @@
+"""Local-linear regression's finishing step: a plane at each row, from its moments."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from gpukern.backends.protocol import Array, Partial
+from gpukern.kernels.stationary import Stationary
+from gpukern.operations.weighted import PLANE_TOL, Weighted
+
+#: The local system's ridge lifts a Cholesky pivot to at least a share of the samples' mean squared offset
+#: from the point. That share is this many times ``tol``, which bounds the error of the moments.
+_RIDGE_PER_TOL = 100
+
+
+class Planes:
+    """A `Finish` that solves each row's normal equations, from its moments about the row's point."""
+
+    def __init__(self, weighted: Weighted, gradients: bool) -> None:
+        kernel = weighted.problem.kernel
+        if not isinstance(kernel, Stationary):
+            raise TypeError(f"degree=1 needs a single kernel with a bandwidth, not {kernel!r}")
+        self.weighted, self.gradients = weighted, gradients
+        self.units = (kernel._unit / kernel.bandwidths(weighted.problem.dim)).tolist()
+        self.tol = min(weighted.tol, PLANE_TOL)
+        #: The length, in bandwidths, in which the ridge measures each axis. A short axis is not flattened.
+        self.lengths = np.minimum(weighted.spans, 1).tolist()
+
+    def __call__(self, xp: Any, partial: Partial) -> list[Array]:
+        columns, dim = self.weighted.problem.columns, self.weighted.problem.dim
+        width, sums = columns.width, partial.sums
+        inverse = 1 / sums[0]
+        for moment in sums[1:]:
+            moment *= inverse
+        offset = [sums[(1 + a) * width] for a in range(dim)]
+        pairs = itertools.combinations_with_replacement(range(dim), 2)
+        second = dict(zip(pairs, sums[(1 + dim) * width :], strict=True))
+        # Offsets far below a bandwidth are rounding, so a thousandth of one bounds the scale from below.
+        squares = [length**2 for length in self.lengths]
+        floor = sum((second[a, a] / squares[a] for a in range(dim)), 1e-3) * (_RIDGE_PER_TOL * self.tol)
+
+        # Factor the offsets' covariance as L D Lᵀ; lifting a pivot adds a ridge to that axis alone.
+        lower: dict[tuple[int, int], Array] = {}
+        pivots: list[Array] = []
+        for b in range(dim):
+            for a in range(b + 1):
+                entry = second[a, b] - offset[a] * offset[b]
+                for c in range(a):
+                    entry -= lower[a, c] * lower[b, c] * pivots[c]
+                if a == b:
+                    pivots.append(xp.maximum(entry, floor * squares[a]))
+                else:
+                    lower[b, a] = entry / pivots[a]
+
+        finished = []
+        for column in range(1, width):
+            slope = [sums[(1 + a) * width + column] - offset[a] * sums[column] for a in range(dim)]
+            for a, b in itertools.combinations(range(dim), 2):
+                slope[b] -= lower[b, a] * slope[a]
+            for a in reversed(range(dim)):
+                slope[a] /= pivots[a]
+                for b in range(a + 1, dim):
+                    slope[a] -= lower[b, a] * slope[b]
+                sums[column] -= slope[a] * offset[a]
+            finished.append(self.weighted.restore(column - 1, sums[column]))
+            if self.gradients:
+                assert columns.scale is not None
+                finished += [
+                    s * (unit * float(columns.scale[column - 1]))
+                    for s, unit in zip(slope, self.units, strict=True)
+                ]
+        return finished
