@@ -31,6 +31,8 @@ from gpukern.operations.weighted import distance_per_axis
 if TYPE_CHECKING:
     import xarray
 
+    from gpukern.models.grid_stream import Stream
+
 _log = logging.getLogger("gpukern")
 #: The share of the progress bar that a bandwidth search fills.
 _SEARCH = 0.8
@@ -92,6 +94,7 @@ class GridRegressor(Smoother):
     """
 
     _fitted = ("grid_", "values_", "kernel_", "scale_", "selection_", "gradients_", "effective_size_")
+    _stream: Stream | None = None
 
     def __init__(
         self,

@@ -36,7 +36,7 @@ def _parameters(model: GridRegressor) -> dict[str, Any]:
 
 def _stream_of(model: GridRegressor) -> Stream | None:
     """The stream to add to, or None to begin one."""
-    stream: Stream | None = vars(model).get("_stream")
+    stream = model._stream
     if model.client is not None:
         raise ValueError("partial_fit runs in this process: with client=, give fit a Dask array or frame")
     if stream is None and model.__sklearn_is_fitted__():
@@ -78,4 +78,4 @@ def add_batch(model: GridRegressor, X: Any, y: Any, sample_weight: Any) -> None:
     block = recipe.finish(nodes, tally if stream is None else tally.absorb(stream.tally), batch)
     warn_of_lost(block.lost, nodes.size, "nodes", setup.kernel, stacklevel=4)
     model._keep(setup, block.tables, y.shape[1:])
-    vars(model)["_stream"] = Stream(setup, copy.deepcopy(_parameters(model)), y.shape[1:], box, tally)
+    model._stream = Stream(setup, copy.deepcopy(_parameters(model)), y.shape[1:], box, tally)
