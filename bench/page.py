@@ -120,8 +120,8 @@ def _hardware(run: Results) -> str:
     machine, limits = run["machine"], run["limits"]
     dates = sorted({record["date"] for tools in run["cases"].values() for record in tools.values()})
     facts = {
-        "Hardware": f"{machine['cpu']} ({machine['simd']}), {machine['threads']} threads, "
-        f"{size(machine['memory'])}, {machine['system']}; BLAS kernels for {machine['blas']}",
+        "Host": f"{machine['cpu']}, {size(machine['memory'])}, {machine['system']}; "
+        f"BLAS kernels for {machine['blas']}",
         "Limits": f"{figure(limits['float32'] / 1e9)} GFLOP/s in float32, {figure(limits['float64'] / 1e9)} "
         f"in float64; {size(limits['bandwidth'])}/s of memory",
         "Software": ", ".join(f"{name} {version}" for name, version in run["versions"].items()),

@@ -18,13 +18,16 @@ Results = dict[str, Any]
 
 
 def default_path(described: dict[str, Any]) -> Path:
-    name = described["gpu"] or f"{described['cpu']} {described['threads']} threads"
-    return FOLDER / f"{'-'.join(re.findall('[a-z0-9]+', name.lower()))}.json"
+    return FOLDER / f"{'-'.join(re.findall('[a-z0-9]+', _name(described).lower()))}.json"
 
 
 def machine_name(results: Results) -> str:
-    described = results["machine"]
-    return described["gpu"] or f"{described['cpu']}, {described['threads']} threads"
+    return _name(results["machine"])
+
+
+def _name(described: dict[str, Any]) -> str:
+    """With the kind of core, since virtual machines give one name to several generations."""
+    return described["gpu"] or f"{described['cpu']} ({described['simd']}), {described['threads']} threads"
 
 
 def read(path: Path) -> Results:

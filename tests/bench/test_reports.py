@@ -55,7 +55,7 @@ def test_the_page_has_every_case_and_owns_up_to_losses_and_gaps(tmp_path):
     assert "- kdepy: absent in 1 case (not installed)" in page
     assert "| 100 ms ± 1% | 200 ms | 200 MB | 3e-07 | 4% memory |" in page  # 79 MB in 0.1 s, of 20 GB/s
     assert "No GPU has run the GPU cases" in page
-    assert "On Abacus, 2 threads:" in page and "2026-01-02 to 2026-01-03" in page
+    assert "On Abacus (beads), 2 threads:" in page and "2026-01-02 to 2026-01-03" in page
     assert [c.name for m in cases.modules() for c in m.CASES if c.title not in page] == []
     assert "(images/performance-scaling.png)" in page
     assert (tmp_path / "images" / "performance-scaling.png").read_bytes().startswith(b"\x89PNG")
