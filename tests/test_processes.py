@@ -1,5 +1,6 @@
 """How gpukern behaves as a guest in a process: imports, caches, threads, forks and Ctrl-C."""
 
+import gc
 import multiprocessing
 import os
 import re
@@ -11,6 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from numba.core import types
+from numba.core.registry import CPUDispatcher
 
 import gpukern as gk
 from gpukern.backends.numba import reduce, simd
@@ -148,6 +151,21 @@ except KeyboardInterrupt:
             process.kill()
     assert rest[-1] == "threads 1"
     assert len(rest) < 40
+
+
+def test_no_compiled_loop_returns_an_array_because_numba_can_lose_a_ctrl_c_there(rng):
+    Y = rng.random((3000, 2))
+    for method in ("spread", "nearby"):
+        model = gk.GridRegressor(gk.Gaussian(bandwidth=0.05), shape=40, method=method, backend="numba")
+        model.fit(Y, Y[:, 0]).predict(Y)
+    returns = {
+        (thing.py_func.__name__, signature.return_type)
+        for thing in gc.get_objects()
+        if type(thing) is CPUDispatcher and thing.py_func.__module__.startswith("gpukern.")
+        for signature in thing.nopython_signatures
+    }
+    assert {"_search", "_by_cell", "look_up"} <= {name for name, _ in returns}
+    assert not [pair for pair in returns if not isinstance(pair[1], types.Number | types.NoneType)]
 
 
 @pytest.mark.parametrize("method", ["direct", "spread", "separable", "nearby"])

@@ -85,7 +85,11 @@ def _kind(argument: Any) -> Hashable:
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A decorator: compile for each kind of arguments on first use. It is for calls from Python."""
+    """A decorator: compile for each kind of arguments on first use. It is for calls from Python.
+
+    The function must return no array. Numba runs Python code to hand one back, and a Ctrl-C that arrives
+    there becomes a SystemError, or is lost and leaves a null in the result.
+    """
     variants: dict[Hashable, Callable[..., Any]] = {}
 
     @functools.wraps(function)

@@ -229,8 +229,9 @@ def _compiled_loop(scatter: bool, dtype: np.dtype, width: int, dim: int) -> Any:
 
 
 @compiled
-def _by_cell(positions: np.ndarray, values: np.ndarray, cells: Any) -> tuple[np.ndarray, np.ndarray]:
+def _by_cell(positions: np.ndarray, values: np.ndarray, cells: Any, out: Any) -> None:
     """A stable counting sort by cell, then in 3-D by plane. ``cells`` is a tuple of their numbers."""
+    sorted_positions, sorted_values = out
     total = planes = CELL if len(cells) == 3 else 1
     for count in cells:
         total *= count
@@ -243,7 +244,6 @@ def _by_cell(positions: np.ndarray, values: np.ndarray, cells: Any) -> tuple[np.
         places[key + 1] += 1
     for key in range(total):
         places[key + 1] += places[key]
-    sorted_positions, sorted_values = np.empty_like(positions), np.empty_like(values)
     for i in range(len(positions)):
         place = places[keys[i]]
         places[keys[i]] += 1
@@ -251,7 +251,6 @@ def _by_cell(positions: np.ndarray, values: np.ndarray, cells: Any) -> tuple[np.
             sorted_positions[place, axis] = positions[i, axis]
         for column in range(values.shape[1]):
             sorted_values[place, column] = values[i, column]
-    return sorted_positions, sorted_values
 
 
 def _run(
@@ -263,7 +262,9 @@ def _run(
 
 
 def scatter(stencil: Stencil, positions: np.ndarray, values: np.ndarray, lattice: np.ndarray) -> None:
-    positions, values = _by_cell(positions, values, tuple(n // CELL + 1 for n in lattice.shape[1:]))
+    in_order = np.empty_like(positions, order="C"), np.empty_like(values, order="C")
+    _by_cell(positions, values, tuple(n // CELL + 1 for n in lattice.shape[1:]), in_order)
+    positions, values = in_order
     dim, side = positions.shape[1], stencil.width + CELL
     padded, ends = aligned((_BATCH[dim], dim, side), lattice.dtype), np.empty(CELL + 1, np.int64)
     _run(True, stencil, positions, lattice, values, padded, ends, np.zeros((len(lattice), *[side] * dim)))

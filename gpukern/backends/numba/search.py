@@ -12,16 +12,15 @@ from gpukern.backends.tree import FAN, LEAF, SLACK, Rule, Runs, Tree
 
 
 @compiled
-def _search(tree: Any, low: np.ndarray, high: np.ndarray, rule: Any, axes: Any, sizes: Any) -> Any:
-    """``axes`` is a tuple as long as a point, which makes that length a constant."""
-    (points, labels, cell_low, cell_high, levels), (squared, base, slope, cap), (leaf, fan, slack) = (
-        tree,
-        rule,
-        sizes,
-    )
-    total, dim = len(points), len(axes)
-    offsets, farthest = np.zeros(len(low) + 1, np.int64), np.empty(len(low))
-    starts, stops, used = np.empty(8 * len(low), np.int64), np.empty(8 * len(low), np.int64), 0
+def _search(tree: Any, low: np.ndarray, high: np.ndarray, rule: Any, axes: Any, sizes: Any, out: Any) -> int:
+    """Fill ``out`` for as many boxes as its runs have room for, and count them.
+
+    ``axes`` is a tuple as long as a point, which makes that length a constant.
+    """
+    points, labels, cell_low, cell_high, levels = tree
+    (squared, base, slope, cap), (leaf, fan, slack) = rule, sizes
+    offsets, starts, stops, farthest = out
+    total, dim, used = len(points), len(axes), offsets[0]
     cells, kept = np.empty(levels[1] + fan, np.int64), np.empty(levels[1] + fan, np.int64)
     centre, corners, margins = np.empty(dim), np.empty((2, 2, dim)), np.empty(2)
 
@@ -93,19 +92,24 @@ def _search(tree: Any, low: np.ndarray, high: np.ndarray, rule: Any, axes: Any, 
                         count += 1
 
         if used + survivors > len(starts):
-            room = np.empty(len(starts) + survivors, np.int64)
-            starts, stops = np.concatenate((starts, room)), np.concatenate((stops, room))
+            return box
         for i in range(survivors):
             if i == 0 or kept[i] != kept[i - 1] + 1:
                 starts[used] = kept[i] * leaf
                 used += 1
             stops[used - 1] = min((kept[i] + 1) * leaf, total)
         offsets[box + 1] = used
-    return offsets, starts[:used], stops[:used], farthest
+    return len(low)
 
 
 def search(samples: Tree, low: np.ndarray, high: np.ndarray, rule: Rule) -> tuple[Runs, np.ndarray]:
     limits = (rule.squared, *map(float, rule[1:]))
-    boxes = np.ascontiguousarray(low), np.ascontiguousarray(high)
-    *runs, farthest = _search(tuple(samples), *boxes, limits, (0,) * low.shape[1], (LEAF, FAN, SLACK))
-    return Runs(*runs), farthest
+    low, high, axes = np.ascontiguousarray(low), np.ascontiguousarray(high), (0,) * low.shape[1]
+    offsets, farthest, done = np.zeros(len(low) + 1, np.int64), np.empty(len(low)), 0
+    starts = stops = np.empty(0, np.int64)
+    while done < len(low):
+        room = np.empty(len(starts) + 8 * len(low), np.int64)
+        starts, stops = np.concatenate((starts, room)), np.concatenate((stops, room))
+        out = offsets[done:], starts, stops, farthest[done:]
+        done += _search(tuple(samples), low[done:], high[done:], limits, axes, (LEAF, FAN, SLACK), out)
+    return Runs(offsets, starts[: offsets[-1]], stops[: offsets[-1]]), farthest
