@@ -80,5 +80,5 @@ def plan(
             estimate.tiles,
             estimate.memory,
             math.prod(shape) * call.result_type.itemsize,
-            estimate.seconds,
+            float(estimate.seconds),
         )

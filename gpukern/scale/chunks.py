@@ -10,7 +10,7 @@ from typing import Any
 from gpukern.grid.grid import Grid
 from gpukern.grid.method import Tile
 from gpukern.io.store import ChunkWriter
-from gpukern.operations.batched.reach import Reach, Reaches
+from gpukern.operations.batched.reach import Reaches
 from gpukern.operations.batched.recipe import Block, Recipe
 from gpukern.operations.batched.samples import Batch, require_samples
 from gpukern.operations.cluster.tasks import results, submit
@@ -24,12 +24,15 @@ class _Chunker:
     recipe: Recipe
     grid: Grid
     runs: Runs
+    reaches: Reaches
     count: int
     writer: ChunkWriter | None
 
-    def chunk(self, tile: Tile, reach: Reach) -> Block:
+    def chunk(self, tile: Tile) -> Block:
+        window = self.grid._window(tile)
+        reach = self.reaches(window)
         block = self.recipe.streamed_block(
-            self.grid._window(tile),
+            window,
             lambda mask: self.runs.batches(reach.of_nodes(mask), self.recipe.memory),
             self.runs.like,
             self.count,
@@ -61,12 +64,10 @@ def chunks(
 ) -> Iterator[tuple[Tile, Block]]:
     """Each tile's block, as it is finished."""
     summary = require_samples(spill.summary)
-    chunker = _Chunker(recipe, grid, Runs(spill.files, summary.extremes), summary.count, writer)
-    reaches = Reaches(recipe, summary)
+    runs = Runs(spill.files, summary.extremes)
+    chunker = _Chunker(recipe, grid, runs, Reaches(recipe, summary), summary.count, writer)
     if client is None:
-        return ((tile, chunker.chunk(tile, reaches(grid._window(tile)))) for tile in tiles)
+        return ((tile, chunker.chunk(tile)) for tile in tiles)
     # The list of files goes to each worker once. Unlike scattered data, a task's result outlives a worker.
     shared = submit(client, _same, chunker)
-    return results(
-        client, lambda tile: submit(client, _Chunker.chunk, shared, tile, reaches(grid._window(tile))), tiles
-    )
+    return results(client, lambda tile: submit(client, _Chunker.chunk, shared, tile), tiles)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -11,6 +12,8 @@ Item = TypeVar("Item")
 
 #: Results under way for each of the cluster's threads: enough to keep it busy, and few to hold.
 _AHEAD = 4
+#: How often to ask the scheduler whether workers have joined.
+_RECOUNT_SECONDS = 2.0
 
 
 def require_client(client: Any) -> Any:
@@ -46,10 +49,12 @@ def results(client: Any, start: Callable[[Item], Any], items: Iterable[Item]) ->
 
     waiting, running = iter(items), dict[Any, Item]()
     finished = as_completed(loop=client.loop)
+    room, counted = _AHEAD * slots(client), time.monotonic()
     try:
         while True:
-            # Workers may have joined since the last look.
-            for item in itertools.islice(waiting, max(_AHEAD * slots(client) - len(running), 0)):
+            if time.monotonic() - counted > _RECOUNT_SECONDS:
+                room, counted = _AHEAD * slots(client), time.monotonic()
+            for item in itertools.islice(waiting, max(room - len(running), 0)):
                 future = start(item)
                 running[future] = item
                 finished.add(future)
