@@ -13,6 +13,8 @@ import psutil
 
 #: Seconds between looks at a tree of processes: often enough for a peak, too seldom to slow the work.
 _POLL = 0.05
+#: Finding the tree reads every process on the machine, so it is done on only one look in so many.
+_LOOKS = 20
 
 
 def _high_water() -> int:
@@ -35,16 +37,24 @@ class Peak:
         self._children, self._done = children, threading.Event()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
 
-    def _held(self) -> int:
-        me, total = psutil.Process(), 0
-        for process in [me, *(me.children(recursive=True) if self._children else ())]:
+    def _tree(self) -> list[psutil.Process]:
+        me = psutil.Process()
+        return [me, *(me.children(recursive=True) if self._children else ())]
+
+    @staticmethod
+    def _held(tree: list[psutil.Process]) -> int:
+        total = 0
+        for process in tree:
             with contextlib.suppress(psutil.NoSuchProcess):
                 total += process.memory_info().rss
         return total
 
     def _watch(self) -> None:
+        looks = 0
         while self._children and not self._done.wait(_POLL):
-            self.most = max(self.most, self._held())
+            if looks % _LOOKS == 0:
+                tree = self._tree()
+            self.most, looks = max(self.most, self._held(tree)), looks + 1
 
     def __enter__(self) -> Peak:
         gc.collect()
@@ -54,7 +64,7 @@ class Peak:
                 ctypes.CDLL(None).malloc_trim(0)
             with contextlib.suppress(OSError):
                 Path("/proc/self/clear_refs").write_text("5")
-        self.start = self.most = self._held()
+        self.start = self.most = self._held(self._tree())
         self._watcher.start()
         return self
 
