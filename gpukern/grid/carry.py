@@ -17,6 +17,8 @@ from gpukern.kernels.stationary import Gaussian
 
 #: Bands are multiples of this many nodes, which whole vectors and whole groups of rows both divide.
 _BAND = 96, 64
+#: A task's first axis is halved for the threads' sake only while it has this many nodes to each row of rim.
+_RIMS = 8
 
 
 def offset_weights(offsets: np.ndarray, variance: float, power: int) -> np.ndarray | float:
@@ -58,20 +60,26 @@ class Geometry(NamedTuple):
             3 * sums * job.dtype.itemsize
         )
         cached = max(job.backend.pace.tile_bytes // (2 * sums * job.dtype.itemsize), 1 << 16)
-        tasks = min(TASKS_PER_THREAD * job.threads, math.prod(self.shape) >> 16) if job.threads > 1 else 1
+        nodes = math.prod(self.shape)
+        # A thread gets several tasks only where each is long enough to repay its calls.
+        tasks = min(TASKS_PER_THREAD * job.threads, max(nodes >> 20, job.threads), nodes >> 16)
+
+        def band(sides: Sequence[int]) -> int:
+            return min(sides[0], self.band(0)) * math.prod(sides[1:])
 
         def fits(sides: list[int]) -> bool:
-            band = min(sides[0], self.band(0)) * math.prod(sides[1:])
-            return (
-                max(self.task_elements(sides), band) <= room
-                and band <= 4 * cached
-                and count_tiles(self.shape, sides) >= tasks
-            )
+            return max(self.task_elements(sides), band(sides)) <= room and band(sides) <= 4 * cached
 
-        # Cutting the first axis, which is carried last, repeats the other passes. Cutting the last
-        # shortens writes.
+        # Cutting the first axis, which is carried last, repeats the other passes on a rim of the lattice.
+        # Cutting another shortens every band, and so every call, which pays only until a band is in cache.
         lengths = [step * (1, 4, 2)[axis] for axis, step in enumerate(self.steps)]
-        return halved(self.shape, lengths, fits)
+        sides = halved(self.shape, lengths, fits)
+        while job.threads > 1 and count_tiles(self.shape, sides) < tasks:
+            if band(sides) <= cached and sides[0] >= max(_RIMS * 2 * self.radius, 4 * self.band(0)):
+                sides = (-(-sides[0] // 2), *sides[1:])
+            else:
+                sides = halved(sides, lengths, list(sides).__ne__)
+        return sides
 
     def cost(self, job: Job, problem: Problem) -> tuple[float, int, tuple[int, ...]]:
         """Seconds, memory and a task's sides."""
@@ -133,7 +141,9 @@ class Carry:
             ) * self.spacing
             # Zeros, and not merely small numbers, outside the band: denormals are slow on many CPUs.
             inside = np.abs(offsets) <= self.geometry.radius * self.spacing
-            weights = np.exp(offsets**2 * (-0.5 / self.variance), where=inside, out=np.zeros_like(offsets))
+            offsets *= inside
+            weights = np.exp(offsets**2 * (-0.5 / self.variance))
+            weights *= inside
             weights *= self.factor * (offset_weights(offsets, self.variance, power) if power else 1)
             matrix = np.ascontiguousarray(
                 weights.T if 0 < axis == len(self.targets) - 1 else weights, self.job.dtype

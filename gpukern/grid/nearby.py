@@ -27,6 +27,8 @@ from gpukern.kernels.stationary import Stationary
 _MOST_AXES = 6
 #: The search's time for one block, and for each leaf that it keeps, in compiled code; and NumPy's factor.
 _BLOCK_SECONDS, _LEAF_SECONDS, _UNCOMPILED = 1.5e-6, 2.5e-8, 60
+#: What a task should take at least, were it to visit every sample.
+_LEAST_TASK_SECONDS = 0.025
 
 
 def obstacle(problem: Problem, where: Where) -> str | None:
@@ -57,9 +59,10 @@ def _blocks_per_task(job: Job, problem: Problem, blocks: int) -> int:
     room = min(4 * job.backend.pace.tile_bytes, job.memory // (4 * job.threads)) // (
         BLOCK * _row_bytes(job, problem)
     )
-    return max(
-        min(room, math.ceil(blocks / (TASKS_PER_THREAD * job.threads)) if job.threads > 1 else blocks), 1
-    )
+    # Among few samples a block is over at once, and threads that share many short tasks wait for the GIL.
+    longest = blocks * BLOCK * len(problem.samples) / job.backend.pace.pairs
+    each = min(max(int(longest / job.threads / _LEAST_TASK_SECONDS), 1), TASKS_PER_THREAD)
+    return max(min(room, math.ceil(blocks / (each * job.threads)) if job.threads > 1 else blocks), 1)
 
 
 def pair_rate(job: Job, problem: Problem) -> float:
