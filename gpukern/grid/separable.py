@@ -84,8 +84,17 @@ def _estimate(job: Job, problem: Problem, grid: Grid, within: np.ndarray | None,
 
 def _best(job: Job, problem: Problem, grid: Grid, within: np.ndarray | None) -> Estimate:
     most = job.backend.pace.tile_bytes // (4 * problem.columns.width)
-    choices = (_estimate(job, problem, grid, within, max(most >> shrink, 64)) for shrink in (0, 2, 4, 6, 9))
-    return min(choices, key=lambda choice: (max(choice.memory, job.memory), choice.seconds))
+
+    def rank(choice: Estimate) -> tuple[int, float]:
+        return max(choice.memory, job.memory), choice.seconds
+
+    best = _estimate(job, problem, grid, within, max(most, 64))
+    for shrink in (2, 4, 6, 9):
+        choice = _estimate(job, problem, grid, within, max(most >> shrink, 64))
+        if best.memory <= job.memory and choice.seconds > 1.2 * best.seconds:
+            break  # the calls outweigh the samples saved, and smaller tiles make more of them
+        best = min(best, choice, key=rank)
+    return best
 
 
 def estimate(job: Job, problem: Problem, where: Where, within: np.ndarray | None = None) -> Estimate:
