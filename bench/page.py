@@ -149,9 +149,10 @@ def _section(module: ModuleType, runs: Sequence[Results], folder: Path) -> Itera
         return
     yield inspect.cleandoc(module.__doc__ or "")
     layout = _side_by_side if getattr(module, "SIDE_BY_SIDE", False) else _ours_and_others
+    somewhere = {name for run in measured for name in run["cases"]}
     for run in measured:
         yield f"On {machine_name(run)}:"
-        yield layout(run, module.CASES)
+        yield layout(run, [c for c in module.CASES if c.name in run["cases"] or c.name not in somewhere])
     if notes := _shared_notes(module.CASES):
         yield "\n".join(f"- {name}: {note}." for name, note in notes.items())
     picture = f"images/performance-{module.__name__.rpartition('.')[2]}.png"

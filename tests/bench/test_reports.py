@@ -61,6 +61,17 @@ def test_the_page_has_every_case_and_owns_up_to_losses_and_gaps(tmp_path):
     assert (tmp_path / "images" / "performance-scaling.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_case_is_listed_as_unmeasured_only_if_no_machine_has_it(tmp_path):
+    every = everything(gpu=False)
+    files = [
+        save(tmp_path / f"{name}.json", {f"grids/{name}": every[f"grids/{name}"]})
+        for name in ("uniform", "volume")
+    ]
+    rows = [line for line in report(tmp_path, *files).splitlines() if line.startswith("| ")]
+    assert [row.count("| 100 ms") for row in rows if row.startswith("| 256³")] == [1]
+    assert [row.count("| not measured") for row in rows if row.startswith("| 2400 x 1200")] == [1, 1]
+
+
 def test_only_a_timed_gpu_case_lifts_the_notice(tmp_path):
     crashed = {"gpu/grid": {"gpukern": {"status": "crashed", "reason": "a | b", "date": "2026-01-02"}}}
     page = report(tmp_path, save(tmp_path / "gpu.json", crashed, gpu="Slide rule"))
