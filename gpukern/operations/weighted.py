@@ -147,11 +147,7 @@ class Weighted:
 
     def means(self, xp: Any, partial: Partial) -> list[Array]:
         """A `Finish`: each column's weighted mean, in the values' own units."""
-        mass, *columns = partial.sums
-        for c, column in enumerate(columns):
-            column /= mass
-            self.restore(c, column)
-        return columns
+        return [self.restore(c, column / partial.sums[0]) for c, column in enumerate(partial.sums[1:])]
 
     def restore(self, column: int, scaled: Array) -> Array:
         """Undo the centring and scaling of one column, in place."""

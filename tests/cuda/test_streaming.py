@@ -41,7 +41,7 @@ def test_device_memory_stays_within_the_budget_and_is_all_returned(job, rng):
         else:
             grid = gk.Grid([(0, 1), (0, 1)], shape=(150, 150))
             gk.smooth(k, grid, many[:1000], many[:1000, 0], method=job, **settings)
-        assert budget / 25 < xp.machine.peak <= budget
+        assert budget / 20 < xp.machine.peak <= budget
         assert xp.machine.used == 0
 
 
