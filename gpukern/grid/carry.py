@@ -50,6 +50,10 @@ class Geometry(NamedTuple):
             8 * unit,
         )
 
+    def band_elements(self, sides: Sequence[int]) -> int:
+        """The nodes of a task that are emitted at once."""
+        return min(sides[0], self.band(0)) * math.prod(sides[1:])
+
     def task_elements(self, sides: Sequence[int]) -> int:
         """The largest array between passes, per column."""
         windows = [self.window(axis, side) for axis, side in enumerate(sides)]
@@ -64,21 +68,20 @@ class Geometry(NamedTuple):
         # A thread gets several tasks only where each is long enough to repay its calls.
         tasks = min(TASKS_PER_THREAD * job.threads, max(nodes >> 20, job.threads), nodes >> 16)
 
-        def band(sides: Sequence[int]) -> int:
-            return min(sides[0], self.band(0)) * math.prod(sides[1:])
-
         def fits(sides: list[int]) -> bool:
-            return max(self.task_elements(sides), band(sides)) <= room and band(sides) <= 4 * cached
+            band = self.band_elements(sides)
+            return max(self.task_elements(sides), band) <= room and band <= 4 * cached
 
         # Cutting the first axis, which is carried last, repeats the other passes on a rim of the lattice.
         # Cutting another shortens every band, and so every call, which pays only until a band is in cache.
         lengths = [step * (1, 4, 2)[axis] for axis, step in enumerate(self.steps)]
         sides = halved(self.shape, lengths, fits)
+        long = max(_RIMS * 2 * self.radius, 4 * self.band(0))
         while job.threads > 1 and count_tiles(self.shape, sides) < tasks:
-            if band(sides) <= cached and sides[0] >= max(_RIMS * 2 * self.radius, 4 * self.band(0)):
+            if self.band_elements(sides) <= cached and sides[0] >= long:
                 sides = (-(-sides[0] // 2), *sides[1:])
             else:
-                sides = halved(sides, lengths, list(sides).__ne__)
+                sides = halved(sides, lengths, list(sides).__ne__)  # once
         return sides
 
     def cost(self, job: Job, problem: Problem) -> tuple[float, int, tuple[int, ...]]:
@@ -100,7 +103,7 @@ class Geometry(NamedTuple):
         )
         tasks = count_tiles(self.shape, sides)
         seconds = tasks * (work / min(job.threads, tasks) + calls * CALL_SECONDS / 2) + weights * 8e-9
-        band = min(sides[0], self.band(0)) * math.prod(sides[1:])
+        band = self.band_elements(sides)
         memory = job.threads * 3 * problem.sums * max(self.task_elements(sides), band) * size + weights * size
         return seconds, memory, sides
 
