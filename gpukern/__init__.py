@@ -6,7 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from gpukern.backends import BackendUnavailable
-from gpukern.grid.grid import Grid
+from gpukern.geometry.grid import Grid
 from gpukern.kernels.base import Kernel
 from gpukern.kernels.custom import custom_kernel
 from gpukern.kernels.dot import FeatureKernel, Linear, Polynomial, Sigmoid
@@ -20,22 +20,25 @@ from gpukern.kernels.stationary import (
     Tricube,
     Wendland,
 )
-from gpukern.operations import kernel_matrix, kernel_sum, plan, smooth, sqdist, tiles
+from gpukern.operations.matrices import kernel_matrix, sqdist, tiles
+from gpukern.operations.planning import plan
+from gpukern.operations.sums import kernel_sum, smooth
 
 if TYPE_CHECKING:
     from gpukern import plot as plot  # not in __all__: a star import must work without matplotlib
-    from gpukern.models import bases, features
-    from gpukern.models.bandwidth import select_bandwidth
-    from gpukern.models.bayesian import BayesianLinearRegression
-    from gpukern.models.density import KernelDensity
-    from gpukern.models.expansion import KernelExpansion
-    from gpukern.models.grid_regressor import GridRegressor
-    from gpukern.models.kernel_regressor import KernelRegressor
-    from gpukern.models.perceptron import KernelPerceptron
-    from gpukern.models.ridge import KernelRidge
+    from gpukern.models.linear import bases
+    from gpukern.models.linear.bayesian import BayesianLinearRegression
+    from gpukern.models.machines import features
+    from gpukern.models.machines.expansion import KernelExpansion
+    from gpukern.models.machines.perceptron import KernelPerceptron
+    from gpukern.models.machines.ridge import KernelRidge
+    from gpukern.models.machines.svc import SVC
+    from gpukern.models.machines.validity import check_kernel
+    from gpukern.models.maps.regressor import GridRegressor
+    from gpukern.models.selection.bandwidth import select_bandwidth
+    from gpukern.models.smoothing.density import KernelDensity
+    from gpukern.models.smoothing.regressor import KernelRegressor
     from gpukern.models.storage import load
-    from gpukern.models.svc import SVC
-    from gpukern.models.validity import check_kernel
     from gpukern.operations.operator import KernelOperator
 
 __version__ = "0.1.0"
@@ -44,18 +47,18 @@ __version__ = "0.1.0"
 _LAZY = {
     "KernelOperator": "operations.operator",
     "load": "models.storage",
-    "GridRegressor": "models.grid_regressor",
-    "KernelRegressor": "models.kernel_regressor",
-    "KernelDensity": "models.density",
-    "BayesianLinearRegression": "models.bayesian",
-    "select_bandwidth": "models.bandwidth",
-    "KernelExpansion": "models.expansion",
-    "SVC": "models.svc",
-    "KernelPerceptron": "models.perceptron",
-    "KernelRidge": "models.ridge",
-    "check_kernel": "models.validity",
+    "GridRegressor": "models.maps.regressor",
+    "KernelRegressor": "models.smoothing.regressor",
+    "KernelDensity": "models.smoothing.density",
+    "BayesianLinearRegression": "models.linear.bayesian",
+    "select_bandwidth": "models.selection.bandwidth",
+    "KernelExpansion": "models.machines.expansion",
+    "SVC": "models.machines.svc",
+    "KernelPerceptron": "models.machines.perceptron",
+    "KernelRidge": "models.machines.ridge",
+    "check_kernel": "models.machines.validity",
 }
-_LAZY_MODULES = {"plot": "plot", "bases": "models.bases", "features": "models.features"}
+_LAZY_MODULES = {"plot": "plot", "bases": "models.linear.bases", "features": "models.machines.features"}
 
 __all__ = [
     "SVC",

@@ -9,8 +9,8 @@ import pytest
 from sklearn.base import clone
 
 import gpukern as gk
-from gpukern.grid import mixture
 from gpukern.kernels.description import describe, rebuild
+from gpukern.methods import mixture
 from tests import zoo
 
 

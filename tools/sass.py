@@ -22,7 +22,7 @@ _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 def program(kernel: gk.Kernel, dim: int, dtype: Any = np.float32, split: bool = False) -> Program:
     tracer = Tracer(np.zeros((1, dim)))
-    return Program(tracer.formula(kernel._trace(tracer)), np.dtype(dtype), split)
+    return Program(tracer.formula(kernel.to_formula(tracer)), np.dtype(dtype), split)
 
 
 def main_variants() -> dict[str, Variant]:

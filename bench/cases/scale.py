@@ -102,7 +102,7 @@ def _on_workers(count: int, data: SimpleNamespace) -> Callable[[], dict[str, Any
 
     from distributed import get_task_stream
 
-    from gpukern.scale.workers import local_cluster
+    from gpukern.scale.cluster.workers import local_cluster
 
     running = contextlib.ExitStack()
     atexit.register(running.close)

@@ -72,7 +72,7 @@ def _selection_facts(data: SimpleNamespace, result: Any) -> dict[str, Any]:
 
 def _large_selection_error(data: SimpleNamespace, result: Any) -> float:
     """Too many pairs for the oracle, so judge the pass that gave the error, at sampled rows."""
-    from gpukern.operations import held_out_smooth
+    from gpukern.operations.estimates import held_out_smooth
 
     bandwidth, reported = result
     y = data.y.astype(np.float64)

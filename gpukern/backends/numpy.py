@@ -16,12 +16,12 @@ from gpukern.backends.protocol import (
     Pace,
     Partial,
     Program,
-    Runs,
     Status,
     Stencil,
     moment_count,
     no_shift,
 )
+from gpukern.backends.tree import Runs
 
 #: Pairs in one temporary, so that a few of them stay in a core's own cache.
 _PAIRS = 1 << 16

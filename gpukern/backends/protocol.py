@@ -16,8 +16,10 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from gpukern.backends import tree
-from gpukern.backends.tree import Rule, Runs, Tree
+from gpukern.backends.tree import Runs, Tree
 from gpukern.kernels.formula import Formula
+from gpukern.kernels.traits import Rule
+from gpukern.sizes import free_host_memory
 
 Array = Any  # a NumPy array or a device array
 
@@ -105,7 +107,7 @@ class Stencil(NamedTuple):
     rate: float
 
 
-class Table(NamedTuple):
+class Lookup(NamedTuple):
     """Values on a regular grid, (nodes, C), with how to read them. The rest are host arrays, per axis."""
 
     values: Array
@@ -239,7 +241,7 @@ class Backend(ABC):
         """`gpukern.backends.tree.search`, on host arrays."""
         return tree.search(samples, low, high, rule)
 
-    def look_up(self, table: Table, points: Array, out: Array) -> int:
+    def look_up(self, table: Lookup, points: Array, out: Array) -> int:
         """Fill ``out`` (n, C) from ``table`` at ``points`` (n, d), and count the points outside it.
 
         ``points`` is float32 or float64. A node that has no weight has no say, even if it is NaN.
@@ -264,13 +266,3 @@ class Backend(ABC):
             total = sum(table.values[node, column] * weight for node, weight in corners)
             out[:, column] = xp.where(outside, np.nan, total) if table.blank_outside else total
         return int(xp.count_nonzero(outside))
-
-
-def free_host_memory() -> int:
-    """Memory available to this process: the machine's, or what is left of a container's limit."""
-    import psutil
-
-    free = int(psutil.virtual_memory().available)
-    with contextlib.suppress(OSError, ValueError), open("/sys/fs/cgroup/memory.max") as limit:
-        free = min(free, int(limit.read()) - psutil.Process().memory_info().rss)
-    return max(free, 0)

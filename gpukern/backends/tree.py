@@ -8,10 +8,11 @@ excess is linear in the row's position, so its least is at a corner.
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import numpy as np
+
+from gpukern.kernels.traits import Rule
 
 LEAF = 8
 FAN = 4
@@ -61,16 +62,6 @@ class Tree(NamedTuple):
     levels: np.ndarray
 
 
-class Rule(NamedTuple):
-    """Distances are squared, or else L1. A sample matters while its distance is within ``cap`` and within
-    ``margin + slope * r`` of the reference's, where r is the reference's plain distance at its greatest."""
-
-    squared: bool
-    margin: float
-    slope: float = 0.0
-    cap: float = math.inf
-
-
 def _least_per_box(box: np.ndarray, distance: np.ndarray, count: int) -> np.ndarray:
     """For each of ``count`` boxes, the place of its least distance among the entries, or -1."""
     order = np.lexsort((distance, box))[::-1]
@@ -115,7 +106,9 @@ def _search(tree: Tree, low: np.ndarray, high: np.ndarray, rule: Rule) -> tuple[
         for reference in reversed(references):
             p = tree.points[reference]
             farthest = np.maximum(fold(low - p), fold(high - p)).sum(axis=1)
-            margin = rule.margin + rule.slope * np.sqrt(farthest) + SLACK * (1 + farthest)
+            margin = (
+                rule.margin + rule.slope * np.sqrt(farthest) + rule.growth * farthest + SLACK * (1 + farthest)
+            )
             excess = (fold(x - np.clip(x, a, b)) - fold(x - p[box]) for x in (lo, hi))
             keep |= np.minimum(*excess).sum(axis=1) <= margin[box]
         keep &= fold(np.maximum(np.maximum(a - hi, lo - b), 0)).sum(axis=1) <= rule.cap * (1 + SLACK)

@@ -116,7 +116,7 @@ def _check_outputs(args: argparse.Namespace) -> None:
 def _read(args: argparse.Namespace, model: Any) -> tuple["Samples | None", "Iterator[Samples] | None"]:
     """All the samples, if they are few or must be in memory; or else their batches, if reading has begun."""
     from gpukern.io import many
-    from gpukern.operations.batched.samples import batch_rows
+    from gpukern.scale.batches import batch_rows
 
     many.check_paths(args.tables)
     batches = many.read_files(args.tables, flags.roles(args), flags.read_options(args))
@@ -153,8 +153,8 @@ def fit_arguments(samples: "Samples", rows: slice) -> tuple[np.ndarray, np.ndarr
 
 
 def fit_and_report(report: Report, model: Any, samples: "Samples", rows: slice) -> None:
-    from gpukern.models.grid_setup import FAR_BANDWIDTHS
-    from gpukern.operations import far_from_samples
+    from gpukern.models.maps.setup import FAR_BANDWIDTHS
+    from gpukern.operations.estimates import far_from_samples
 
     X, y, extras = fit_arguments(samples, rows)
     start = time.perf_counter()

@@ -48,7 +48,7 @@ def open_output(args: argparse.Namespace, model: Any) -> "StoreBuild | None":
             raise ValueError("--resume goes on with a store: give -o GRID.zarr")
         return None
     from gpukern.io.store import StoreBuild
-    from gpukern.models.grid_files import require_same_parameters
+    from gpukern.models.maps.files import require_same_parameters
 
     if not Path(args.output).absolute().parent.is_dir():
         raise ValueError(f"{args.output}: the folder {Path(args.output).parent} does not exist")
@@ -63,7 +63,7 @@ def open_output(args: argparse.Namespace, model: Any) -> "StoreBuild | None":
 
 
 def _client(args: argparse.Namespace) -> contextlib.AbstractContextManager[Any]:
-    from gpukern.scale import workers
+    from gpukern.scale.cluster import workers
 
     if args.scheduler is not None and not args.dry_run:
         return workers.scheduler_at(args.scheduler)
@@ -124,8 +124,8 @@ def fit_and_report(
 ) -> Any:
     """The fitted model, from the ``samples``, their ``batches`` or, given neither, the files."""
     from gpukern.engine.job import Progress
-    from gpukern.models.grid_files import SpilledFit
-    from gpukern.operations.cluster.tasks import slots
+    from gpukern.models.maps.files import SpilledFit
+    from gpukern.scale.cluster.tasks import slots
 
     model._call()  # a bad setting is refused before the files are read
     start, choose = time.perf_counter(), None

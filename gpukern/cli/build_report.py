@@ -33,7 +33,7 @@ def grid(report: Report, model: Any) -> None:
 
 def built(report: Report, model: Any, backend: str, method: str, seconds: float, far: float | None) -> None:
     """``far`` is the share of nodes that are far from the samples, if the kernel has a bandwidth."""
-    from gpukern.models.grid_setup import FAR_BANDWIDTHS
+    from gpukern.models.maps.setup import FAR_BANDWIDTHS
 
     grid(report, model)
     dtype = str(model.values_.dtype)

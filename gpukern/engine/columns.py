@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.backends.protocol import Array, Backend
-from gpukern.engine.embedding import ArrayRows
+from gpukern.engine.rows import ArrayRows
 
 
 @dataclass(frozen=True, eq=False)

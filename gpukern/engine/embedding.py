@@ -2,65 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from gpukern.backends.protocol import WIDE, Array, Backend, Program
 from gpukern.kernels.base import Kernel
 from gpukern.kernels.formula import Tracer
-
-
-class Rows(Protocol):
-    """Points that can be fetched a few at a time: an array's rows, or a grid's nodes."""
-
-    def __len__(self) -> int: ...
-
-    def take(self, backend: Backend, index: Any) -> Array:
-        """The points at a slice or at host indices, (n, d), as a backend array of any real type."""
-
-
-class ArrayRows:
-    def __init__(self, array: Array) -> None:
-        self.array = array
-
-    def __len__(self) -> int:
-        return len(self.array)
-
-    def take(self, backend: Backend, index: Any) -> Array:
-        if isinstance(index, slice):
-            return backend.upload(self.array[index])
-        if isinstance(self.array, np.ndarray):
-            return backend.upload(
-                self.array.take(index, axis=0) if self.array.flags.c_contiguous else self.array[index]
-            )
-        return self.array[backend.upload(index)]
-
-
-def column_ranges(array: Array) -> np.ndarray:
-    """The least and the greatest of each column, (2, columns), on the host."""
-    if not isinstance(array, np.ndarray) or (array.shape[1] < 16 and not array.flags.c_contiguous):
-        return np.array(
-            [[float(array[:, c].min()), float(array[:, c].max())] for c in range(array.shape[1])]
-        ).T
-    whole = len(array) // 256 * 256
-    if whole and array.shape[1] < 16:  # NumPy reduces long rows many times faster than short ones
-        wide = array[:whole].reshape(-1, 256 * array.shape[1])
-        array = np.vstack(
-            [array[whole:], *(ends.reshape(256, -1) for ends in (wide.min(axis=0), wide.max(axis=0)))]
-        )
-    return np.array([array.min(axis=0), array.max(axis=0)], np.float64)
-
-
-def on_host(backend: Backend, array: Array) -> np.ndarray:
-    return array if isinstance(array, np.ndarray) else backend.to_host(array)
-
-
-def central_point(backend: Backend, points: Array) -> np.ndarray:
-    """The median of some sixty points, per axis. Unlike a mean, an outlier cannot drag it off the data."""
-    some = points[:: len(points) // 64 + 1]
-    xp = np if isinstance(some, np.ndarray) else backend.xp
-    return on_host(backend, xp.sort(some, axis=0)[len(some) // 2]).astype(np.float64)
 
 
 def _leading_half(x: Any) -> Any:
@@ -88,7 +36,7 @@ class Embedding:
     ) -> None:
         tracer = Tracer(centre[None])
         self.backend, self.centre, self.exact = backend, centre, exact
-        self.program = Program(tracer.formula(kernel._trace(tracer)), dtype, split)
+        self.program = Program(tracer.formula(kernel.to_formula(tracer)), dtype, split)
         self.parameters = np.array(tracer.parameters, dtype)
         self.leaves = tracer.leaves
 

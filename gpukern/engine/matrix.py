@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from gpukern.backends.protocol import BLOCK, WIDE, Array
-from gpukern.engine.embedding import ArrayRows, Embedding, Rows
+from gpukern.engine.embedding import Embedding
 from gpukern.engine.job import Job
 from gpukern.engine.reduction import TASKS_PER_THREAD
-from gpukern.engine.sizes import pieces
+from gpukern.engine.rows import ArrayRows, Rows
+from gpukern.sizes import pieces
 
 #: Entries that are not worth a thread of their own.
 _LEAST_TASK = 1 << 17

@@ -13,11 +13,12 @@ import numpy as np
 
 from gpukern.backends.protocol import BLOCK, Array, Partial, moment_count
 from gpukern.engine.columns import Columns
-from gpukern.engine.embedding import ArrayRows, Embedding, Rows, column_ranges
+from gpukern.engine.embedding import Embedding
 from gpukern.engine.job import Job
 from gpukern.engine.partials import merge
-from gpukern.engine.sizes import pieces, round_up
+from gpukern.engine.rows import ArrayRows, Rows, column_ranges
 from gpukern.kernels.base import Kernel
+from gpukern.sizes import pieces, round_up
 
 #: Tasks per thread, so that threads finish close together.
 TASKS_PER_THREAD = 4

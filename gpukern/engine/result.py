@@ -9,7 +9,7 @@ import numpy as np
 
 from gpukern.backends.protocol import Array, Partial, no_shift
 from gpukern.engine.job import Job
-from gpukern.engine.sizes import pieces
+from gpukern.sizes import pieces
 
 #: Turns sums (S, *rows) into K arrays shaped like the rows. It may overwrite the sums.
 Finish = Callable[[Any, Partial], list[Array]]
@@ -62,7 +62,7 @@ class Result:
                 plane[index] = where(mask, column, plane[index])
 
 
-class Store(Result):
+class Collector(Result):
     """A `Sink` that keeps the sums themselves, in float64. Rows that it is not given are empty."""
 
     def __init__(self, job: Job, shape: tuple[int, ...], sums: int, *, on_host: bool = False) -> None:

@@ -14,9 +14,8 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from gpukern.backends.protocol import free_host_memory
-from gpukern.engine.sizes import format_bytes
 from gpukern.io.atomic import atomic_path
+from gpukern.sizes import format_bytes, free_host_memory
 
 FORMAT, VERSION = "gpukern", 1
 _HEADER = "header"

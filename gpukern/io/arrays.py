@@ -12,7 +12,7 @@ import pyarrow as pa
 from gpukern.io import table
 from gpukern.io.extras import require
 from gpukern.io.options import ReadOptions
-from gpukern.io.table import Rows, Table
+from gpukern.io.table import Records, Table
 
 Columns = list[tuple[str, np.ndarray]]  # a name, or "" for none, and the values
 
@@ -26,7 +26,7 @@ class ArrayTable(Table):
         super().__init__(label, [name for name, _ in columns], options)
         self._columns = [values for _, values in columns]
 
-    def _parse(self, columns: Sequence[int], keep: bool) -> Iterator[tuple[Rows, Sequence[int]]]:
+    def _parse(self, columns: Sequence[int], keep: bool) -> Iterator[tuple[Records, Sequence[int]]]:
         for c in columns:
             if self._columns[c].dtype.kind not in "biuf":
                 kind = self._columns[c].dtype.name
@@ -37,7 +37,7 @@ class ArrayTable(Table):
             values = np.array([part[c] for c in columns], np.float64).T
             native = (np.asarray(p, p.dtype.newbyteorder("=")) for p in part)
             cells = pa.table(list(native), self.names) if keep else None
-            yield Rows(values, cells), range(start + 1, start + 1 + len(values))
+            yield Records(values, cells), range(start + 1, start + 1 + len(values))
 
 
 class ParquetTable(Table):
@@ -52,7 +52,7 @@ class ParquetTable(Table):
         ]
         super().__init__(label, [field.name for field in self._fields], options)
 
-    def _parse(self, columns: Sequence[int], keep: bool) -> Iterator[tuple[Rows, Sequence[int]]]:
+    def _parse(self, columns: Sequence[int], keep: bool) -> Iterator[tuple[Records, Sequence[int]]]:
         fields = [self._fields[c] for c in columns]
         tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
         for field in fields:
@@ -65,7 +65,7 @@ class ParquetTable(Table):
         ):
             chosen = [batch[field.name].cast(pa.float64(), safe=False) for field in fields]
             values = np.array([column.to_numpy(zero_copy_only=False) for column in chosen]).T
-            yield Rows(values, pa.table(batch) if keep else None), range(first, first + len(values))
+            yield Records(values, pa.table(batch) if keep else None), range(first, first + len(values))
             first += len(values)
 
 

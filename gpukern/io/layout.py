@@ -193,7 +193,7 @@ def _find_header(
     )
     if clean is None:
         clean = rows.index(body[0])
-    # Rows of words and numbers together: a header such as "time, 1, 2", or data with a slip in it.
+    # Records of words and numbers together: a header such as "time, 1, 2", or data with a slip in it.
     mixed = [i for i in range(clean) if rows[i] in body and 2 * count(rows[i], "-") < len(numeric)]
     first = next(i for i in range(clean + 1) if i == clean or is_data(rows[i]))
     if told is False:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.backends.protocol import free_host_memory
 from gpukern.io.options import ReadOptions
 from gpukern.io.samples import Roles, Samples, sample_batches
+from gpukern.sizes import free_host_memory
 
 #: Copies of the samples that a fit in memory may hold at once: as read, joined, sorted and packed.
 _COPIES = 6

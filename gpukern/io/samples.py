@@ -8,7 +8,7 @@ import numpy as np
 
 from gpukern.io.options import ReadOptions
 from gpukern.io.sources import open_table
-from gpukern.io.table import Rows, Table
+from gpukern.io.table import Records, Table
 
 _DEFAULTS = ReadOptions()
 
@@ -79,7 +79,7 @@ class _Cast:
                 )
         self.numeric = both + self.weights
 
-    def samples(self, rows: Rows) -> Samples:
+    def samples(self, rows: Records) -> Samples:
         d, c = len(self.inputs), len(self.targets)
         groups = None
         if self.groups and rows.cells is not None:

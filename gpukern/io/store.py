@@ -21,6 +21,7 @@ from typing import Any
 
 import numpy as np
 
+from gpukern.geometry.tiles import Tile
 from gpukern.io.archive import FilePath, damaged
 from gpukern.io.atomic import atomic_path
 from gpukern.io.extras import require
@@ -29,7 +30,6 @@ from gpukern.io.names import distinct
 FORMAT, VERSION = "gpukern-grid", 1
 _GROUP, _WORK, _ATTRIBUTE = "zarr.json", ".unfinished", "gpukern"
 
-Tile = tuple[slice, ...]
 Header = dict[str, Any]
 
 

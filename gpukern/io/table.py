@@ -18,7 +18,7 @@ _LISTED_NAMES = 20
 
 
 @dataclass
-class Rows:
+class Records:
     """Consecutive rows of a table."""
 
     values: np.ndarray  # (rows, chosen columns), float64
@@ -38,7 +38,7 @@ class Table(ABC):
         self.options = options
 
     @abstractmethod
-    def _parse(self, columns: Sequence[int], keep: bool) -> Iterator[tuple[Rows, Sequence[int]]]:
+    def _parse(self, columns: Sequence[int], keep: bool) -> Iterator[tuple[Records, Sequence[int]]]:
         """Batches with NaN for no value, each with the numbers by which a person would find its rows."""
 
     def find(self, wanted: Sequence[str], flag: str) -> list[int]:
@@ -89,7 +89,7 @@ class Table(ABC):
         more = ", ..." if len(self.names) > _LISTED_NAMES else ""
         return f"its columns are {', '.join(map(repr, self.names[:_LISTED_NAMES]))}{more}"
 
-    def batches(self, columns: Sequence[int], keep: bool = False) -> Iterator[Rows]:
+    def batches(self, columns: Sequence[int], keep: bool = False) -> Iterator[Records]:
         """The finite values of `columns` in bounded memory. `keep` adds the cells of all columns."""
         total = dropped = 0
         for rows, numbers in self._parse(columns, keep):
@@ -101,7 +101,7 @@ class Table(ABC):
                 if not self.options.drop_missing:
                     raise ValueError(self._missing(rows, numbers, usable, columns))
                 cells = None if rows.cells is None else rows.cells.filter(whole)
-                rows = Rows(rows.values[whole], cells, int(np.count_nonzero(~whole)))
+                rows = Records(rows.values[whole], cells, int(np.count_nonzero(~whole)))
             total += len(rows.values)
             dropped += rows.dropped
             yield rows
@@ -109,18 +109,18 @@ class Table(ABC):
             why = f": all {dropped:,} have a missing value" if dropped else ""
             raise ValueError(f"{self.label}: no rows of numbers{why}")
 
-    def read(self, columns: Sequence[int], keep: bool = False) -> Rows:
+    def read(self, columns: Sequence[int], keep: bool = False) -> Records:
         """All the batches as one."""
         parts = list(self.batches(columns, keep))
         ends = np.cumsum([len(part.values) for part in parts])
         values = np.empty((ends[-1], len(columns)), order="F")
 
-        def place(part: Rows, end: int) -> None:
+        def place(part: Records, end: int) -> None:
             values[end - len(part.values) : end] = part.values
 
         with ThreadPoolExecutor() as pool:  # touching fresh memory is slow, and threads share it out
             list(pool.map(place, parts, ends))
-        return Rows(
+        return Records(
             values,
             pa.concat_tables([part.cells for part in parts]) if keep else None,
             sum(part.dropped for part in parts),
@@ -141,7 +141,9 @@ class Table(ABC):
                 sentinels |= {value, float(np.float32(value))}
         return sentinels
 
-    def _missing(self, rows: Rows, numbers: Sequence[int], usable: np.ndarray, columns: Sequence[int]) -> str:
+    def _missing(
+        self, rows: Records, numbers: Sequence[int], usable: np.ndarray, columns: Sequence[int]
+    ) -> str:
         bad = np.flatnonzero(~usable.all(axis=1))
         column = int(np.argmin(usable[bad[0]]))
         value = rows.values[bad[0], column]

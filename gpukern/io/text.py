@@ -21,7 +21,7 @@ from pyarrow import csv
 from gpukern.io import table
 from gpukern.io.layout import MISSING, find_decimal, find_layout
 from gpukern.io.options import WHITESPACE, ReadOptions
-from gpukern.io.table import Rows, Table
+from gpukern.io.table import Records, Table
 
 _HEAD_LINES = 500  # the layout is judged from this many lines,
 _HEAD_BYTES = 1 << 18  # or from this much of a wide table
@@ -76,7 +76,7 @@ def _single_spaced(block: bytearray) -> bytearray:
 
 
 class TextTable(Table):
-    """Rows are numbered as a spreadsheet shows them: titles, the header and empty rows all count."""
+    """Records are numbered as a spreadsheet shows them: titles, the header and empty rows all count."""
 
     def __init__(
         self, label: str, blocks: Iterator[bytearray], options: ReadOptions, expected: Iterable[str]
@@ -112,7 +112,7 @@ class TextTable(Table):
                 cells = cells.set_column(c, self.names[c], pa.array(values, from_pandas=True))
         return cells
 
-    def _parse(self, columns: Sequence[int], keep: bool) -> Iterator[tuple[Rows, Sequence[int]]]:
+    def _parse(self, columns: Sequence[int], keep: bool) -> Iterator[tuple[Records, Sequence[int]]]:
         try:
             self.decimal = find_decimal(self._layout, columns, self.options)
         except ValueError as error:
@@ -121,12 +121,12 @@ class TextTable(Table):
         quick = ((block, None) for block in self._blocks) if keep else self._read_ahead(columns)
         for block, values in quick:
             if values is not None:
-                yield Rows(values), range(first, first + len(values))
+                yield Records(values), range(first, first + len(values))
                 first += len(values)
             else:
                 cells, numbers, first = self._read_cells(block, first)
                 values = np.array([self._to_numbers(cells[c], c, numbers) for c in columns]).T
-                yield Rows(values, cells.rename_columns(self.names) if keep else None), numbers
+                yield Records(values, cells.rename_columns(self.names) if keep else None), numbers
 
     def _read_ahead(self, columns: Sequence[int]) -> Iterator[tuple[bytearray, np.ndarray | None]]:
         """Each block with its numbers. Arrow parses the next while the caller works on this one."""

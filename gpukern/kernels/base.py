@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from gpukern.kernels.formula import Form, Tracer, decay, minimum
+from gpukern.kernels.traits import Traits
 
 PerAxis = float | tuple[float, ...]
 
@@ -48,20 +49,17 @@ class Kernel(ABC):
         self.__dict__.update(arguments, _arguments=arguments)
 
     @abstractmethod
-    def _trace(self, tracer: Tracer) -> Form:
+    def to_formula(self, tracer: Tracer) -> Form:
         """Write the kernel's formula."""
 
-    @property
-    def _signed(self) -> bool:
-        """Whether the kernel is known to take both signs, so that its sums can cancel."""
-        return any(part._signed for part in self._parts())
-
-    def _parts(self) -> list[Kernel]:
-        return [part for part in self._arguments.values() if isinstance(part, Kernel)]
+    def traits(self, dim: int) -> Traits:
+        """What the kernel can do on points of ``dim`` axes. Only gpukern's own code asks this."""
+        return Traits(dim)
 
     def bandwidths(self, dim: int) -> np.ndarray | None:
         """The bandwidth along each of ``dim`` axes (a combination's widest), or None if there is none."""
-        known = [h for h in (part.bandwidths(dim) for part in self._parts()) if h is not None]
+        parts = (part for part in self._arguments.values() if isinstance(part, Kernel))
+        known = [h for h in (part.bandwidths(dim) for part in parts) if h is not None]
         return np.max(known, axis=0) if known else None
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -137,8 +135,11 @@ class _Pair(Kernel):
 class Sum(_Pair):
     """left + right."""
 
-    def _trace(self, tracer: Tracer) -> Form:
-        a, b = self.left._trace(tracer), self.right._trace(tracer)
+    def traits(self, dim: int) -> Traits:
+        return self.left.traits(dim) + self.right.traits(dim)
+
+    def to_formula(self, tracer: Tracer) -> Form:
+        a, b = self.left.to_formula(tracer), self.right.to_formula(tracer)
         if a.depth is None or b.depth is None or a.factor is None or b.factor is None:
             return Form(a.value + b.value)
         depth = minimum(a.depth, b.depth)
@@ -152,8 +153,11 @@ class Sum(_Pair):
 class Product(_Pair):
     """left * right."""
 
-    def _trace(self, tracer: Tracer) -> Form:
-        a, b = self.left._trace(tracer), self.right._trace(tracer)
+    def traits(self, dim: int) -> Traits:
+        return self.left.traits(dim) * self.right.traits(dim)
+
+    def to_formula(self, tracer: Tracer) -> Form:
+        a, b = self.left.to_formula(tracer), self.right.to_formula(tracer)
         if a.depth is None or b.depth is None or a.factor is None or b.factor is None:
             return Form(a.value * b.value)
         return Form.positive(a.depth + b.depth, a.factor * b.factor)
@@ -171,12 +175,11 @@ class Scaled(Kernel):
     def __init__(self, *, scale: float, kernel: Kernel) -> None:
         super().__init__(scale=finite_number("scale", scale), kernel=require_kernel("kernel", kernel))
 
-    @property
-    def _signed(self) -> bool:
-        return self.scale < 0 or self.kernel._signed
+    def traits(self, dim: int) -> Traits:
+        return self.kernel.traits(dim).scaled(self.scale)
 
-    def _trace(self, tracer: Tracer) -> Form:
-        inner, scale = self.kernel._trace(tracer), tracer.parameter(self.scale)
+    def to_formula(self, tracer: Tracer) -> Form:
+        inner, scale = self.kernel.to_formula(tracer), tracer.parameter(self.scale)
         if self.scale <= 0 or inner.factor is None:
             return Form(scale * inner.value)
         return Form(scale * inner.value, inner.depth, scale * inner.factor)
@@ -185,9 +188,20 @@ class Scaled(Kernel):
         return f"{self.scale!r} * {self.kernel!r}"
 
 
-def unscaled(kernel: Kernel) -> tuple[Kernel, float]:
-    """A kernel without its positive constant factors, and their product."""
+def unscaled(kernel: Kernel, dim: int) -> tuple[Kernel, float]:
+    """A kernel in its simplest form, without a positive constant factor, and that factor."""
+    traits = kernel.traits(dim)
+    if traits.summands and traits.radial is not None:
+        return traits.radial, traits.summands[0].weight
     if isinstance(kernel, Scaled) and kernel.scale > 0:
-        inner, scale = unscaled(kernel.kernel)
+        inner, scale = unscaled(kernel.kernel, dim)
         return inner, scale * kernel.scale
     return kernel, 1.0
+
+
+def stretched(kernel: Kernel, scale: np.ndarray) -> Kernel:
+    """A kernel whose traits say that it stretches, with each bandwidth times ``scale``."""
+    arguments = kernel.get_params(deep=False)
+    if "bandwidth" in arguments:
+        return kernel.replace(bandwidth=kernel.bandwidths(len(scale)) * scale)
+    return kernel.replace(**{n: stretched(k, scale) for n, k in arguments.items() if isinstance(k, Kernel)})

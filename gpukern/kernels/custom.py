@@ -13,6 +13,7 @@ import numpy as np
 
 from gpukern.kernels.base import Kernel, finite_number
 from gpukern.kernels.formula import Form, Metric, Tracer
+from gpukern.kernels.traits import Traits
 
 
 class CustomKernel(Kernel):
@@ -48,7 +49,10 @@ class CustomKernel(Kernel):
         if (pair != given).any():
             raise ValueError(f"{name} must not change its points")
 
-    def _trace(self, tracer: Tracer) -> Form:
+    def traits(self, dim: int) -> Traits:
+        return Traits(dim, holds_code=True)
+
+    def to_formula(self, tracer: Tracer) -> Form:
         self._rehearse(tracer.example[0])
         first = len(tracer.parameters)
         for value in self._arguments.values():

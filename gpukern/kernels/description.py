@@ -28,7 +28,7 @@ def describe(kernel: Kernel) -> dict[str, Any]:
     name = type(kernel).__name__
     if _TYPES.get(name) is not type(kernel):
         raise TypeError(f"{kernel!r} holds Python code, which a file without pickle cannot store")
-    arguments = kernel._arguments.items()
+    arguments = [(k, v) for k, v in kernel.get_params(deep=False).items() if v is not None]
     return {"type": name} | {k: describe(v) if isinstance(v, Kernel) else v for k, v in arguments}
 
 

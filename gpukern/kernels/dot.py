@@ -10,12 +10,12 @@ import numpy as np
 
 from gpukern.kernels.base import Kernel, PerAxis, finite_number, positive_per_axis, spread_over_axes
 from gpukern.kernels.formula import Form, Metric, Term, Tracer, tanh
+from gpukern.kernels.traits import Traits
 
 
 class _Dot(Kernel):
-    @property
-    def _signed(self) -> bool:
-        return True
+    def traits(self, dim: int) -> Traits:
+        return Traits(dim, signed=True, definite=True)
 
 
 class Linear(_Dot):
@@ -24,7 +24,7 @@ class Linear(_Dot):
     def __init__(self) -> None:
         super().__init__()
 
-    def _trace(self, tracer: Tracer) -> Form:
+    def to_formula(self, tracer: Tracer) -> Form:
         return Form(tracer.metric(Metric("dot", tracer.dim)))
 
 
@@ -56,7 +56,10 @@ class Polynomial(_Affine):
             raise ValueError(f"degree must be at least 1, not {degree!r}")
         super().__init__(gamma, coef0, degree=int(degree))
 
-    def _trace(self, tracer: Tracer) -> Form:
+    def traits(self, dim: int) -> Traits:
+        return Traits(dim, signed=True, definite=self.coef0 >= 0)
+
+    def to_formula(self, tracer: Tracer) -> Form:
         return Form(self._affine(tracer) ** self.degree)
 
 
@@ -66,7 +69,10 @@ class Sigmoid(_Affine):
     def __init__(self, *, gamma: Any = 1.0, coef0: float = 0.0) -> None:
         super().__init__(gamma, coef0)
 
-    def _trace(self, tracer: Tracer) -> Form:
+    def traits(self, dim: int) -> Traits:
+        return Traits(dim, signed=True)
+
+    def to_formula(self, tracer: Tracer) -> Form:
         return Form(tanh(self._affine(tracer)))
 
 
@@ -83,7 +89,7 @@ class FeatureKernel(_Dot):
             raise TypeError(f"features must be a function or have a transform method, not {features!r}")
         super().__init__(features=features)
 
-    def _map(self, points: np.ndarray) -> np.ndarray:
+    def mapped(self, points: np.ndarray) -> np.ndarray:
         transform: Callable[[Any], Any] = getattr(self.features, "transform", self.features)
         mapped = transform(points)
         mapped = np.asarray(mapped.toarray() if hasattr(mapped, "toarray") else mapped, dtype=np.float64)
@@ -93,5 +99,5 @@ class FeatureKernel(_Dot):
             )
         return mapped
 
-    def _trace(self, tracer: Tracer) -> Form:
-        return Form(tracer.metric(Metric("dot", self._map(tracer.example).shape[1]), transform=self._map))
+    def to_formula(self, tracer: Tracer) -> Form:
+        return Form(tracer.metric(Metric("dot", self.mapped(tracer.example).shape[1]), transform=self.mapped))

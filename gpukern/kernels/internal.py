@@ -7,12 +7,13 @@ from typing import Any
 from gpukern.kernels.base import Kernel
 from gpukern.kernels.formula import Form, Metric, Term, Tracer, maximum, minimum, sqrt
 from gpukern.kernels.stationary import Compact, Stationary
+from gpukern.kernels.traits import Traits
 
 
 class SquaredDistance(Kernel):
     """|x - y|²."""
 
-    def _trace(self, tracer: Tracer) -> Form:
+    def to_formula(self, tracer: Tracer) -> Form:
         return Form(tracer.metric(Metric("squared", tracer.dim)))
 
 
@@ -21,20 +22,24 @@ class Magnitude(Kernel):
 
     kernel: Kernel
 
-    def _trace(self, tracer: Tracer) -> Form:
-        value = self.kernel._trace(tracer).value
+    def traits(self, dim: int) -> Traits:
+        inner = self.kernel.traits(dim)
+        return Traits(dim, holds_code=inner.holds_code, narrowest=inner.narrowest)
+
+    def to_formula(self, tracer: Tracer) -> Form:
+        value = self.kernel.to_formula(tracer).value
         return Form(maximum(value, 0 - value))
 
 
 class Nearest(Stationary):
     """2 ** -r²: the shift of its sum is the squared distance to the nearest sample, if that is within 1."""
 
-    _support = 1.0
+    support = 1.0
 
     def _formula(self, s: Term) -> Form:
         return Form.positive(s)
 
-    def _margin(self, fall: float) -> tuple[float, float]:
+    def margin(self, fall: float) -> tuple[float, float]:
         return 0.0, 0.0
 
 

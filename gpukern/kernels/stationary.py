@@ -10,6 +10,7 @@ import numpy as np
 
 from gpukern.kernels.base import Kernel, PerAxis, positive_per_axis, spread_over_axes
 from gpukern.kernels.formula import Form, Metric, MetricKind, Term, Tracer, maximum, minimum, sqrt
+from gpukern.kernels.traits import Summand, Traits
 
 LN2 = math.log(2)
 
@@ -17,11 +18,17 @@ LN2 = math.log(2)
 class Stationary(Kernel):
     """A kernel with a width: ``bandwidth`` or ``gamma``, as a number or one per axis."""
 
-    _metric: ClassVar[MetricKind] = "squared"
+    metric: ClassVar[MetricKind] = "squared"
     #: The metric sees distances in bandwidths times this, which folds the formula's constants away.
-    _unit: float = 1.0
+    unit: float = 1.0
     #: The distance from which nothing counts.
-    _support: ClassVar[float] = math.inf
+    support: ClassVar[float] = math.inf
+    #: Its nu as a Matérn kernel, which makes it a positive mixture of Gaussians. A Gaussian's is infinite.
+    smoothness: float | None = None
+    #: Whether it is a product of one such kernel along each axis.
+    separates: ClassVar[bool] = False
+    #: The most axes on which it is positive definite.
+    _definite_axes: ClassVar[float] = math.inf
 
     def __init__(self, *, gamma: Any = None, bandwidth: Any = None) -> None:
         super().__init__(**self._width(gamma, bandwidth))
@@ -73,28 +80,53 @@ class Stationary(Kernel):
                 del arguments[old]
         return super()._rebuild(arguments)
 
-    def _trace(self, tracer: Tracer) -> Form:
-        scale = self._unit / self.bandwidths(tracer.dim)
-        return self._formula(tracer.metric(Metric(self._metric, tracer.dim), scale))
+    def traits(self, dim: int) -> Traits:
+        compact = self.support < math.inf
+        return Traits(
+            dim,
+            (Summand(1.0, (self,)),),
+            (self,) if compact else None,
+            definite=dim <= self._definite_axes,
+            log_form=not compact,
+            stretches=True,
+            narrowest=min(self.bandwidths(dim).tolist()),
+        )
+
+    def times(self, other: Stationary, dim: int) -> Stationary | None:
+        """The product, where that is one radial kernel again."""
+        return None
+
+    def log_unit_volume(self, dim: int) -> float:
+        """The logarithm of its integral at bandwidth 1: a unit sphere's surface times the radial integral."""
+        return math.log(2) + dim / 2 * math.log(math.pi) - math.lgamma(dim / 2) + self._log_radial(dim)
+
+    def _log_radial(self, d: int) -> float:
+        """log ∫ k(r) r^(d-1) dr."""
+        raise NotImplementedError
+
+    def to_formula(self, tracer: Tracer) -> Form:
+        scale = self.unit / self.bandwidths(tracer.dim)
+        return self._formula(tracer.metric(Metric(self.metric, tracer.dim), scale))
 
     @abstractmethod
     def _formula(self, s: Term) -> Form:
         """The kernel in terms of its metric."""
 
-    def _reach(self, fall: float) -> float:
+    def reach(self, fall: float) -> float:
         """A distance beyond which the kernel is below exp(-fall)."""
         return fall
 
-    def _margin(self, fall: float) -> tuple[float, float]:
+    def margin(self, fall: float) -> tuple[float, float]:
         """(a, b): the kernel falls by exp(-fall) from r to where the unscaled metric is a + b r greater."""
-        reach = self._reach(fall)  # these kernels fall as far from r to r + reach as from 0 to reach
-        return (reach * reach, 2 * reach) if self._metric == "squared" else (reach, 0.0)
+        reach = self.reach(fall)  # these kernels fall as far from r to r + reach as from 0 to reach
+        return (reach * reach, 2 * reach) if self.metric == "squared" else (reach, 0.0)
 
 
 class Gaussian(Stationary):
     """exp(-gamma d²) at distance d, with gamma = 1 / (2 bandwidth²)."""
 
-    _unit = math.sqrt(0.5 / LN2)
+    unit = math.sqrt(0.5 / LN2)
+    smoothness, separates = math.inf, True
 
     @staticmethod
     def _gamma_of(bandwidth: float) -> float:
@@ -107,28 +139,50 @@ class Gaussian(Stationary):
     def _formula(self, s: Term) -> Form:
         return Form.positive(s)
 
-    def _reach(self, fall: float) -> float:
+    def reach(self, fall: float) -> float:
         return math.sqrt(2 * fall)
 
-    def _margin(self, fall: float) -> tuple[float, float]:
+    def margin(self, fall: float) -> tuple[float, float]:
         return 2 * fall, 0.0
+
+    def times(self, other: Stationary, dim: int) -> Stationary | None:
+        if other.smoothness != math.inf:
+            return None
+        return Gaussian(bandwidth=1 / np.hypot(1 / self.bandwidths(dim), 1 / other.bandwidths(dim)))
+
+    def _log_radial(self, d: int) -> float:
+        return (d / 2 - 1) * math.log(2) + math.lgamma(d / 2)
 
 
 class Exponential(Stationary):
     """exp(-gamma d) at Euclidean distance d, with gamma = 1 / bandwidth."""
 
-    _unit = 1 / LN2
-    _nu = 0.5
+    unit = 1 / LN2
+    smoothness = 0.5
 
     def _formula(self, s: Term) -> Form:
         return Form.positive(sqrt(s))
+
+    def times(self, other: Stationary, dim: int) -> Stationary | None:
+        return Exponential(bandwidth=self.bandwidths(dim) / 2) if other == self else None
+
+    def _log_radial(self, d: int) -> float:
+        return math.lgamma(d)
 
 
 class Laplacian(Stationary):
     """exp(-gamma d) at L1 distance d, with gamma = 1 / bandwidth."""
 
-    _metric = "l1"
-    _unit = 1 / LN2
+    metric, separates = "l1", True
+    unit = 1 / LN2
+
+    def times(self, other: Stationary, dim: int) -> Stationary | None:
+        if not isinstance(other, Laplacian):
+            return None
+        return Laplacian(gamma=1 / self.bandwidths(dim) + 1 / other.bandwidths(dim))
+
+    def log_unit_volume(self, dim: int) -> float:
+        return dim * math.log(2)
 
     def _formula(self, s: Term) -> Form:
         return Form.positive(s)
@@ -146,7 +200,7 @@ class Matern(Stationary):
         if np.ndim(nu) or nu not in (0.5, 1.5, 2.5):
             raise ValueError(f"nu must be 0.5, 1.5 or 2.5, not {nu!r}")
         Kernel.__init__(self, nu=float(nu), **self._width(gamma, bandwidth))
-        self.__dict__.update(_unit=math.sqrt(2 * nu) / LN2, _nu=self.nu)
+        self.__dict__.update(unit=math.sqrt(2 * nu) / LN2, smoothness=self.nu)
 
     def _polynomial(self, x: Any, unit: float = 1.0) -> Any:
         """p(unit * x)."""
@@ -158,17 +212,21 @@ class Matern(Stationary):
         depth = sqrt(s)
         return Form.positive(depth, self._polynomial(depth, LN2))
 
-    def _reach(self, fall: float) -> float:
+    def reach(self, fall: float) -> float:
         # p(a + b) <= p(a) p(b), so a further b = fall + log p(b) is enough; b < 2 fall + 6 bounds p.
         return (fall + math.log(self._polynomial(2 * fall + 6))) / math.sqrt(2 * self.nu)
+
+    def _log_radial(self, d: int) -> float:
+        factor = 1 + d * (self.nu > 1) + d * (d + 1) / 3 * (self.nu > 2)  # ∫ p(a) exp(-a) a^(d-1) da / Γ(d)
+        return math.lgamma(d) + math.log(factor) - d / 2 * math.log(2 * self.nu)
 
 
 class Compact(Stationary):
     """A kernel that is 1 at r = 0 and zero from r = 1 on."""
 
-    _support = 1.0
+    support, _definite_axes = 1.0, 0
 
-    def _margin(self, fall: float) -> tuple[float, float]:
+    def margin(self, fall: float) -> tuple[float, float]:
         return math.inf, 0.0
 
 
@@ -178,12 +236,18 @@ class Epanechnikov(Compact):
     def _formula(self, s: Term) -> Form:
         return Form(maximum(1 - s, 0))
 
+    def _log_radial(self, d: int) -> float:
+        return math.log(2 / (d * (d + 2)))
+
 
 class Tricube(Compact):
     """(1 - r³)³ within one bandwidth."""
 
     def _formula(self, s: Term) -> Form:
         return Form(maximum(1 - s * sqrt(s), 0) ** 3)
+
+    def _log_radial(self, d: int) -> float:
+        return math.log(162 / (d * (d + 3) * (d + 6) * (d + 9)))
 
 
 class Cressman(Compact):
@@ -192,9 +256,19 @@ class Cressman(Compact):
     def _formula(self, s: Term) -> Form:
         return Form(maximum(1 - s, 0) / (1 + s))
 
+    def _log_radial(self, d: int) -> float:
+        from scipy.special import digamma
+
+        return math.log((digamma(d / 4 + 0.5) - digamma(d / 4)) / 2 - 1 / d)
+
 
 class Wendland(Compact):
     """(1 - r)⁴ (1 + 4 r) within one bandwidth; positive definite in up to three dimensions."""
+
+    _definite_axes = 3
+
+    def _log_radial(self, d: int) -> float:
+        return math.log(120 / (d * (d + 2) * (d + 3) * (d + 4) * (d + 5)))
 
     def _formula(self, s: Term) -> Form:
         r = minimum(sqrt(s), 1)

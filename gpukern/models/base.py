@@ -12,11 +12,11 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from gpukern.backends import is_device_array
 from gpukern.engine.job import Progress
-from gpukern.grid.grid import Grid
+from gpukern.geometry.grid import Grid
 from gpukern.io.archive import FilePath
 from gpukern.kernels.base import Kernel
 from gpukern.models import storage
-from gpukern.operations.arguments import Call, Settings
+from gpukern.operations.arguments import Call, Settings, on_host
 
 Fit = TypeVar("Fit", bound=Callable[..., Any])
 
@@ -37,16 +37,6 @@ def all_or_nothing(fit: Fit) -> Fit:
             raise
 
     return cast(Fit, guarded)
-
-
-def on_host(name: str, value: Any) -> Any:
-    """``value`` as scikit-learn's checks can read it, which would overlook a mask or a gradient."""
-    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
-        raise ValueError(f"{name} has {np.ma.count_masked(value)} masked entries: drop or fill them")
-    if not (is_device_array(value) or getattr(value, "requires_grad", False)):
-        return value
-    with Call((value,)) as call:
-        return call.open_backend().to_host(call.open_backend().adopt(value))
 
 
 def as_floats(array: np.ndarray) -> np.ndarray:

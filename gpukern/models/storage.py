@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.grid.grid import Grid
+from gpukern.geometry.grid import Grid
 from gpukern.io.archive import FilePath, damaged, read_archive, write_archive
 from gpukern.io.store import open_store
 from gpukern.kernels import description
@@ -21,23 +21,23 @@ from gpukern.kernels.dot import FeatureKernel
 #: Each stored class and its module. The names are part of the file format. A class has ``_state()`` and
 #: ``_from_state(state)``, or is a dataclass, whose fields are its state.
 _CLASSES = {
-    "GridRegressor": "models.grid_regressor",
-    "KernelRegressor": "models.kernel_regressor",
-    "KernelDensity": "models.density",
-    "BayesianLinearRegression": "models.bayesian",
-    "KernelExpansion": "models.expansion",
-    "SVC": "models.svc",
-    "KernelPerceptron": "models.perceptron",
-    "KernelRidge": "models.ridge",
-    "Bias": "models.features",
-    "Squares": "models.features",
-    "Interactions": "models.features",
-    "PolynomialMap": "models.features",
-    "Selection": "models.bandwidth",
-    "PosteriorFeatures": "models.bayesian",
-    "bases.Gaussian": "models.bases",
-    "bases.Polynomial": "models.bases",
-    "bases.Sigmoidal": "models.bases",
+    "GridRegressor": "models.maps.regressor",
+    "KernelRegressor": "models.smoothing.regressor",
+    "KernelDensity": "models.smoothing.density",
+    "BayesianLinearRegression": "models.linear.bayesian",
+    "KernelExpansion": "models.machines.expansion",
+    "SVC": "models.machines.svc",
+    "KernelPerceptron": "models.machines.perceptron",
+    "KernelRidge": "models.machines.ridge",
+    "Bias": "models.machines.features",
+    "Squares": "models.machines.features",
+    "Interactions": "models.machines.features",
+    "PolynomialMap": "models.machines.features",
+    "Selection": "models.selection.bandwidth",
+    "PosteriorFeatures": "models.linear.bayesian",
+    "bases.Gaussian": "models.linear.bases",
+    "bases.Polynomial": "models.linear.bases",
+    "bases.Sigmoidal": "models.linear.bases",
 }
 
 
@@ -81,7 +81,7 @@ def encode(value: Any, arrays: dict[str, np.ndarray], name: str = "") -> Any:
     if isinstance(value, Grid):
         return {"grid": value._describe()}
     if type(value) in (Sum, Product, Scaled, FeatureKernel):
-        return {"kernel": {"type": type(value).__name__} | each(value._arguments)}
+        return {"kernel": {"type": type(value).__name__} | each(value.get_params(deep=False))}
     if isinstance(value, Kernel):
         try:
             return {"kernel": description.describe(value)}
@@ -143,7 +143,7 @@ def save(model: Any, path: FilePath) -> None:
 
 def _tables(path: FilePath, header: Mapping[str, Any], planes: Mapping[str, Any]) -> dict[str, Any]:
     """The arrays that a store's model names."""
-    from gpukern.models.stored_table import StoredTable
+    from gpukern.scale.stored_table import StoredTable
 
     return {"scale": np.array(header["scale"], np.float64)} | {
         name: StoredTable(os.path.abspath(path), [planes[n] for n in table["arrays"]], table["trailing"])

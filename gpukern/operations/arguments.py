@@ -13,12 +13,12 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 
 from gpukern import backends
-from gpukern.backends.protocol import Array, Backend, free_host_memory
+from gpukern.backends.protocol import Array, Backend
 from gpukern.engine.job import LEAST_MEMORY, Job, Progress, default_threads
-from gpukern.engine.sizes import format_bytes, parse_bytes, pieces
-from gpukern.grid.grid import Grid
+from gpukern.geometry.grid import Grid
 from gpukern.kernels.base import Kernel, finite_number
-from gpukern.kernels.stationary import Stationary
+from gpukern.kernels.traits import Traits
+from gpukern.sizes import format_bytes, free_host_memory, parse_bytes, pieces
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 DEFAULT_TOL = {FLOAT32: 1e-5, FLOAT64: 1e-11}
@@ -68,7 +68,7 @@ def _float_type(dtype: Any) -> np.dtype:
     raise ValueError(f"dtype must be float32 or float64, not {dtype!r}")
 
 
-def _on_host(name: str, value: Any) -> np.ndarray:
+def _as_array(name: str, value: Any) -> np.ndarray:
     if hasattr(value, "toarray"):
         raise TypeError(f"{name} is a sparse matrix: pass {name}.toarray()")
     if isinstance(value, np.ndarray) and (masked := np.count_nonzero(getattr(value, "mask", False))):
@@ -78,11 +78,6 @@ def _on_host(name: str, value: Any) -> np.ndarray:
         return array.astype(np.float64) if array.dtype == object else array
     except (TypeError, ValueError) as error:
         raise TypeError(f"{name} must be a rectangular array of numbers: {error}") from None
-
-
-def _smallest_bandwidth(kernel: Kernel) -> float:
-    own = [float(np.min(kernel.bandwidth))] if isinstance(kernel, Stationary) else []
-    return min([*own, *map(_smallest_bandwidth, kernel._parts())], default=math.inf)
 
 
 @dataclass
@@ -112,7 +107,8 @@ class Call(contextlib.ExitStack):
             )
         self._device_arrays = [value for value in self.inputs if backends.is_device_array(value)]
         self._backend: Backend | None = None
-        self._extent = 0.0
+        #: The largest coordinate so far, in magnitude.
+        self.extent = 0.0
         #: Whether every input so far fits float32 exactly.
         self.narrow = True
 
@@ -150,7 +146,9 @@ class Call(contextlib.ExitStack):
 
     def numbers(self, name: str, value: Any, shape: str) -> Checked:
         """A finite real array of one or two dimensions."""
-        array = self.open_backend().adopt(value) if backends.is_device_array(value) else _on_host(name, value)
+        array = (
+            self.open_backend().adopt(value) if backends.is_device_array(value) else _as_array(name, value)
+        )
         if array.dtype.kind not in "fiub":
             raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
         if array.ndim not in (1, 2) or 0 in array.shape[1:]:
@@ -176,7 +174,7 @@ class Call(contextlib.ExitStack):
         array, low, high = self.numbers(name, value, "(points, axes)")
         vector = array.ndim == 1
         array = array[:, None] if vector else array
-        self._extent = max(self._extent, abs(low), abs(high))
+        self.extent = max(self.extent, abs(low), abs(high))
         if like is not None:
             self._match(name, array.shape[1], like, " (one point is written [[x, y]])" * vector)
         return array
@@ -192,7 +190,7 @@ class Call(contextlib.ExitStack):
         if not isinstance(value, Grid):
             return self.points("points", value, ("samples", samples))
         self._match("the grid", value.ndim, ("samples", samples))
-        self._extent = max(self._extent, float(np.abs(value.bounds).max()))
+        self.extent = max(self.extent, float(np.abs(value.bounds).max()))
         return value
 
     @staticmethod
@@ -223,15 +221,16 @@ class Call(contextlib.ExitStack):
             raise ValueError(f"tol must be from {least:g} to 0.1 in {self.result_type}, not {tol!r}")
         return float(tol)
 
-    def start(self, kernel: Kernel | None, work: float, *, needs_float64: bool = False) -> Job:
+    def start(self, kernel: Kernel | None, dim: int, work: float, *, needs_float64: bool = False) -> Job:
         """The job for ``work`` pairs times their features. It works in float64 where float32 cannot."""
-        farthest = self._extent / (math.inf if kernel is None else _smallest_bandwidth(kernel))
+        traits = Traits(dim) if kernel is None else kernel.traits(dim)
+        farthest = self.extent / traits.narrowest
         if farthest > _FARTHEST[FLOAT64]:
             raise ValueError(
-                f"coordinates up to {self._extent:g} are too many bandwidths of {kernel!r} for float64"
+                f"coordinates up to {self.extent:g} are too many bandwidths of {kernel!r} for float64"
             )
         dtype = FLOAT64 if needs_float64 or farthest > _FARTHEST[FLOAT32] else self.result_type
-        backend = self.open_backend(work * (1000 if kernel is not None and is_custom(kernel) else 1))
+        backend = self.open_backend(work * (1000 if traits.holds_code else 1))
         memory = self._budget
         if memory is None:
             # A power of two, so that the plan does not follow every change in free memory.
@@ -264,10 +263,16 @@ class ResultTooLarge(MemoryError, ValueError):
     """The result asked for cannot fit in memory."""
 
 
-def is_custom(kernel: Kernel) -> bool:
-    return hasattr(kernel, "_function") or any(map(is_custom, kernel._parts()))
-
-
 def work_of(rows: int, samples: int, features: int) -> float:
     """Pairs, weighted by how much dearer than a 2-D Gaussian pair each is."""
     return rows * samples * max(1.0, features / 8)
+
+
+def on_host(name: str, value: Any) -> Any:
+    """``value`` as scikit-learn's checks can read it, which would overlook a mask or a gradient."""
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise ValueError(f"{name} has {np.ma.count_masked(value)} masked entries: drop or fill them")
+    if not (backends.is_device_array(value) or getattr(value, "requires_grad", False)):
+        return value
+    with Call((value,)) as call:
+        return call.open_backend().to_host(call.open_backend().adopt(value))

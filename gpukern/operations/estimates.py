@@ -9,9 +9,9 @@ from typing import Any, Unpack
 import numpy as np
 
 from gpukern.backends.protocol import Array, Partial
-from gpukern.grid.coverage import covered
-from gpukern.grid.method import shape_of
+from gpukern.engine.rows import shape_of
 from gpukern.kernels.base import Kernel
+from gpukern.methods.coverage import covered
 from gpukern.operations.arguments import Call, Settings, work_of
 from gpukern.operations.planes import Planes
 from gpukern.operations.weighted import Weighted, distance_per_axis
@@ -108,6 +108,8 @@ def far_from_samples(points: Any, samples: Any, distance: Any, **settings: Unpac
         samples = call.samples(samples)
         where = call.where(points, samples)
         reach = distance_per_axis("distance", distance, samples.shape[1])
-        job = call.start(None, work_of(math.prod(shape_of(where)), len(samples), samples.shape[1]))
+        job = call.start(
+            None, samples.shape[1], work_of(math.prod(shape_of(where)), len(samples), samples.shape[1])
+        )
         mask = covered(job, where, samples, reach)
         return np.logical_not(mask, out=mask)

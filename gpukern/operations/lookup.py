@@ -7,11 +7,11 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from gpukern.backends.protocol import Table
-from gpukern.engine.embedding import ArrayRows
-from gpukern.engine.sizes import pieces
-from gpukern.grid.grid import Grid
+from gpukern.backends.protocol import Lookup
+from gpukern.engine.rows import ArrayRows
+from gpukern.geometry.grid import Grid
 from gpukern.operations.arguments import FLOAT32, Call, Settings
+from gpukern.sizes import pieces
 
 LOOKUPS = ("nearest", "linear")
 OUTSIDES = ("warn", "edge", "nan", "raise")
@@ -40,7 +40,7 @@ def look_up(
         points = call.points("X", points, ("the grid", grid))
         flat = values.reshape(grid.size, -1)
         # Host points stay on the host: a round trip to a device costs more than the lookup.
-        job = call.start(None, min(len(points) * 16, 1 << 27))
+        job = call.start(None, grid.ndim, min(len(points) * 16, 1 << 27))
         backend, rows = job.backend, ArrayRows(points)
         low, high = np.array(grid.bounds).T
         steps = np.array(grid.resolution)
@@ -49,7 +49,7 @@ def look_up(
         own = FLOAT32 if call.narrow else np.dtype(np.float64)
         slack = np.maximum(np.abs(low), np.abs(high)) * (np.finfo(own).eps * (0.5 if call.narrow else 4))
         snap = np.minimum(slack * inverse, 1e-9)
-        table = Table(
+        table = Lookup(
             backend.upload(np.ascontiguousarray(flat)),
             grid.shape,
             low,

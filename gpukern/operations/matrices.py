@@ -9,13 +9,14 @@ import numpy as np
 
 from gpukern.backends import is_device_array
 from gpukern.backends.protocol import Array
-from gpukern.engine.embedding import ArrayRows, Embedding, central_point
+from gpukern.engine.embedding import Embedding
 from gpukern.engine.job import Progress
 from gpukern.engine.matrix import Matrix
-from gpukern.engine.sizes import pieces
+from gpukern.engine.rows import ArrayRows, central_point
 from gpukern.kernels.base import Kernel, require_kernel
 from gpukern.kernels.internal import SquaredDistance
 from gpukern.operations.arguments import FLOAT64, Call, Settings, ShowProgress, work_of
+from gpukern.sizes import pieces
 
 _ADVICE = "pass a memory map as out=, or take it a block at a time from tiles()"
 
@@ -26,7 +27,7 @@ def _points(call: Call, X: Any, Y: Any) -> tuple[Array, Array]:
 
 
 def _matrix(call: Call, kernel: Kernel, rows: Array, samples: Array) -> Matrix:
-    job = call.start(kernel, work_of(len(rows), len(samples), 2 * rows.shape[1]))
+    job = call.start(kernel, rows.shape[1], work_of(len(rows), len(samples), 2 * rows.shape[1]))
     centre = central_point(job.backend, samples) if len(samples) else np.zeros(rows.shape[1])
     embedding = Embedding(job.backend, kernel, job.dtype, centre, exact=call.narrow or job.dtype == FLOAT64)
     return Matrix(job, embedding, ArrayRows(rows), samples)
@@ -64,12 +65,12 @@ def _whole(kernel: Kernel, X: Any, Y: Any, out: Any, call: Call) -> Any:
 
 
 def _on_cluster(client: Any, kernel: Kernel, X: Any, Y: Any, out: Any, call: Call) -> Any:
-    from gpukern.operations.cluster import matrices
+    from gpukern.scale.cluster import matrices
 
     if is_device_array(out):
         raise ValueError("out is on this machine's GPU: with client=, give a host array or a memory map")
     with call:
-        matrix = matrices.Matrix(client, call, kernel, X, Y)
+        matrix = matrices.ClusterMatrix(client, call, kernel, X, Y)
         if out is None and matrix.lazy:
             return matrix.as_dask_array(kernel_matrix)
         if out is None:

@@ -24,7 +24,7 @@ class Planes:
         if not isinstance(kernel, Stationary):
             raise TypeError(f"degree=1 needs a single kernel with a bandwidth, not {kernel!r}")
         self.weighted, self.gradients = weighted, gradients
-        self.units = (kernel._unit / kernel.bandwidths(weighted.problem.dim)).tolist()
+        self.units = (kernel.unit / kernel.bandwidths(weighted.problem.dim)).tolist()
         self.tol = min(weighted.tol, PLANE_TOL)
         #: The length, in bandwidths, in which the ridge measures each axis. A short axis is not flattened.
         self.lengths = np.minimum(weighted.spans, 1).tolist()

@@ -6,11 +6,11 @@ import math
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from gpukern.engine.sizes import format_bytes
-from gpukern.grid.method import shape_of
+from gpukern.engine.rows import shape_of
 from gpukern.kernels.base import Kernel
 from gpukern.operations.arguments import Call, Settings
 from gpukern.operations.weighted import ADVICE, Weighted
+from gpukern.sizes import format_bytes
 
 
 @dataclass(frozen=True)

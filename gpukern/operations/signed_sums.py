@@ -14,12 +14,12 @@ import numpy as np
 
 from gpukern.backends.protocol import Array, Partial
 from gpukern.engine.columns import Columns
-from gpukern.engine.embedding import column_ranges
 from gpukern.engine.job import Job
 from gpukern.engine.reduction import Problem
 from gpukern.engine.result import Result
-from gpukern.grid import direct, methods
-from gpukern.grid.method import Where
+from gpukern.engine.rows import Where, column_ranges
+from gpukern.methods import choice as methods
+from gpukern.methods import direct
 
 #: Weights that differ by more than this are summed in float64, where their products cannot underflow.
 _WIDEST_FLOAT32_WEIGHTS = 1e18

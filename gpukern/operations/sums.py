@@ -7,9 +7,9 @@ from typing import Any
 
 from gpukern.engine.columns import Columns
 from gpukern.engine.reduction import Problem
-from gpukern.grid import methods
-from gpukern.grid.method import shape_of
+from gpukern.engine.rows import shape_of
 from gpukern.kernels.base import Kernel, require_kernel, unscaled
+from gpukern.methods import choice as methods
 from gpukern.operations.arguments import DEFAULT_TOL, FLOAT32, Call, ShowProgress, work_of
 from gpukern.operations.signed_sums import sum_into
 from gpukern.operations.weighted import ADVICE, Weighted
@@ -38,7 +38,7 @@ def kernel_sum(
     """
     with Call((points, samples, weights), backend, memory, dtype, threads, progress) as call:
         if client is not None:
-            from gpukern.operations.cluster import sums
+            from gpukern.scale.cluster import sums
 
             return sums.kernel_sum(client, call, kernel_sum, k, points, samples, weights, method, tol)
         method = methods.requested(method)
@@ -48,13 +48,15 @@ def kernel_sum(
         weights, low, high = checked = call.per_sample("weights", weights, len(samples))
         call.require_fit("weights", checked)
         columns = Columns(len(samples), weights[:, None] if weights.ndim == 1 else weights)
-        kernel, factor = unscaled(k)
+        kernel, factor = unscaled(k, samples.shape[1])
         problem = Problem(kernel, samples, columns, call.tolerance(tol))
         shape = (*shape_of(where), columns.width)
         call.require_room(shape, ADVICE)
         work = work_of(math.prod(shape[:-1]), len(samples), problem.dim + columns.width)
         extreme = not 1e-20 < (max(-low, high) or 1) * len(samples) < 1e37 or not 1e-20 < factor < 1e20
-        job = call.start(kernel, work, needs_float64=extreme or problem.tol < DEFAULT_TOL[FLOAT32])
+        job = call.start(
+            kernel, problem.dim, work, needs_float64=extreme or problem.tol < DEFAULT_TOL[FLOAT32]
+        )
         out = call.allocate(shape)
         if out.size:
             sum_into(out, method, job, problem, where, factor)
@@ -93,7 +95,7 @@ def smooth(
     with Call((points, samples, values, sample_weight), backend, memory, dtype, threads, progress) as call:
         arguments = k, required("points", points), samples, required("values", values)
         if client is not None:
-            from gpukern.operations.cluster import sums
+            from gpukern.scale.cluster import sums
 
             return sums.smooth(client, call, *arguments, max_distance, sample_weight, method, tol)
         weighted = Weighted(call, *arguments, sample_weight, method, tol)

@@ -11,19 +11,19 @@ import numpy as np
 
 from gpukern.backends.protocol import Array, Partial
 from gpukern.engine.columns import Columns
-from gpukern.engine.embedding import central_point, column_ranges
 from gpukern.engine.job import Job
 from gpukern.engine.reduction import Problem
 from gpukern.engine.result import Finish, Result, Sink
-from gpukern.engine.sizes import pieces
-from gpukern.grid import direct, methods
-from gpukern.grid.coverage import covered
-from gpukern.grid.grid import Grid
-from gpukern.grid.method import rows_of, shape_of
+from gpukern.engine.rows import central_point, column_ranges, rows_of, shape_of
+from gpukern.geometry.grid import Grid
 from gpukern.kernels.base import Kernel, positive_per_axis, require_kernel, spread_over_axes, unscaled
 from gpukern.kernels.formula import Tracer
 from gpukern.kernels.internal import Magnitude
+from gpukern.methods import choice as methods
+from gpukern.methods import direct
+from gpukern.methods.coverage import covered
 from gpukern.operations.arguments import DEFAULT_TOL, FLOAT32, Call, Checked, work_of
+from gpukern.sizes import pieces
 
 ADVICE = "use fewer nodes or points at a time (for a matrix, see out= and tiles())"
 #: Weights that differ by more than this are summed in float64, where their products cannot underflow.
@@ -79,8 +79,9 @@ class Weighted:
     ) -> None:
         self.call, self.method = call, methods.requested(method)
         #: A constant factor is taken out of the kernel, since it cancels in every ratio.
-        kernel, self.factor = unscaled(require_kernel("k", kernel))
+        require_kernel("k", kernel)
         samples = call.samples(samples)
+        kernel, self.factor = unscaled(kernel, samples.shape[1])
         self.where = samples if points is None else call.where(points, samples)
         kernel.bandwidths(samples.shape[1])
         checked = None if values is None else call.per_sample("values", values, len(samples))
@@ -138,7 +139,7 @@ class Weighted:
         problem = self.problem
         work = work_of(math.prod(shape_of(self.where)), len(problem.samples), problem.dim + problem.sums)
         delicate = problem.tol < DEFAULT_TOL[FLOAT32] or problem.columns.lightest * WIDEST_FLOAT32_WEIGHTS < 1
-        return self.call.start(problem.kernel, self.passes * work, needs_float64=delicate)
+        return self.call.start(problem.kernel, problem.dim, self.passes * work, needs_float64=delicate)
 
     def choose(self, job: Job, max_distance: Any) -> methods.Choice:
         dim = self.problem.dim
@@ -173,7 +174,7 @@ class Weighted:
         sink: Sink = Result(job, out, finish, wanted)
         fragile = (
             ratio
-            and problem.kernel._trace(Tracer(central_point(job.backend, problem.samples[:1])[None])).depth
+            and problem.kernel.to_formula(Tracer(central_point(job.backend, problem.samples[:1])[None])).depth
             is None
         )
         if fragile:
@@ -186,7 +187,7 @@ class Weighted:
     def _guarded(self, job: Job, sink: Sink) -> Sink:
         """Make NaN of every denominator that is zero, or is zero but for rounding."""
         problem, xp, magnitudes = self.problem, job.backend.xp, None
-        if problem.kernel._signed:
+        if problem.kernel.traits(2).signed:
             masses = dataclasses.replace(problem.columns, values=None)
             unsigned = dataclasses.replace(problem, kernel=Magnitude(kernel=problem.kernel), columns=masses)
             magnitudes = direct.reduction(dataclasses.replace(job, share=0.0), unsigned, self.where)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.grid.grid import Grid
+from gpukern.geometry.grid import Grid
 from gpukern.io.extras import require
 from gpukern.plot.canvas import PLAIN, as_columns, label, panels, some_rows
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.kernels.base import Kernel
-from gpukern.operations import kernel_matrix
+from gpukern.operations.matrices import kernel_matrix
 from gpukern.plot.canvas import as_columns, label, names_of, panels, some_rows, stride, target_index
 
 _MOST_RESIDUALS = 20_000

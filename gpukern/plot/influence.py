@@ -7,8 +7,7 @@ import numpy as np
 
 from gpukern.io.names import map_axes
 from gpukern.kernels.base import Kernel
-from gpukern.models.layout import has_only_widths
-from gpukern.operations import kernel_matrix
+from gpukern.operations.matrices import kernel_matrix
 from gpukern.plot.canvas import PIXELS, label, names_of, panels, stride
 
 _MESH = 30  # lines of the mesh across the grid, and as many again across the hill itself
@@ -48,7 +47,7 @@ def hill(
         raise ValueError(f"x must be one point of 2 finite coordinates, not {x!r}")
     kernels = _kernels(model, gammas)
     # A fitted kernel is restated in the data's units where it can be; new gammas never are.
-    in_unit_box = model.normalize and (gammas is not None or not has_only_widths(model.kernel_))
+    in_unit_box = model.normalize and (gammas is not None or not model.kernel_.traits(2).stretches)
     origin, scale = (np.array(model.grid_.bounds)[:, 0], model.scale_) if in_unit_box else (0, np.ones(2))
     drawn = panels(ax, len(kernels), projection="3d")
     if any(panel.name != "3d" for panel in drawn):

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from gpukern.grid.grid import Grid
-from gpukern.grid.method import Tile
+from gpukern.geometry.grid import Grid
+from gpukern.geometry.tiles import Tile
 from gpukern.io.store import ChunkWriter
-from gpukern.operations.batched.reach import Reaches
-from gpukern.operations.batched.recipe import Block, Recipe
-from gpukern.operations.batched.samples import Batch, require_samples
-from gpukern.operations.cluster.tasks import results, submit
-from gpukern.scale.spill import Runs, Spill
+from gpukern.scale.batches import Batch, require_samples
+from gpukern.scale.cluster.tasks import results, submit
+from gpukern.scale.reach import Reaches
+from gpukern.scale.recipe import Block, Recipe
+from gpukern.scale.spill import Spill, SpillFiles
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class _Chunker:
 
     recipe: Recipe
     grid: Grid
-    runs: Runs
+    runs: SpillFiles
     reaches: Reaches
     count: int
     writer: ChunkWriter | None
@@ -51,7 +51,7 @@ def _same(chunker: _Chunker) -> _Chunker:
 def batches_for(recipe: Recipe, chunk: Grid, spill: Spill) -> Iterator[Batch]:
     """The samples that one chunk would read."""
     summary = require_samples(spill.summary)
-    return Runs(spill.files, summary.extremes).batches(Reaches(recipe, summary)(chunk), recipe.memory)
+    return SpillFiles(spill.files, summary.extremes).batches(Reaches(recipe, summary)(chunk), recipe.memory)
 
 
 def chunks(
@@ -64,7 +64,7 @@ def chunks(
 ) -> Iterator[tuple[Tile, Block]]:
     """Each tile's block, as it is finished."""
     summary = require_samples(spill.summary)
-    runs = Runs(spill.files, summary.extremes)
+    runs = SpillFiles(spill.files, summary.extremes)
     chunker = _Chunker(recipe, grid, runs, Reaches(recipe, summary), summary.count, writer)
     if client is None:
         return ((tile, chunker.chunk(tile)) for tile in tiles)

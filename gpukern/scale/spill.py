@@ -21,16 +21,16 @@ import numpy as np
 from gpukern.io.many import columns_of, read_files, require_same_columns
 from gpukern.io.options import ReadOptions
 from gpukern.io.samples import Roles, Samples
-from gpukern.operations.batched.reach import LEAF, Reach, leaves_of
-from gpukern.operations.batched.samples import Batch, Summary, batch_rows, regrouped
-from gpukern.operations.cluster.tasks import results, submit
+from gpukern.scale.batches import Batch, Outline, batch_rows, regrouped
+from gpukern.scale.cluster.tasks import results, submit
+from gpukern.scale.reach import LEAF, Reach, leaves_of
 
 #: Files smaller than this are read together, so that their rows fill batches.
 _GROUP_BYTES = 1 << 25
 
 
 @dataclass(frozen=True)
-class Runs:
+class SpillFiles:
     """The files of a spill, each with its number of rows. ``like`` is a batch with the same columns."""
 
     files: list[tuple[Path, int]]
@@ -78,7 +78,7 @@ class Spill:
     dropped: int
     digest: str
     files: list[tuple[Path, int]]
-    summary: Summary | None
+    summary: Outline | None
 
     def then(self, other: Spill) -> Spill:
         require_same_columns(self.label, columns_of(self), other.label, columns_of(other))
@@ -88,7 +88,7 @@ class Spill:
             dropped=self.dropped + other.dropped,
             digest=hashlib.sha256(f"{self.digest}{other.digest}".encode()).hexdigest(),
             files=self.files + other.files,
-            summary=Summary.merged(self.summary, other.summary),
+            summary=Outline.merged(self.summary, other.summary),
         )
 
 
@@ -119,7 +119,7 @@ def spill_samples(parts: Iterable[Samples], label: str, stem: Path, memory: int 
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(path)) from None
         files.append((path, len(batch)))
-        summary = Summary.merged(summary, Summary.of(batch))
+        summary = Outline.merged(summary, Outline.of(batch))
     return Spill(label, *names, rows, dropped, digest.hexdigest(), files, summary)
 
 

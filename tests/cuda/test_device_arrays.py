@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gpukern as gk
-from gpukern.operations import held_out_smooth, local_linear
+from gpukern.operations.estimates import held_out_smooth, local_linear
 from tests import oracle
 from tests.cuda.device import cuda_device, emulated, has_gpu, watched
 

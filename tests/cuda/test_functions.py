@@ -9,7 +9,7 @@ import pytest
 
 import gpukern as gk
 from gpukern.backends import cuda
-from gpukern.backends.protocol import Runs
+from gpukern.backends.tree import Runs
 from tests.cuda.device import cuda_device
 from tests.operations.test_custom_kernels import great_circle, lopsided, lopsided_matrix, within
 from tools.sass import program

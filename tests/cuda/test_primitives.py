@@ -8,7 +8,8 @@ import pytest
 import gpukern as gk
 from gpukern.backends import cuda
 from gpukern.backends.numpy import NumpyBackend
-from gpukern.backends.protocol import BLOCK, Runs, Stencil, Table, no_shift
+from gpukern.backends.protocol import BLOCK, Lookup, Stencil, no_shift
+from gpukern.backends.tree import Runs
 from tests import oracle
 from tests.cuda.device import cuda_device
 from tools.sass import program
@@ -170,7 +171,7 @@ def test_look_up_reads_no_node_that_has_no_weight(shape, linear, blank, device, 
     top, ones = np.array(shape) - 1.0, np.ones(len(shape))
     points = rng.uniform(-0.2, top + 0.2, (300, len(shape)))
     points[:150] = np.round(points[:150]) + 1e-12
-    table = Table(values, shape, 0 * ones, ones, -0.1 * ones, top + 0.1, 1e-9 * ones, linear, blank)
+    table = Lookup(values, shape, 0 * ones, ones, -0.1 * ones, top + 0.1, 1e-9 * ones, linear, blank)
     found, truth = device.xp.empty((300, 3), dtype), np.empty((300, 3), dtype)
     count = device.look_up(table._replace(values=device.upload(values)), device.upload(points), found)
     assert count == PLAIN.look_up(table, points, truth) > 0

@@ -5,7 +5,7 @@ import pytest
 from scipy.interpolate import RegularGridInterpolator
 
 import gpukern as gk
-from gpukern.operations import look_up
+from gpukern.operations.lookup import look_up
 
 SQUARE = [(0, 1), (0, 1)]
 

@@ -11,8 +11,8 @@ from scipy.spatial import cKDTree
 from scipy.special import logsumexp
 
 import gpukern as gk
-from gpukern.grid import far
-from gpukern.operations import far_from_samples, held_out_smooth, local_linear, log_kernel_sum
+from gpukern.methods.lattice import far
+from gpukern.operations.estimates import far_from_samples, held_out_smooth, local_linear, log_kernel_sum
 from tests import oracle, zoo
 
 FAST = ["spread", "separable", "nearby"]
@@ -42,7 +42,7 @@ def far_field(monkeypatch):
     """Makes the lattice repair the choice however few the nodes, and lists its runs."""
     runs, run = [], far.FarField.run
     monkeypatch.setattr(far, "seconds", lambda *arguments: 0.0)
-    monkeypatch.setattr("gpukern.grid.nearby.preparation_seconds", lambda *arguments: 0.0)
+    monkeypatch.setattr("gpukern.methods.nearby.preparation_seconds", lambda *arguments: 0.0)
     monkeypatch.setattr(far.FarField, "run", lambda self, sink: runs.append(run(self, sink)))
     return runs
 

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import gpukern as gk
-from gpukern.models.features import Bias, Interactions, PolynomialMap, Squares
+from gpukern.models.machines.features import Bias, Interactions, PolynomialMap, Squares
 from tests import oracle
 from tests.machines.problems import circles, overlapping
 

@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 
 import gpukern as gk
-from gpukern.models.validity import definite_by_construction
 from tests import oracle, zoo
 
-DEFINITE = [k for k in [*zoo.ALL, gk.Polynomial(degree=2)] if definite_by_construction(k, 2)]
+DEFINITE = [k for k in [*zoo.ALL, gk.Polynomial(degree=2)] if k.traits(2).definite]
 K = gk.Gaussian(gamma=20)
 
 

@@ -9,7 +9,7 @@ from sklearn.preprocessing import PolynomialFeatures
 from sklearn.svm import SVC
 
 import gpukern as gk
-from gpukern.models.features import Bias, Interactions, PolynomialMap, Squares
+from gpukern.models.machines.features import Bias, Interactions, PolynomialMap, Squares
 from tests import oracle
 from tests.machines.problems import XOR, circles
 

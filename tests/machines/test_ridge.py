@@ -7,7 +7,7 @@ from sklearn.datasets import load_diabetes
 from sklearn.exceptions import ConvergenceWarning
 
 import gpukern as gk
-from gpukern.models import cholesky
+from gpukern.solvers import cholesky
 from tests import oracle, zoo
 from tests.machines.problems import peak_bytes
 

@@ -13,8 +13,8 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.preprocessing import scale
 
 import gpukern as gk
-from gpukern.models import smo
-from gpukern.models.gram import PrecomputedGram, RowCache
+from gpukern.solvers import smo
+from gpukern.solvers.gram import PrecomputedGram, RowCache
 from tests import oracle, zoo
 from tests.machines.problems import XOR, overlapping, peak_bytes
 

@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpukern as gk
-from gpukern.models.validity import definite_by_construction
 from tests import oracle, zoo
 from tests.machines.problems import peak_bytes
 
@@ -26,7 +25,7 @@ def test_the_verdict_follows_the_true_spectrum(k, rng):
     assert report.smallest_eigenvalue == pytest.approx(smallest, abs=1e-11)
     assert report.symmetric
     assert bool(report) == (report.witness is None) == (smallest > -1e-10)
-    assert report or not definite_by_construction(k, 2)
+    assert report or not k.traits(2).definite
 
 
 @pytest.mark.parametrize("memory", [None, "600kB"])

@@ -10,8 +10,8 @@ from scipy.special import softmax
 from scipy.stats import gaussian_kde
 
 import gpukern as gk
-from gpukern.models import bandwidth_search
-from gpukern.models.descent import descend
+from gpukern.models.selection import search as bandwidth_search
+from gpukern.solvers.descent import descend
 
 
 def held_out_error(bandwidth, X, y, weights=None, groups=None):

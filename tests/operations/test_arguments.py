@@ -7,7 +7,7 @@ import scipy.sparse
 import gpukern as gk
 from gpukern import backends
 from gpukern.backends.protocol import Status
-from gpukern.engine.sizes import parse_bytes
+from gpukern.sizes import parse_bytes
 from tests import oracle
 
 K = gk.Gaussian(gamma=1)

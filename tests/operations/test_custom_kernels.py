@@ -10,7 +10,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics.pairwise import haversine_distances
 
 import gpukern as gk
-from gpukern.operations import held_out_smooth
+from gpukern.operations.estimates import held_out_smooth
 from tests import oracle
 
 

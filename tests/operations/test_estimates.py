@@ -5,7 +5,8 @@ import pytest
 from scipy.special import logsumexp
 
 import gpukern as gk
-from gpukern.operations import KernelRows, held_out_smooth, local_linear, log_kernel_sum
+from gpukern.operations.estimates import held_out_smooth, local_linear, log_kernel_sum
+from gpukern.operations.matrices import KernelRows
 from tests import oracle
 
 K = gk.Gaussian(bandwidth=(0.15, 0.3))

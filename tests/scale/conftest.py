@@ -1,6 +1,6 @@
 import pytest
 
-from gpukern.scale.workers import local_cluster
+from gpukern.scale.cluster.workers import local_cluster
 from tests.cli.conftest import cli  # noqa: F401
 
 

@@ -13,7 +13,7 @@ import zarr  # noqa: F401  (what is imported here is not imported again by every
 from scipy import spatial  # noqa: F401
 
 import gpukern.cli.build
-import gpukern.models.grid_files
+import gpukern.models.maps.files
 
 
 def build(name, prepare):

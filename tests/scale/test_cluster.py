@@ -15,7 +15,7 @@ import pytest
 from sklearn.base import clone
 
 import gpukern as gk
-from gpukern.operations.batched.tables import Totals
+from gpukern.scale.sinks import Totals
 from tests import oracle
 from tests.scale.surveys import BOUNDS, assert_alike, assert_right, survey, table
 

@@ -12,11 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpukern as gk
-from gpukern.grid.carry import Carry
-from gpukern.operations.batched import reach
-from gpukern.operations.batched.recipe import Recipe
-from gpukern.operations.batched.samples import Batch, Summary
-from gpukern.scale import spill
+from gpukern.methods.lattice.carry import Carry
+from gpukern.scale import reach, spill
+from gpukern.scale.batches import Batch, Outline
+from gpukern.scale.recipe import Recipe
 from tests import oracle
 from tests.scale.surveys import assert_alike, assert_right, table
 
@@ -106,7 +105,7 @@ def test_the_grid_is_paid_for_once_however_many_batches_there_are(cli, monkeypat
     (frame.sort_values("y") if order == "sorted" else frame).to_parquet("s.parquet")
     carried, run = [], Carry.run
     monkeypatch.setattr(
-        Carry, "run", lambda self, *rest: [carried.append(self.geometry.shape), run(self, *rest)]
+        Carry, "run", lambda self, *rest: [carried.append(self.sizes.shape), run(self, *rest)]
     )
     monkeypatch.setattr(Recipe, "_sums", lambda *_: pytest.fail("a batch was summed at the nodes"))
     cli.ok(f"build s.parquet --bandwidth 0.1 {SMALL} -o m.npz")
@@ -151,7 +150,7 @@ def test_the_samples_left_out_of_a_chunk_do_not_matter_to_it(kind, log_width, se
     X = rng.normal(rng.uniform(-1, 1, (3, 2)).repeat(200, axis=0), 0.2)
     batch = Batch.of(X, np.zeros(600), 10 ** rng.uniform(-6, 6, 600)).in_spatial_order()
     chunk = gk.Grid(np.sort(rng.uniform(-2, 2, (2, 1)) + rng.uniform(0, 0.5, (2, 2))), shape=10)
-    found = reach.Reaches(Recipe(kernel, np.dtype(np.float32)), Summary.of(batch))(chunk)
+    found = reach.Reaches(Recipe(kernel, np.dtype(np.float32)), Outline.of(batch))(chunk)
     kept = np.isin(np.arange(600), found.meets(batch.samples, batch.samples))
     logs = oracle.log_matrix(kernel, chunk.points(), batch.samples)
     K = (

@@ -85,7 +85,7 @@ def test_a_store_of_version_1_still_loads():
 @pytest.mark.parametrize("lookup", ["nearest", "linear"])
 @pytest.mark.parametrize("outside", ["edge", "nan"])
 def test_it_predicts_as_the_same_table_does_in_memory(built, tmp_path, rng, lookup, outside, monkeypatch):
-    monkeypatch.setattr("gpukern.models.stored_table._NODES_AT_ONCE", 3000)
+    monkeypatch.setattr("gpukern.scale.stored_table._NODES_AT_ONCE", 3000)
     lazy = gk.load(built / "rich.zarr").set_params(lookup=lookup, outside=outside, backend="numpy")
     lazy.save(tmp_path / "m.npz")
     whole = gk.load(tmp_path / "m.npz").set_params(backend="numpy")

@@ -14,8 +14,9 @@ from gpukern.backends.cuda import pairs, variants
 from gpukern.backends.cuda.driver import Device
 from gpukern.backends.cuda.launcher import Launcher
 from gpukern.backends.cuda.transfers import Transfers
-from gpukern.backends.protocol import BLOCK, Array, Backend, Partial, Program, Runs, Stencil, Table
-from gpukern.backends.tree import Rule, Tree
+from gpukern.backends.protocol import BLOCK, Array, Backend, Lookup, Partial, Program, Stencil
+from gpukern.backends.tree import Runs, Tree
+from gpukern.kernels.traits import Rule
 
 #: The share of the budget for each of the backend's own needs: staged uploads, and shared-out sums.
 _OWN_SHARE = 8
@@ -175,7 +176,7 @@ class CudaBackend(Backend):
     def gather(self, stencil: Stencil, positions: Array, lattice: Array) -> Array:
         return lattices.gather(self._launcher, stencil, self.xp.ascontiguousarray(positions), lattice)
 
-    def look_up(self, table: Table, points: Array, out: Array) -> int:
+    def look_up(self, table: Lookup, points: Array, out: Array) -> int:
         (count, dim), columns = points.shape, out.shape[1]
         variant, outside = variants.look_up(points.dtype, out.dtype, dim), self.xp.empty(count, np.int8)
         axes = np.c_[table.shape, table.origin, table.inverse_step, table.low, table.high, table.snap]

@@ -14,7 +14,8 @@ from gpukern.backends.cuda import variants
 from gpukern.backends.cuda.card import Card
 from gpukern.backends.cuda.diagnosis import INSTALL
 from gpukern.backends.cuda.launcher import Launcher
-from gpukern.backends.protocol import BLOCK, Array, Partial, Program, Runs, moment_count
+from gpukern.backends.protocol import BLOCK, Array, Partial, Program, moment_count
+from gpukern.backends.tree import Runs
 
 #: The fewest samples in a share of a sum: below it, a block's start and end cost more than its pairs.
 _LEAST_SAMPLES = 1024

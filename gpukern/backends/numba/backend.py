@@ -6,7 +6,7 @@ import numpy as np
 
 from gpukern.backends.numba import fill, lattice, matmul, pointwise, reduce, search
 from gpukern.backends.numba.simd import registers
-from gpukern.backends.protocol import Backend, Pace, Table
+from gpukern.backends.protocol import Backend, Lookup, Pace
 
 
 class NumbaBackend(Backend):
@@ -36,7 +36,7 @@ class NumbaBackend(Backend):
         else:
             super().pack(points, centre, scale, out)
 
-    def look_up(self, table: Table, points: np.ndarray, out: np.ndarray) -> int:
+    def look_up(self, table: Lookup, points: np.ndarray, out: np.ndarray) -> int:
         limits = np.array([table.origin, table.inverse_step, table.low, table.high, table.snap])
         return pointwise.look_up(
             table.values, table.shape, limits, table.linear, table.blank_outside, points, out

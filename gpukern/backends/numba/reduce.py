@@ -22,7 +22,8 @@ from gpukern.backends.numba.simd import (
     registers,
     vector_loop,
 )
-from gpukern.backends.protocol import BLOCK, Partial, Program, Runs, moment_count, no_shift
+from gpukern.backends.protocol import BLOCK, Partial, Program, moment_count, no_shift
+from gpukern.backends.tree import Runs
 
 #: Terms summed in the working type before they join a float64 total, where no tile sets the number.
 _TERMS = 256

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from gpukern.backends.numba.jit import compiled
-from gpukern.backends.tree import FAN, LEAF, SLACK, Rule, Runs, Tree
+from gpukern.backends.tree import FAN, LEAF, SLACK, Runs, Tree
+from gpukern.kernels.traits import Rule
 
 
 @compiled
@@ -18,7 +19,7 @@ def _search(tree: Any, low: np.ndarray, high: np.ndarray, rule: Any, axes: Any, 
     ``axes`` is a tuple as long as a point, which makes that length a constant.
     """
     points, labels, cell_low, cell_high, levels = tree
-    (squared, base, slope, cap), (leaf, fan, slack) = rule, sizes
+    (squared, base, slope, growth, cap), (leaf, fan, slack) = rule, sizes
     offsets, starts, stops, farthest = out
     total, dim, used = len(points), len(axes), offsets[0]
     cells, kept = np.empty(levels[1] + fan, np.int64), np.empty(levels[1] + fan, np.int64)
@@ -62,9 +63,8 @@ def _search(tree: Any, low: np.ndarray, high: np.ndarray, rule: Any, axes: Any, 
                     corners[r, 0, axis] = fold(low[box, axis] - points[reference, axis])
                     corners[r, 1, axis] = fold(high[box, axis] - points[reference, axis])
                     greatest += max(corners[r, 0, axis], corners[r, 1, axis])
-                margins[r] = (
-                    math.inf if reference < 0 else base + slope * math.sqrt(greatest) + slack * (1 + greatest)
-                )
+                margin = base + slope * math.sqrt(greatest) + growth * greatest + slack * (1 + greatest)
+                margins[r] = math.inf if reference < 0 else margin
                 farthest[box] = greatest
 
             survivors = 0

@@ -1,0 +1,1 @@
+"""Where things lie: grids of nodes, and tiles of them."""

@@ -1,0 +1,176 @@
+"""A regular grid of nodes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpukern.kernels.base import positive_per_axis, spread_over_axes
+from gpukern.sizes import format_bytes, free_host_memory
+
+#: NumPy's limit on dimensions, less two for value columns and gradients.
+_MOST_AXES = 62
+
+
+def check_bounds(bounds: Any) -> np.ndarray:
+    """``bounds`` as a (d, 2) array."""
+    try:
+        array = np.atleast_2d(np.array(bounds, dtype=np.float64))
+    except (TypeError, ValueError):
+        array = np.empty(0)
+    if array.ndim != 2 or array.shape[1] != 2 or not len(array):
+        raise ValueError(f"bounds must be one (low, high) pair per axis, not {bounds!r}")
+    if not all(0 <= high - low < math.inf for low, high in array.tolist()):
+        raise ValueError(f"bounds must be finite, with each low no greater than its high, not {bounds!r}")
+    if len(array) > _MOST_AXES:
+        raise ValueError(f"a grid has at most {_MOST_AXES} axes, not {len(array)}")
+    return array
+
+
+def _counts(shape: Any, dim: int) -> list[int]:
+    counts = [shape] * dim if np.ndim(shape) == 0 else list(shape)
+    if not all(isinstance(count, int | np.integer) and not isinstance(count, bool) for count in counts):
+        raise TypeError(f"shape must be a whole number or one per axis, not {shape!r}")
+    if len(counts) not in (1, dim):
+        raise ValueError(f"shape has {len(counts)} values, {shape!r}, but the bounds have {dim} axes")
+    return [int(count) for count in counts] * (dim // len(counts))
+
+
+class Grid:
+    """Evenly spaced nodes over ``bounds``, one ``(low, high)`` pair per axis. Both ends are nodes.
+
+    Give ``shape`` (nodes per axis) or ``resolution`` (their spacing), as a number or one per axis. A
+    resolution is kept exactly: where it does not divide the span, the grid reaches past the upper
+    bound. An axis whose bounds are equal has one node. Flattened, the last axis runs fastest.
+    """
+
+    def __init__(self, bounds: Any, *, shape: Any = None, resolution: Any = None) -> None:
+        box = check_bounds(bounds).tolist()
+        if (shape is None) == (resolution is None):
+            raise TypeError(
+                f"a grid takes exactly one of shape and resolution, not {shape=!r} and {resolution=!r}"
+            )
+        if shape is not None:
+            axes = [
+                self._by_count(low, high, count)
+                for (low, high), count in zip(box, _counts(shape, len(box)), strict=True)
+            ]
+        else:
+            steps = spread_over_axes("resolution", positive_per_axis("resolution", resolution), len(box))
+            axes = [
+                self._by_step(low, high, step) for (low, high), step in zip(box, steps.tolist(), strict=True)
+            ]
+        #: Per axis: the first and last node of the whole axis, its step, and its number of nodes.
+        self._whole: tuple[tuple[float, float, float, int], ...] = tuple(axes)
+        #: Per axis: which of those nodes this grid has. Only a window has fewer than all.
+        self._ranges = tuple(range(axis[3]) for axis in axes)
+
+    @staticmethod
+    def _by_count(low: float, high: float, count: int) -> tuple[float, float, float, int]:
+        if count < (1 if low == high else 2):
+            raise ValueError(f"shape must be at least 2 on an axis from {low:g} to {high:g}, not {count}")
+        if low == high:
+            return low, high, 0.0, 1
+        step = (high - low) / (count - 1)
+        Grid._check_step(low, high, step)
+        return low, high, step, count
+
+    @staticmethod
+    def _by_step(low: float, high: float, step: float) -> tuple[float, float, float, int]:
+        if low == high:
+            return low, high, step, 1
+        Grid._check_step(low, high, step)
+        cells = (high - low) / step
+        # 0.3 / 0.1 is not 3: a span that divides but for rounding must not gain a node.
+        if round(cells) and abs(cells - round(cells)) * step <= 4 * math.ulp(
+            max(abs(low), abs(high), high - low)
+        ):
+            return low, high, step, round(cells) + 1
+        return low, low + math.ceil(cells) * step, step, math.ceil(cells) + 1
+
+    @staticmethod
+    def _check_step(low: float, high: float, step: float) -> None:
+        if step < 2 * math.ulp(max(abs(low), abs(high))):
+            raise ValueError(
+                f"a resolution of {step:g} from {low!r} to {high!r} is finer than float64 can hold: "
+                f"it needs {(high - low) / step:.3g} nodes on that axis"
+            )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self._ranges))
+
+    @property
+    def ndim(self) -> int:
+        return len(self._ranges)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def resolution(self) -> tuple[float, ...]:
+        """The spacing of nodes along each axis."""
+        return tuple(axis[2] for axis in self._whole)
+
+    @property
+    def bounds(self) -> tuple[tuple[float, float], ...]:
+        """The first and last node along each axis."""
+        return tuple(
+            (self._node(a, nodes[0]), self._node(a, nodes[-1])) for a, nodes in enumerate(self._ranges)
+        )
+
+    def _node(self, axis: int, index: int) -> float:
+        low, high, step, count = self._whole[axis]
+        return high if index == count - 1 else index * step + low
+
+    @cached_property
+    def axes(self) -> tuple[np.ndarray, ...]:
+        """The nodes' coordinates, one read-only array per axis."""
+        axes = []
+        for (low, _, step, _), nodes, (_, last) in zip(self._whole, self._ranges, self.bounds, strict=True):
+            axis = np.arange(nodes.start, nodes.stop) * step + low
+            axis[-1] = last
+            axis.flags.writeable = False
+            axes.append(axis)
+        return tuple(axes)
+
+    def points(self) -> np.ndarray:
+        """Every node, (M, d)."""
+        needed = 8 * self.size * self.ndim
+        if needed > free_host_memory():
+            raise MemoryError(f"the {self.size:,} nodes of {self!r} need {format_bytes(needed)} as points")
+        return np.stack(np.meshgrid(*self.axes, indexing="ij", copy=False), axis=-1).reshape(-1, self.ndim)
+
+    def _window(self, index: Sequence[slice]) -> Grid:
+        """The nodes at one slice per axis, at exactly the same coordinates."""
+        window = Grid.__new__(Grid)
+        window._whole = self._whole
+        window._ranges = tuple(nodes[part] for nodes, part in zip(self._ranges, index, strict=True))
+        return window
+
+    def _describe(self) -> list[list[float]]:
+        """A whole grid as plain data: per axis, the first node, the last, the step and the count."""
+        return [list(axis) for axis in self._whole]
+
+    @classmethod
+    def _rebuild(cls, description: Sequence[Sequence[Any]]) -> Grid:
+        grid = cls([axis[:2] for axis in description], shape=[axis[3] for axis in description])
+        for axis, (_, _, step, count) in zip(description, grid._whole, strict=True):
+            if count != axis[3] or (count > 1 and not math.isclose(axis[2], step, rel_tol=1e-3)):
+                raise ValueError(f"{list(axis)} is no grid axis: its step does not fit its ends and count")
+        grid._whole = tuple((float(low), float(high), float(step), n) for low, high, step, n in description)
+        return grid
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Grid) and (self._whole, self._ranges) == (other._whole, other._ranges)
+
+    def __hash__(self) -> int:
+        return hash((self._whole, self._ranges))
+
+    def __repr__(self) -> str:
+        return f"Grid({list(self.bounds)}, shape={self.shape})"

@@ -1,1 +1,0 @@
-"""The grid, its lookup, and the methods that exploit it."""

@@ -1,0 +1,155 @@
+"""Keeping a method within the budget, by giving it a region of rows and a batch of samples at a time."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpukern.backends.protocol import Partial
+from gpukern.engine.job import Job
+from gpukern.engine.partials import merge
+from gpukern.engine.reduction import Problem
+from gpukern.engine.result import Collector, Sink
+from gpukern.engine.rows import Where, shape_of
+from gpukern.geometry.grid import Grid
+from gpukern.geometry.tiles import Tile, count_tiles, halved, size_of, tiles_of
+from gpukern.methods.protocol import Estimate, Method
+from gpukern.sizes import pieces
+
+#: A row's bytes for each sum while batches are merged: a batch's, the total, and temporaries.
+_MERGING = 40
+
+
+class Division(NamedTuple):
+    sides: tuple[int, ...]  # of a region
+    batch: int
+    estimate: Estimate
+
+
+def _region(where: Where, tile: Tile) -> Where:
+    if size_of(tile) == math.prod(shape_of(where)):
+        return where
+    return where._window(tile) if isinstance(where, Grid) else where[tile]
+
+
+def _part(problem: Problem, tile: Tile, batch: slice) -> Problem:
+    whole = batch.stop - batch.start == len(problem.samples)
+    if whole and problem.labels is None:
+        return problem
+    labels = None if problem.labels is None else (problem.labels[0][tile], problem.labels[1][batch])
+    part = dataclasses.replace(
+        problem, samples=problem.samples[batch], columns=problem.columns.part(batch), labels=labels
+    )
+    if whole:
+        part.__dict__["box"] = problem.box
+    return part
+
+
+def _own_job(job: Job, problem: Problem, sides: tuple[int, ...], batch: int) -> tuple[Job, int]:
+    """The job for one part, and the memory that merging holds back from it."""
+    held = math.prod(sides) * (problem.sums + 1) * _MERGING * (batch < len(problem.samples))
+    return dataclasses.replace(job, memory=max(job.memory - held, job.memory // 2)), held
+
+
+def divide(
+    method: Method,
+    job: Job,
+    problem: Problem,
+    where: Where,
+    within: np.ndarray | None = None,
+    give_up: float = math.inf,
+) -> Division | None:
+    """The largest parts in which ``method`` fits the budget and ``give_up`` seconds, if there are any."""
+    shape, count = shape_of(where), len(problem.samples)
+    bandwidths = problem.kernel.bandwidths(problem.dim)
+    lengths = (
+        where.resolution / bandwidths
+        if isinstance(where, Grid) and bandwidths is not None
+        else [1.0] * len(shape)
+    )
+
+    def trial(sides: tuple[int, ...], batch: int) -> Division:
+        tile = tuple(slice((n - side) // 2, (n + side) // 2) for n, side in zip(shape, sides, strict=True))
+        own, held = _own_job(job, problem, sides, batch)
+        each = method.estimate(own, _part(problem, tile, slice(0, batch)), _region(where, tile), within)
+        parts = count_tiles(shape, sides) * math.ceil(count / batch)
+        return Division(
+            sides, batch, Estimate(each.seconds * parts, each.memory + held, each.tile, each.tiles * parts)
+        )
+
+    def shrunk(sides: tuple[int, ...], nodes: float) -> tuple[int, ...]:
+        return halved(sides, lengths, lambda smaller: math.prod(smaller) <= nodes)
+
+    division = trial(shape, count)
+    while division.estimate.memory > job.memory:
+        if division.estimate.seconds > give_up:
+            return None
+        sides, batch, _ = division
+        mergeable = shrunk(sides, job.memory / 2 / (problem.sums + 1) / _MERGING)
+        options = trial(shrunk(sides, math.prod(sides) * 0.75), batch), trial(mergeable, -(-batch // 2))
+        fitting = [option for option in options if option.estimate.memory <= job.memory]
+        better = (
+            min(fitting, key=lambda o: o.estimate.seconds)
+            if fitting
+            else min(options, key=lambda o: o.estimate.memory)
+        )
+        if not fitting and better.estimate.memory > 0.98 * division.estimate.memory:
+            return None
+        division = better
+    return division
+
+
+def run(
+    method: Method,
+    job: Job,
+    problem: Problem,
+    where: Where,
+    sink: Sink,
+    wanted: np.ndarray | None,
+    division: Division,
+) -> None:
+    shape, batches = shape_of(where), pieces(len(problem.samples), division.batch)
+    own, _ = _own_job(job, problem, division.sides, division.batch)
+    for tile in tiles_of(shape, division.sides):
+        region, mask = _region(where, tile), None if wanted is None else wanted[tile]
+        if mask is not None and not mask.any():
+            continue
+        own.share = job.share * size_of(tile) / math.prod(shape) / len(batches)
+        if len(batches) == 1:
+            method.run(
+                own,
+                _part(problem, tile, batches[0]),
+                region,
+                sink if region is where else _moved(sink, tile, shape),
+                mask,
+            )
+            continue
+        total = None
+        for batch in batches:
+            store = Collector(job, shape_of(region), problem.sums)
+            method.run(own, _part(problem, tile, batch), region, store, mask)
+            total = merge(job.backend.xp, total, store.partial())
+        assert total is not None
+        sink(tile, total, mask)
+
+
+def _moved(sink: Sink, region: Tile, shape: tuple[int, ...]) -> Sink:
+    """``sink`` as a region's rows see it."""
+
+    def moved(index: Any, partial: Partial, mask: np.ndarray | None = None) -> None:
+        if isinstance(index, tuple):
+            index = tuple(
+                slice(r.start + i.start, r.start + i.stop) for r, i in zip(region, index, strict=True)
+            )
+        else:
+            flat = np.arange(index.start, index.stop) if isinstance(index, slice) else index
+            places = np.unravel_index(flat, [r.stop - r.start for r in region])
+            index = np.ravel_multi_index(
+                [place + r.start for place, r in zip(places, region, strict=True)], shape
+            )
+        sink(index, partial, mask)
+
+    return moved

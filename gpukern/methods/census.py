@@ -1,0 +1,100 @@
+"""A quick guess, for plans, at how the samples lie around the rows."""
+
+from __future__ import annotations
+
+import functools
+import math
+import weakref
+
+import numpy as np
+
+from gpukern.engine.job import Job
+from gpukern.engine.reduction import Problem
+from gpukern.engine.rows import Where, fetched
+from gpukern.geometry.grid import Grid
+from gpukern.kernels.traits import Rule
+
+_ROWS, _SAMPLES = 64, 1024
+#: Ranks of the two neighbours from whose distances the local density is read.
+_NEAR, _FARTHER = 4, 32
+
+
+@functools.cache
+def _shares(count: int, dim: int) -> np.ndarray:
+    return np.random.default_rng(0).random((count, dim))
+
+
+def _some(job: Job, points: np.ndarray, count: int) -> np.ndarray:
+    """Points at fixed, irregular places in the array, which no period in its order can alias."""
+    if len(points) > count:
+        index = ((np.arange(count) + _shares(count, 1)[:, 0]) * (len(points) / count)).astype(np.int64)
+        points = points[index if isinstance(points, np.ndarray) else job.backend.upload(index)]
+    return fetched(job.backend, points).astype(np.float64)
+
+
+class Census:
+    """Distances, in bandwidths, from a few rows to a few samples.
+
+    ``nearest`` is each row's likely distance to the nearest of all the samples, and ``spread`` the
+    rows' extent along each axis.
+    """
+
+    def __init__(self, job: Job, problem: Problem, where: Where) -> None:
+        if isinstance(where, Grid):
+            low, high = np.array(where.bounds).T
+            rows = low + (high - low) * _shares(_ROWS, problem.dim)
+        else:
+            rows = _some(job, where, _ROWS)
+        samples = _some(job, problem.samples, _SAMPLES)
+        bandwidths = problem.kernel.bandwidths(problem.dim)
+        assert bandwidths is not None
+        self.bandwidths = bandwidths
+        squared = sum(
+            np.square((x[:, None] - y) / h)
+            for x, y, h in zip(rows.T, samples.T, self.bandwidths, strict=True)
+        )
+        self._distances = np.sqrt(np.sort(squared, axis=1))
+        self._each, self._dim, self.total = (
+            len(problem.samples) / len(samples),
+            problem.dim,
+            len(problem.samples),
+        )
+        self.nearest = self._distances[:, 0]
+        self.spread = np.ptp(rows, axis=0) / self.bandwidths
+        if self._each > 1:
+            # Inside the data, rank grows as distance ** d. Outside, it does so from the data's edge.
+            near, farther = self._distances[:, _NEAR - 1], self._distances[:, _FARTHER - 1]
+            edge = near - (farther - near) / ((_FARTHER / _NEAR) ** (1 / self._dim) - 1)
+            self._edge = np.where(edge > 0.6 * near, np.minimum(edge, self.nearest), 0)
+            self._scale = np.maximum(near - self._edge, 1e-30)
+            self.nearest = self._edge + self._scale * (_NEAR * self._each) ** (-1 / self._dim)
+
+    def wanted(self, within: np.ndarray | None) -> np.ndarray:
+        """Which rows have a sample within a distance per axis."""
+        return self.nearest <= (math.inf if within is None else (within / self.bandwidths).max())
+
+    def visited(self, rule: Rule, half_diagonal: float) -> np.ndarray:
+        """How many samples matter to a box about each row."""
+        near = self.nearest
+        if rule.squared:
+            reach = np.sqrt(np.minimum(near**2 + rule.margin + rule.slope * (near + half_diagonal), rule.cap))
+        else:
+            reach = np.minimum(near + rule.margin, rule.cap) / math.sqrt(self._dim) ** 0.7
+        # A box widens the ball in full only where samples lie all around it.
+        reach = reach + half_diagonal * np.sqrt(np.maximum(1 - (near / reach) ** 2, 0)) * 0.9
+        count = (self._distances <= reach[:, None]).sum(axis=1)
+        if self._each > 1:
+            local = _NEAR * (np.maximum(reach - self._edge, 0) / self._scale) ** self._dim
+            count = np.where(count >= _NEAR, count, np.minimum(local, _NEAR))
+        return count * self._each
+
+
+_TAKEN: weakref.WeakKeyDictionary[Problem, tuple[Where, Census]] = weakref.WeakKeyDictionary()
+
+
+def census(job: Job, problem: Problem, where: Where) -> Census:
+    """One census serves every method's estimate."""
+    known = _TAKEN.get(problem)
+    if known is None or known[0] is not where:
+        known = _TAKEN[problem] = where, Census(job, problem, where)
+    return known[1]

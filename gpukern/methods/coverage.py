@@ -1,0 +1,122 @@
+"""Which rows have a sample within some distance."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from gpukern.backends.protocol import Array, Partial
+from gpukern.engine.columns import Columns
+from gpukern.engine.job import Job
+from gpukern.engine.reduction import Problem
+from gpukern.engine.rows import Where, fetched, rows_of, shape_of
+from gpukern.geometry.grid import Grid
+from gpukern.kernels.internal import Nearest
+from gpukern.methods import choice as methods
+from gpukern.methods import direct
+from gpukern.methods.index import chunk_size
+from gpukern.sizes import pieces
+
+#: A row exactly at the distance is within it, although rounding may put it a little past.
+_WITHIN = 1 + 1e-12
+#: Cells to the distance, by dimension. Finer cells leave fewer nodes in doubt, but cost more themselves.
+_CELLS = {1: 16, 2: 10, 3: 5}
+
+
+def covered(job: Job, where: Where, samples: Array, distance: np.ndarray) -> np.ndarray:
+    """A host mask of the rows with a sample inside the ellipsoid whose half-axes are ``distance``."""
+    job = dataclasses.replace(job, dtype=np.dtype(np.float64), share=0.0)
+    mask, doubtful = np.zeros(shape_of(where), bool), None
+    problem = _nearest(samples, distance)
+    if not mask.size:
+        return mask
+    if (
+        isinstance(where, Grid)
+        and where.ndim in _CELLS
+        and not methods.only_direct("auto", job, problem, where)
+    ):
+        sorted_out = _by_cells(job, where, fetched(job.backend, samples), distance)
+        if sorted_out is not None:
+            mask, doubtful, samples = sorted_out
+            if not len(samples):
+                return mask
+            problem = _nearest(samples, distance)
+    flat = mask.reshape(-1)
+
+    def sink(index: Any, partial: Partial, _: np.ndarray | None = None) -> None:
+        (mask if isinstance(index, tuple) else flat)[index] |= job.backend.to_host(partial.shift) <= _WITHIN
+
+    choice = methods.choose("auto", job, problem, where)
+    if choice.name == "direct":
+        direct.reduction(job, problem, where, shifted=True, split=True).run(rows_of(where), sink)
+    else:
+        methods.run(choice, "auto", job, problem, where, sink, doubtful)  # type: ignore[arg-type]
+    return mask
+
+
+def _nearest(samples: Array, distance: np.ndarray) -> Problem:
+    return Problem(Nearest(bandwidth=distance), samples, Columns(len(samples), mass=True), tol=0.1)
+
+
+def _reached(cells: np.ndarray, sizes: np.ndarray, pad: int) -> np.ndarray:
+    """Cells within distance 1 of a true one, where cells k apart along an axis are (k + pad) sizes apart."""
+    squared = np.where(cells, np.float32(0), np.float32(np.inf))
+    for axis, size in enumerate(sizes.tolist()):
+        source = np.moveaxis(squared, axis, 0)
+        nearest = source + np.float32((max(pad, 0) * size) ** 2)
+        for k in range(1, min(int(1 / size) - pad + 1, len(source))):
+            moved = source + np.float32(((k + pad) * size) ** 2)
+            np.minimum(nearest[k:], moved[:-k], out=nearest[k:])
+            np.minimum(nearest[:-k], moved[k:], out=nearest[:-k])
+        squared = np.moveaxis(nearest, 0, axis)
+    return squared <= 1 - pad * 1e-4  # a hair on the side of doubt
+
+
+def _by_cells(
+    job: Job, grid: Grid, samples: np.ndarray, distance: np.ndarray
+) -> tuple[np.ndarray, ...] | None:
+    """Settle most nodes by which cells hold a sample: (surely covered, in doubt, the samples that decide)."""
+    # An axis with a single node has no spacing of its own, so it is given the cells'.
+    steps = np.where(np.array(grid.shape) > 1, grid.resolution, distance / _CELLS[grid.ndim])
+    least = math.ceil(32 ** (1 / grid.ndim)) * (np.array(grid.shape) > 1)
+    sides = np.maximum(np.maximum(np.ceil(distance / steps / _CELLS[grid.ndim]), least), 1)
+    sizes = sides * steps / distance
+    margins = (1 / sizes).astype(int) + 2  # the outermost cells take in everything beyond, and are cleared
+    inner = np.ceil(np.array(grid.shape) / sides).astype(int)
+    shape, origin = tuple((inner + 2 * margins).tolist()), np.array(grid.bounds)[:, 0]
+    if (sizes.min() > 1 and len(samples) * 8 > grid.size) or 4 * len(samples) + 16 * math.prod(
+        shape
+    ) + grid.size > job.memory:
+        return None
+    keys, occupied = (
+        np.empty(len(samples), np.intp if math.prod(shape) >> 31 else np.int32),
+        np.zeros(math.prod(shape), bool),
+    )
+
+    def locate(part: slice) -> None:
+        key = 0
+        for axis, count in enumerate(shape):
+            place = samples[part, axis] - origin[axis]
+            place *= 1 / (sides[axis] * steps[axis])
+            place += margins[axis]
+            key = key * count + place.clip(0, count - 1, out=place).astype(keys.dtype)
+        keys[part], occupied[key] = key, True
+
+    job.map(locate, pieces(len(samples), chunk_size(job)))
+    cells, own = np.zeros(shape, bool), tuple(slice(m, m + n) for m, n in zip(margins, inner, strict=True))
+    cells[(slice(1, -1),) * grid.ndim] = occupied.reshape(shape)[(slice(1, -1),) * grid.ndim]
+    sure, doubtful = _reached(cells, sizes, 1), np.zeros(shape, bool)
+    doubtful[own] = (_reached(cells, sizes, -1) & ~sure)[own]
+    deciding = (_reached(doubtful, sizes, -1) & cells).reshape(-1)
+
+    def per_node(mask: np.ndarray) -> np.ndarray:
+        for axis in reversed(range(grid.ndim)):
+            mask = mask.take(
+                np.arange(grid.shape[axis]) // int(min(sides[axis], grid.shape[axis])), axis=axis
+            )
+        return mask
+
+    return (*job.map(per_node, [sure[own], doubtful[own]]), samples.compress(deciding.take(keys), axis=0))

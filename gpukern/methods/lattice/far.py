@@ -1,0 +1,270 @@
+"""A Gaussian's sums at the many nodes that are far from every sample, with no underflow at any distance.
+
+The convolution is taken the other way round from `spread`. A slightly narrower Gaussian is summed on a
+coarse lattice by the nearby method, with a shift for each lattice point, and what is left of the kernel,
+a narrow Gaussian, carries the lattice to the nodes. The lattice points that matter to a node lie a
+ninth of the way to its samples.
+
+The carry is a matrix product although each term has its own exponent. About a band's centre c, the
+exponent (x - z)² is (c - z)², which joins the lattice point's shift, plus 2 (x - c)(c - z), which stays
+within the range of float64 for a band that is narrow enough, plus a shift for the node.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpukern.backends.protocol import BLOCK, Array, Partial, no_shift
+from gpukern.engine.job import Job
+from gpukern.engine.reduction import Problem
+from gpukern.engine.result import Collector, Sink
+from gpukern.geometry.grid import Grid
+from gpukern.geometry.tiles import Tile, any_per_block, block_boxes, count_tiles, halved, size_of, tiles_of
+from gpukern.kernels.stationary import LN2, Gaussian
+from gpukern.methods import nearby
+from gpukern.methods.index import SampleIndex, rule_for
+from gpukern.methods.lattice.carry import offset_weights
+from gpukern.methods.lattice.footprint import Quadrature
+from gpukern.methods.protocol import CALL_SECONDS
+from gpukern.sizes import pieces
+
+_VARIANCE = 1 / 9
+_DEVIATION = math.sqrt(_VARIANCE * (1 - _VARIANCE))
+_RATE = 1 / (2 * _VARIANCE * LN2)
+#: The most, in powers of two, that a band's cross term may tilt the weights, either way.
+_TILT = 350
+#: Blocks whose samples are counted to choose between this and the nearby method.
+_PROBES = 64
+
+
+def _quadrature(problem: Problem) -> Quadrature:
+    return Quadrature.within(problem.tol, problem.dim, problem.moments)
+
+
+def _cells(problem: Problem, grid: Grid) -> np.ndarray:
+    """The nodes' spacing in bandwidths."""
+    return np.array(grid.resolution) / problem.kernel.bandwidths(problem.dim)
+
+
+def _tile_sides(job: Job, problem: Problem, grid: Grid) -> tuple[int, ...]:
+    room = min(4 * job.backend.pace.tile_bytes, job.memory // (8 * job.threads)) // (16 * (problem.sums + 1))
+    cells = _cells(problem, grid)
+    return halved(grid.shape, cells, lambda sides: math.prod(sides) <= room and (cells * sides).max() <= 16)
+
+
+def seconds(
+    job: Job, problem: Problem, grid: Grid, nodes: float, distance: float, block_seconds: float
+) -> float:
+    """For so many nodes, up to ``distance`` bandwidths out. ``block_seconds`` is the nearby method's."""
+    spacing, pace = _quadrature(problem).spacing * _DEVIATION, job.backend.pace
+    sides, cells = _tile_sides(job, problem, grid), _cells(problem, grid)
+    lattice = (
+        2 * nodes * math.prod(np.where(cells > 0, cells / spacing, 2 * _quadrature(problem).tail).tolist())
+        + 25**problem.dim
+    )
+    window = math.prod((np.array(sides) * cells + 2 * (_VARIANCE * distance + 2)) / spacing)
+    tiles = min(1.5 * nodes / math.prod(sides) + 2, count_tiles(grid.shape, sides))
+    each = math.prod(sides) * (problem.sums * 130 / pace.products + (6 + 4 * problem.sums) / pace.elements)
+    carrying = tiles * ((each + window * 20 / pace.elements) / job.threads + 5 * problem.dim * CALL_SECONDS)
+    return lattice / BLOCK * block_seconds * 1.5 / job.threads + carrying + 40 * CALL_SECONDS
+
+
+def plan(job: Job, problem: Problem, grid: Grid, index: SampleIndex, weak: np.ndarray) -> FarField | None:
+    """The far field of the ``weak`` nodes, unless visiting their samples directly is quicker."""
+    assert isinstance(problem.kernel, Gaussian)
+    sides = nearby.block_sides(grid, index.bandwidths)
+    blocks = any_per_block(weak, sides)
+    chosen = np.flatnonzero(blocks)
+    probes = np.unravel_index(chosen[np.linspace(0, len(chosen) - 1, _PROBES).astype(int)], blocks.shape)
+    runs, distances = index.search(*block_boxes(grid, sides, probes), rule_for(problem.kernel, problem.fall))
+    each = nearby.block_seconds(job, problem, runs.counts()).mean()
+    if (
+        seconds(job, problem, grid, len(chosen) * BLOCK, distances.max(), each)
+        >= len(chosen) * each / job.threads
+    ):
+        return None
+    # Patches of about a bandwidth, in whole blocks.
+    merged = [
+        max(int(1 / max(cell * side, 1e-6)), 1)
+        for cell, side in zip(_cells(problem, grid), sides, strict=True)
+    ]
+    patch = tuple(m * side for m, side in zip(merged, sides, strict=True))
+    field = FarField(job, problem, grid, index, weak, patch, any_per_block(blocks, merged))
+    return field if field.memory <= job.memory // 2 and field.is_precise else None
+
+
+class FarField:
+    """Coordinates here are in bandwidths from the samples' centre."""
+
+    def __init__(
+        self,
+        job: Job,
+        problem: Problem,
+        grid: Grid,
+        index: SampleIndex,
+        weak: np.ndarray,
+        patch: tuple[int, ...],
+        patches: np.ndarray,
+    ) -> None:
+        self.job, self.problem, self.grid, self.index, self.weak = job, problem, grid, index, weak
+        quadrature = _quadrature(problem)
+        self.spacing, tail = quadrature.spacing * _DEVIATION, quadrature.tail * _DEVIATION
+        self.patch, self.patches = patch, np.nonzero(patches)
+        boxes = block_boxes(grid, patch, self.patches)
+        low, high, (least, most) = ((x - index.centre) / index.bandwidths for x in (*boxes, problem.box))
+        pull = _VARIANCE * np.sqrt(index.distance_bound(*boxes) ** 2 + 2 * problem.fall)[:, None]
+        low = np.maximum(low - pull, low + _VARIANCE * (least - low)) - tail
+        high = np.minimum(high + pull, high + _VARIANCE * (most - high)) + tail
+        self.origin = low.min(axis=0)
+        #: For each patch with a weak node, the lattice points that it may need.
+        self.first = np.floor((low - self.origin) / self.spacing).astype(np.int64)
+        self.last = np.ceil((high - self.origin) / self.spacing).astype(np.int64)
+        self.shape = tuple((self.last.max(axis=0) + 1).tolist())
+        self.memory = math.prod(self.shape) * (8 * problem.columns.width + 16)
+        self.is_precise = (
+            max(np.abs(low).max(), np.abs(high).max()) * np.finfo(np.float64).eps * 20 < problem.tol
+        )
+
+    def _needed(self) -> np.ndarray:
+        """The union of the patches' boxes, by summing their corners' signs along every axis."""
+        signs = np.zeros(np.add(self.shape, 1), np.int32)
+        for upper in itertools.product((False, True), repeat=len(self.shape)):
+            np.add.at(signs, tuple(np.where(upper, self.last + 1, self.first).T), (-1) ** sum(upper))
+        for axis in range(signs.ndim):
+            np.cumsum(signs, axis=axis, out=signs)
+        return signs[tuple(map(slice, self.shape))] > 0
+
+    def _lattice(self) -> tuple[np.ndarray, np.ndarray]:
+        """Depths, and each column's mean, on the host."""
+        index, bandwidths = self.index.centred(), self.index.bandwidths
+        ends = self.origin + self.spacing * np.array([np.zeros(len(self.shape)), np.subtract(self.shape, 1)])
+        kernel = Gaussian(bandwidth=bandwidths * math.sqrt(1 - _VARIANCE))
+        job = dataclasses.replace(self.job, share=self.job.share / 2)
+        store = Collector(job, self.shape, self.problem.columns.width, on_host=True)
+        summed = nearby.Nearby(job, dataclasses.replace(self.problem, kernel=kernel, moments=False), index)
+        summed.run(Grid((ends * bandwidths).T, shape=self.shape), store, self._needed())
+        sums, shift = store.partial()
+        return _normalised(np, sums, shift)
+
+    def run(self, sink: Sink) -> None:
+        job, grid, index = self.job, self.grid, self.index
+        depth, means = self._lattice()
+        lattice = [
+            origin + self.spacing * np.arange(n) for origin, n in zip(self.origin, self.shape, strict=True)
+        ]
+        nodes = [(x - c) / h for x, c, h in zip(grid.axes, index.centre, index.bandwidths, strict=True)]
+        first, last = (
+            np.full((*(p.max() + 1 for p in self.patches), grid.ndim), fill) for fill in (max(self.shape), -1)
+        )
+        first[self.patches], last[self.patches] = self.first, self.last
+        # The trapezoid rule's weight, and the constant of the two Gaussians' convolution.
+        constant = grid.ndim * math.log2(self.spacing / (math.sqrt(2 * math.pi) * _DEVIATION))
+
+        def task(tile: Tile) -> None:
+            weak = self.weak[tile]
+            if weak.any():
+                own = tuple(
+                    slice(part.start // side, -(-part.stop // side))
+                    for part, side in zip(tile, self.patch, strict=True)
+                )
+                ends = (
+                    first[own].reshape(-1, grid.ndim).min(axis=0),
+                    last[own].reshape(-1, grid.ndim).max(axis=0) + 1,
+                )
+                x, window = (
+                    [axis[part] for axis, part in zip(nodes, tile, strict=True)],
+                    tuple(map(slice, *ends)),
+                )
+                window = self._narrowed(window, depth, lattice, x)
+                z = [axis[part] for axis, part in zip(lattice, window, strict=True)]
+                partial = self._carry(depth[window] - constant, means[:, *window], z, x)
+                sink(tile, partial, None if weak.all() else weak)
+            job.advance(size_of(tile) / grid.size / 2)
+
+        job.map(task, tiles_of(grid.shape, _tile_sides(job, self.problem, grid)))
+
+    def _narrowed(
+        self, window: Tile, depth: np.ndarray, lattice: Sequence[np.ndarray], x: Sequence[np.ndarray]
+    ) -> Tile:
+        """The part of a window whose terms come near the heaviest at some corner of the tile."""
+        z, depth = [axis[part] for axis, part in zip(lattice, window, strict=True)], depth[window]
+
+        def exponents(per_axis: Sequence[np.ndarray]) -> np.ndarray:
+            return depth + _RATE * functools.reduce(np.add.outer, per_axis)
+
+        middle = exponents([(a - (b[0] + b[-1]) / 2) ** 2 for a, b in zip(z, x, strict=True)])
+        heaviest = np.unravel_index(middle.argmin(), depth.shape)
+        excess = [
+            np.minimum(*((a - end) ** 2 - (a[i] - end) ** 2 for end in b[[0, -1]]))
+            for a, b, i in zip(z, x, heaviest, strict=True)
+        ]
+        matters = np.nonzero(exponents(excess) <= depth[heaviest] + math.log2(300 / self.problem.tol))
+        return tuple(
+            slice(part.start + i.min(), part.start + i.max() + 1)
+            for part, i in zip(window, matters, strict=True)
+        )
+
+    def _carry(
+        self, depth: np.ndarray, means: np.ndarray, z: Sequence[np.ndarray], x: Sequence[np.ndarray]
+    ) -> Partial:
+        """Each pass carries the last axis that is left, after moving it to the front."""
+        backend, terms = self.job.backend, self.problem.terms
+        xp, shift = backend.xp, backend.upload(depth)
+        stages: dict[tuple[int, tuple[int, ...]], Array] = {
+            (c, ()): backend.upload(mean) for c, mean in enumerate(means)
+        }
+        for axis in reversed(range(len(x))):
+            keys = list(dict.fromkeys((column, powers[axis:]) for column, powers in terms))
+            rest = shift.shape[:-1]
+            shift, *arrays = (
+                xp.ascontiguousarray(a.reshape(-1, a.shape[-1]).T) for a in (shift, *stages.values())
+            )
+            sources, middle = dict(zip(stages, arrays, strict=True)), (z[axis][0] + z[axis][-1]) / 2
+            span = (x[axis][-1] - x[axis][0]) * _RATE * (z[axis][-1] - middle)
+            bands = []
+            for band in pieces(len(x[axis]), max(int(len(x[axis]) * _TILT / max(span, _TILT)), 1)):
+                nodes = x[axis][band]
+                centre = (nodes[0] + nodes[-1]) / 2
+                exponent = shift + backend.upload(_RATE * (z[axis] - centre)[:, None] ** 2)
+                least = exponent.min(axis=0)
+                scale = xp.exp2(least - exponent)
+                tilt = np.exp2(2 * _RATE * np.outer(nodes - centre, z[axis] - middle))
+                sums = [
+                    backend.matmul(
+                        backend.upload(
+                            tilt * offset_weights(z[axis] - nodes[:, None], _VARIANCE, p[0]) if p[0] else tilt
+                        ),
+                        sources[c, p[1:]] * scale,
+                    )
+                    for c, p in keys
+                ]
+                bands.append(
+                    [
+                        least
+                        + backend.upload(_RATE * ((nodes - centre) * (nodes + centre - 2 * middle))[:, None]),
+                        *sums,
+                    ]
+                )
+            shift, *sums = (
+                (xp.concatenate(parts) if len(parts) > 1 else parts[0]).reshape(-1, *rest)
+                for parts in zip(*bands, strict=True)
+            )
+            if axis:
+                shift, sums = _normalised(xp, sums, shift)
+            stages = dict(zip(keys, sums, strict=True))
+        return Partial([stages[term] for term in terms], shift)
+
+
+def _normalised(xp: Array, sums: Array, shift: Array) -> tuple[Array, Array]:
+    """The same sums with a mass of 1, and their shift. Where there is no mass, they stay zero."""
+    some = sums[0] > 0
+    mass = xp.where(some, sums[0], 1)
+    return xp.where(some, shift - xp.log2(mass), no_shift(np.dtype(np.float32))), xp.stack(
+        [s / mass for s in sums]
+    )

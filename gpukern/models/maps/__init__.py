@@ -1,0 +1,1 @@
+"""Grid models: a table of values at the nodes of a grid."""

@@ -1,0 +1,82 @@
+"""From a grid model's arguments to its grid, and from the unit box to the data's units."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+
+from gpukern.geometry.grid import Grid, check_bounds
+from gpukern.models.selection.spacing import sample_box
+
+#: At this many cells a bandwidth, looking up the nearest node adds under 1 % to the kernel's variance.
+CELLS_PER_BANDWIDTH = 4
+#: By number of varying axes: the least nodes an axis, so that a wide kernel still draws a smooth map,
+_LEAST_NODES = {1: 512, 2: 256, 3: 32}
+#: and the most nodes in all that are chosen unasked. Beyond three axes, each node costs a direct sum.
+_MOST_NODES, _MOST_DIRECT_NODES = 1 << 24, 1 << 16
+
+
+def bounds_for(bounds: Any, X: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """``bounds`` as (d, 2); by default the box of the samples that have any weight."""
+    if bounds is None:
+        return sample_box(X if weights is None or weights.all() else X[weights > 0])
+    box = check_bounds(bounds)
+    if len(box) != X.shape[1]:
+        raise ValueError(
+            f"bounds has {len(box)} (low, high) pairs, {bounds!r}, but X has {X.shape[1]} columns"
+        )
+    return box
+
+
+def unit_lengths(box: np.ndarray, normalize: bool) -> np.ndarray:
+    """The length, in the data's units, of one unit of the arguments."""
+    spans = np.ptp(box, axis=1)
+    return np.where(spans > 0, spans, 1.0) if normalize else np.ones(len(box))
+
+
+def stated_grid(box: np.ndarray, shape: Any, resolution: Any, normalize: bool) -> Grid | None:
+    if shape is None and resolution is None:
+        return None
+    if resolution is None or not normalize:
+        return Grid(box, shape=shape, resolution=resolution)
+    unit = Grid([(0, int(high > low)) for low, high in box], shape=shape, resolution=resolution)
+    ends = zip(box.tolist(), unit.bounds, strict=True)
+    reach = [(low, high if far <= 1 else low + far * (high - low)) for (low, high), (_, far) in ends]
+    return Grid(reach, shape=unit.shape)
+
+
+def most_nodes(box: np.ndarray) -> int:
+    """The most nodes to choose unasked. It refuses a box whose corners alone are more."""
+    axes = int(np.count_nonzero(np.ptp(box, axis=1)))
+    most = _MOST_NODES if axes in _LEAST_NODES else _MOST_DIRECT_NODES
+    if 2**axes > most:
+        raise ValueError(
+            f"a grid of {axes} inputs has at least {2**axes:,} nodes, too many to choose unasked: "
+            "give shape, or use KernelRegressor, which needs no grid"
+        )
+    return most
+
+
+def resolving_grid(box: np.ndarray, bandwidths: np.ndarray | None) -> Grid:
+    """A grid whose cells resolve the kernel, or else the finest of `most_nodes`, with a warning."""
+    spans, most = np.ptp(box, axis=1), most_nodes(box)
+    across = np.zeros(len(box)) if bandwidths is None else spans / bandwidths
+    least = _LEAST_NODES.get(int(np.count_nonzero(spans)), 8)
+    cells = np.clip(np.ceil(CELLS_PER_BANDWIDTH * across), least - 1, most) * (spans > 0)
+    while math.prod((cells + 1).tolist()) > most:
+        # Take from the axis that can best spare it: the one with most cells a bandwidth.
+        spare = np.argmax(np.where(cells > 1, cells / np.maximum(across, 1e-9), 0))
+        cells[spare] = math.floor(cells[spare] * 0.98)
+    grid = Grid(box, shape=[int(count) + 1 for count in cells])
+    if (cells < across).any():
+        warnings.warn(
+            f"a grid of {' x '.join(map(str, grid.shape))} nodes, the largest chosen unasked, has cells "
+            f"up to {np.max(across / np.maximum(cells, 1)):.3g} bandwidths wide: "
+            "give shape or resolution for a finer one",
+            UserWarning,
+            stacklevel=5,
+        )
+    return grid

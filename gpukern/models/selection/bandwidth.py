@@ -1,0 +1,203 @@
+"""Choosing a Gaussian's bandwidths by cross-validation, or by a rule of thumb."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import warnings
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils.validation import check_array
+
+from gpukern.engine.job import Progress
+from gpukern.kernels.stationary import Gaussian
+from gpukern.models.base import as_floats, check_weights, typed_by
+from gpukern.models.selection.held_out import USUAL_PASSES, HeldOut
+from gpukern.models.selection.search import Search
+from gpukern.models.selection.spacing import RULES, block_labels, rule_of_thumb
+from gpukern.operations.arguments import Call, ShowProgress, on_host
+from gpukern.operations.weighted import distance_per_axis
+
+CVS = ("loo", "groups", "blocks", *RULES)
+#: Where no lattice can serve, a pass costs rows times samples, and only this many rows are scored.
+MOST_SCORED = 10_000
+_MOST_LATTICE_AXES = 3
+_LARGEST_TARGET = 1e140
+
+
+class Curve(NamedTuple):
+    """Every candidate tried, from the narrowest to the widest by geometric mean."""
+
+    #: (K, d)
+    bandwidths: np.ndarray
+    #: (K,)
+    errors: np.ndarray
+    #: (K,) True for the scan that scales all axes together, which draws a line; the rest refine its best.
+    scanned: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """What `select_bandwidth` chose. ``error`` is the held-out mean of squared errors summed over targets."""
+
+    bandwidth: tuple[float, ...]
+    error: float
+    curve: Curve = dataclasses.field(repr=False)
+    cv: str
+    #: Whether some axis's best bandwidth is at an end of the range searched.
+    at_limit: bool = False
+    block_size: tuple[float, ...] | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "curve", Curve(*self.curve))  # a file holds it as a plain sequence
+
+    @property
+    def kernel(self) -> Gaussian:
+        return Gaussian(bandwidth=self.bandwidth)
+
+
+def check_degree(degree: Any) -> None:
+    if isinstance(degree, bool) or not isinstance(degree, int | np.integer) or degree not in (0, 1):
+        raise ValueError(f"degree must be 0 or 1, not {degree!r}")
+
+
+def check_cv(cv: Any) -> None:
+    if not isinstance(cv, str) or cv not in CVS:
+        raise ValueError(f"cv must be one of {', '.join(CVS)}, not {cv!r}")
+
+
+def select_bandwidth(
+    X: Any,
+    y: Any,
+    *,
+    sample_weight: Any = None,
+    cv: str | None = None,
+    groups: Any = None,
+    block_size: Any = None,
+    per_axis: bool = True,
+    limits: Any = None,
+    degree: int = 0,
+    method: str = "auto",
+    tol: float | None = None,
+    backend: str | None = None,
+    memory: int | str | None = None,
+    dtype: Any = None,
+    threads: int | None = None,
+    progress: ShowProgress = False,
+) -> Selection:
+    """The bandwidths of the Gaussian whose smooth of ``y`` best predicts samples that it has not seen.
+
+    ``cv`` holds out one sample at a time (``"loo"``, the default), all samples with the same label in
+    ``groups`` (``"groups"``, the default if there are any), or all in one spatial block (``"blocks"``).
+    ``block_size`` is by default about that of the gaps between the samples. ``"scott"`` and ``"silverman"``
+    are rules of thumb, reported with their leave-one-out error.
+
+    ``per_axis=False`` finds one bandwidth for all axes. ``limits=(low, high)``, each a number or one per
+    axis, is the range to search. ``degree=1`` scores local-linear fits.
+
+    It warns if the best is at an end of the range, and if the samples lie in tracks or clusters on which
+    leave-one-out and blocks disagree widely.
+    """
+    cv = ("loo" if groups is None else "groups") if cv is None else cv
+    check_cv(cv)
+    check_degree(degree)
+    if groups is None and cv == "groups":
+        raise ValueError("cv='groups' needs groups, a label for each sample")
+    if groups is not None and cv != "groups":
+        raise ValueError(f"groups apply only to cv='groups', not to cv={cv!r}")
+    if block_size is not None and cv != "blocks":
+        raise ValueError(f"block_size applies only to cv='blocks', not to cv={cv!r}")
+    if limits is not None and cv in RULES:
+        raise ValueError(f"limits bound a search, and cv={cv!r} is a rule")
+    X, y, weights, labels = _samples(X, y, sample_weight, groups)
+    call = typed_by(Call((), backend, memory, dtype, threads, progress), X, y, weights)
+    options = {"degree": degree, "method": method, "tol": tol, "backend": backend, "memory": memory}
+    options |= {"dtype": call.result_type, "threads": threads, "passes": 1 if cv in RULES else USUAL_PASSES}
+    weights = None if weights is None else weights / np.float64(weights.max())  # so that their sum fits
+
+    with Progress(progress) as bar:
+        held_out = HeldOut(X, y - y.mean(axis=0, dtype=np.float64), weights, labels, options, bar)
+        if cv != "loo" or degree or X.shape[1] > _MOST_LATTICE_AXES:
+            held_out = held_out.scoring(MOST_SCORED)
+        if cv in RULES:
+            widths = rule_of_thumb(cv, X, weights)
+            logs = np.log(widths) if per_axis else np.full(len(widths), np.log(widths).mean())
+            return _selection(held_out, logs, [logs], cv)
+        search = Search(held_out, per_axis, _limits(limits, X.shape[1]))
+        side = None
+        if cv == "blocks":
+            given = search.block_size() if block_size is None else block_size
+            side = distance_per_axis("block_size", given, X.shape[1])
+            held_out.groups = block_labels(X, side)
+            if not held_out.groups.any() and search.varies.any():
+                raise ValueError(f"block_size={block_size!r} puts every sample in one block")
+        logs, scanned = search.run()
+        doubts = [search.limit_reached(logs), search.blocks_disagree(logs) if cv == "loo" else None]
+    for doubt in filter(None, doubts):
+        warnings.warn(doubt, UserWarning, stacklevel=2)
+    block = None if side is None else tuple(side.tolist())
+    return _selection(held_out, logs, scanned, cv, at_limit=bool(doubts[0]), block_size=block)
+
+
+def _samples(
+    X: Any, y: Any, sample_weight: Any, groups: Any
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, np.ndarray | None]:
+    """Inputs (N, d), targets (N, C), weights, and groups numbered from 0, without samples of no weight."""
+    if y is None:
+        raise TypeError("y must be the samples' values, not None")
+    X, y = (
+        as_floats(check_array(on_host(name, array), ensure_2d=False, input_name=name))
+        for name, array in (("X", X), ("y", y))
+    )
+    X, y, labels = X.reshape(len(X), -1), y.reshape(len(y), -1), None
+    if len(y) != len(X):
+        raise ValueError(f"mismatched shapes: y has {len(y)} rows, for {len(X)} samples")
+    if (largest := max(float(y.max()), -float(y.min()))) > _LARGEST_TARGET:
+        raise ValueError(
+            f"y reaches {largest:g}, too large for its squared errors to fit float64: rescale it"
+        )
+    weights = check_weights(sample_weight, len(X))
+    kept = slice(None) if weights is None or weights.all() else weights > 0
+    if groups is not None:
+        labels = np.asarray(on_host("groups", groups))
+        if labels.shape != (len(X),):
+            raise ValueError(f"groups must have shape {(len(X),)}, one per sample, not {labels.shape}")
+        labels = _numbered(labels[kept])
+    X, y, weights = X[kept], y[kept], None if weights is None else weights[kept]
+    if len(X) < 2:
+        raise ValueError("a bandwidth cannot be chosen from 1 sample: give a kernel")
+    return X, y, weights, labels
+
+
+def _numbered(groups: np.ndarray) -> np.ndarray:
+    with contextlib.suppress(TypeError):  # labels that cannot be sorted
+        distinct, labels = np.unique(groups, return_inverse=True)
+        if (distinct == distinct).all():
+            if len(distinct) < 2:
+                raise ValueError("groups must hold at least 2 different labels, to hold one out")
+            return labels
+    raise ValueError("groups must be all numbers or all text, with no label missing")
+
+
+def _limits(limits: Any, dim: int) -> np.ndarray | None:
+    if limits is None:
+        return None
+    if not hasattr(limits, "__len__") or len(limits) != 2:
+        raise ValueError(f"limits must be a pair, (low, high), not {limits!r}")
+    ends = np.array([distance_per_axis("limits", end, dim) for end in limits])
+    if not (ends[0] < ends[1]).all():
+        raise ValueError(f"limits must have low below high, not {limits!r}")
+    return ends
+
+
+def _selection(
+    held_out: HeldOut, logs: np.ndarray, scanned: list[np.ndarray], cv: str, **more: Any
+) -> Selection:
+    error = held_out(logs)
+    tried = sorted(held_out.tried, key=sum)
+    on_line = set(map(held_out.key, scanned))
+    errors = np.array([held_out.tried[key] for key in tried])
+    curve = Curve(np.exp(tried), errors, np.array([key in on_line for key in tried]))
+    return Selection(tuple(np.exp(held_out.key(logs)).tolist()), error, curve, cv, **more)

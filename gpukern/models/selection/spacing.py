@@ -1,0 +1,86 @@
+"""How samples lie: their spread, how close their neighbours are, and how wide the gaps between them."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+RULES = ("scott", "silverman")
+#: Enough for a median to within a few per cent.
+_PROBES = 512
+
+
+def sample_box(X: np.ndarray) -> np.ndarray:
+    """The samples' bounds, (d, 2). NumPy reduces a long column far faster than many short rows."""
+    return np.array([(column.min(), column.max()) for column in X.T], dtype=np.float64)
+
+
+def some_rows(count: int, most: int) -> np.ndarray:
+    """At most ``most`` of ``count`` rows, in order: a random choice, and always the same one."""
+    if count <= most:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+
+
+def spread_of(X: np.ndarray, weights: np.ndarray | None = None) -> tuple[np.ndarray, float]:
+    """Each axis's standard deviation, exactly 0 if it is constant, and the effective number of samples."""
+    share = np.ones(len(X)) if weights is None else weights / np.float64(weights.max())
+    share /= share.sum()
+    count, heaviest, deviations = 1 / float(np.square(share).sum()), share.argmax(), []
+    for column in X.T:
+        offsets = column - np.float64(column[heaviest])
+        offsets -= (share * offsets).sum()  # a dot product would wait longer for BLAS's threads to wake
+        variance = (share * offsets**2).sum()
+        deviations.append(math.sqrt(variance * count / (count - 1)) if count > 1 else 0.0)
+    return np.array(deviations), count
+
+
+def fill_constant_axes(widths: np.ndarray) -> np.ndarray:
+    """An axis without spread has no scale of its own, and borrows the others' geometric mean, or 1."""
+    known = widths[widths > 0]
+    return np.where(widths > 0, widths, np.exp(np.log(known).mean()) if len(known) else 1.0)
+
+
+def rule_of_thumb(rule: str, X: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """Scott's bandwidths, σ n^(-1/(d+4)), or Silverman's, which has n (d + 2) / 4 in place of n."""
+    deviations, count = spread_of(X, weights)
+    dim = max(int(np.count_nonzero(deviations)), 1)
+    if rule == "silverman":
+        count *= (dim + 2) / 4
+    return fill_constant_axes(deviations * count ** (-1 / (dim + 4)))
+
+
+class Spacing(NamedTuple):
+    #: The median distance from a sample to the nearest other.
+    neighbour: float
+    #: The mean distance to the nearest sample from a point between two: a mean, so that wide gaps count.
+    gap: float
+
+
+def spacing_of(X: np.ndarray, unit: np.ndarray) -> Spacing:
+    """The spacing, with each axis measured in its ``unit``."""
+    points = (X - X[0].astype(np.float64)) / unit
+    # A tree cannot split equal points, and they are no neighbours of each other.
+    points = np.unique(np.ascontiguousarray(points).view(f"V{points[0].nbytes}")).view(np.float64)
+    points = points.reshape(-1, X.shape[1])
+    if len(points) == 1:
+        return Spacing(1.0, 1.0)
+    tree, rng = KDTree(points, balanced_tree=False), np.random.default_rng(0)
+    first = rng.integers(len(points), size=_PROBES)
+    start, end = points[first], points[(first + rng.integers(1, len(points), size=_PROBES)) % len(points)]
+    between = start + rng.random((_PROBES, 1)) * (end - start)
+    neighbour, gap = tree.query(start, k=2)[0][:, 1], tree.query(between)[0]
+    gap = np.minimum(gap, np.quantile(gap, 0.9))  # or one stray sample would set the mean
+    return Spacing(max(float(np.median(neighbour)), 1e-12), max(float(gap.mean()), 1e-12))
+
+
+def block_labels(X: np.ndarray, side: np.ndarray) -> np.ndarray:
+    """Which block each sample is in, numbered from 0."""
+    labels = np.zeros(len(X), np.int64)
+    for column, length in zip(X.T, side, strict=True):
+        along = np.unique(np.floor((column - np.float64(column.min())) / length), return_inverse=True)[1]
+        labels = np.unique(labels * len(X) + along, return_inverse=True)[1]
+    return labels

@@ -1,0 +1,1 @@
+"""Smoothers that keep their samples: regression at any points, and densities."""

@@ -1,0 +1,119 @@
+"""Kernel regression at any points, from the samples themselves."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+
+from gpukern import operations
+from gpukern.engine.job import Progress
+from gpukern.kernels.base import Kernel
+from gpukern.models.base import all_or_nothing, check_weights
+from gpukern.models.selection.bandwidth import Selection
+from gpukern.models.smoothing.effective_size import effective_size
+from gpukern.models.smoothing.smoother import Smoother
+from gpukern.operations.arguments import ShowProgress, on_host
+
+
+class KernelRegressor(Smoother):
+    """Nadaraya-Watson (``degree=0``) or local-linear (``degree=1``) regression, with no grid.
+
+    Fitting keeps a copy of the samples, and each prediction is a smooth of them. The parameters mean what
+    they do for `GridRegressor`.
+
+    Attributes
+    ----------
+    kernel_, selection_
+        The kernel used, and the bandwidth search if there was one.
+    samples_, targets_, sample_weight_
+        The training data.
+    """
+
+    _fitted = ("kernel_", "selection_", "samples_", "targets_", "sample_weight_")
+
+    def __init__(
+        self,
+        kernel: Kernel | None = None,
+        *,
+        degree: int = 0,
+        max_distance: Any = None,
+        cv: str = "loo",
+        method: str = "auto",
+        tol: float | None = None,
+        backend: str | None = None,
+        memory: int | str | None = None,
+        dtype: Any = None,
+        threads: int | None = None,
+        progress: ShowProgress = False,
+    ) -> None:
+        self.kernel = kernel
+        self.degree = degree
+        self.max_distance = max_distance
+        self.cv = cv
+        self.method = method
+        self.tol = tol
+        self.backend = backend
+        self.memory = memory
+        self.dtype = dtype
+        self.threads = threads
+        self.progress = progress
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Keep the samples. Given ``groups``, the bandwidth search holds out a whole group at a time."""
+        X, y = self._check_regression(X, y)
+        weights = check_weights(sample_weight, len(X))
+        self._check_parameters(X.shape[1], groups)
+        self._call(X, y, weights)
+        if self.kernel is None:
+            self.selection_: Selection | None = self._select(X, y, weights, groups, self.progress)
+            self.kernel_: Kernel = self.selection_.kernel
+        else:
+            self.kernel_, self.selection_ = self.kernel, None
+        self.samples_, self.targets_ = X.copy(), y.copy()
+        self.sample_weight_ = None if weights is None else weights.copy()
+        # Smoothing at no points refuses now what every prediction would.
+        self._smooth(self._operation, X[:0], progress=False)
+        return self
+
+    @property
+    def _operation(self) -> Any:
+        return operations.local_linear if self.degree else operations.smooth
+
+    def _smooth(self, operation: Any, X: Any, **more: Any) -> Any:
+        return operation(
+            self.kernel_,
+            X,
+            self.samples_,
+            self.targets_,
+            self.max_distance,
+            sample_weight=self.sample_weight_,
+            **self._options(**more),
+        )
+
+    def predict(self, X: Any) -> Any:
+        X = self._check_points(X, finite=False)
+        return self._smooth(self._operation, X)
+
+    def predict_gradient(self, X: Any) -> Any:
+        """The slopes of the local planes: the shape of `predict`, then (d,)."""
+        X = self._check_points(X, finite=False)
+        if self.degree != 1:
+            raise ValueError(
+                f"gradients are the slopes of local planes, and need degree=1, not {self.degree}"
+            )
+        return self._smooth(operations.local_linear, X, gradients=True)[1]
+
+    def effective_size(self, X: Any) -> np.ndarray:
+        """How many equally weighted samples the smooth is worth at each row of ``X``, as a host array."""
+        X, weights = self._check_points(on_host("X", X)), self.sample_weight_
+        options = self._options(dtype=self._call(X, self.samples_, self.targets_, weights).result_type)
+        with Progress(self.progress) as bar:
+            return effective_size(self.kernel_, X, self.samples_, weights, bar, 1.0, **options)
+
+    def _check_state(self) -> None:
+        if self.samples_.shape != (len(self.targets_), self.n_features_in_):
+            raise ValueError(
+                f"samples of shape {self.samples_.shape} do not fit {len(self.targets_)} targets"
+            )

@@ -1,0 +1,60 @@
+"""What the two regressors share: a kernel that is given or chosen, and a local fit of degree 0 or 1."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.metrics import r2_score
+
+from gpukern.kernels.base import Kernel, require_kernel
+from gpukern.models.base import Estimator
+from gpukern.models.selection.bandwidth import Selection, check_cv, check_degree, select_bandwidth
+from gpukern.operations.arguments import Call, ShowProgress, on_host
+
+
+class Smoother(MultiOutputMixin, RegressorMixin, Estimator):
+    kernel: Kernel | None
+    degree: int
+    cv: str
+    method: str
+    tol: float | None
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², averaged over the targets."""
+        predicted = on_host("X", self.predict(X))
+        if blank := np.count_nonzero(np.isnan(predicted).reshape(len(predicted), -1).any(axis=1)):
+            raise ValueError(
+                f"{blank:,} of {len(predicted):,} predictions are NaN, so there is no R²: "
+                "leave out the rows that are off the grid, or beyond max_distance or the kernel's reach"
+            )
+        return r2_score(on_host("y", y), predicted, sample_weight=on_host("sample_weight", sample_weight))
+
+    def _options(self, **changes: Any) -> dict[str, Any]:
+        """The keywords of a smooth."""
+        return {"method": self.method, "tol": self.tol, **self._settings(), **changes}
+
+    def _check_parameters(self, dim: int, groups: Any) -> None:
+        check_degree(self.degree)
+        if self.kernel is None:
+            check_cv(self.cv)
+        else:
+            require_kernel("kernel", self.kernel).bandwidths(dim)
+            if groups is not None:
+                raise ValueError("groups serve to choose the bandwidth, so they do not apply with a kernel")
+
+    def _call(self, *arrays: np.ndarray | None) -> Call:
+        call = super()._call(*arrays)
+        call.tolerance(self.tol)
+        return call
+
+    def _select(
+        self, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None, groups: Any, progress: ShowProgress
+    ) -> Selection:
+        cv = "groups" if groups is not None and self.cv == "loo" else self.cv
+        # A method that is asked for may serve only grids, or only some of the bandwidths tried.
+        options = self._options(progress=progress, method="direct" if self.method == "direct" else "auto")
+        return select_bandwidth(
+            X, y, sample_weight=weights, cv=cv, groups=groups, degree=self.degree, **options
+        )

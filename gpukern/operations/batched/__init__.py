@@ -1,1 +1,0 @@
-"""Smooths whose samples are never all in one place: sums that merge, and which samples a chunk needs."""

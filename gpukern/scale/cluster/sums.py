@@ -1,0 +1,183 @@
+"""`smooth` and `kernel_sum` on a cluster."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpukern.engine.job import Progress
+from gpukern.engine.rows import shape_of
+from gpukern.geometry.grid import Grid
+from gpukern.geometry.tiles import Tile, halved, size_of, tiles_of
+from gpukern.kernels.base import Kernel, require_kernel
+from gpukern.methods import choice as methods
+from gpukern.operations.arguments import Call
+from gpukern.operations.weighted import ADVICE
+from gpukern.scale.batches import batch_rows, task_memory
+from gpukern.scale.cluster.blocks import TASKS_PER_SLOT, ClusterSamples
+from gpukern.scale.cluster.parts import Parts, joined, match, per_sample, samples_of
+from gpukern.scale.cluster.tasks import merged, require_client, results, slots, submit
+from gpukern.scale.recipe import Block, Recipe
+from gpukern.scale.sinks import assembled, warn_of_lost
+
+
+def task_settings(call: Call) -> dict[str, Any]:
+    """Each worker picks its own backend, and a task takes the one thread that Dask gives it, unless told."""
+    return {
+        "backend": call.backend,
+        "memory": task_memory(call.memory),
+        "dtype": call.result_type,
+        "threads": call.threads or 1,
+    }
+
+
+class _Rows:
+    """Where sums are wanted, cut into tiles."""
+
+    def __init__(self, client: Any, call: Call, points: Any) -> None:
+        self.client, self.call = client, call
+        self.where = (
+            points if isinstance(points, Grid) else Parts(client, call, "points", points, "(points, axes)")
+        )
+        self.shape = shape_of(self.where)
+        #: Whether the points are a Dask collection, so that the result stays on the cluster too.
+        self.lazy = isinstance(self.where, Parts) and self.where.lazy
+
+    def check(self, dim: int, columns: int) -> None:
+        if isinstance(self.where, Grid):
+            match("the grid", self.where.ndim, "samples", dim)
+        else:
+            match("points", self.where.width, "samples", dim)
+        if not self.lazy:
+            self.call.require_room((*self.shape, columns), ADVICE)
+
+    def tiles(self, width: int, batches: int) -> list[Tile]:
+        """Enough that, with a task for each tile and batch of samples, every thread has work."""
+        count = math.ceil(TASKS_PER_SLOT * slots(self.client) / batches)
+        size = max(min(batch_rows(self.call.memory, width), math.ceil(math.prod(self.shape) / count)), 1)
+        if isinstance(self.where, Grid):
+            return tiles_of(
+                self.shape, halved(self.shape, [1.0] * len(self.shape), lambda s: math.prod(s) <= size)
+            )
+        return [(rows,) for rows in self.where.spans(size)]
+
+    def at(self, tile: Tile) -> Any:
+        if isinstance(self.where, Grid):
+            return self.where._window(tile)
+        return submit(self.client, joined, self.where.cuts(tile[0]))
+
+    def on_cluster(self, tiles: list[Tile], futures: list[Any], columns: int) -> Any:
+        """A Dask array of finished futures."""
+        import dask.array
+
+        dtype = self.call.result_type
+        if not tiles:
+            return dask.array.empty((0, columns), dtype=dtype)
+        parts = zip(tiles, futures, strict=True)
+        return dask.array.concatenate(
+            [dask.array.from_delayed(f, (size_of(t), columns), dtype) for t, f in parts]
+        )
+
+
+def _values(block: Block) -> np.ndarray:
+    return block.tables["values"]
+
+
+def _lost(block: Block) -> int:
+    return block.lost
+
+
+def smooth(
+    client: Any,
+    call: Call,
+    k: Kernel,
+    points: Any,
+    samples: Any,
+    values: Any,
+    max_distance: Any,
+    sample_weight: Any,
+    method: str,
+    tol: float | None,
+) -> Any:
+    require_client(client), require_kernel("k", k), methods.requested(method)
+    rows, on_grid = _Rows(client, call, points), isinstance(points, Grid)
+    runs = ClusterSamples(client, call, samples, values, sample_weight, for_grid=on_grid)
+    rows.check(runs.dim, runs.columns)
+    extremes = runs.summary.extremes
+    recipe = Recipe(
+        k, max_distance=max_distance, box=extremes.samples, method=method, tol=tol, **task_settings(call)
+    )
+    recipe.check(points if on_grid else extremes.samples, extremes)
+    tiles = [] if on_grid else rows.tiles(runs.dim + runs.columns, runs.batches)
+    with Progress(call.progress) as bar:
+        if rows.lazy:
+            blocks = [runs.block(recipe, rows.at(tile)) for tile in tiles]
+            out = rows.on_cluster(tiles, [submit(client, _values, block) for block in blocks], runs.columns)
+            lost = 0
+            for _, count in results(client, functools.partial(submit, client, _lost), blocks):
+                lost += count
+                bar.advance(1 / len(blocks))
+        else:
+            finished = (
+                runs.chunks(recipe, points)
+                if on_grid
+                else results(client, lambda tile: runs.block(recipe, rows.at(tile)), tiles)
+            )
+            tables, totals = assembled(recipe, rows.shape, runs.dim, runs.columns, finished, bar)
+            out, lost = tables["values"], totals.lost
+    warn_of_lost(lost, math.prod(rows.shape), "nodes" if on_grid else "points", k, stacklevel=3)
+    return out[..., 0] if runs.vector else out
+
+
+def _part_sum(operation: Callable[..., np.ndarray], where: Any, samples: Any, weights: Any) -> np.ndarray:
+    return operation(where, joined(samples), joined(weights))
+
+
+def _add(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.add(a, b, dtype=np.float64)
+
+
+def kernel_sum(
+    client: Any,
+    call: Call,
+    local: Callable[..., np.ndarray],
+    k: Kernel,
+    points: Any,
+    samples: Any,
+    weights: Any,
+    method: str,
+    tol: float | None,
+) -> Any:
+    """``local`` is the operation on one machine, whose sums over batches of the samples add up."""
+    require_client(client), require_kernel("k", k), methods.requested(method)
+    rows, sources = _Rows(client, call, points), samples_of(client, call, samples)
+    k.bandwidths(sources.width)
+    columns = per_sample(client, call, "weights", weights, len(sources))
+    call.require_fit("weights", columns.checked)
+    rows.check(sources.width, columns.width)
+    width = sources.width + columns.width
+    operation = functools.partial(local, k, method=method, tol=call.tolerance(tol), **task_settings(call))
+    spans = sources.spans(batch_rows(call.memory, width))
+    tiles = rows.tiles(width, len(spans))
+
+    def start(tile: Tile) -> Any:
+        where = rows.at(tile)
+        parts = [submit(client, _part_sum, operation, where, sources.cuts(s), columns.cuts(s)) for s in spans]
+        return submit(client, np.asarray, merged(client, _add, parts), call.result_type)
+
+    with Progress(call.progress) as bar:
+        if rows.lazy:
+            futures = [start(tile) for tile in tiles]
+            out = rows.on_cluster(tiles, futures, columns.width)
+            for _ in results(client, functools.partial(submit, client, len), futures):
+                bar.advance(1 / len(tiles))
+        else:
+            out = np.empty((*rows.shape, columns.width), call.result_type)
+            for tile, block in results(client, start, tiles):
+                out[tile] = block
+                bar.advance(1 / len(tiles))
+    return out[..., 0] if columns.vector else out

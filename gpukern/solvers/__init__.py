@@ -1,0 +1,1 @@
+"""Linear systems and optimisation. Nothing here knows an estimator."""

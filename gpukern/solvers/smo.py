@@ -1,0 +1,206 @@
+"""The support vector machine's dual problem, by decomposition.
+
+With signs y = ±1 and signed multipliers β = y α, the problem is to maximise y·β − βᵀKβ / 2, with Σβ = 0 and
+each β between 0 and y C. Its gradient is g = y − Kβ. At the optimum, no β that can still rise has a greater
+g than one that can still fall; the *violation* is by how much that fails.
+
+A round takes the worst violators as a working set, computes their rows in one batch, and improves the set
+two multipliers at a time, choosing the second by its second-order gain (Fan, Chen and Lin 2005).
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpukern import backends
+from gpukern.solvers.gram import Gram, RowCache
+
+#: Samples in a working set. From 128 to 1024, this fitted 20,000 samples of 50 features fastest.
+_WORKING_SET = 256
+#: A round ends when its own violation has fallen to this share, since the rest of g is stale by then.
+_ROUND_GAIN = 0.1
+#: Steps in one round at most, so that Ctrl-C and shrinking get their turn.
+_ROUND_STEPS = 10_000
+#: Steps on a shrunk problem before the samples set aside are looked at again, beside ten per sample.
+_SHRUNK_STEPS = 100_000
+#: Fewer samples than this are not worth shrinking.
+_FEW = 32
+#: Stands in for a curvature that is zero or negative, so that the step goes to a bound, as in LIBSVM.
+_FLAT = 1e-12
+#: Steps that take NumPy about as long as Numba takes to load.
+_WORTH_COMPILING = 30_000
+
+
+def _pair_steps(
+    K: np.ndarray, beta: np.ndarray, g: np.ndarray, low: np.ndarray, high: np.ndarray, tol: float, limit: int
+) -> int:
+    """Improve ``beta`` in place until the violation is within ``tol``, and count the steps.
+
+    It is written in arrays, so that it is quick under NumPy as well, and gives the same bits compiled.
+    """
+    diagonal = np.diag(K).copy()
+    cannot_rise, cannot_fall = np.where(beta < high, 0.0, np.inf), np.where(beta > low, 0.0, np.inf)
+    for done in range(limit):
+        i = (g - cannot_rise).argmax()
+        slope = np.maximum(g[i] - g - cannot_fall, 0.0)
+        j = (slope * slope / np.maximum(diagonal[i] + diagonal - 2 * K[i], _FLAT)).argmax()
+        if slope[j] <= tol and slope.max() <= tol:
+            return done
+        headroom, legroom = high[i] - beta[i], beta[j] - low[j]
+        step = min(slope[j] / max(diagonal[i] + diagonal[j] - 2 * K[i, j], _FLAT), headroom, legroom)
+        beta[i] = high[i] if step == headroom else beta[i] + step
+        beta[j] = low[j] if step == legroom else beta[j] - step
+        for moved in (i, j):
+            cannot_rise[moved] = 0.0 if beta[moved] < high[moved] else np.inf
+            cannot_fall[moved] = 0.0 if beta[moved] > low[moved] else np.inf
+        g = g - step * (K[i] - K[j])
+    return limit
+
+
+class _Stepper:
+    """`_pair_steps`, compiled once the process has taken enough steps to repay the wait."""
+
+    taken = 0
+
+    @functools.cached_property
+    def _compiled(self) -> Callable[..., int]:
+        if not backends.status("numba").available:
+            return _pair_steps
+        from gpukern.backends.numba.jit import compiled
+
+        return compiled(_pair_steps)
+
+    def __call__(self, samples: int, *arguments: Any) -> int:
+        """``samples``, the size of the whole problem, foretells about as many steps."""
+        steps = (self._compiled if self.taken + 4 * samples > _WORTH_COMPILING else _pair_steps)(*arguments)
+        self.taken += steps
+        return steps
+
+
+_take_steps = _Stepper()
+
+
+@dataclass
+class _Dual:
+    """The problem on some of the samples, with the rest held still."""
+
+    gram: Gram
+    beta: np.ndarray
+    g: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    def among(self, index: np.ndarray) -> _Dual:
+        return _Dual(self.gram.among(index), *(a[index] for a in (self.beta, self.g, self.low, self.high)))
+
+    def movable(self) -> tuple[np.ndarray, np.ndarray]:
+        """g where β can rise, else -inf; and g where β can fall, else inf."""
+        return np.where(self.beta < self.high, self.g, -np.inf), np.where(
+            self.beta > self.low, self.g, np.inf
+        )
+
+
+class Solution(NamedTuple):
+    beta: np.ndarray
+    bias: float
+    objective: float
+    violation: float
+    steps: int
+
+
+def _working_set(rising: np.ndarray, falling: np.ndarray, recent: np.ndarray, size: int) -> np.ndarray:
+    """The worst violators, worst first, and then ``recent`` ones, which keeps rounds from zigzagging."""
+    half = max((size - len(recent)) // 2, 1)
+
+    def least(values: np.ndarray) -> np.ndarray:
+        found = np.argpartition(values, half)[:half]
+        return found[np.argsort(values[found], kind="stable")]
+
+    chosen = np.concatenate([np.column_stack([least(-rising), least(falling)]).ravel(), recent])
+    return chosen[np.sort(np.unique(chosen, return_index=True)[1])][:size]
+
+
+@dataclass
+class Solver:
+    """``room`` is for cached rows, and ``block_bytes`` for a working set's own matrix."""
+
+    room: np.ndarray
+    block_bytes: int
+    tol: float
+    shrinking: bool
+
+    def solve(self, gram: Gram, bounds: np.ndarray, limit: int, report: Callable[[float], Any]) -> Solution:
+        """``bounds`` is y C. ``report`` is told the share of the work that seems done."""
+        signs = np.sign(bounds)
+        dual = _Dual(gram, np.zeros(len(gram)), signs.copy(), np.minimum(bounds, 0), np.maximum(bounds, 0))
+        steps = self._descend(dual, limit, report)
+        rising, falling = dual.movable()
+        top, bottom, free = rising.max(), falling.min(), rising == falling
+        bias = dual.g[free].mean() if free.any() else (top + bottom) / 2
+        return Solution(dual.beta, float(bias), float(dual.beta @ (signs + dual.g) / 2), top - bottom, steps)
+
+    def _descend(self, dual: _Dual, limit: int, report: Callable[[float], Any]) -> int:
+        count, steps = len(dual.beta), 0
+        cache, recent = RowCache(dual.gram, self.room), np.empty(0, np.int64)
+        most = max(math.isqrt(self.block_bytes // 16), 2)
+        size = min(_WORKING_SET, most)
+        while steps < limit:
+            rising, falling = dual.movable()
+            top, bottom = rising.max(), falling.min()
+            if top - bottom <= self.tol:
+                break
+            report(math.log(2 / (top - bottom)) / math.log(2 / self.tol))
+            (active,) = np.nonzero((rising >= bottom) | (falling <= top))
+            if self.shrinking and count > _FEW and len(active) <= count // 2:
+                taken = self._descend_among(
+                    dual, active, min(limit - steps, _SHRUNK_STEPS + 10 * count), report
+                )
+                cache = RowCache(dual.gram, self.room)  # the smaller problem has used its room
+            elif count <= min(2 * _WORKING_SET, most):
+                taken = self._round(dual, cache, np.arange(count), self.tol, limit - steps)
+            else:
+                chosen = _working_set(rising, falling, recent, size)
+                tol = max(self.tol, _ROUND_GAIN * (top - bottom))
+                taken = self._round(dual, cache, chosen, tol, limit - steps)
+                free = (dual.low[chosen] < dual.beta[chosen]) & (dual.beta[chosen] < dual.high[chosen])
+                recent = chosen[free][: size // 2]
+            if not taken:
+                break
+            steps += taken
+        return steps
+
+    def _round(self, dual: _Dual, cache: RowCache, chosen: np.ndarray, tol: float, limit: int) -> int:
+        """The steps taken; 0 if rounding kept them from changing anything."""
+        # LIBSVM gives ties to the last sample. Doing likewise leads a small problem with an indefinite
+        # kernel to the same local optimum.
+        chosen = np.sort(chosen)[::-1].copy()
+        block, beta = cache.block(chosen).astype(np.float64, copy=False), dual.beta[chosen]
+        if not np.isfinite(block).all():
+            raise cache.gram.not_finite()
+        others = dual.g[chosen], dual.low[chosen], dual.high[chosen]
+        steps = _take_steps(len(dual.beta), block, beta, *others, float(tol), int(min(limit, _ROUND_STEPS)))
+        change = beta - dual.beta[chosen]
+        dual.beta[chosen] = beta
+        dual.g -= cache.combine(chosen, change[None])[0]
+        if not np.isfinite(dual.g).all():
+            raise ValueError("the fit diverged: scale the features, or lower C")
+        return steps if change.any() else 0
+
+    def _descend_among(
+        self, dual: _Dual, active: np.ndarray, limit: int, report: Callable[[float], Any]
+    ) -> int:
+        """Shrinking: leave out the samples that are stuck at a bound, and update their gradient after."""
+        smaller = dual.among(active)
+        steps = self._descend(smaller, limit, report)
+        change = smaller.beta - dual.beta[active]
+        dual.beta[active], dual.g[active] = smaller.beta, smaller.g
+        (moved,), rest = np.nonzero(change), np.delete(np.arange(len(dual.beta)), active)
+        if len(moved):
+            dual.g[rest] -= dual.gram.operator(rest, active[moved]) @ change[moved]
+        return steps
