@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from gpukern.backends import BackendUnavailable
+from gpukern.functions import kernel_matrix, kernel_sum, plan, prepare, smooth, sqdist
 from gpukern.geometry.grid import Grid
 from gpukern.kernels.base import Kernel
 from gpukern.kernels.custom import custom_kernel
@@ -20,12 +21,11 @@ from gpukern.kernels.stationary import (
     Tricube,
     Wendland,
 )
-from gpukern.operations.matrices import kernel_matrix, sqdist, tiles
-from gpukern.operations.planning import plan
-from gpukern.operations.sums import kernel_sum, smooth
+from gpukern.operations.matrices import tiles
 
 if TYPE_CHECKING:
     from gpukern import plot as plot  # not in __all__: a star import must work without matplotlib
+    from gpukern.building import build
     from gpukern.models.linear import bases
     from gpukern.models.linear.bayesian import BayesianLinearRegression
     from gpukern.models.machines import features
@@ -46,6 +46,7 @@ __version__ = "0.1.0"
 #: Names whose modules import SciPy, scikit-learn or matplotlib, and so load on first use.
 _LAZY = {
     "KernelOperator": "operations.operator",
+    "build": "building",
     "load": "models.storage",
     "GridRegressor": "models.maps.regressor",
     "KernelRegressor": "models.smoothing.regressor",
@@ -86,6 +87,7 @@ __all__ = [
     "Tricube",
     "Wendland",
     "bases",
+    "build",
     "check_kernel",
     "custom_kernel",
     "features",
@@ -93,6 +95,7 @@ __all__ = [
     "kernel_sum",
     "load",
     "plan",
+    "prepare",
     "select_bandwidth",
     "smooth",
     "sqdist",

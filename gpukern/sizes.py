@@ -8,6 +8,8 @@ import re
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 _PREFIXES = "kmgtpe"
 
 
@@ -50,3 +52,10 @@ def free_host_memory() -> int:
     with contextlib.suppress(OSError, ValueError), open("/sys/fs/cgroup/memory.max") as limit:
         free = min(free, int(limit.read()) - psutil.Process().memory_info().rss)
     return max(free, 0)
+
+
+def some_rows(count: int, most: int) -> np.ndarray:
+    """At most ``most`` of ``count`` rows, in order: a random choice, and always the same one."""
+    if count <= most:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))

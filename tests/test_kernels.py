@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 import gpukern as gk
 from gpukern.kernels.description import describe, rebuild
-from gpukern.methods import mixture
+from gpukern.methods.spread import mixture
 from tests import zoo
 
 

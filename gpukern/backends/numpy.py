@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gpukern import costs
 from gpukern.backends.protocol import (
     BLOCK,
     WIDE,
@@ -158,9 +159,10 @@ def _cells(
 
 class NumpyBackend(Backend):
     name = "numpy"
-    pace = Pace(
-        pairs=2.5e8, products=3e10, stencil_points=5e8, elements=1.5e9, tile_seconds=0.05, tile_bytes=1 << 20
-    )
+
+    def __init__(self) -> None:
+        speeds = costs.NUMPY_PAIRS, costs.NUMPY_PRODUCTS, costs.NUMPY_STENCIL_POINTS, costs.NUMPY_ELEMENTS
+        self.pace = Pace(*speeds, tile_seconds=0.05, tile_bytes=1 << 20)
 
     def fill(
         self, program: Program, parameters: np.ndarray, rows: np.ndarray, samples: np.ndarray, out: np.ndarray

@@ -122,8 +122,7 @@ class Lookup(NamedTuple):
 
 
 class Pace(NamedTuple):
-    """Rough speeds in float32 for one worker, from which plans are made. They are never measured at
-    run time, so that the same job always gets the same plan."""
+    """Rough speeds in float32 for one worker, from which plans are made. See `gpukern.costs`."""
 
     pairs: float  # Gaussian pairs in two dimensions, a second
     products: float  # multiply-adds in `Backend.matmul`, a second
@@ -262,7 +261,9 @@ class Backend(ABC):
                     (xp.ceil(u).astype(np.int64), u - below),
                 ]
             corners = [(node * count + i, weight * w) for node, weight in corners for i, w in choices]
+        nodes = xp.stack([node for node, _ in corners])  # one read for all, as a table may be on disk
         for column in range(out.shape[1]):
-            total = sum(table.values[node, column] * weight for node, weight in corners)
+            found = zip(table.values[nodes, column], corners, strict=True)
+            total = sum(value * weight for value, (_, weight) in found)
             out[:, column] = xp.where(outside, np.nan, total) if table.blank_outside else total
         return int(xp.count_nonzero(outside))

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 import gpukern
-from gpukern.cli import flags, saved
-from gpukern.cli.build import fit_and_report
-from gpukern.cli.plot import check_picture, save_picture
+from gpukern.cli import flags
+from gpukern.cli.build import report_build
 from gpukern.cli.report import Report
 from gpukern.cli.score import report_errors
 from gpukern.io.extras import require
+from gpukern.plot.files import save_picture
 
 _NAMES = ["east_km", "north_km", "elevation_m"]
 _HELD_OUT = 10_000
@@ -33,7 +33,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import pyarrow as pa
 
-    from gpukern.io.samples import Samples
     from gpukern.io.sheets import write_sheet
 
     terrain = _terrain()
@@ -42,32 +41,27 @@ def run(args: argparse.Namespace) -> int:
     folder = Path(args.output)
     folder.mkdir(parents=True, exist_ok=True)
     picture = str(folder / "map.png")
-    check_picture(picture)
+    flags.check_plot(picture)
 
     shuffled = np.random.default_rng(0).permutation(terrain)
     test, train = shuffled[:_HELD_OUT], shuffled[_HELD_OUT : _HELD_OUT + args.samples]
     extent = terrain[:, :2].max(axis=0)
-    model = gpukern.GridRegressor(
-        gpukern.Gaussian(bandwidth=_SPACINGS * np.sqrt(extent.prod() / len(train))),
-        shape=args.shape,
-        bounds=[(0, side) for side in extent],
-        lookup="linear",
-        **flags.engine_options(args),
-    )
-    report = Report()
-    report.add("terrain", "the Jacksboro fault, Tennessee (matplotlib's sample elevation model)")
-    saved.report_rows(report, "samples", len(train), 0)
-    samples = Samples(train[:, :2], train[:, 2:], None, None, _NAMES[:2], _NAMES[2:], 0)
-    start = time.perf_counter()
-    model.fit(train[:, :2], train[:, 2])  # so that the build reported is free of loading and compiling
-    first = time.perf_counter() - start
-    fit_and_report(report, model, samples, slice(None))
-    report.add("first run", f"{first:.2f} s, with loading and any compiling", first_seconds=first)
-    report_errors(report, model, test[:, :2], test[:, 2:])
-
-    model.save(folder / "model.npz")
     for name, rows in (("samples.csv", train), ("test.csv", test)):
         write_sheet(folder / name, [pa.table(list(rows.T), _NAMES)])
+    kernel = gpukern.Gaussian(bandwidth=_SPACINGS * np.sqrt(extent.prod() / len(train)))
+    options = {"shape": args.shape, "bounds": [(0, side) for side in extent], "lookup": "linear"}
+    options |= flags.engine_options(args)
+    start = time.perf_counter()
+    # This leaves the build that is reported free of loading and compiling.
+    gpukern.GridRegressor(kernel, **options).fit(train[:, :2], train[:, 2])
+    first = time.perf_counter() - start
+    model = gpukern.build(folder / "samples.csv", folder / "model.npz", kernel, **options)
+
+    report = Report()
+    report.add("terrain", "the Jacksboro fault, Tennessee (matplotlib's sample elevation model)")
+    report_build(report, model)
+    report.add("first run", f"{first:.2f} s, with loading and any compiling", first_seconds=first)
+    report_errors(report, model, test[:, :2], test[:, 2:])
     ax = gpukern.plot.grid(model, cmap="gist_earth")
     ax.set_title(f"{len(train):,} scattered samples on {' x '.join(map(str, model.grid_.shape))} nodes")
     save_picture(ax, picture)

@@ -4,6 +4,8 @@ import argparse
 
 from gpukern.cli import flags, saved
 from gpukern.cli.report import Report
+from gpukern.io.atomic import check_output
+from gpukern.io.names import model_names
 from gpukern.io.rasters import write_grid
 
 
@@ -28,11 +30,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    flags.check_output(args.output, args.model)
+    check_output(args.output, args.model)
     if args.json and args.output == "-":
         raise ValueError("--json needs -o FILE, since the grid would go to standard output too")
     model = saved.load_model(args)
-    inputs, targets = saved.model_names(model)
+    inputs, targets = model_names(model)
     values = model.values_
     if args.effective_size:
         values, targets = model.effective_size_, ["effective_size"]

@@ -1,16 +1,12 @@
 """Flags that several commands share, and the arguments that they stand for."""
 
 import argparse
-import csv
-import os
 from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from gpukern.io.extras import require
+from gpukern.io.names import split_names
 from gpukern.io.options import FORMATS, WHITESPACE, ReadOptions
-
-if TYPE_CHECKING:
-    from gpukern.io.samples import Roles
 
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": WHITESPACE}
 
@@ -44,11 +40,6 @@ def count(text: str) -> int:
     return int(text)
 
 
-def names(text: str) -> list[str]:
-    """Names with commas between. One that holds a comma goes in double quotes, as in a CSV file."""
-    return [name.strip() for name in next(csv.reader([text], skipinitialspace=True), [])]
-
-
 def _character(text: str) -> str:
     return _SPELLED.get(text, text)
 
@@ -59,20 +50,14 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 def add_columns(parser: argparse.ArgumentParser, *, targets: bool = True, fitting: bool = False) -> None:
     group = parser.add_argument_group("columns", "by name, by position from 1, or as a range such as 2-5")
-    group.add_argument("--inputs", type=names, default=(), metavar="X,Y", help="the coordinates")
+    group.add_argument("--inputs", type=split_names, default=(), metavar="X,Y", help="the coordinates")
     if targets:
-        group.add_argument("--targets", type=names, default=(), metavar="Z", help="the values")
+        group.add_argument("--targets", type=split_names, default=(), metavar="Z", help="the values")
     if fitting:
         group.add_argument("--weights", "--sample-weight", metavar="W", help="a weight for each sample")
         group.add_argument(
             "--groups", metavar="G", help="labels of samples to hold out together (--cv groups)"
         )
-
-
-def roles(args: argparse.Namespace) -> "Roles":
-    from gpukern.io.samples import Roles
-
-    return Roles(args.inputs, args.targets, args.weights, args.groups)
 
 
 def add_reading(parser: argparse.ArgumentParser) -> None:
@@ -82,7 +67,7 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     add("--nodata", action="append", default=[], metavar="VALUE", help="a value that means none; repeatable")
     add(
         "--variable",
-        type=names,
+        type=split_names,
         default=(),
         metavar="NAME",
         help="the arrays to take from a .mat or .npz file",
@@ -141,14 +126,9 @@ def given(args: argparse.Namespace, *flags: str) -> dict[str, Any]:
     return {flag: getattr(args, flag) for flag in flags if getattr(args, flag) is not None}
 
 
-def check_output(path: str | None, *others: str | None) -> None:
-    """Refuse, before any work, an output that cannot be written or that would replace one of `others`."""
-    if path is None or path == "-":
-        return
-    if not Path(path).absolute().parent.is_dir():
-        raise ValueError(f"{path}: the folder {Path(path).parent} does not exist")
-    if Path(path).is_dir():
-        raise ValueError(f"{path} is a folder; give a file name")
-    for other in filter(None, others):
-        if os.path.realpath(other) == os.path.realpath(path):
-            raise ValueError(f"{path}: writing there would replace {other}; choose another name")
+def check_plot(path: str | None, *others: str | None) -> None:
+    from gpukern.plot.files import check_picture
+
+    check_picture(path, *others)
+    if path is not None:
+        require("matplotlib", "Plotting").use("agg")  # a file needs no window

@@ -6,6 +6,7 @@ import platform
 import gpukern
 from gpukern.cli import flags, saved
 from gpukern.cli.report import Report
+from gpukern.io.names import model_names
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +18,7 @@ def run(args: argparse.Namespace) -> int:
     report = Report()
     if args.model:
         model = saved.load_model(args)
-        saved.report_names(report, *saved.model_names(model))
+        saved.report_names(report, *model_names(model))
         saved.report_kernel(report, model.kernel_, len(model.grid_.shape))
         saved.report_grid(report, model.grid_)
         report.add("dtype", str(model.values_.dtype), dtype=str(model.values_.dtype))

@@ -1,7 +1,6 @@
 """`gpukern plot`: pictures of a model, saved to a file."""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,11 +8,10 @@ import numpy as np
 import gpukern
 from gpukern.cli import flags, saved
 from gpukern.cli.report import Report
-from gpukern.io.atomic import atomic_path
 from gpukern.io.extras import require
+from gpukern.io.names import model_names
+from gpukern.plot.files import save_picture
 
-_FORMATS = ("png", "pdf", "svg", "jpg", "jpeg")
-_DOTS_PER_INCH = 150
 # The flag that each kind of picture needs, and those it can use besides.
 _KINDS = {
     "map": (None, {"samples", "target", "slices", "cmap"}),
@@ -59,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
     options = flags.given(args, "samples", "point", "gammas", "target", "slices", "cmap")
     for flag in sorted(options.keys() - optional - {needed}):
         raise ValueError(f"--{flag} does not apply to --kind {args.kind}")
-    check_picture(args.output, args.model, args.samples)
+    flags.check_plot(args.output, args.model, args.samples)
     if args.cmap and args.cmap not in require("matplotlib", "Plotting").colormaps:
         raise ValueError(f"--cmap {args.cmap!r} is not a matplotlib colour map, such as viridis or terrain")
     model = saved.load_model(args)
@@ -71,7 +69,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _draw(model: Any, args: argparse.Namespace, options: dict[str, Any]) -> Any:
-    inputs, targets = saved.model_names(model)
+    inputs, targets = model_names(model)
     if args.target and args.target.isdecimal() and 1 <= int(args.target) <= len(targets):
         options["target"] = int(args.target) - 1
     if "gammas" in options:
@@ -97,26 +95,3 @@ def _draw(model: Any, args: argparse.Namespace, options: dict[str, Any]) -> Any:
         return gpukern.plot.matrix(model.kernel_, X, **options)
     draw_rows = gpukern.plot.residuals if args.kind == "residuals" else gpukern.plot.grid
     return draw_rows(model, X, y, **options)
-
-
-def check_picture(path: str | None, *others: str | None) -> None:
-    """Refuse, before any work, a picture that could not be drawn or saved."""
-    if path is None:
-        return
-    if Path(path).suffix.lower()[1:] not in _FORMATS:
-        raise ValueError(f"{path}: a picture's suffix must be one of .{', .'.join(_FORMATS)}")
-    flags.check_output(path, *others)
-    require("matplotlib", "Plotting").use("agg")  # a file needs no window
-
-
-def save_picture(axes: Any, path: str | Path, title: str | None = None) -> None:
-    from gpukern.plot.canvas import PLAIN
-
-    figure = np.ravel(axes)[0].figure
-    try:
-        if title:
-            figure.suptitle(title, **PLAIN)
-        with atomic_path(path) as temporary:
-            figure.savefig(temporary, format=Path(path).suffix[1:], dpi=_DOTS_PER_INCH, bbox_inches="tight")
-    finally:
-        require("matplotlib.pyplot", "Plotting").close(figure)

@@ -8,8 +8,8 @@ import numpy as np
 
 from gpukern.cli import flags, saved
 from gpukern.cli.report import Report
-from gpukern.io.atomic import atomic_path
-from gpukern.io.names import distinct, folded
+from gpukern.io.atomic import atomic_path, check_output
+from gpukern.io.names import distinct, folded, model_names
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,14 +40,14 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError(f"{args.output}: the suffix must be one of {', '.join(SHEET_SUFFIXES)}, .npy")
     if args.json and args.output == "-":
         raise ValueError("--json needs -o FILE, since the predictions would go to standard output too")
-    flags.check_output(args.output, args.model, args.table)
+    check_output(args.output, args.model, args.table)
     model = saved.load_model(args)
     if args.gradients and model.gradients_ is None:
         raise ValueError(f"{args.model} holds no slopes; build it with --degree 1 --gradients")
     with saved.open_for(model, args.table, args) as table:
         rows = table.read(saved.input_columns(model, table, args), keep=not bare)
     predictions = model.predict(rows.values)
-    inputs, names = saved.model_names(model)
+    inputs, names = model_names(model)
     if args.gradients:
         slopes = model.predict_gradient(rows.values)
         predictions = np.hstack([part.reshape(len(slopes), -1) for part in (predictions, slopes)])

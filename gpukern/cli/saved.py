@@ -1,7 +1,6 @@
 """A saved grid model, and the columns of a table that answer to its inputs and targets."""
 
 import argparse
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import gpukern
 from gpukern.cli.flags import read_options
 from gpukern.cli.report import Report, listed
-from gpukern.io.names import grid_names
+from gpukern.io.names import model_names, stored_names
 
 if TYPE_CHECKING:
     from gpukern.io.table import Table
@@ -26,16 +25,6 @@ def load_model(args: argparse.Namespace) -> Any:
         if getattr(args, flag, None):
             setattr(model, flag, getattr(args, flag))
     return model
-
-
-def stored_names(model: Any) -> tuple[list[str] | None, list[str] | None]:
-    inputs, targets = (getattr(model, name, None) for name in ("feature_names_in_", "target_names_"))
-    return None if inputs is None else list(inputs), None if targets is None else list(targets)
-
-
-def model_names(model: Any) -> tuple[list[str], list[str]]:
-    dim = len(model.grid_.shape)
-    return grid_names(dim, math.prod(model.values_.shape[dim:]), *stored_names(model))
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpukern.cli import flags, saved
 from gpukern.cli.report import Report
+from gpukern.io.names import model_names
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +43,7 @@ def report_errors(report: Report, model: Any, inputs: np.ndarray, targets: np.nd
     mse = np.mean(errors[known] ** 2, axis=0)
     constant = np.ptp(targets[known], axis=0) == 0  # R² is then undefined
     r2 = 1 - mse / np.where(constant, np.nan, np.var(targets[known], axis=0))
-    names = saved.model_names(model)[1]
+    names = model_names(model)[1]
     note = f" ({blank:,} more have no prediction)" if blank else ""
     report.add("scored", f"{scored:,} rows{note}", scored=scored, unscored=blank)
     report.add("mse_sum", f"{mse.sum():.6g}", mse_sum=mse.sum())

@@ -5,8 +5,8 @@ from typing import Any
 
 import gpukern
 from gpukern.cli import flags, saved
-from gpukern.cli.plot import check_picture, save_picture
 from gpukern.cli.report import Report, listed
+from gpukern.plot.files import save_picture
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,14 +51,16 @@ def cv_of(args: argparse.Namespace) -> str:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gpukern.io.samples import read_samples
+    from gpukern.io.samples import Roles, read_samples
 
-    check_picture(args.plot, args.table)
+    flags.check_plot(args.plot, args.table)
     options = flags.given(args, "block_size", "per_axis", "degree", "method", "tol")
     options["cv"] = cv_of(args)
     if args.limits:
         options["limits"] = tuple(zip(*args.limits, strict=True))
-    samples = read_samples(args.table, flags.roles(args), flags.read_options(args))
+    samples = read_samples(
+        args.table, Roles(args.inputs, args.targets, args.weights, args.groups), flags.read_options(args)
+    )
     selection = gpukern.select_bandwidth(
         samples.inputs,
         samples.targets,

@@ -41,6 +41,13 @@ class Columns:
         values, weights = (None if array is None else array[index] for array in (self.values, self.weights))
         return dataclasses.replace(self, count=len(range(self.count)[index]), values=values, weights=weights)
 
+    def restore(self, column: int, scaled: Array) -> Array:
+        """Undo the centring and scaling of one column of values, in place."""
+        assert self.centre is not None and self.scale is not None
+        scaled *= float(self.scale[column])
+        scaled += float(self.centre[column])
+        return scaled
+
     def take(self, backend: Backend, index: Any, dtype: np.dtype) -> Array:
         """The columns at a slice or at host indices, (n, width)."""
         count = len(range(self.count)[index] if isinstance(index, slice) else index)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -40,6 +42,16 @@ class Embedding:
         self.parameters = np.array(tracer.parameters, dtype)
         self.leaves = tracer.leaves
 
+    @functools.cached_property
+    def key(self) -> Hashable:
+        """Among one plan's embeddings, those with equal keys give equal features."""
+        return (
+            self.backend.name,
+            self.program,
+            self.centre.tobytes(),
+            *(m.scale.tobytes() for m in self.leaves),
+        )
+
     @property
     def point_bytes(self) -> int:
         """What one point takes while it is packed: its features, itself, and float64 temporaries."""
@@ -75,9 +87,10 @@ class Embedding:
         return packed
 
     def pack_axis(self, x: Array, axis: int) -> Array:
-        """A single split metric's coarse and fine features, (n, 2), of coordinates along one axis."""
-        out = self.backend.xp.empty((len(x), 2), self.program.dtype)
-        self._split(x, axis, float(self.leaves[0].scale[axis]), out)
+        """Each split metric's coarse and fine feature, (n, 2 * metrics), of coordinates along one axis."""
+        out = self.backend.xp.empty((len(x), 2 * len(self.leaves)), self.program.dtype)
+        for index, leaf in enumerate(self.leaves):
+            self._split(x, axis, float(leaf.scale[axis]), out[:, 2 * index :])
         return out
 
     def _split(self, coordinates: Array, axis: int, scale: float, out: Array) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import sys
 import threading
@@ -28,7 +29,7 @@ class Progress:
     """A bar on a terminal or in a notebook, nothing in a pipe; or calls of ``show(share_done)``."""
 
     def __init__(self, show: bool | Callable[[float], Any] = False) -> None:
-        self._show, self._done, self._lock = show, 0.0, threading.Lock()
+        self._show, self.done, self._lock = show, 0.0, threading.Lock()
         self._bar: Any = None
         if show is True and ("ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty())):
             from tqdm.auto import tqdm
@@ -39,17 +40,29 @@ class Progress:
 
     def advance(self, share: float) -> None:
         with self._lock:
-            self._done = min(self._done + share, 1.0)
+            self.done = min(self.done + share, 1.0)
             if self._bar is not None:
-                self._bar.update(self._done - self._bar.n)
+                self._bar.update(self.done - self._bar.n)
             elif callable(self._show):
-                self._show(self._done)
+                self._show(self.done)
+
+    def part(self, share: float) -> Callable[[float], None]:
+        """The ``progress=`` of one step, which fills ``share`` of this bar. Its reports may fall back."""
+        shown = 0.0
+
+        def show(done: float) -> None:
+            nonlocal shown
+            if (done := min(done, 1.0)) > shown:
+                self.advance((done - shown) * share)
+                shown = done
+
+        return show
 
     def __enter__(self) -> Progress:
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
-        if error is None and self._done < 1:
+        if error is None and self.done < 1:
             self.advance(1.0)
         if self._bar is not None:
             self._bar.close()
@@ -81,6 +94,10 @@ class Job:
             raise _Stopped
         if share * self.share:
             self.progress.advance(share * self.share)
+
+    def part(self, share: float, **changes: Any) -> Job:
+        """The job for a step that is ``share`` of this one."""
+        return dataclasses.replace(self, share=self.share * share, **changes)
 
     def map(self, work: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
         """``work`` on every item, on all threads, with the outcomes in order. Nested calls run serially."""
@@ -126,12 +143,16 @@ class Job:
             raise failures[0]
         return outcomes
 
-    def shrinking(self, attempt: Callable[[], Outcome]) -> Outcome:
-        """Call ``attempt``, which plans from ``memory``, with half as much after each failed allocation."""
+    def shrinking(self, attempt: Callable[[], Outcome], release: Callable[[], None]) -> Outcome:
+        """Call ``attempt``, which plans from ``memory``, with half as much after each failed allocation.
+
+        ``release`` first drops what earlier attempts have kept.
+        """
         while True:
             try:
                 return attempt()
             except self.backend.out_of_memory:
                 if self.memory < 2 * LEAST_MEMORY:
                     raise
+            release()
             self.memory = self.backend.budget = self.memory // 2

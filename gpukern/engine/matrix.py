@@ -32,6 +32,9 @@ class Matrix:
         self._resident: dict[tuple[int, int], Array] = {}
         self._resident_bytes = 0
 
+    def _release(self) -> None:
+        self._resident, self._resident_bytes = {}, 0
+
     def tile_shape(self, rows: int, *, square: bool = False, entries: float = math.inf) -> tuple[int, int]:
         """Tiles as wide as possible, since a wide tile is written to memory in long runs."""
         job, embedding, pace = self.job, self.embedding, self.job.backend.pace
@@ -83,8 +86,6 @@ class Matrix:
             job.advance((1 + (mirror and i != j)) * target.size / out.size)
 
         def attempt() -> None:
-            if self._resident_bytes > job.memory // 2:
-                self._resident, self._resident_bytes = {}, 0
             share = max(out.size / (TASKS_PER_THREAD * job.threads), _LEAST_TASK / self.embedding.pair_cost)
             entries = max(share, BLOCK) if job.threads > 1 else math.inf
             height, width = self.tile_shape(len(out), square=mirror, entries=entries)
@@ -92,7 +93,7 @@ class Matrix:
             job.map(tile, [(i, j) for i, j in parts if not mirror or i.start <= j.start])
 
         if out.size:
-            job.shrinking(attempt)
+            job.shrinking(attempt, self._release)
 
     def _block(self, i: slice | np.ndarray, j: slice, out: Array | None = None) -> Array:
         """One tile, as a backend array."""

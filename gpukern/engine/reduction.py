@@ -3,74 +3,24 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukern.backends.protocol import BLOCK, Array, Partial, moment_count
-from gpukern.engine.columns import Columns
+from gpukern.backends.protocol import BLOCK, Array, Partial
 from gpukern.engine.embedding import Embedding
 from gpukern.engine.job import Job
 from gpukern.engine.partials import merge
-from gpukern.engine.rows import ArrayRows, Rows, column_ranges
-from gpukern.kernels.base import Kernel
+from gpukern.engine.problem import Problem
+from gpukern.engine.rows import ArrayRows, rows_of
 from gpukern.sizes import pieces, round_up
 
 #: Tasks per thread, so that threads finish close together.
 TASKS_PER_THREAD = 4
 #: Work, in seconds, that is not worth a thread of its own.
 _LEAST_TASK_SECONDS = 5e-4
-
-
-@dataclass(frozen=True, eq=False)
-class Problem:
-    """Sums of ``kernel`` against ``columns``, to within ``tol``.
-
-    ``moments`` adds sums about each row's point, in bandwidths times the kernel's unit. ``labels`` are
-    host int32 arrays for the rows and the samples: pairs with equal labels are left out.
-    ``own_labels`` says that a row's label is that of one sample at most, which lies at the row's point.
-    """
-
-    kernel: Kernel
-    samples: Array
-    columns: Columns
-    tol: float
-    moments: bool = False
-    labels: tuple[np.ndarray, np.ndarray] | None = None
-    own_labels: bool = False
-
-    @property
-    def dim(self) -> int:
-        return int(self.samples.shape[1])
-
-    @property
-    def sums(self) -> int:
-        """How many sums each row has."""
-        return moment_count(self.dim, self.columns.width) if self.moments else self.columns.width
-
-    @property
-    def terms(self) -> list[tuple[int, tuple[int, ...]]]:
-        """For each sum: its column, and the power of the offset along each axis."""
-        axes, columns = range(self.dim), range(self.columns.width)
-        terms: list[tuple[int, tuple[int, ...]]] = [(column, ()) for column in columns]
-        if self.moments:
-            terms += [(column, (axis,)) for axis in axes for column in columns]
-            terms += [(0, pair) for pair in itertools.combinations_with_replacement(axes, 2)]
-        return [(column, tuple(map(offsets.count, axes))) for column, offsets in terms]
-
-    @functools.cached_property
-    def box(self) -> np.ndarray:
-        """The samples' least and greatest coordinates, (2, d)."""
-        return column_ranges(self.samples)
-
-    @property
-    def fall(self) -> float:
-        """Terms that are each exp(-fall) of another add up to well within ``tol`` of it."""
-        return math.log(4 * len(self.samples) / self.tol / self.columns.lightest)
 
 
 class Tiling(NamedTuple):
@@ -88,7 +38,7 @@ def too_small(dtype: np.dtype) -> float:
 
 
 class Reduction:
-    """A `Problem`'s samples, prepared once, and summed at any rows."""
+    """A `Problem`'s sums over every sample, at all of its rows or at some."""
 
     def __init__(self, job: Job, problem: Problem, embedding: Embedding, *, shifted: bool = False) -> None:
         self.job, self.problem, self.embedding, self.shifted = job, problem, embedding, shifted
@@ -123,37 +73,50 @@ class Reduction:
         memory = job.threads * (rows * row_bytes + samples * sample_bytes) + resident * kept
         return Tiling(rows, samples, spans, resident, memory, seconds / job.threads)
 
-    def run(self, rows: Rows, sink: Callable[[slice, Partial], None]) -> None:
-        """Hand ``sink`` the sums of each tile of ``rows``, from any thread."""
-        job, done = self.job, 0
+    def run(self, sink: Callable[[Any, Partial], None], chosen: np.ndarray | None = None) -> None:
+        """Hand ``sink`` the sums of each tile of the rows, or of ``chosen`` host indices, from any thread."""
+        job, done, count = self.job, 0, self.problem.rows if chosen is None else len(chosen)
 
         def tile(tiling: Tiling, part: slice) -> None:
             nonlocal done
-            sink(part, self._tile(tiling, rows, part))
+            index = part if chosen is None else chosen[part]
+            sink(index, self._tile(tiling, index, (part.stop - part.start) / count))
             done = part.stop  # read only after a device's failure, and a device's tiles run in order
 
         def attempt() -> None:
             self._resident.clear()
-            tiling = self.tiling(len(rows))
-            parts = pieces(len(rows), tiling.rows, done)
+            tiling = self.tiling(count)
+            parts = pieces(count, tiling.rows, done)
             if tiling.spans == 1:
                 job.map(functools.partial(tile, tiling), parts)
             else:
                 for part in parts:
                     tile(tiling, part)
 
-        job.shrinking(attempt)
+        job.shrinking(attempt, self.problem.sites.release)
 
-    def at(self, rows: Rows, index: Any) -> Partial:
+    def at(self, index: Any) -> Partial:
         """The sums at one tile's worth of rows: a slice, or host indices."""
-        count = len(range(len(rows))[index] if isinstance(index, slice) else index)
-        return self._tile(self.tiling(count)._replace(resident=False), rows, index)
+        count = len(range(self.problem.rows)[index] if isinstance(index, slice) else index)
+        return self._tile(self.tiling(count)._replace(resident=False), index, 0)
 
-    def _tile(self, tiling: Tiling, rows: Rows, index: Any) -> Partial:
+    def packed(self, name: str, index: Any) -> Array:
+        """The features of some ``"rows"`` or ``"samples"``."""
+        sites, embedding = self.problem.sites, self.embedding
+        points = rows_of(sites.where if name == "rows" else sites.samples)
+
+        def pack() -> Array:
+            return embedding.pack(points.take(self.job.backend, index))
+
+        # A grid's nodes come from their indices, which takes less than to read them back.
+        lasting = isinstance(index, slice) and isinstance(points, ArrayRows)
+        return sites.keep((name, embedding.key, index.start, index.stop), pack) if lasting else pack()
+
+    def _tile(self, tiling: Tiling, index: Any, share: float) -> Partial:
         backend, problem = self.job.backend, self.problem
-        packed = self.embedding.pack(rows.take(backend, index))
+        packed = self.packed("rows", index)
         labels = None if problem.labels is None else backend.upload(problem.labels[0][index])
-        partial = self._sum(tiling, packed, labels, self.shifted, len(packed) / len(rows))
+        partial = self._sum(tiling, packed, labels, self.shifted, share)
         if self.shifted or not problem.columns.mass or self.embedding.program.formula.depth is None:
             return partial
         if float(partial.sums[0].min()) >= too_small(self.job.dtype):
@@ -198,7 +161,7 @@ class Reduction:
         if found is None:
             backend, problem = self.job.backend, self.problem
             found = (
-                self.embedding.pack(ArrayRows(problem.samples).take(backend, part)),
+                self.packed("samples", part),
                 problem.columns.take(backend, part, self.job.dtype),
                 None if problem.labels is None else backend.upload(problem.labels[1][part]),
             )

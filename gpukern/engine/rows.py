@@ -7,7 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from gpukern.backends.protocol import Array, Backend
-from gpukern.geometry.grid import Grid
+from gpukern.geometry.grid import Grid, window
+from gpukern.geometry.tiles import Tile
 
 #: Where sums are wanted: a grid, or an (M, d) array of points.
 Where = Grid | Array
@@ -57,7 +58,7 @@ class Nodes:
         )
         points = xp.empty((len(flat), grid.ndim), np.float64)
         for axis in reversed(range(grid.ndim)):
-            (low, high, step, count), nodes = grid._whole[axis], grid._ranges[axis]
+            low, high, step, count, nodes = grid.definition[axis]
             rest = flat // len(nodes)
             along = flat - rest * len(nodes) + nodes.start
             points[:, axis] = xp.where(along == count - 1, high, along * step + low)
@@ -71,11 +72,6 @@ def shape_of(where: Where) -> tuple[int, ...]:
 
 def rows_of(where: Where) -> Rows:
     return Nodes(where) if isinstance(where, Grid) else ArrayRows(where)
-
-
-def box_of(where: Where) -> np.ndarray:
-    """The rows' least and greatest coordinates, (2, d)."""
-    return np.array(where.bounds).T if isinstance(where, Grid) else column_ranges(where)
 
 
 def column_ranges(array: Array) -> np.ndarray:
@@ -102,3 +98,12 @@ def central_point(backend: Backend, points: Array) -> np.ndarray:
     some = points[:: len(points) // 64 + 1]
     xp = np if isinstance(some, np.ndarray) else backend.xp
     return fetched(backend, xp.sort(some, axis=0)[len(some) // 2]).astype(np.float64)
+
+
+def region(where: Where, tile: Tile) -> Where:
+    return window(where, tile) if isinstance(where, Grid) else where[tile]
+
+
+def picked(backend: Backend, array: Array, index: np.ndarray) -> Array:
+    """The rows at host indices, on the same side of the bus as ``array``."""
+    return array[index if isinstance(array, np.ndarray) else backend.upload(index)]

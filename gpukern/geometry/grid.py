@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,6 +40,50 @@ def _counts(shape: Any, dim: int) -> list[int]:
     return [int(count) for count in counts] * (dim // len(counts))
 
 
+def _by_count(low: float, high: float, count: int) -> tuple[float, float, float, int]:
+    if count < (1 if low == high else 2):
+        raise ValueError(f"shape must be at least 2 on an axis from {low:g} to {high:g}, not {count}")
+    if low == high:
+        return low, high, 0.0, 1
+    step = (high - low) / (count - 1)
+    _check_step(low, high, step)
+    return low, high, step, count
+
+
+def _by_step(low: float, high: float, step: float) -> tuple[float, float, float, int]:
+    if low == high:
+        return low, high, step, 1
+    _check_step(low, high, step)
+    cells = (high - low) / step
+    # 0.3 / 0.1 is not 3: a span that divides but for rounding must not gain a node.
+    if round(cells) and abs(cells - round(cells)) * step <= 4 * math.ulp(
+        max(abs(low), abs(high), high - low)
+    ):
+        return low, high, step, round(cells) + 1
+    return low, low + math.ceil(cells) * step, step, math.ceil(cells) + 1
+
+
+def _check_step(low: float, high: float, step: float) -> None:
+    if step < 2 * math.ulp(max(abs(low), abs(high))):
+        raise ValueError(
+            f"a resolution of {step:g} from {low!r} to {high!r} is finer than float64 can hold: "
+            f"it needs {(high - low) / step:.3g} nodes on that axis"
+        )
+
+
+class Axis(NamedTuple):
+    """The first and last node of a whole axis, its step, its number of nodes, and those that a grid has."""
+
+    low: float
+    high: float
+    step: float
+    total: int
+    nodes: range
+
+    def node(self, index: int) -> float:
+        return self.high if index == self.total - 1 else index * self.step + self.low
+
+
 class Grid:
     """Evenly spaced nodes over ``bounds``, one ``(low, high)`` pair per axis. Both ends are nodes.
 
@@ -56,57 +100,28 @@ class Grid:
             )
         if shape is not None:
             axes = [
-                self._by_count(low, high, count)
+                _by_count(low, high, count)
                 for (low, high), count in zip(box, _counts(shape, len(box)), strict=True)
             ]
         else:
             steps = spread_over_axes("resolution", positive_per_axis("resolution", resolution), len(box))
-            axes = [
-                self._by_step(low, high, step) for (low, high), step in zip(box, steps.tolist(), strict=True)
-            ]
-        #: Per axis: the first and last node of the whole axis, its step, and its number of nodes.
-        self._whole: tuple[tuple[float, float, float, int], ...] = tuple(axes)
-        #: Per axis: which of those nodes this grid has. Only a window has fewer than all.
-        self._ranges = tuple(range(axis[3]) for axis in axes)
+            axes = [_by_step(low, high, step) for (low, high), step in zip(box, steps.tolist(), strict=True)]
+        self.definition = tuple(Axis(*axis, range(axis[3])) for axis in axes)
 
-    @staticmethod
-    def _by_count(low: float, high: float, count: int) -> tuple[float, float, float, int]:
-        if count < (1 if low == high else 2):
-            raise ValueError(f"shape must be at least 2 on an axis from {low:g} to {high:g}, not {count}")
-        if low == high:
-            return low, high, 0.0, 1
-        step = (high - low) / (count - 1)
-        Grid._check_step(low, high, step)
-        return low, high, step, count
-
-    @staticmethod
-    def _by_step(low: float, high: float, step: float) -> tuple[float, float, float, int]:
-        if low == high:
-            return low, high, step, 1
-        Grid._check_step(low, high, step)
-        cells = (high - low) / step
-        # 0.3 / 0.1 is not 3: a span that divides but for rounding must not gain a node.
-        if round(cells) and abs(cells - round(cells)) * step <= 4 * math.ulp(
-            max(abs(low), abs(high), high - low)
-        ):
-            return low, high, step, round(cells) + 1
-        return low, low + math.ceil(cells) * step, step, math.ceil(cells) + 1
-
-    @staticmethod
-    def _check_step(low: float, high: float, step: float) -> None:
-        if step < 2 * math.ulp(max(abs(low), abs(high))):
-            raise ValueError(
-                f"a resolution of {step:g} from {low!r} to {high!r} is finer than float64 can hold: "
-                f"it needs {(high - low) / step:.3g} nodes on that axis"
-            )
+    @classmethod
+    def from_definition(cls, definition: Iterable[Axis]) -> Grid:
+        """A grid with exactly these nodes, which bounds and a shape might round otherwise."""
+        grid = cls.__new__(cls)
+        grid.definition = tuple(definition)
+        return grid
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(map(len, self._ranges))
+        return tuple(len(axis.nodes) for axis in self.definition)
 
     @property
     def ndim(self) -> int:
-        return len(self._ranges)
+        return len(self.definition)
 
     @property
     def size(self) -> int:
@@ -115,24 +130,18 @@ class Grid:
     @property
     def resolution(self) -> tuple[float, ...]:
         """The spacing of nodes along each axis."""
-        return tuple(axis[2] for axis in self._whole)
+        return tuple(axis.step for axis in self.definition)
 
     @property
     def bounds(self) -> tuple[tuple[float, float], ...]:
         """The first and last node along each axis."""
-        return tuple(
-            (self._node(a, nodes[0]), self._node(a, nodes[-1])) for a, nodes in enumerate(self._ranges)
-        )
-
-    def _node(self, axis: int, index: int) -> float:
-        low, high, step, count = self._whole[axis]
-        return high if index == count - 1 else index * step + low
+        return tuple((axis.node(axis.nodes[0]), axis.node(axis.nodes[-1])) for axis in self.definition)
 
     @cached_property
     def axes(self) -> tuple[np.ndarray, ...]:
         """The nodes' coordinates, one read-only array per axis."""
         axes = []
-        for (low, _, step, _), nodes, (_, last) in zip(self._whole, self._ranges, self.bounds, strict=True):
+        for (low, _, step, _, nodes), (_, last) in zip(self.definition, self.bounds, strict=True):
             axis = np.arange(nodes.start, nodes.stop) * step + low
             axis[-1] = last
             axis.flags.writeable = False
@@ -146,31 +155,27 @@ class Grid:
             raise MemoryError(f"the {self.size:,} nodes of {self!r} need {format_bytes(needed)} as points")
         return np.stack(np.meshgrid(*self.axes, indexing="ij", copy=False), axis=-1).reshape(-1, self.ndim)
 
-    def _window(self, index: Sequence[slice]) -> Grid:
-        """The nodes at one slice per axis, at exactly the same coordinates."""
-        window = Grid.__new__(Grid)
-        window._whole = self._whole
-        window._ranges = tuple(nodes[part] for nodes, part in zip(self._ranges, index, strict=True))
-        return window
-
-    def _describe(self) -> list[list[float]]:
-        """A whole grid as plain data: per axis, the first node, the last, the step and the count."""
-        return [list(axis) for axis in self._whole]
-
-    @classmethod
-    def _rebuild(cls, description: Sequence[Sequence[Any]]) -> Grid:
-        grid = cls([axis[:2] for axis in description], shape=[axis[3] for axis in description])
-        for axis, (_, _, step, count) in zip(description, grid._whole, strict=True):
-            if count != axis[3] or (count > 1 and not math.isclose(axis[2], step, rel_tol=1e-3)):
-                raise ValueError(f"{list(axis)} is no grid axis: its step does not fit its ends and count")
-        grid._whole = tuple((float(low), float(high), float(step), n) for low, high, step, n in description)
-        return grid
-
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Grid) and (self._whole, self._ranges) == (other._whole, other._ranges)
+        return isinstance(other, Grid) and self.definition == other.definition
 
     def __hash__(self) -> int:
-        return hash((self._whole, self._ranges))
+        return hash(self.definition)
 
     def __repr__(self) -> str:
         return f"Grid({list(self.bounds)}, shape={self.shape})"
+
+
+def window(grid: Grid, tile: Sequence[slice]) -> Grid:
+    """The nodes at one slice per axis, at exactly the same coordinates."""
+    axes = zip(grid.definition, tile, strict=True)
+    return Grid.from_definition(axis._replace(nodes=axis.nodes[part]) for axis, part in axes)
+
+
+def rebuilt_grid(description: Sequence[Sequence[Any]]) -> Grid:
+    """A whole grid from each axis's first node, last node, step and count, as a file holds them."""
+    even = Grid([axis[:2] for axis in description], shape=[axis[3] for axis in description])
+    for given, axis in zip(description, even.definition, strict=True):
+        if axis.total != given[3] or (axis.total > 1 and not math.isclose(given[2], axis.step, rel_tol=1e-3)):
+            raise ValueError(f"{list(given)} is no grid axis: its step does not fit its ends and count")
+    steps = zip(description, even.definition, strict=True)
+    return Grid.from_definition(axis._replace(step=float(given[2])) for given, axis in steps)

@@ -58,3 +58,7 @@ def block_boxes(
     ]
     low, high = np.transpose(ends, (1, 2, 0))
     return low, high
+
+
+def middle_tile(shape: Sequence[int], sides: Sequence[int]) -> Tile:
+    return tuple(slice((n - side) // 2, (n + side) // 2) for n, side in zip(shape, sides, strict=True))

@@ -14,13 +14,13 @@ from gpukern.io.extras import require
 from gpukern.io.options import ReadOptions
 from gpukern.io.table import Records, Table
 
-Columns = list[tuple[str, np.ndarray]]  # a name, or "" for none, and the values
+NamedColumns = list[tuple[str, np.ndarray]]  # a name, or "" for none, and the values
 
 _MATLAB_NUMBERS = {"double", "single", "logical"} | {f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)}
 
 
 class ArrayTable(Table):
-    def __init__(self, label: str, columns: Columns, options: ReadOptions) -> None:
+    def __init__(self, label: str, columns: NamedColumns, options: ReadOptions) -> None:
         if not columns:
             raise ValueError(f"{label}: no rows of numbers")
         super().__init__(label, [name for name, _ in columns], options)
@@ -69,7 +69,7 @@ class ParquetTable(Table):
             first += len(values)
 
 
-def npy_columns(source: Path | BinaryIO) -> Columns:
+def npy_columns(source: Path | BinaryIO) -> NamedColumns:
     array = (
         np.lib.format.open_memmap(source, "r")
         if isinstance(source, Path)
@@ -78,12 +78,12 @@ def npy_columns(source: Path | BinaryIO) -> Columns:
     return _columns_of("", array)
 
 
-def npz_columns(source: Any, variables: Sequence[str]) -> Columns:
+def npz_columns(source: Any, variables: Sequence[str]) -> NamedColumns:
     with np.lib.npyio.NpzFile(source) as archive:
         return _choose(archive, variables)
 
 
-def mat_columns(source: Path | BinaryIO, variables: Sequence[str]) -> Columns:
+def mat_columns(source: Path | BinaryIO, variables: Sequence[str]) -> NamedColumns:
     from scipy.io import matlab
 
     if matlab.matfile_version(source)[0] < 2:
@@ -105,7 +105,7 @@ def mat_columns(source: Path | BinaryIO, variables: Sequence[str]) -> Columns:
         return _choose({name: _joined(file[name][()]).T for name in variables or names}, variables)
 
 
-def libsvm_columns(source: BinaryIO) -> Columns:
+def libsvm_columns(source: BinaryIO) -> NamedColumns:
     """Feature i is column i, and the label comes last."""
     from sklearn.datasets import load_svmlight_file
 
@@ -134,7 +134,7 @@ def _check_present(variables: Sequence[str], names: Sequence[str]) -> None:
             raise ValueError(f"--variable {variable!r} is not among its numeric arrays: {', '.join(names)}")
 
 
-def _choose(arrays: Mapping[str, np.ndarray], variables: Sequence[str]) -> Columns:
+def _choose(arrays: Mapping[str, np.ndarray], variables: Sequence[str]) -> NamedColumns:
     """The `variables` side by side. Without any: the only matrix, or vectors that are all of one length."""
     _check_present(variables, list(arrays))
     chosen = {name: arrays[name] for name in variables or arrays}
@@ -157,7 +157,7 @@ def _shapes(arrays: Mapping[str, np.ndarray]) -> str:
     return ", ".join(f"{name} ({' x '.join(map(str, array.shape))})" for name, array in arrays.items())
 
 
-def _columns_of(name: str, array: np.ndarray) -> Columns:
+def _columns_of(name: str, array: np.ndarray) -> NamedColumns:
     if array.dtype.names and array.ndim == 1:
         return [column for field in array.dtype.names for column in _columns_of(field, array[field])]
     if array.ndim == 1 or (array.ndim == 2 and array.shape[1] == 1):

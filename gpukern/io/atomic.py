@@ -34,3 +34,16 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def check_output(path: str | None, *others: str | None) -> None:
+    """Refuse, before any work, an output that cannot be written or that would replace one of `others`."""
+    if path is None or path == "-":
+        return
+    if not Path(path).absolute().parent.is_dir():
+        raise ValueError(f"{path}: the folder {Path(path).parent} does not exist")
+    if Path(path).is_dir():
+        raise ValueError(f"{path} is a folder; give a file name")
+    for other in filter(None, others):
+        if os.path.realpath(other) == os.path.realpath(path):
+            raise ValueError(f"{path}: writing there would replace {other}; choose another name")

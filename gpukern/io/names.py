@@ -1,8 +1,11 @@
 """Column names: matching them as people type them, and telling east from north."""
 
+import csv
+import math
 import re
 import unicodedata
 from collections.abc import Sequence
+from typing import Any
 
 _LATITUDE = {"lat", "latitude"}
 _LONGITUDE = {"lon", "long", "lng", "longitude"}
@@ -70,3 +73,22 @@ def map_axes(names: Sequence[str]) -> tuple[int, int]:
         or (first & {"y", "north"} and second & {"x", "east"})
     )
     return (1, 0) if swapped else (0, 1)
+
+
+def stored_names(model: Any) -> tuple[list[str] | None, list[str] | None]:
+    """The names of a fitted model's inputs and targets, where it has them."""
+    inputs, targets = (getattr(model, name, None) for name in ("feature_names_in_", "target_names_"))
+    return None if inputs is None else list(inputs), None if targets is None else list(targets)
+
+
+def model_names(model: Any) -> tuple[list[str], list[str]]:
+    """Those of a grid model, with names made up where it has none."""
+    if not hasattr(model, "grid_"):
+        raise TypeError(f"model must be a fitted GridRegressor, not {model!r}")
+    dim = len(model.grid_.shape)
+    return grid_names(dim, math.prod(model.values_.shape[dim:]), *stored_names(model))
+
+
+def split_names(text: str) -> list[str]:
+    """Names with commas between. One that holds a comma goes in double quotes, as in a CSV file."""
+    return [name.strip() for name in next(csv.reader([text], skipinitialspace=True), [])]

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +33,12 @@ class Samples:
     input_names: list[str]
     target_names: list[str]
     dropped: int  # rows left out for a missing value
+
+    def first(self, rows: int) -> "Samples":
+        arrays: Any = {
+            name: value[:rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)
+        }
+        return Samples(**vars(self) | arrays)
 
 
 def read_samples(path: str | os.PathLike[str], roles: Roles, options: ReadOptions = _DEFAULTS) -> Samples:

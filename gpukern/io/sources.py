@@ -85,7 +85,7 @@ def open_table(
 
 
 def _open_stored(label: str, kind: str, source: Any, options: ReadOptions) -> Table:
-    readers: dict[str, Callable[[Path | BinaryIO], arrays.Columns]] = {
+    readers: dict[str, Callable[[Path | BinaryIO], arrays.NamedColumns]] = {
         "npy": arrays.npy_columns,
         "npz": lambda source: arrays.npz_columns(source, options.variables),
         "mat": lambda source: arrays.mat_columns(source, options.variables),

@@ -85,9 +85,12 @@ class ChunkWriter:
     chunks: tuple[int, ...]
     tables: dict[str, list[str]]
 
+    def index(self, tile: Tile) -> tuple[int, ...]:
+        return tuple(part.start // side for part, side in zip(tile, self.chunks, strict=True))
+
     def write(self, tile: Tile, tables: Mapping[str, np.ndarray], facts: Mapping[str, Any]) -> None:
         """Write one whole chunk of each table, and only when it is on disk, the record that says so."""
-        zarr, index = _zarr(), [part.start // side for part, side in zip(tile, self.chunks, strict=True)]
+        zarr, index = _zarr(), self.index(tile)
         for table, names in self.tables.items():
             planes = tables[table].reshape(*tables[table].shape[: len(tile)], -1)
             for k, name in enumerate(names):

@@ -205,3 +205,7 @@ def stretched(kernel: Kernel, scale: np.ndarray) -> Kernel:
     if "bandwidth" in arguments:
         return kernel.replace(bandwidth=kernel.bandwidths(len(scale)) * scale)
     return kernel.replace(**{n: stretched(k, scale) for n, k in arguments.items() if isinstance(k, Kernel)})
+
+
+def distance_per_axis(name: str, distance: Any, dim: int) -> np.ndarray:
+    return spread_over_axes(name, positive_per_axis(name, distance), dim)

@@ -11,11 +11,11 @@ import numpy as np
 from gpukern.backends.protocol import Partial
 from gpukern.engine.job import Job
 from gpukern.engine.partials import merge
-from gpukern.engine.reduction import Problem
+from gpukern.engine.problem import Problem, Sites
 from gpukern.engine.result import Collector, Sink
-from gpukern.engine.rows import Where, shape_of
+from gpukern.engine.rows import region, shape_of
 from gpukern.geometry.grid import Grid
-from gpukern.geometry.tiles import Tile, count_tiles, halved, size_of, tiles_of
+from gpukern.geometry.tiles import Tile, count_tiles, halved, middle_tile, size_of, tiles_of
 from gpukern.methods.protocol import Estimate, Method
 from gpukern.sizes import pieces
 
@@ -29,23 +29,17 @@ class Division(NamedTuple):
     estimate: Estimate
 
 
-def _region(where: Where, tile: Tile) -> Where:
-    if size_of(tile) == math.prod(shape_of(where)):
-        return where
-    return where._window(tile) if isinstance(where, Grid) else where[tile]
-
-
 def _part(problem: Problem, tile: Tile, batch: slice) -> Problem:
-    whole = batch.stop - batch.start == len(problem.samples)
-    if whole and problem.labels is None:
+    sites, whole = problem.sites, batch.stop - batch.start == len(problem.samples)
+    if whole and size_of(tile) == problem.rows:
         return problem
-    labels = None if problem.labels is None else (problem.labels[0][tile], problem.labels[1][batch])
-    part = dataclasses.replace(
-        problem, samples=problem.samples[batch], columns=problem.columns.part(batch), labels=labels
+    where = region(sites.where, tile)
+    return dataclasses.replace(
+        problem,
+        sites=sites.at(where) if whole else Sites(where, sites.samples[batch]),
+        columns=problem.columns.part(batch),
+        labels=None if problem.labels is None else (problem.labels[0][tile], problem.labels[1][batch]),
     )
-    if whole:
-        part.__dict__["box"] = problem.box
-    return part
 
 
 def _own_job(job: Job, problem: Problem, sides: tuple[int, ...], batch: int) -> tuple[Job, int]:
@@ -58,23 +52,16 @@ def divide(
     method: Method,
     job: Job,
     problem: Problem,
-    where: Where,
     within: np.ndarray | None = None,
     give_up: float = math.inf,
 ) -> Division | None:
     """The largest parts in which ``method`` fits the budget and ``give_up`` seconds, if there are any."""
-    shape, count = shape_of(where), len(problem.samples)
-    bandwidths = problem.kernel.bandwidths(problem.dim)
-    lengths = (
-        where.resolution / bandwidths
-        if isinstance(where, Grid) and bandwidths is not None
-        else [1.0] * len(shape)
-    )
+    where, shape, count = problem.where, shape_of(problem.where), len(problem.samples)
+    lengths = where.resolution / problem.bandwidths if isinstance(where, Grid) else [1.0]
 
     def trial(sides: tuple[int, ...], batch: int) -> Division:
-        tile = tuple(slice((n - side) // 2, (n + side) // 2) for n, side in zip(shape, sides, strict=True))
         own, held = _own_job(job, problem, sides, batch)
-        each = method.estimate(own, _part(problem, tile, slice(0, batch)), _region(where, tile), within)
+        each = method.estimate(own, _part(problem, middle_tile(shape, sides), slice(0, batch)), within)
         parts = count_tiles(shape, sides) * math.ceil(count / batch)
         return Division(
             sides, batch, Estimate(each.seconds * parts, each.memory + held, each.tile, each.tiles * parts)
@@ -103,52 +90,39 @@ def divide(
 
 
 def run(
-    method: Method,
-    job: Job,
-    problem: Problem,
-    where: Where,
-    sink: Sink,
-    wanted: np.ndarray | None,
-    division: Division,
+    method: Method, job: Job, problem: Problem, sink: Sink, wanted: np.ndarray | None, division: Division
 ) -> None:
-    shape, batches = shape_of(where), pieces(len(problem.samples), division.batch)
+    shape, batches = shape_of(problem.where), pieces(len(problem.samples), division.batch)
     own, _ = _own_job(job, problem, division.sides, division.batch)
     for tile in tiles_of(shape, division.sides):
-        region, mask = _region(where, tile), None if wanted is None else wanted[tile]
+        mask, total = None if wanted is None else wanted[tile], None
         if mask is not None and not mask.any():
             continue
-        own.share = job.share * size_of(tile) / math.prod(shape) / len(batches)
-        if len(batches) == 1:
-            method.run(
-                own,
-                _part(problem, tile, batches[0]),
-                region,
-                sink if region is where else _moved(sink, tile, shape),
-                mask,
-            )
-            continue
-        total = None
-        for batch in batches:
-            store = Collector(job, shape_of(region), problem.sums)
-            method.run(own, _part(problem, tile, batch), region, store, mask)
-            total = merge(job.backend.xp, total, store.partial())
-        assert total is not None
-        sink(tile, total, mask)
+        own.share = job.share * size_of(tile) / problem.rows / len(batches)
+        for part in (_part(problem, tile, batch) for batch in batches):
+            if len(batches) == 1:
+                method.run(own, part, sink if part is problem else _moved(sink, tile, shape), mask)
+            else:
+                collector = Collector(job, shape_of(part.where), problem.sums)
+                method.run(own, part, collector, mask)
+                total = merge(job.backend.xp, total, collector.partial())
+        if total is not None:
+            sink(tile, total, mask)
 
 
-def _moved(sink: Sink, region: Tile, shape: tuple[int, ...]) -> Sink:
+def _moved(sink: Sink, tile: Tile, shape: tuple[int, ...]) -> Sink:
     """``sink`` as a region's rows see it."""
 
     def moved(index: Any, partial: Partial, mask: np.ndarray | None = None) -> None:
         if isinstance(index, tuple):
             index = tuple(
-                slice(r.start + i.start, r.start + i.stop) for r, i in zip(region, index, strict=True)
+                slice(r.start + i.start, r.start + i.stop) for r, i in zip(tile, index, strict=True)
             )
         else:
             flat = np.arange(index.start, index.stop) if isinstance(index, slice) else index
-            places = np.unravel_index(flat, [r.stop - r.start for r in region])
+            places = np.unravel_index(flat, [r.stop - r.start for r in tile])
             index = np.ravel_multi_index(
-                [place + r.start for place, r in zip(places, region, strict=True)], shape
+                [place + r.start for place, r in zip(places, tile, strict=True)], shape
             )
         sink(index, partial, mask)
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import functools
 import math
-import weakref
 
 import numpy as np
 
 from gpukern.engine.job import Job
-from gpukern.engine.reduction import Problem
-from gpukern.engine.rows import Where, fetched
+from gpukern.engine.problem import Problem
+from gpukern.engine.rows import fetched, picked
 from gpukern.geometry.grid import Grid
 from gpukern.kernels.traits import Rule
 
@@ -28,7 +27,7 @@ def _some(job: Job, points: np.ndarray, count: int) -> np.ndarray:
     """Points at fixed, irregular places in the array, which no period in its order can alias."""
     if len(points) > count:
         index = ((np.arange(count) + _shares(count, 1)[:, 0]) * (len(points) / count)).astype(np.int64)
-        points = points[index if isinstance(points, np.ndarray) else job.backend.upload(index)]
+        points = picked(job.backend, points, index)
     return fetched(job.backend, points).astype(np.float64)
 
 
@@ -39,16 +38,14 @@ class Census:
     rows' extent along each axis.
     """
 
-    def __init__(self, job: Job, problem: Problem, where: Where) -> None:
-        if isinstance(where, Grid):
-            low, high = np.array(where.bounds).T
+    def __init__(self, job: Job, problem: Problem) -> None:
+        if isinstance(problem.where, Grid):
+            low, high = problem.sites.row_box
             rows = low + (high - low) * _shares(_ROWS, problem.dim)
         else:
-            rows = _some(job, where, _ROWS)
+            rows = _some(job, problem.where, _ROWS)
         samples = _some(job, problem.samples, _SAMPLES)
-        bandwidths = problem.kernel.bandwidths(problem.dim)
-        assert bandwidths is not None
-        self.bandwidths = bandwidths
+        self.bandwidths = problem.bandwidths
         squared = sum(
             np.square((x[:, None] - y) / h)
             for x, y, h in zip(rows.T, samples.T, self.bandwidths, strict=True)
@@ -76,10 +73,9 @@ class Census:
     def visited(self, rule: Rule, half_diagonal: float) -> np.ndarray:
         """How many samples matter to a box about each row."""
         near = self.nearest
-        if rule.squared:
-            reach = np.sqrt(np.minimum(near**2 + rule.margin + rule.slope * (near + half_diagonal), rule.cap))
-        else:
-            reach = np.minimum(near + rule.margin, rule.cap) / math.sqrt(self._dim) ** 0.7
+        reach = rule._replace(margin=rule.margin + rule.slope * half_diagonal).limit(near)
+        if not rule.squared:  # an L1 ball holds about as much as a round one of this radius
+            reach /= math.sqrt(self._dim) ** 0.7
         # A box widens the ball in full only where samples lie all around it.
         reach = reach + half_diagonal * np.sqrt(np.maximum(1 - (near / reach) ** 2, 0)) * 0.9
         count = (self._distances <= reach[:, None]).sum(axis=1)
@@ -89,12 +85,6 @@ class Census:
         return count * self._each
 
 
-_TAKEN: weakref.WeakKeyDictionary[Problem, tuple[Where, Census]] = weakref.WeakKeyDictionary()
-
-
-def census(job: Job, problem: Problem, where: Where) -> Census:
+def census(job: Job, problem: Problem) -> Census:
     """One census serves every method's estimate."""
-    known = _TAKEN.get(problem)
-    if known is None or known[0] is not where:
-        known = _TAKEN[problem] = where, Census(job, problem, where)
-    return known[1]
+    return problem.sites.note(("census", problem.bandwidths.tobytes()), lambda: Census(job, problem))

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import NamedTuple
 
 import numpy as np
 
+from gpukern import costs
 from gpukern.engine.job import Job
-from gpukern.engine.reduction import Problem
+from gpukern.engine.problem import Problem
 from gpukern.engine.result import Sink
-from gpukern.engine.rows import Where, shape_of
-from gpukern.methods import budget, direct, nearby, separable, spread
+from gpukern.engine.rows import shape_of
+from gpukern.methods import budget, direct, nearby, separable
 from gpukern.methods.budget import Division
-from gpukern.methods.protocol import CALL_SECONDS, Estimate, Method
+from gpukern.methods.protocol import Estimate, Method
+from gpukern.methods.spread import method as spread
 from gpukern.sizes import format_bytes
 
 METHODS: dict[str, Method] = {"direct": direct, "spread": spread, "separable": separable, "nearby": nearby}
 
-#: A direct job shorter than this would be over before the other methods were weighed.
-_NOT_WORTH_PLANNING = 75 * CALL_SECONDS
+#: Weighing the other methods takes as long as this many calls, so a shorter direct job just runs.
+_PLANNING_CALLS = 75
 
 
 def requested(name: str) -> str:
@@ -36,47 +39,59 @@ class Choice(NamedTuple):
         return self.division.estimate
 
 
-def only_direct(name: str, job: Job, problem: Problem, where: Where) -> Choice | None:
+def only_direct(name: str, job: Job, problem: Problem) -> Choice | None:
     """The direct method, if no other need be looked at."""
     if name not in ("auto", "direct"):
         return None
     brute = Choice(
-        "direct", Division(shape_of(where), len(problem.samples), direct.estimate(job, problem, where))
+        "direct", Division(shape_of(problem.where), len(problem.samples), direct.estimate(job, problem))
     )
     settled = (
-        name == "direct" or brute.estimate.seconds < _NOT_WORTH_PLANNING or nearby.obstacle(problem, where)
+        name == "direct" or brute.estimate.seconds < _PLANNING_CALLS * costs.CALL or nearby.obstacle(problem)
     )
     return brute if settled else None
 
 
-def require_able(name: str, problem: Problem, where: Where) -> None:
-    if name != "auto" and (reason := METHODS[name].obstacle(problem, where)):
+def require_able(name: str, problem: Problem) -> None:
+    if name != "auto" and (reason := METHODS[name].obstacle(problem)):
         raise ValueError(f"method={name!r} cannot serve {problem.kernel!r} here: {reason}")
 
 
-def choose(name: str, job: Job, problem: Problem, where: Where, within: np.ndarray | None = None) -> Choice:
+def choose(name: str, job: Job, problem: Problem, within: np.ndarray | None = None) -> Choice:
     """The method ``name`` (for ``auto`` the quickest by a fixed model), divided to fit the budget."""
-    if brute := only_direct(name, job, problem, where):
+    key = name, problem.key(job), None if within is None else within.tobytes()
+    return problem.sites.note(key, lambda: _choose(name, job, problem, within))
+
+
+def _choose(name: str, job: Job, problem: Problem, within: np.ndarray | None) -> Choice:
+    if brute := only_direct(name, job, problem):
         return brute
     if name != "auto":
-        require_able(name, problem, where)
-        if division := budget.divide(METHODS[name], job, problem, where, within):
+        require_able(name, problem)
+        if division := budget.divide(METHODS[name], job, problem, within):
             return Choice(name, division)
         raise ValueError(
             f"method={name!r} cannot serve {problem.kernel!r} here in {format_bytes(job.memory)}: "
             "allow more memory"
         )
-    best = choose("direct", job, problem, where)
+    best = choose("direct", job, problem)
     for other, method in METHODS.items():
         # These cannot beat a method that is done before they have sorted the samples.
         indexed = method is not spread
         if method is direct or (indexed and best.estimate.seconds < nearby.preparation_seconds(job, problem)):
             continue
-        if method.obstacle(problem, where) is None:
-            division = budget.divide(method, job, problem, where, within, give_up=best.estimate.seconds)
+        if method.obstacle(problem) is None:
+            division = budget.divide(method, job, problem, within, give_up=best.estimate.seconds)
             if division is not None and division.estimate.seconds < best.estimate.seconds:
                 best = Choice(other, division)
     return best
+
+
+def prepare(choice: Choice, job: Job, problem: Problem) -> None:
+    """A job that the budget has divided keeps nothing, since one part's structures take all of it."""
+    if choice.division[:2] == (shape_of(problem.where), len(problem.samples)):
+        with contextlib.suppress(*job.backend.out_of_memory):  # running it will make do with less
+            METHODS[choice.name].prepare(job, problem)
 
 
 def run(
@@ -84,18 +99,17 @@ def run(
     name: str,
     job: Job,
     problem: Problem,
-    where: Where,
     sink: Sink,
     wanted: np.ndarray | None = None,
 ) -> None:
     """Carry out a choice made for ``name``. If a device runs out of memory, choose again with less."""
     if choice.name == "direct":
-        direct.run(job, problem, where, sink, wanted)
+        direct.run(job, problem, sink, wanted)
         return
     planned = job.memory
 
     def attempt() -> None:
-        current = choice if job.memory == planned else choose(name, job, problem, where)
-        budget.run(METHODS[current.name], job, problem, where, sink, wanted, current.division)
+        current = choice if job.memory == planned else choose(name, job, problem)
+        budget.run(METHODS[current.name], job, problem, sink, wanted, current.division)
 
-    job.shrinking(attempt)
+    job.shrinking(attempt, problem.sites.release)

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from typing import Any
 
 import numpy as np
 
-from gpukern.backends.protocol import Array, Partial
+from gpukern.backends.protocol import Partial
 from gpukern.engine.columns import Columns
 from gpukern.engine.job import Job
-from gpukern.engine.reduction import Problem
-from gpukern.engine.rows import Where, fetched, rows_of, shape_of
+from gpukern.engine.problem import Problem, Sites
+from gpukern.engine.rows import fetched, shape_of
 from gpukern.geometry.grid import Grid
 from gpukern.kernels.internal import Nearest
-from gpukern.methods import choice as methods
-from gpukern.methods import direct
+from gpukern.methods import choice, direct
 from gpukern.methods.index import chunk_size
 from gpukern.sizes import pieces
 
@@ -26,39 +24,39 @@ _WITHIN = 1 + 1e-12
 _CELLS = {1: 16, 2: 10, 3: 5}
 
 
-def covered(job: Job, where: Where, samples: Array, distance: np.ndarray) -> np.ndarray:
+def covered(job: Job, sites: Sites, distance: np.ndarray) -> np.ndarray:
     """A host mask of the rows with a sample inside the ellipsoid whose half-axes are ``distance``."""
-    job = dataclasses.replace(job, dtype=np.dtype(np.float64), share=0.0)
+    job = job.part(0.0, dtype=np.dtype(np.float64))
+    return sites.keep(("covered", distance.tobytes()), lambda: _covered(job, sites.at(sites.where), distance))
+
+
+def _covered(job: Job, sites: Sites, distance: np.ndarray) -> np.ndarray:
+    where, problem = sites.where, _nearest(sites, distance)
     mask, doubtful = np.zeros(shape_of(where), bool), None
-    problem = _nearest(samples, distance)
     if not mask.size:
         return mask
-    if (
-        isinstance(where, Grid)
-        and where.ndim in _CELLS
-        and not methods.only_direct("auto", job, problem, where)
-    ):
-        sorted_out = _by_cells(job, where, fetched(job.backend, samples), distance)
+    if isinstance(where, Grid) and where.ndim in _CELLS and not choice.only_direct("auto", job, problem):
+        sorted_out = _by_cells(job, where, fetched(job.backend, sites.samples), distance)
         if sorted_out is not None:
             mask, doubtful, samples = sorted_out
             if not len(samples):
                 return mask
-            problem = _nearest(samples, distance)
+            problem = _nearest(Sites(where, samples), distance)
     flat = mask.reshape(-1)
 
     def sink(index: Any, partial: Partial, _: np.ndarray | None = None) -> None:
         (mask if isinstance(index, tuple) else flat)[index] |= job.backend.to_host(partial.shift) <= _WITHIN
 
-    choice = methods.choose("auto", job, problem, where)
-    if choice.name == "direct":
-        direct.reduction(job, problem, where, shifted=True, split=True).run(rows_of(where), sink)
+    chosen = choice.choose("auto", job, problem)
+    if chosen.name == "direct":
+        direct.reduction(job, problem, shifted=True, split=True).run(sink)
     else:
-        methods.run(choice, "auto", job, problem, where, sink, doubtful)  # type: ignore[arg-type]
+        choice.run(chosen, "auto", job, problem, sink, doubtful)  # type: ignore[arg-type]
     return mask
 
 
-def _nearest(samples: Array, distance: np.ndarray) -> Problem:
-    return Problem(Nearest(bandwidth=distance), samples, Columns(len(samples), mass=True), tol=0.1)
+def _nearest(sites: Sites, distance: np.ndarray) -> Problem:
+    return Problem(Nearest(bandwidth=distance), sites, Columns(len(sites.samples), mass=True), tol=0.1)
 
 
 def _reached(cells: np.ndarray, sizes: np.ndarray, pad: int) -> np.ndarray:

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import copy
 import functools
-import math
 
 import numpy as np
 
+from gpukern import costs
 from gpukern.backends.tree import FAN, LEAF, Runs, Tree
 from gpukern.engine.job import Job
-from gpukern.engine.reduction import Problem
+from gpukern.engine.problem import Problem
 from gpukern.engine.rows import column_ranges, fetched
-from gpukern.kernels.stationary import Stationary
 from gpukern.kernels.traits import Rule
 from gpukern.sizes import pieces
 
@@ -66,23 +65,13 @@ def _grouped(ufunc: np.ufunc, boxes: np.ndarray, size: int) -> np.ndarray:
     return out
 
 
-def rule_for(kernel: Stationary, fall: float, width: float = 1.0, reach: float = math.inf) -> Rule:
-    """Which samples matter to a kernel that is ``width`` of the index's units wide, out to ``reach``."""
-    margin, slope = kernel.margin(fall)
-    power = 2 if kernel.metric == "squared" else 1
-    return Rule(
-        power == 2, margin * width**power, slope * width, 0.0, (min(kernel.support, reach) * width) ** power
-    )
-
-
 class SampleIndex:
     """A problem's samples on the host: their ``order``, themselves in it, and a tree in bandwidths."""
 
     def __init__(self, job: Job, problem: Problem) -> None:
-        self.backend, self.centre = job.backend, problem.box.mean(axis=0)
-        bandwidths = problem.kernel.bandwidths(problem.dim)
-        assert bandwidths is not None
-        self.bandwidths = bandwidths
+        self.centre = problem.sites.box.mean(axis=0)
+        self.bandwidths = bandwidths = problem.bandwidths
+        self.nbytes = self.memory(problem)
         given = fetched(job.backend, problem.samples)
         self.order = spatial_order(job, given, bandwidths)
         self.samples, points = np.empty(given.shape, given.dtype), np.empty(given.shape)
@@ -112,7 +101,8 @@ class SampleIndex:
 
     @staticmethod
     def seconds(job: Job, problem: Problem) -> float:
-        return 5e-4 + len(problem.samples) * (1.2e-8 + 2.2e-8 * problem.dim / job.threads)
+        each = costs.INDEX_SAMPLE + costs.INDEX_COORDINATE * problem.dim / job.threads
+        return costs.INDEX_START + len(problem.samples) * each
 
     def centred(self) -> SampleIndex:
         """The same index, with every coordinate counted from the samples' centre."""
@@ -120,14 +110,18 @@ class SampleIndex:
         moved.samples, moved.centre = self.samples - self.centre, np.zeros_like(self.centre)
         return moved
 
-    def search(self, low: np.ndarray, high: np.ndarray, rule: Rule) -> tuple[Runs, np.ndarray]:
+    def search(self, job: Job, low: np.ndarray, high: np.ndarray, rule: Rule) -> tuple[Runs, np.ndarray]:
         """The samples that matter to each box, and the bandwidths within which all its points have one."""
         low, high = ((ends - self.centre) / self.bandwidths for ends in (low, high))
-        runs, farthest = self.backend.search(self.tree, low, high, rule)
+        runs, farthest = job.backend.search(self.tree, low, high, rule)
         return runs, np.sqrt(farthest) if rule.squared else farthest
 
-    def distance_bound(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    def distance_bound(self, job: Job, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """For each box, a distance in bandwidths within which every point of it has a sample."""
         centres = (low + high) / 2
-        _, distance = self.search(centres, centres, Rule(True, 0.0))
+        _, distance = self.search(job, centres, centres, Rule(True, 0.0))
         return distance + np.linalg.norm((high - low) / self.bandwidths, axis=1) / 2
+
+
+def index_of(job: Job, problem: Problem) -> SampleIndex:
+    return problem.sites.keep(("index", problem.bandwidths.tobytes()), lambda: SampleIndex(job, problem))

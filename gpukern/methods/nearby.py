@@ -10,33 +10,32 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gpukern import costs
 from gpukern.backends.protocol import BLOCK, Array, Partial
-from gpukern.backends.tree import LEAF
+from gpukern.backends.tree import LEAF, Runs
 from gpukern.engine.embedding import Embedding
 from gpukern.engine.job import Job
-from gpukern.engine.reduction import TASKS_PER_THREAD, Problem
+from gpukern.engine.problem import Problem
+from gpukern.engine.reduction import TASKS_PER_THREAD
 from gpukern.engine.result import Sink
-from gpukern.engine.rows import ArrayRows, Where, fetched, shape_of
+from gpukern.engine.rows import ArrayRows, fetched
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.tiles import any_per_block, block_boxes
-from gpukern.kernels.stationary import Stationary
 from gpukern.kernels.traits import Rule
 from gpukern.methods.census import census
-from gpukern.methods.index import SampleIndex, chunk_size, rule_for, spatial_order
-from gpukern.methods.protocol import CALL_SECONDS, Estimate
+from gpukern.methods.index import SampleIndex, chunk_size, index_of, spatial_order
+from gpukern.methods.protocol import Estimate
 from gpukern.sizes import pieces
 
 #: Beyond this, boxes of samples overlap so much that few can be dropped.
 _MOST_AXES = 6
-#: The search's time for one block, and for each leaf that it keeps, in compiled code; and NumPy's factor.
-_BLOCK_SECONDS, _LEAF_SECONDS, _UNCOMPILED = 1.5e-6, 2.5e-8, 60
 #: What a task should take at least, were it to visit every sample.
 _LEAST_TASK_SECONDS = 0.025
 
 
-def obstacle(problem: Problem, where: Where) -> str | None:
-    if not isinstance(problem.kernel, Stationary):
-        return "it needs a single kernel with a bandwidth"
+def obstacle(problem: Problem) -> str | None:
+    if problem.traits.summands is None:
+        return "it needs kernels with a bandwidth, alone or in positive sums and products"
     return f"it serves at most {_MOST_AXES} dimensions" if problem.dim > _MOST_AXES else None
 
 
@@ -51,11 +50,16 @@ def block_sides(grid: Grid, bandwidths: np.ndarray) -> tuple[int, ...]:
 
 
 def _embedding(job: Job, problem: Problem) -> Embedding:
-    return Embedding(job.backend, problem.kernel, job.dtype, problem.box.mean(axis=0), split=True)
+    return Embedding(job.backend, problem.kernel, job.dtype, problem.sites.box.mean(axis=0), split=True)
+
+
+def _metrics(problem: Problem) -> int:
+    return sum(len(summand.factors) for summand in problem.traits.summands or ())
 
 
 def _row_bytes(job: Job, problem: Problem) -> int:
-    return 24 * problem.dim + 48 + 3 * problem.sums * job.dtype.itemsize
+    # A sum and a smooth of one column get the same tasks, and so share what a plan keeps of them.
+    return (16 + 8 * _metrics(problem)) * problem.dim + 48 + 3 * max(problem.sums, 2) * job.dtype.itemsize
 
 
 def _blocks_per_task(job: Job, problem: Problem, blocks: int) -> int:
@@ -70,31 +74,30 @@ def _blocks_per_task(job: Job, problem: Problem, blocks: int) -> int:
 
 def pair_rate(job: Job, problem: Problem) -> float:
     return job.backend.pace.pairs / (
-        1.1 * _embedding(job, problem).pair_cost + problem.sums * job.dtype.itemsize / 64
+        costs.NEARBY_PAIR * _embedding(job, problem).pair_cost + problem.sums * job.dtype.itemsize / 64
     )
 
 
 def block_seconds(job: Job, problem: Problem, visited: np.ndarray) -> np.ndarray:
     """One thread's time for blocks that visit so many samples."""
-    search = _BLOCK_SECONDS * 2.0 ** (problem.dim - 2) + _LEAF_SECONDS * visited / LEAF
+    search = costs.SEARCH_BLOCK * 2.0 ** (problem.dim - 2) + costs.SEARCH_LEAF * visited / LEAF
     rows = BLOCK * (12 + 4 * problem.dim + 3 * problem.sums) / job.backend.pace.elements
     return (
-        search * (_UNCOMPILED if job.backend.name == "numpy" else 1)
+        search * (costs.UNCOMPILED_SEARCH if job.backend.name == "numpy" else 1)
         + rows
         + BLOCK * visited / pair_rate(job, problem)
     )
 
 
 def visits(
-    job: Job, problem: Problem, where: Where, sides: np.ndarray | None = None, support: float | None = None
+    job: Job, problem: Problem, sides: np.ndarray | None = None, support: float | None = None
 ) -> np.ndarray:
     """How many samples the blocks about a census's rows visit.
 
     Other ``sides`` for a block, and the ``support`` of another, compact kernel, are in bandwidths.
     """
-    assert isinstance(problem.kernel, Stationary)
-    taken, dim = census(job, problem, where), problem.dim
-    rule = rule_for(problem.kernel, problem.fall) if support is None else Rule(True, math.inf, cap=support**2)
+    taken, where, dim = census(job, problem), problem.where, problem.dim
+    rule = problem.rule(problem.bandwidths) if support is None else Rule(True, math.inf, cap=support**2)
     if sides is None and isinstance(where, Grid):
         sides = (
             (np.minimum(block_sides(where, taken.bandwidths), where.shape) - 1)
@@ -102,7 +105,7 @@ def visits(
             / taken.bandwidths
         )
     elif sides is None:  # a run of points along the curve has a box some half wider than a cube's
-        sides = taken.spread * min(1.5 * (BLOCK / shape_of(where)[0]) ** (1 / dim), 1)
+        sides = taken.spread * min(1.5 * (BLOCK / problem.rows) ** (1 / dim), 1)
     inside = taken.visited(rule, float(np.linalg.norm(sides)) / 2)
     # Whole leaves are visited, which adds a rim about one leaf thick.
     rimmed = (inside ** (1 / dim) + LEAF ** (1 / dim) * (0.7 + 0.3 * dim)) ** dim
@@ -110,12 +113,16 @@ def visits(
 
 
 def sample_memory(job: Job, problem: Problem) -> int:
-    packed = len(problem.samples) * (2 * problem.dim + problem.columns.width) * job.dtype.itemsize
+    packed = (
+        len(problem.samples)
+        * (2 * problem.dim * _metrics(problem) + problem.columns.width)
+        * job.dtype.itemsize
+    )
     return SampleIndex.memory(problem) + packed + job.threads * 64 * chunk_size(job)
 
 
-def memory(job: Job, problem: Problem, where: Where) -> int:
-    rows = math.prod(shape_of(where))
+def memory(job: Job, problem: Problem) -> int:
+    rows, where = problem.rows, problem.where
     tasks = job.threads * _blocks_per_task(job, problem, -(-rows // BLOCK)) * BLOCK * _row_bytes(job, problem)
     return (
         sample_memory(job, problem) + tasks + rows * (1 if isinstance(where, Grid) else 24 + 8 * problem.dim)
@@ -126,64 +133,93 @@ def preparation_seconds(job: Job, problem: Problem) -> float:
     packing = (
         len(problem.samples) * (16 * problem.dim + 16 * problem.columns.width) / job.backend.pace.elements
     )
-    return SampleIndex.seconds(job, problem) + packing / job.threads + 15 * CALL_SECONDS
+    return SampleIndex.seconds(job, problem) + packing / job.threads + 15 * costs.CALL
 
 
-def estimate(job: Job, problem: Problem, where: Where, within: np.ndarray | None = None) -> Estimate:
-    rows = math.prod(shape_of(where))
+def estimate(job: Job, problem: Problem, within: np.ndarray | None = None) -> Estimate:
+    rows, where = problem.rows, problem.where
     blocks = math.ceil(rows / BLOCK)
-    each = (
-        block_seconds(job, problem, visits(job, problem, where)) * census(job, problem, where).wanted(within)
-    ).mean()
-    ordering = 0 if isinstance(where, Grid) else rows * 4e-8
+    each = (block_seconds(job, problem, visits(job, problem)) * census(job, problem).wanted(within)).mean()
+    ordering = 0 if isinstance(where, Grid) else rows * costs.ORDER_POINT
     size = _blocks_per_task(job, problem, blocks)
     tasks = math.ceil(blocks / size)
     seconds = (
         preparation_seconds(job, problem)
         + ordering
         + blocks * each / min(job.threads, tasks)
-        + 3 * tasks * CALL_SECONDS
+        + 3 * tasks * costs.CALL
     )
-    return Estimate(seconds, memory(job, problem, where), (size * BLOCK,), tasks)
+    return Estimate(seconds, memory(job, problem), (size * BLOCK,), tasks)
 
 
-def run(job: Job, problem: Problem, where: Where, sink: Sink, wanted: np.ndarray | None = None) -> None:
-    Nearby(job, problem, SampleIndex(job, problem)).run(where, sink, wanted)
+def prepare(job: Job, problem: Problem) -> None:
+    Nearby(job, problem, index_of(job, problem)).prepare()
+
+
+def run(job: Job, problem: Problem, sink: Sink, wanted: np.ndarray | None = None) -> None:
+    Nearby(job, problem, index_of(job, problem)).run(sink, wanted)
 
 
 #: Given a range of blocks: their rows' flat indices, their features, and their boxes' two corners.
 _Blocks = Callable[[slice], tuple[np.ndarray, Array, np.ndarray, np.ndarray]]
+#: Their rows' flat indices, their features, and the samples that they meet.
+_Visit = tuple[np.ndarray, Array, Runs]
 
 
 class Nearby:
-    """A problem's samples, packed in an index's order. The kernel may be any multiple of the index's."""
+    """A problem's samples, packed in the order of an index, which may be in another kernel's bandwidths."""
 
     def __init__(self, job: Job, problem: Problem, index: SampleIndex) -> None:
-        backend, kernel = job.backend, problem.kernel
-        assert isinstance(kernel, Stationary)
         self.job, self.problem, self.index = job, problem, index
-        self.embedding = Embedding(backend, kernel, job.dtype, index.centre, split=True)
-        self.rule = rule_for(kernel, problem.fall, kernel.bandwidths(problem.dim)[0] / index.bandwidths[0])
-        self.rate = pair_rate(job, problem)
-        self.samples = backend.xp.empty((len(index.order), self.embedding.program.features), job.dtype)
-        self.values = backend.xp.empty((len(index.order), problem.columns.width), job.dtype)
-        self.labels = None if problem.labels is None else backend.upload(index.tree.labels)
+        self.embedding = embedding = Embedding(
+            job.backend, problem.kernel, job.dtype, index.centre, split=True
+        )
+        self.rule, self._key = problem.rule(index.bandwidths), (embedding.key, index.bandwidths.tobytes())
 
-        def pack(part: slice) -> None:
-            self.samples[part] = self.embedding.pack(backend.upload(index.samples[part]))
-            self.values[part] = problem.columns.take(backend, index.order[part], job.dtype)
+        def features(part: slice) -> Array:
+            return embedding.pack(job.backend.upload(index.samples[part]))
 
-        job.map(pack, pieces(len(index.order), chunk_size(job)))
+        self.samples = problem.sites.keep(
+            self._key, lambda: self._filled(embedding.program.features, features)
+        )
 
-    def run(self, where: Where, sink: Sink, wanted: np.ndarray | None = None) -> None:
-        job, problem, embedding = self.job, self.problem, self.embedding
+    def _filled(self, width: int, make: Callable[[slice], Array]) -> Array:
+        out = self.job.backend.xp.empty((len(self.index.order), width), self.job.dtype)
+        self.job.map(lambda part: out.__setitem__(part, make(part)), pieces(len(out), chunk_size(self.job)))
+        return out
+
+    def values(self) -> Array:
+        """The problem's columns, in the same order."""
+        job, columns, order = self.job, self.problem.columns, self.index.order
+        return self._filled(columns.width, lambda part: columns.take(job.backend, order[part], job.dtype))
+
+    def _tasks(self, wanted: np.ndarray | None) -> tuple[list[slice], Callable[[slice], _Visit]]:
+        """Ranges of blocks, and what each visits. That is kept only where every row is wanted."""
+        job, problem, where = self.job, self.problem, self.problem.where
         count, blocks = self._nodes(where, wanted) if isinstance(where, Grid) else self._points(where, wanted)
+        sites = problem.sites if wanted is None else problem.sites.at(where)
+
+        def visit(part: slice) -> _Visit:
+            key = self._key, part.start, part.stop
+            flat, rows, low, high = sites.keep(key, lambda: blocks(part))
+            runs = sites.keep((key, self.rule), lambda: self.index.search(job, low, high, self.rule)[0])
+            return flat, rows, runs
+
+        return pieces(count, _blocks_per_task(job, problem, count)), visit
+
+    def prepare(self) -> None:
+        parts, visit = self._tasks(None)
+        self.job.map(lambda part: self.problem.sites.room and len(visit(part)), parts)
+
+    def run(self, sink: Sink, wanted: np.ndarray | None = None) -> None:
+        job, problem, embedding = self.job, self.problem, self.embedding
+        values, rate, (parts, visit) = self.values(), pair_rate(job, problem), self._tasks(wanted)
+        labels = None if problem.labels is None else job.backend.upload(self.index.tree.labels)
 
         def task(part: slice) -> None:
-            flat, rows, low, high = blocks(part)
-            runs, _ = self.index.search(low, high, self.rule)
+            flat, rows, runs = visit(part)
             # No call may run so long that Ctrl-C, or a display's watchdog, has to wait.
-            calls = np.cumsum(runs.counts()) * (BLOCK / self.rate / job.backend.pace.tile_seconds) // 1
+            calls = np.cumsum(runs.counts()) * (BLOCK / rate / job.backend.pace.tile_seconds) // 1
             cuts = [0, *(np.flatnonzero(np.diff(calls)) + 1).tolist(), len(calls)]
             for some in map(slice, cuts, cuts[1:]):
                 own = slice(some.start * BLOCK, some.stop * BLOCK)
@@ -192,12 +228,12 @@ class Nearby:
                     embedding.parameters,
                     rows[own],
                     self.samples,
-                    self.values,
+                    values,
                     shifted=embedding.program.formula.depth is not None,
                     moments=problem.moments,
                     labels=None
                     if problem.labels is None
-                    else (job.backend.upload(problem.labels[0][flat[own]]), self.labels),
+                    else (job.backend.upload(problem.labels[0][flat[own]]), labels),
                     runs=runs.part(some),
                 )
                 index = flat[own]
@@ -208,9 +244,9 @@ class Nearby:
                         partial.sums[:, keep], None if partial.shift is None else partial.shift[keep]
                     )
                 sink(index, partial)
-                job.advance((some.stop - some.start) / count)
+                job.advance((some.stop - some.start) / parts[-1].stop)
 
-        job.map(task, pieces(count, _blocks_per_task(job, problem, count)))
+        job.map(task, parts)
 
     def _nodes(self, grid: Grid, wanted: np.ndarray | None) -> tuple[int, _Blocks]:
         backend, dim = self.job.backend, grid.ndim
@@ -224,7 +260,7 @@ class Nearby:
             )
             count = part.stop - part.start
             flat = np.zeros((count,) + (1,) * dim, np.int64)
-            rows = backend.xp.empty((count, *sides, 2 * dim), self.job.dtype)
+            rows = backend.xp.empty((count, *sides, self.embedding.program.features), self.job.dtype)
             for axis, (number, side, nodes) in enumerate(zip(numbers, sides, grid.axes, strict=True)):
                 shape = (count, *(side if a == axis else 1 for a in range(dim)))
                 along = (number[:, None] * side + np.arange(side)).reshape(shape)
@@ -234,19 +270,25 @@ class Nearby:
                 features = self.embedding.pack_axis(
                     backend.upload(nodes.take(along.ravel(), mode="clip")), axis
                 )
-                rows[..., axis], rows[..., dim + axis] = (features[:, i].reshape(shape) for i in (0, 1))
-            return flat.ravel(), rows.reshape(-1, 2 * dim), *block_boxes(grid, sides, numbers)
+                for i in range(features.shape[1]):
+                    rows[..., i * dim + axis] = features[:, i].reshape(shape)
+            return flat.ravel(), rows.reshape(-1, rows.shape[-1]), *block_boxes(grid, sides, numbers)
 
         return math.prod(lattice) if chosen is None else len(chosen), blocks
 
     def _points(self, points: Array, wanted: np.ndarray | None) -> tuple[int, _Blocks]:
         backend = self.job.backend
-        given = fetched(backend, points)
-        order = np.arange(len(given)) if wanted is None else np.flatnonzero(wanted)
-        if len(order):
-            order = order[
-                spatial_order(self.job, given if wanted is None else given[order], self.index.bandwidths)
-            ]
+
+        def in_order() -> tuple[np.ndarray, np.ndarray]:
+            given, units = fetched(backend, points), self.index.bandwidths
+            if wanted is None:
+                return given, spatial_order(self.job, given, units)
+            some = np.flatnonzero(wanted)
+            return given, some[spatial_order(self.job, given[some], units)] if len(some) else some
+
+        given, order = (
+            self.problem.sites.keep((self._key, "order"), in_order) if wanted is None else in_order()
+        )
 
         def blocks(part: slice) -> tuple[np.ndarray, Array, np.ndarray, np.ndarray]:
             flat = order[part.start * BLOCK : part.stop * BLOCK]

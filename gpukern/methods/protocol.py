@@ -1,4 +1,4 @@
-"""What a method is, and the shapes that all of them speak of."""
+"""What a method is."""
 
 from __future__ import annotations
 
@@ -7,13 +7,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from gpukern.engine.job import Job
-from gpukern.engine.reduction import Problem
+from gpukern.engine.problem import Problem
 from gpukern.engine.result import Sink
-from gpukern.engine.rows import Where
-
-#: The interpreter's time for one call of a primitive and the array operations around it. Threads cannot
-#: share it.
-CALL_SECONDS = 4e-5
 
 
 class Estimate(NamedTuple):
@@ -26,19 +21,16 @@ class Estimate(NamedTuple):
 
 
 class Method(Protocol):
-    """A module of this package that computes a `Problem`.
+    """A module of this package that computes a `Problem`."""
 
-    ``run`` gives ``sink`` the sums of every row, or of those in a host mask ``wanted`` at least.
-    ``estimate`` may assume that only rows with a sample within ``within`` (per axis) are wanted.
-    """
-
-    def obstacle(self, problem: Problem, where: Where) -> str | None:
+    def obstacle(self, problem: Problem) -> str | None:
         """Why the method cannot serve, if it cannot."""
 
-    def estimate(
-        self, job: Job, problem: Problem, where: Where, within: np.ndarray | None = None
-    ) -> Estimate: ...
+    def estimate(self, job: Job, problem: Problem, within: np.ndarray | None = None) -> Estimate:
+        """It may assume that only rows with a sample within ``within`` (per axis) are wanted."""
 
-    def run(
-        self, job: Job, problem: Problem, where: Where, sink: Sink, wanted: np.ndarray | None = None
-    ) -> None: ...
+    def prepare(self, job: Job, problem: Problem) -> None:
+        """Do now the part of `run` that does not depend on the columns, for the problem's sites to keep."""
+
+    def run(self, job: Job, problem: Problem, sink: Sink, wanted: np.ndarray | None = None) -> None:
+        """Give ``sink`` the sums of every row, or of those in the host mask ``wanted`` at least."""

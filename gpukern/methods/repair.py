@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from typing import Any
 
@@ -10,14 +9,13 @@ import numpy as np
 
 from gpukern.backends.protocol import BLOCK, Partial
 from gpukern.engine.job import Job
-from gpukern.engine.reduction import Problem
+from gpukern.engine.problem import Problem
 from gpukern.engine.result import Sink
-from gpukern.engine.rows import Where, rows_of, shape_of
+from gpukern.engine.rows import shape_of
 from gpukern.geometry.grid import Grid
-from gpukern.kernels.stationary import Gaussian
 from gpukern.methods import budget, direct, nearby
 from gpukern.methods.census import census
-from gpukern.methods.index import SampleIndex
+from gpukern.methods.index import index_of
 from gpukern.methods.lattice import far
 from gpukern.methods.protocol import Estimate
 
@@ -25,9 +23,9 @@ from gpukern.methods.protocol import Estimate
 class Screen:
     """Passes sums on to ``sink``, and remembers the wanted rows whose mass is below a least value."""
 
-    def __init__(self, job: Job, where: Where, sink: Sink, wanted: np.ndarray | None) -> None:
-        self.job, self.where, self.sink, self.wanted = job, where, sink, wanted
-        self.weak, self.found = np.zeros(shape_of(where), bool), False
+    def __init__(self, job: Job, problem: Problem, sink: Sink, wanted: np.ndarray | None) -> None:
+        self.job, self.problem, self.sink, self.wanted = job, problem, sink, wanted
+        self.weak, self.found = np.zeros(shape_of(problem.where), bool), False
 
     def __call__(self, index: Any, partial: Partial | None, least: Any) -> None:
         weak: Any = True
@@ -42,56 +40,56 @@ class Screen:
         if np.any(weak):
             self.weak[index], self.found = weak, True
 
-    def repair(self, problem: Problem, share: float) -> None:
+    def repair(self, share: float) -> None:
         if not self.found:
             return
-        job = dataclasses.replace(self.job, share=self.job.share * share)
+        job, problem = self.job.part(share), self.problem
         count = np.count_nonzero(self.weak)
-        brute = direct.estimate(job, problem, self.where).seconds * count / self.weak.size
+        brute = direct.estimate(job, problem).seconds * count / self.weak.size
         division = None
         if brute > nearby.preparation_seconds(job, problem) / 2:
-            division = budget.divide(_Repair(), job, problem, self.where)
+            division = budget.divide(_Repair(), job, problem)
         if division is None:
-            direct.run(job, problem, self.where, self.sink, self.weak)
+            direct.run(job, problem, self.sink, self.weak)
         else:
-            budget.run(_Repair(), job, problem, self.where, self.sink, self.weak, division)
+            budget.run(_Repair(), job, problem, self.sink, self.weak, division)
 
 
-def _has_far_field(problem: Problem, where: Where) -> bool:
-    return isinstance(where, Grid) and isinstance(problem.kernel, Gaussian) and problem.dim <= 3
+def _has_far_field(problem: Problem) -> bool:
+    return isinstance(problem.where, Grid) and problem.traits.gaussians is not None and problem.dim <= 3
 
 
 class _Repair:
+    """The nearby method, or the far field where that is quicker."""
+
     obstacle = staticmethod(nearby.obstacle)
+    prepare = staticmethod(nearby.prepare)
     estimate = staticmethod(nearby.estimate)
 
     @staticmethod
-    def run(job: Job, problem: Problem, where: Where, sink: Sink, wanted: np.ndarray | None = None) -> None:
+    def run(job: Job, problem: Problem, sink: Sink, wanted: np.ndarray | None = None) -> None:
         assert wanted is not None
-        index = SampleIndex(job, problem)
-        field = far.plan(job, problem, where, index, wanted) if _has_far_field(problem, where) else None
-        if field is None:
-            nearby.Nearby(job, problem, index).run(where, sink, wanted)
+        index = index_of(job, problem)
+        if _has_far_field(problem) and (fields := far.fields(job, problem, index, wanted)):
+            far.run(job, fields, sink, wanted)
         else:
-            field.run(sink)
+            nearby.Nearby(job, problem, index).run(sink, wanted)
 
 
 def added_to(
-    estimate: Estimate, job: Job, problem: Problem, where: Where, within: np.ndarray | None, served: float
+    estimate: Estimate, job: Job, problem: Problem, within: np.ndarray | None, served: float
 ) -> Estimate:
     """An estimate with the repair of the rows that are more than ``served`` bandwidths from any sample."""
-    taken, rows = census(job, problem, where), len(rows_of(where))
+    taken, rows = census(job, problem), problem.rows
     weak = taken.wanted(within) & (taken.nearest > served)
     seconds = 0.0
     if weak.any():
-        each = nearby.block_seconds(job, problem, nearby.visits(job, problem, where))
+        each = nearby.block_seconds(job, problem, nearby.visits(job, problem))
         seconds = (each * weak).mean() * math.ceil(rows / BLOCK) / job.threads
-        if _has_far_field(problem, where):
+        if _has_far_field(problem):
             seconds = min(
                 seconds,
-                far.seconds(
-                    job, problem, where, weak.mean() * rows, taken.nearest[weak].max(), each[weak].mean()
-                ),
+                far.seconds(job, problem, weak.mean() * rows, taken.nearest[weak].max(), each[weak].mean()),
             )
         seconds += nearby.preparation_seconds(job, problem)
     return estimate._replace(seconds=estimate.seconds + seconds, memory=estimate.memory + rows)

@@ -10,37 +10,38 @@ import math
 
 import numpy as np
 
+from gpukern import costs
 from gpukern.backends.protocol import Array, Partial
 from gpukern.engine.embedding import Embedding
 from gpukern.engine.job import Job
-from gpukern.engine.reduction import Problem, too_small
+from gpukern.engine.problem import Problem
+from gpukern.engine.reduction import too_small
 from gpukern.engine.result import Sink
-from gpukern.engine.rows import Where
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.tiles import Tile, count_tiles, halved, size_of, tiles_of
-from gpukern.kernels.stationary import Gaussian, Laplacian
+from gpukern.kernels.traits import Radial
 from gpukern.methods import nearby, repair
 from gpukern.methods.census import census
-from gpukern.methods.index import SampleIndex, rule_for
-from gpukern.methods.protocol import CALL_SECONDS, Estimate
+from gpukern.methods.index import index_of
+from gpukern.methods.protocol import Estimate
 from gpukern.sizes import pieces
 
 #: Samples in one matrix product, whose result then joins a float64 total.
 _TERMS = 2048
 
 
-def obstacle(problem: Problem, where: Where) -> str | None:
-    if not isinstance(where, Grid):
+def obstacle(problem: Problem) -> str | None:
+    if not isinstance(problem.where, Grid):
         return "it needs a Grid"
-    if not isinstance(problem.kernel, Gaussian | Laplacian):
+    if not (problem.traits.radial and problem.traits.radial.separates):
         return "it needs a kernel that is a product over the axes: a Gaussian or a Laplacian"
-    return "it gives no local-linear moments" if problem.moments else nearby.obstacle(problem, where)
+    return "it gives no local-linear moments" if problem.moments else nearby.obstacle(problem)
 
 
 def _served(job: Job, problem: Problem) -> float:
     """The distance at which one sample's weight is too small to trust."""
-    assert isinstance(problem.kernel, Gaussian | Laplacian)
-    return problem.kernel.reach(-math.log(too_small(job.dtype)))
+    kernel: Radial = problem.traits.radial
+    return kernel.reach(-math.log(too_small(job.dtype)))
 
 
 def _terms(job: Job, problem: Problem, sides: tuple[int, ...]) -> tuple[int, int]:
@@ -52,12 +53,13 @@ def _terms(job: Job, problem: Problem, sides: tuple[int, ...]) -> tuple[int, int
     return terms, terms * each + tile * (16 + 2 * job.dtype.itemsize)
 
 
-def _estimate(job: Job, problem: Problem, grid: Grid, within: np.ndarray | None, nodes: int) -> Estimate:
+def _estimate(job: Job, problem: Problem, within: np.ndarray | None, nodes: int) -> Estimate:
     """For tiles of at most so many nodes. Small ones visit fewer samples; large ones make fewer calls."""
-    taken, pace, width = census(job, problem, grid), job.backend.pace, problem.columns.width
+    taken, pace, width = census(job, problem), job.backend.pace, problem.columns.width
+    grid = problem.where
     cells = np.array(grid.resolution) / taken.bandwidths
     sides = halved(grid.shape, cells, lambda sides: math.prod(sides) <= nodes)
-    visited = nearby.visits(job, problem, grid, sides=(np.array(sides) - 1) * cells)
+    visited = nearby.visits(job, problem, sides=(np.array(sides) - 1) * cells)
     visited = visited * (
         taken.wanted(within) & (taken.nearest < _served(job, problem) + (sides * cells).max() / 2)
     )
@@ -73,9 +75,7 @@ def _estimate(job: Job, problem: Problem, grid: Grid, within: np.ndarray | None,
         visited.mean() * (each + 40 / pace.elements)
         + math.prod(sides) * (4 + width * (1 + 2 * products)) / pace.elements
     )
-    seconds = tiles * (
-        work / min(job.threads, tiles) + (1.5 + products * 0.5 * (1 + grid.ndim)) * CALL_SECONDS
-    )
+    seconds = tiles * (work / min(job.threads, tiles) + (1.5 + products * 0.5 * (1 + grid.ndim)) * costs.CALL)
     return Estimate(
         seconds + nearby.preparation_seconds(job, problem),
         nearby.sample_memory(job, problem) + job.threads * memory,
@@ -84,40 +84,48 @@ def _estimate(job: Job, problem: Problem, grid: Grid, within: np.ndarray | None,
     )
 
 
-def _best(job: Job, problem: Problem, grid: Grid, within: np.ndarray | None) -> Estimate:
+def _best(job: Job, problem: Problem, within: np.ndarray | None) -> Estimate:
+    key = "separable tiles", problem.key(job), None if within is None else within.tobytes()
+    return problem.sites.note(key, lambda: _search_sizes(job, problem, within))
+
+
+def _search_sizes(job: Job, problem: Problem, within: np.ndarray | None) -> Estimate:
     most = job.backend.pace.tile_bytes // (4 * problem.columns.width)
 
     def rank(choice: Estimate) -> tuple[int, float]:
         return max(choice.memory, job.memory), choice.seconds
 
-    best = _estimate(job, problem, grid, within, max(most, 64))
+    best = _estimate(job, problem, within, max(most, 64))
     for shrink in (2, 4, 6, 9):
-        choice = _estimate(job, problem, grid, within, max(most >> shrink, 64))
+        choice = _estimate(job, problem, within, max(most >> shrink, 64))
         if best.memory <= job.memory and choice.seconds > 1.2 * best.seconds:
             break  # the calls outweigh the samples saved, and smaller tiles make more of them
         best = min(best, choice, key=rank)
     return best
 
 
-def estimate(job: Job, problem: Problem, where: Where, within: np.ndarray | None = None) -> Estimate:
-    return repair.added_to(
-        _best(job, problem, where, within), job, problem, where, within, _served(job, problem)
-    )
+def estimate(job: Job, problem: Problem, within: np.ndarray | None = None) -> Estimate:
+    return repair.added_to(_best(job, problem, within), job, problem, within, _served(job, problem))
 
 
-def run(job: Job, problem: Problem, where: Where, sink: Sink, wanted: np.ndarray | None = None) -> None:
-    screen = repair.Screen(job, where, sink, wanted)
-    _run(job, problem, where, screen, wanted)
-    screen.repair(problem, 0.1)
+def prepare(job: Job, problem: Problem) -> None:
+    nearby.Nearby(job, problem, index_of(job, problem))
 
 
-def _run(job: Job, problem: Problem, grid: Grid, screen: repair.Screen, wanted: np.ndarray | None) -> None:
-    backend, xp, kernel, dim = job.backend, job.backend.xp, problem.kernel, grid.ndim
-    assert isinstance(kernel, Gaussian | Laplacian)
-    sides, index = _best(job, problem, grid, None).tile, SampleIndex(job, problem)
+def run(job: Job, problem: Problem, sink: Sink, wanted: np.ndarray | None = None) -> None:
+    screen = repair.Screen(job, problem, sink, wanted)
+    _run(job, problem, screen, wanted)
+    screen.repair(0.1)
+
+
+def _run(job: Job, problem: Problem, screen: repair.Screen, wanted: np.ndarray | None) -> None:
+    backend, xp, grid, dim = job.backend, job.backend.xp, problem.where, problem.dim
+    kernel: Radial = problem.traits.radial
+    sides, index = _best(job, problem, None).tile, index_of(job, problem)
     packed, (terms, _) = nearby.Nearby(job, problem, index), _terms(job, problem, sides)
-    rule = rule_for(kernel, problem.fall, reach=kernel.reach(problem.fall - math.log(too_small(job.dtype))))
-    line = Embedding(backend, type(kernel)(bandwidth=1.0), job.dtype, np.zeros(1), split=True)
+    reach, values = kernel.reach(problem.fall - math.log(too_small(job.dtype))), packed.values()
+    rule = packed.rule._replace(cap=reach**2 if packed.rule.squared else reach)
+    line = Embedding(backend, kernel.replace(bandwidth=1.0), job.dtype, np.zeros(1), split=True)
     nodes = [packed.embedding.pack_axis(backend.upload(axis), a) for a, axis in enumerate(grid.axes)]
 
     def factor(rows: Array, columns: Array) -> Array:
@@ -128,7 +136,7 @@ def _run(job: Job, problem: Problem, grid: Grid, screen: repair.Screen, wanted: 
     def product(tile: Tile, chosen: Array) -> Array:
         samples, left = (
             packed.samples.take(chosen, axis=0),
-            xp.ascontiguousarray(packed.values.take(chosen, axis=0).T),
+            xp.ascontiguousarray(values.take(chosen, axis=0).T),
         )
         along = [xp.ascontiguousarray(samples[:, axis::dim]) for axis in range(dim)]
         for axis in range(dim - 1):
@@ -141,7 +149,7 @@ def _run(job: Job, problem: Problem, grid: Grid, screen: repair.Screen, wanted: 
             low, high = np.array(
                 [[axis[part.start], axis[part.stop - 1]] for axis, part in zip(grid.axes, tile, strict=True)]
             ).T
-            chosen, total = index.search(low[None], high[None], rule)[0].indices(0), None
+            chosen, total = index.search(job, low[None], high[None], rule)[0].indices(0), None
             for part in pieces(len(chosen), terms):
                 sums = product(tile, backend.upload(chosen[part]))
                 if total is None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
@@ -11,7 +11,6 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from gpukern.backends import is_device_array
-from gpukern.engine.job import Progress
 from gpukern.geometry.grid import Grid
 from gpukern.io.archive import FilePath
 from gpukern.kernels.base import Kernel
@@ -65,16 +64,23 @@ def typed_by(call: Call, *arrays: np.ndarray | None) -> Call:
     return call
 
 
-def stage(bar: Progress, share: float) -> Callable[[float], None]:
-    """The ``progress=`` of one operation among several, which fills ``share`` of their common bar."""
-    shown = 0.0
+def settings_of(model: Any, **changes: Any) -> Any:
+    """The keywords that a model passes to every operation."""
+    return {name: getattr(model, name) for name in Settings.__annotations__ if hasattr(model, name)} | changes
 
-    def show(done: float) -> None:
-        nonlocal shown
-        bar.advance((done - shown) * share)
-        shown = done
 
-    return show
+def result_type(model: Any, *arrays: np.ndarray | None) -> np.dtype:
+    """The type of a model's result from ``arrays``. This checks its settings, and a smoother's ``tol``."""
+    call = typed_by(Call((), **settings_of(model)), *arrays)
+    call.tolerance(getattr(model, "tol", None))
+    return call.result_type
+
+
+def take_names(model: Any, attribute: str, names: Iterable[Any]) -> None:
+    """Keep the names of a fit's columns, if they are all text."""
+    vars(model).pop(attribute, None)
+    if (names := list(names)) and all(isinstance(name, str) and name for name in names):
+        setattr(model, attribute, np.array(names, dtype=object))
 
 
 class Estimator(BaseEstimator):
@@ -86,13 +92,7 @@ class Estimator(BaseEstimator):
     _optional: ClassVar[tuple[str, ...]] = ("feature_names_in_", "target_names_")
 
     def _settings(self, **changes: Any) -> Settings:
-        """The keywords to pass to an operation."""
-        own = {name: getattr(self, name) for name in Settings.__annotations__ if hasattr(self, name)}
-        return cast(Settings, own | changes)
-
-    def _call(self, *arrays: np.ndarray | None) -> Call:
-        """The settings, checked, and the type of a result computed from ``arrays``."""
-        return typed_by(Call((), **self._settings()), *arrays)
+        return settings_of(self, **changes)
 
     def set_params(self, **params: Any) -> Self:
         """As in scikit-learn. ``kernel__gamma=...`` swaps the kernel for a changed copy."""
@@ -130,9 +130,7 @@ class Estimator(BaseEstimator):
         )
         y = check_array(y, ensure_2d=False, input_name="y")  # refuses sparse targets and text
         if reset:
-            self.__dict__.pop("target_names_", None)
-            if all(isinstance(name, str) and name for name in names):
-                self.target_names_ = np.array(names, dtype=object)
+            take_names(self, "target_names_", names)
         return as_floats(X), as_floats(y)
 
     def _check_points(self, X: Any, *, finite: bool = True) -> Any:
@@ -150,7 +148,7 @@ class Estimator(BaseEstimator):
         check_is_fitted(self)
         storage.save(self, path)
 
-    def _state(self) -> dict[str, Any]:
+    def __gpukern_state__(self) -> dict[str, Any]:
         state = {k: v for k, v in self.get_params(deep=False).items() if k not in _OF_THE_MACHINE}
         if state.get("dtype") is not None:
             state["dtype"] = np.dtype(state["dtype"]).name
@@ -160,12 +158,12 @@ class Estimator(BaseEstimator):
         return state | {name: getattr(self, name) for name in names}
 
     @classmethod
-    def _from_state(cls, state: dict[str, Any]) -> Self:
+    def __gpukern_from_state__(cls, state: dict[str, Any]) -> Self:
         """A parameter that the state lacks takes its default, so older files outlive new parameters."""
         model = cls(**{name: state[name] for name in cls._get_param_names() if name in state})
         for name in ("n_features_in_", *cls._fitted, *(n for n in cls._optional if n in state)):
             setattr(model, name, state[name])
-        model._check_state()
+        cls._check_state(model)
         return model
 
     def _check_state(self) -> None:

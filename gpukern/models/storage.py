@@ -11,15 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.geometry.grid import Grid
+from gpukern.geometry.grid import Grid, rebuilt_grid
 from gpukern.io.archive import FilePath, damaged, read_archive, write_archive
 from gpukern.io.store import open_store
 from gpukern.kernels import description
 from gpukern.kernels.base import Kernel, Product, Scaled, Sum
 from gpukern.kernels.dot import FeatureKernel
+from gpukern.scale.stored_table import StoredTable
 
-#: Each stored class and its module. The names are part of the file format. A class has ``_state()`` and
-#: ``_from_state(state)``, or is a dataclass, whose fields are its state.
+#: Each stored class and its module. The names are part of the file format. A class has
+#: ``__gpukern_state__()`` and ``__gpukern_from_state__(state)``, or is a dataclass of its state.
 _CLASSES = {
     "GridRegressor": "models.maps.regressor",
     "KernelRegressor": "models.smoothing.regressor",
@@ -52,7 +53,7 @@ def _class_named(name: str) -> Any:
 
 
 def _name_of(kind: type) -> str | None:
-    twins = (name for name in _CLASSES if name.rpartition(".")[2] == kind.__name__)
+    twins = (name for name in _CLASSES if kind.__module__ == f"gpukern.{_CLASSES[name]}")
     return next((name for name in twins if _class_named(name) is kind), None)
 
 
@@ -79,7 +80,7 @@ def encode(value: Any, arrays: dict[str, np.ndarray], name: str = "") -> Any:
         arrays[name] = value
         return {"array": name}
     if isinstance(value, Grid):
-        return {"grid": value._describe()}
+        return {"grid": [list(axis[:4]) for axis in value.definition]}
     if type(value) in (Sum, Product, Scaled, FeatureKernel):
         return {"kernel": {"type": type(value).__name__} | each(value.get_params(deep=False))}
     if isinstance(value, Kernel):
@@ -88,7 +89,7 @@ def encode(value: Any, arrays: dict[str, np.ndarray], name: str = "") -> Any:
         except TypeError as error:
             raise HoldsCode(f"cannot save {name}: {error}; use pickle") from None
     if kind := _name_of(type(value)):
-        state = value._state() if hasattr(value, "_state") else _fields(value)
+        state = value.__gpukern_state__() if hasattr(value, "__gpukern_state__") else _fields(value)
         return {"class": kind, "state": each(state)}
     raise HoldsCode(f"cannot save {name or 'the model'}: a file without pickle cannot store {value!r}")
 
@@ -115,14 +116,18 @@ def decode(data: Any, arrays: Mapping[str, Any]) -> Any:
         case {"array": name}:
             return arrays[name]
         case {"grid": axes}:
-            return Grid._rebuild(axes)
+            return rebuilt_grid(axes)
         case {"kernel": {"type": "FeatureKernel", "features": features}}:
             return FeatureKernel(features=decode(features, arrays))
         case {"kernel": arguments}:
             return description.rebuild(each(arguments))
         case {"class": name, "state": state}:
             kind = _class_named(name)
-            return kind._from_state(each(state)) if hasattr(kind, "_from_state") else kind(**each(state))
+            return (
+                kind.__gpukern_from_state__(each(state))
+                if hasattr(kind, "__gpukern_from_state__")
+                else kind(**each(state))
+            )
         case dict():
             raise ValueError(f"unknown entry {list(data)}")
     return data
@@ -143,8 +148,6 @@ def save(model: Any, path: FilePath) -> None:
 
 def _tables(path: FilePath, header: Mapping[str, Any], planes: Mapping[str, Any]) -> dict[str, Any]:
     """The arrays that a store's model names."""
-    from gpukern.scale.stored_table import StoredTable
-
     return {"scale": np.array(header["scale"], np.float64)} | {
         name: StoredTable(os.path.abspath(path), [planes[n] for n in table["arrays"]], table["trailing"])
         for name, table in header["tables"].items()

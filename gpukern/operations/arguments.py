@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import math
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from numbers import Integral
@@ -15,6 +17,7 @@ import numpy as np
 from gpukern import backends
 from gpukern.backends.protocol import Array, Backend
 from gpukern.engine.job import LEAST_MEMORY, Job, Progress, default_threads
+from gpukern.engine.rows import picked
 from gpukern.geometry.grid import Grid
 from gpukern.kernels.base import Kernel, finite_number
 from gpukern.kernels.traits import Traits
@@ -27,6 +30,8 @@ _LEAST_TOL = {FLOAT32: 1e-6, FLOAT64: 1e-12}
 _FARTHEST = {FLOAT32: 1e16, FLOAT64: 1e150}
 #: Below this, neither a budget nor a result is worth asking the system about free memory.
 _SMALL = 1 << 24
+
+_ADVICE = "use fewer nodes or points at a time (for a matrix, see out= and tiles())"
 
 ShowProgress = bool | Callable[[float], Any]
 
@@ -105,7 +110,7 @@ class Call(contextlib.ExitStack):
             raise ValueError(
                 "a tensor requires gradients, which gpukern does not compute: pass tensor.detach()"
             )
-        self._device_arrays = [value for value in self.inputs if backends.is_device_array(value)]
+        self.device_arrays = [value for value in self.inputs if backends.is_device_array(value)]
         self._backend: Backend | None = None
         #: The largest coordinate so far, in magnitude.
         self.extent = 0.0
@@ -118,7 +123,7 @@ class Call(contextlib.ExitStack):
 
     @property
     def on_device(self) -> bool:
-        return bool(self._device_arrays)
+        return bool(self.device_arrays)
 
     @property
     def result_type(self) -> np.dtype:
@@ -140,9 +145,13 @@ class Call(contextlib.ExitStack):
 
     def open_backend(self, work: float = 0.0) -> Backend:
         if self._backend is None:
-            self._backend = backends.choose(self._name, work, self._device_arrays)
+            self._backend = backends.choose(self._name, work, self.device_arrays)
             self.enter_context(self._backend.active())
         return self._backend
+
+    def picked(self, array: Array, index: np.ndarray) -> Array:
+        """The rows at host indices. For a host array, this starts no backend."""
+        return array[index] if isinstance(array, np.ndarray) else picked(self.open_backend(), array, index)
 
     def numbers(self, name: str, value: Any, shape: str) -> Checked:
         """A finite real array of one or two dimensions."""
@@ -176,7 +185,8 @@ class Call(contextlib.ExitStack):
         array = array[:, None] if vector else array
         self.extent = max(self.extent, abs(low), abs(high))
         if like is not None:
-            self._match(name, array.shape[1], like, " (one point is written [[x, y]])" * vector)
+            other = like[1].ndim if isinstance(like[1], Grid) else like[1].shape[1]
+            match_axes(name, array.shape[1], like[0], other, " (one point is written [[x, y]])" * vector)
         return array
 
     def samples(self, value: Any, name: str = "samples", like: tuple[str, Any] | None = None) -> Array:
@@ -189,20 +199,13 @@ class Call(contextlib.ExitStack):
         """A grid or an array of points, with as many axes as the samples."""
         if not isinstance(value, Grid):
             return self.points("points", value, ("samples", samples))
-        self._match("the grid", value.ndim, ("samples", samples))
+        match_axes("the grid", value.ndim, "samples", samples.shape[1])
         self.extent = max(self.extent, float(np.abs(value.bounds).max()))
         return value
 
-    @staticmethod
-    def _match(name: str, dim: int, like: tuple[str, Any], hint: str = "") -> None:
-        other = like[1].ndim if isinstance(like[1], Grid) else like[1].shape[1]
-        if dim != other:
-            raise ValueError(f"mismatched shapes: {name} has {dim} axes, {like[0]} has {other}{hint}")
-
     def per_sample(self, name: str, value: Any, count: int) -> Checked:
         checked = self.numbers(name, value, "(samples,) or (samples, columns)")
-        if len(checked.array) != count:
-            raise ValueError(f"mismatched shapes: {name} has {len(checked.array)} rows, for {count} samples")
+        match_rows(name, len(checked.array), count)
         return checked
 
     def require_fit(self, name: str, checked: Checked) -> None:
@@ -239,7 +242,7 @@ class Call(contextlib.ExitStack):
         threads = min(self._threads, memory // LEAST_MEMORY) if backend.on_host else 1
         return Job(backend, dtype, memory, threads, self.enter_context(Progress(self.progress)))
 
-    def require_room(self, shape: tuple[int, ...], advice: str) -> None:
+    def require_room(self, shape: tuple[int, ...], advice: str = _ADVICE) -> None:
         """Refuse a result that cannot fit."""
         needed = math.prod(shape) * self.result_type.itemsize
         if needed > _SMALL:
@@ -276,3 +279,39 @@ def on_host(name: str, value: Any) -> Any:
         return value
     with Call((value,)) as call:
         return call.open_backend().to_host(call.open_backend().adopt(value))
+
+
+def match_axes(name: str, dim: int, other: str, other_dim: int, hint: str = "") -> None:
+    if dim != other_dim:
+        raise ValueError(f"mismatched shapes: {name} has {dim} axes, {other} has {other_dim}{hint}")
+
+
+def match_rows(name: str, rows: int, count: int) -> None:
+    if rows != count:
+        raise ValueError(f"mismatched shapes: {name} has {rows} rows, for {count} samples")
+
+
+def required(name: str, value: Any) -> Any:
+    if value is None:
+        raise TypeError(f"{name} must be an array, not None")
+    return value
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """A warning that points at the user's line, however deep in the package it arises."""
+    level, frame = 1, inspect.currentframe()
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "gpukern":
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=level)
+
+
+def positive_number(name: str, value: Any) -> float:
+    if finite_number(name, value) <= 0:
+        raise ValueError(f"{name} must be positive, not {value!r}")
+    return float(value)
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
+        raise ValueError(f"{name} must be a whole number from {least} up, not {value!r}")
+    return int(value)

@@ -9,12 +9,18 @@ from typing import Any, Unpack
 import numpy as np
 
 from gpukern.backends.protocol import Array, Partial
+from gpukern.engine.job import Progress
+from gpukern.engine.problem import Sites
 from gpukern.engine.rows import shape_of
-from gpukern.kernels.base import Kernel
+from gpukern.kernels.base import Kernel, distance_per_axis, unscaled
 from gpukern.methods.coverage import covered
 from gpukern.operations.arguments import Call, Settings, work_of
-from gpukern.operations.planes import Planes
-from gpukern.operations.weighted import Weighted, distance_per_axis
+from gpukern.operations.plan import Plan
+from gpukern.operations.smooths import Smooth
+
+#: Below this log-sum, some 30 Gaussian bandwidths out, float32 logs differ by rounding of over 0.01 %.
+_DEEPEST = -500.0
+_TINY = np.finfo(np.float64).tiny
 
 
 def log_kernel_sum(
@@ -29,14 +35,14 @@ def log_kernel_sum(
 ) -> Any:
     """``log(K @ sample_weight)``. It is finite however far out, and -inf outside a compact kernel's reach."""
     with Call((points, samples, sample_weight), **settings) as call:
-        weighted = Weighted(call, k, points, samples, None, sample_weight, method, tol)
-        offset = math.log(weighted.problem.columns.weight_scale) + math.log(weighted.factor)
+        smooth = Smooth(call, Plan(call, k, points, samples, method, tol), None, sample_weight)
+        offset = math.log(smooth.problem.columns.weight_scale) + math.log(smooth.plan.factor)
 
         def finish(xp: Any, partial: Partial) -> list[Array]:
             logs = xp.log(partial.sums[0].astype(np.float64)) + offset
             return [logs if partial.shift is None else logs - partial.shift.astype(np.float64) * math.log(2)]
 
-        return call.give(weighted.compute(finish, 1, ratio=False)[..., 0])
+        return call.give(smooth.compute(finish)[..., 0])
 
 
 def held_out_smooth(
@@ -59,22 +65,20 @@ def held_out_smooth(
     many such calls will be made, for the choice of a backend.
     """
     with Call((samples, values, sample_weight), **settings) as call:
-        weighted = Weighted(call, k, None, samples, values, sample_weight, method, tol, moments=degree == 1)
-        weighted.passes = passes
-        points: Array = weighted.where
-        labels = np.arange(len(points), dtype=np.int32) if groups is None else groups.astype(np.int32)
+        plan = Plan(call, k, None, samples, method, tol)
+        labels = (
+            np.arange(len(plan.sites.samples), dtype=np.int32) if groups is None else groups.astype(np.int32)
+        )
         if rows is not None:
-            weighted.where = points[
-                rows if isinstance(points, np.ndarray) else call.open_backend().upload(rows)
-            ]
+            plan.sites = plan.sites.at(call.picked(plan.sites.samples, rows))
+        smooth = Smooth(call, plan, values, sample_weight, degree=degree)
         pair = (
             labels if rows is None else labels[rows],
-            labels if weighted.kept is None else labels[weighted.kept],
+            labels if smooth.kept is None else labels[smooth.kept],
         )
-        weighted.problem = dataclasses.replace(weighted.problem, labels=pair, own_labels=groups is None)
-        finish = Planes(weighted, gradients=False) if degree else weighted.means
-        out = weighted.compute(finish, weighted.problem.columns.width - 1, ratio=False)
-        return call.give(out[..., 0] if weighted.vector else out)
+        smooth.problem = dataclasses.replace(smooth.problem, labels=pair, own_labels=groups is None)
+        smooth.passes = passes
+        return call.give(smooth.compute(smooth.finisher()).reshape(-1, *smooth.trailing))
 
 
 def local_linear(
@@ -95,11 +99,40 @@ def local_linear(
     With ``gradients``, a pair: those values, and the planes' slopes with one more axis, of length d.
     """
     with Call((points, samples, values, sample_weight), **settings) as call:
-        weighted = Weighted(call, k, points, samples, values, sample_weight, method, tol, moments=True)
-        columns, per_column = weighted.problem.columns.width - 1, 1 + gradients * weighted.problem.dim
-        out = weighted.compute(Planes(weighted, gradients), columns * per_column, max_distance)
-        out = out.reshape(*shape_of(weighted.where), *(() if weighted.vector else (columns,)), per_column)
-        return (call.give(out[..., 0]), call.give(out[..., 1:])) if gradients else call.give(out[..., 0])
+        plan = Plan(call, k, points, samples, method, tol)
+        return Smooth(call, plan, values, sample_weight, max_distance, degree=1, gradients=gradients).result()
+
+
+def size_logs(
+    k: Kernel, points: Any, samples: np.ndarray, weights: np.ndarray | None, bar: Progress, **options: Any
+) -> np.ndarray:
+    """log Σ w k and log Σ (w k)², stacked in float64. Those of two sets of samples merge by `logaddexp`."""
+    k, heaviest = unscaled(k, samples.shape[1])[0], 1.0 if weights is None else np.float64(weights.max())
+    logs = np.empty((2, *shape_of(points)))
+    for power, kernel in ((1, k), (2, k * k)):
+        own = None if weights is None else np.maximum((weights / heaviest) ** power, _TINY) * (weights > 0)
+        options["progress"] = bar.part(0.5)
+        found = log_kernel_sum(kernel, points, samples, own, **options)
+        if found.dtype == np.float32 and found.min(initial=0, where=np.isfinite(found)) < power * _DEEPEST:
+            options["dtype"] = np.float64
+            found = log_kernel_sum(kernel, points, samples, own, **options)
+        np.add(found, power * math.log(heaviest), out=logs[power - 1], dtype=np.float64)
+        if options["method"] != "direct":
+            options["method"] = "auto"  # a method that serves the kernel need not serve its square
+    return logs
+
+
+def effective_sizes(logs: np.ndarray, count: int, dtype: np.dtype) -> np.ndarray:
+    """(Σ w k)² / Σ (w k)², which is from 1 to the number of samples, or 0 where none has any weight."""
+    sizes, reached = 2 * logs[0], np.isfinite(logs[0])
+    np.subtract(sizes, logs[1], out=sizes, where=reached)
+    np.clip(sizes, 0, math.log(count), out=sizes, where=reached)
+    return np.exp(sizes, out=sizes).astype(dtype, copy=False)
+
+
+def require_unsigned(kernel: Kernel, dim: int) -> None:
+    if kernel.traits(dim).signed:
+        raise ValueError(f"an effective sample size needs a kernel that is never negative, not {kernel!r}")
 
 
 def far_from_samples(points: Any, samples: Any, distance: Any, **settings: Unpack[Settings]) -> np.ndarray:
@@ -111,5 +144,5 @@ def far_from_samples(points: Any, samples: Any, distance: Any, **settings: Unpac
         job = call.start(
             None, samples.shape[1], work_of(math.prod(shape_of(where)), len(samples), samples.shape[1])
         )
-        mask = covered(job, where, samples, reach)
+        mask = covered(job, Sites(where, samples), reach)
         return np.logical_not(mask, out=mask)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
+import math
 from typing import Any, Unpack
 
 import numpy as np
@@ -10,11 +10,13 @@ import numpy as np
 from gpukern.backends.protocol import Lookup
 from gpukern.engine.rows import ArrayRows
 from gpukern.geometry.grid import Grid
-from gpukern.operations.arguments import FLOAT32, Call, Settings
+from gpukern.operations.arguments import FLOAT32, Call, Settings, warn
 from gpukern.sizes import pieces
 
 LOOKUPS = ("nearest", "linear")
 OUTSIDES = ("warn", "edge", "nan", "raise")
+#: Points looked up together in a table on disk. Each time, the chunks that they are in are read again.
+_STORED_POINTS = 1 << 20
 
 
 def check_lookup(lookup: Any, outside: Any) -> None:
@@ -23,22 +25,17 @@ def check_lookup(lookup: Any, outside: Any) -> None:
             raise ValueError(f"{name} must be one of {', '.join(allowed)}, not {value!r}")
 
 
-def report_outside(count: int, total: int, grid: Grid, outside: str) -> None:
-    message = f"{count:,} of {total:,} points are outside the grid's bounds {list(grid.bounds)}"
-    if count and outside == "raise":
-        raise ValueError(message)
-    if count and outside == "warn":
-        warnings.warn(f"{message}, and take the value at its edge", UserWarning, stacklevel=4)
-
-
 def look_up(
-    grid: Grid, values: np.ndarray, points: Any, lookup: str, outside: str, **settings: Unpack[Settings]
+    grid: Grid, values: Any, points: Any, lookup: str, outside: str, **settings: Unpack[Settings]
 ) -> Any:
-    """``values``, a float array shaped like ``grid`` and then any columns, at ``points``, in its own type."""
+    """``values``, a float array shaped like ``grid`` and then any columns, at ``points``, in its own type.
+
+    For the ``numpy`` backend it may instead have ``by_node``, which is indexed by flat nodes and a column.
+    """
     check_lookup(lookup, outside)
     with Call((points,), **(settings | {"dtype": values.dtype})) as call:  # type: ignore[arg-type]
         points = call.points("X", points, ("the grid", grid))
-        flat = values.reshape(grid.size, -1)
+        trailing = values.shape[grid.ndim :]
         # Host points stay on the host: a round trip to a device costs more than the lookup.
         job = call.start(None, grid.ndim, min(len(points) * 16, 1 << 27))
         backend, rows = job.backend, ArrayRows(points)
@@ -49,8 +46,9 @@ def look_up(
         own = FLOAT32 if call.narrow else np.dtype(np.float64)
         slack = np.maximum(np.abs(low), np.abs(high)) * (np.finfo(own).eps * (0.5 if call.narrow else 4))
         snap = np.minimum(slack * inverse, 1e-9)
+        flat = getattr(values, "by_node", None) or np.ascontiguousarray(values.reshape(grid.size, -1))
         table = Lookup(
-            backend.upload(np.ascontiguousarray(flat)),
+            backend.upload(flat),
             grid.shape,
             low,
             inverse,
@@ -60,7 +58,7 @@ def look_up(
             lookup == "linear",
             outside == "nan",
         )
-        out = call.allocate((len(points), flat.shape[1]))
+        out = call.allocate((len(points), math.prod(trailing)))
 
         def tile(part: slice) -> int:
             some = rows.take(backend, part)
@@ -75,5 +73,12 @@ def look_up(
 
         point_bytes = 16 * (2 + 2**grid.ndim if table.linear else 4)
         size = max(min(job.memory // job.threads, 4 * backend.pace.tile_bytes) // point_bytes, 1)
-        report_outside(sum(job.map(tile, pieces(len(points), size))), len(points), grid, outside)
-        return call.give(out.reshape(len(points), *values.shape[grid.ndim :]))
+        count = sum(
+            job.map(tile, pieces(len(points), size if isinstance(flat, np.ndarray) else _STORED_POINTS))
+        )
+        message = f"{count:,} of {len(points):,} points are outside the grid's bounds {list(grid.bounds)}"
+        if count and outside == "raise":
+            raise ValueError(message)
+        if count and outside == "warn":
+            warn(f"{message}, and take the value at its edge")
+        return call.give(out.reshape(len(points), *trailing))

@@ -14,11 +14,10 @@ from gpukern.engine.job import Progress
 from gpukern.engine.matrix import Matrix
 from gpukern.engine.rows import ArrayRows, central_point
 from gpukern.kernels.base import Kernel, require_kernel
-from gpukern.kernels.internal import SquaredDistance
 from gpukern.operations.arguments import FLOAT64, Call, Settings, ShowProgress, work_of
 from gpukern.sizes import pieces
 
-_ADVICE = "pass a memory map as out=, or take it a block at a time from tiles()"
+MATRIX_ADVICE = "pass a memory map as out=, or take it a block at a time from tiles()"
 
 
 def _points(call: Call, X: Any, Y: Any) -> tuple[Array, Array]:
@@ -33,7 +32,7 @@ def _matrix(call: Call, kernel: Kernel, rows: Array, samples: Array) -> Matrix:
     return Matrix(job, embedding, ArrayRows(rows), samples)
 
 
-def _checked_out(call: Call, out: Any, shape: tuple[int, int], points: tuple[Any, Any]) -> Array:
+def checked_out(call: Call, out: Any, shape: tuple[int, int], points: tuple[Any, Any]) -> Array:
     array = call.open_backend().adopt(out) if is_device_array(out) else out
     if array is out and not isinstance(out, np.ndarray) and not is_device_array(out):
         raise TypeError(f"out must be an array or a memory map, not {type(out).__name__}")
@@ -51,75 +50,16 @@ def _checked_out(call: Call, out: Any, shape: tuple[int, int], points: tuple[Any
     return array
 
 
-def _whole(kernel: Kernel, X: Any, Y: Any, out: Any, call: Call) -> Any:
+def whole_matrix(kernel: Kernel, X: Any, Y: Any, out: Any, call: Call) -> Any:
     with call:
         rows, samples = _points(call, X, Y)
         shape = len(rows), len(samples)
         if out is None:
-            call.require_room(shape, _ADVICE)
-        array = call.allocate(shape) if out is None else _checked_out(call, out, shape, (rows, samples))
+            call.require_room(shape, MATRIX_ADVICE)
+        array = call.allocate(shape) if out is None else checked_out(call, out, shape, (rows, samples))
         matrix = _matrix(call, kernel, rows, samples)
-        symmetric = all(metric.function is None for metric in matrix.embedding.program.formula.metrics)
-        matrix.fill(array, symmetric=symmetric and rows is samples)
+        matrix.fill(array, symmetric=rows is samples and not kernel.traits(rows.shape[1]).holds_code)
         return call.give(array) if out is None else out
-
-
-def _on_cluster(client: Any, kernel: Kernel, X: Any, Y: Any, out: Any, call: Call) -> Any:
-    from gpukern.scale.cluster import matrices
-
-    if is_device_array(out):
-        raise ValueError("out is on this machine's GPU: with client=, give a host array or a memory map")
-    with call:
-        matrix = matrices.ClusterMatrix(client, call, kernel, X, Y)
-        if out is None and matrix.lazy:
-            return matrix.as_dask_array(kernel_matrix)
-        if out is None:
-            call.require_room(matrix.shape, _ADVICE)
-            out = call.allocate(matrix.shape)
-        matrix.fill(kernel_matrix, _checked_out(call, out, matrix.shape, (X, Y)))
-        return out
-
-
-def sqdist(
-    X: Any,
-    Y: Any = None,
-    out: Any = None,
-    *,
-    backend: str | None = None,
-    memory: int | str | None = None,
-    dtype: Any = None,
-    threads: int | None = None,
-    progress: ShowProgress = False,
-) -> Any:
-    """Squared Euclidean distances between the rows of ``X`` (M, d) and of ``Y`` (N, d), or of ``X`` itself.
-
-    They are never negative, and exactly 0 between equal points. ``out`` may be a memory map.
-    """
-    return _whole(SquaredDistance(), X, Y, out, Call((X, Y, out), backend, memory, dtype, threads, progress))
-
-
-def kernel_matrix(
-    k: Kernel,
-    X: Any,
-    Y: Any = None,
-    out: Any = None,
-    *,
-    backend: str | None = None,
-    memory: int | str | None = None,
-    dtype: Any = None,
-    threads: int | None = None,
-    progress: ShowProgress = False,
-    client: Any = None,
-) -> Any:
-    """The matrix ``k(X[i], Y[j])``, with ``Y = X`` by default. ``out`` may be a memory map.
-
-    A `dask.distributed` ``client`` runs it on that cluster. If ``X`` or ``Y`` is then a Dask array or frame
-    and there is no ``out``, the result is a Dask array that is not yet computed.
-    """
-    call = Call((X, Y, out), backend, memory, dtype, threads, progress)
-    if client is not None:
-        return _on_cluster(client, require_kernel("k", k), X, Y, out, call)
-    return _whole(require_kernel("k", k), X, Y, out, call)
 
 
 def tiles(

@@ -8,29 +8,43 @@ from typing import Any
 import numpy as np
 
 from gpukern.backends.protocol import Array, Partial
-from gpukern.kernels.stationary import Stationary
-from gpukern.operations.weighted import PLANE_TOL, Weighted
+from gpukern.engine.problem import Problem
 
 #: The local system's ridge lifts a Cholesky pivot to at least a share of the samples' mean squared offset
 #: from the point. That share is this many times ``tol``, which bounds the error of the moments.
 _RIDGE_PER_TOL = 100
+#: Planes are fitted to this ``tol`` at least: a looser one's ridge would flatten them at the data's edge.
+_PLANE_TOL = 1e-5
+#: An axis whose span is at most this share of its coordinates is constant, but for rounding.
+_CONSTANT = 1e-14
+
+
+def spans_of(box: np.ndarray, bandwidths: np.ndarray | None) -> np.ndarray:
+    """The samples' extent on each axis, in bandwidths. A constant axis has infinity."""
+    varies = np.ptp(box, axis=0) > _CONSTANT * np.abs(box).max(axis=0)
+    return np.where(
+        varies, np.inf if bandwidths is None else np.maximum(np.ptp(box, axis=0) / bandwidths, 1e-100), np.inf
+    )
+
+
+def moment_tol(tol: float, spans: np.ndarray) -> float:
+    """A lattice's error in a moment is a share of the squared bandwidth, however little the samples span."""
+    return min(tol, _PLANE_TOL) * max(min(float(spans.min()) / 2, 1) ** 2, 1e-12)
 
 
 class Planes:
     """A `Finish` that solves each row's normal equations, from its moments about the row's point."""
 
-    def __init__(self, weighted: Weighted, gradients: bool) -> None:
-        kernel = weighted.problem.kernel
-        if not isinstance(kernel, Stationary):
-            raise TypeError(f"degree=1 needs a single kernel with a bandwidth, not {kernel!r}")
-        self.weighted, self.gradients = weighted, gradients
-        self.units = (kernel.unit / kernel.bandwidths(weighted.problem.dim)).tolist()
-        self.tol = min(weighted.tol, PLANE_TOL)
+    def __init__(self, problem: Problem, spans: np.ndarray, tol: float, gradients: bool) -> None:
+        if problem.traits.radial is None:
+            raise TypeError(f"degree=1 needs a single kernel with a bandwidth, not {problem.kernel!r}")
+        self.columns, self.gradients, self.tol = problem.columns, gradients, min(tol, _PLANE_TOL)
+        self.units = (problem.traits.radial.unit / problem.bandwidths).tolist()
         #: The length, in bandwidths, in which the ridge measures each axis. A short axis is not flattened.
-        self.lengths = np.minimum(weighted.spans, 1).tolist()
+        self.lengths = np.minimum(spans, 1).tolist()
 
     def __call__(self, xp: Any, partial: Partial) -> list[Array]:
-        columns, dim = self.weighted.problem.columns, self.weighted.problem.dim
+        columns, dim = self.columns, len(self.units)
         width, sums = columns.width, partial.sums
         inverse = 1 / sums[0]
         for moment in sums[1:]:
@@ -65,7 +79,7 @@ class Planes:
                 for b in range(a + 1, dim):
                     slope[a] -= lower[b, a] * slope[b]
                 sums[column] -= slope[a] * offset[a]
-            finished.append(self.weighted.restore(column - 1, sums[column]))
+            finished.append(columns.restore(column - 1, sums[column]))
             if self.gradients:
                 assert columns.scale is not None
                 finished += [

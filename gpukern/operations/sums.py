@@ -1,109 +1,111 @@
-"""Operations that reduce the matrix without storing it."""
+"""A plan applied to weights of either sign.
+
+A method that drops terms judges what it may drop by a positive first column. Here that is the least of
+a sample's weights' magnitudes, so a term that is negligible beside it is negligible in every column.
+"""
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import math
 from typing import Any
 
+import numpy as np
+
+from gpukern.backends.protocol import Array, Partial
 from gpukern.engine.columns import Columns
-from gpukern.engine.reduction import Problem
-from gpukern.engine.rows import shape_of
-from gpukern.kernels.base import Kernel, require_kernel, unscaled
-from gpukern.methods import choice as methods
-from gpukern.operations.arguments import DEFAULT_TOL, FLOAT32, Call, ShowProgress, work_of
-from gpukern.operations.signed_sums import sum_into
-from gpukern.operations.weighted import ADVICE, Weighted
+from gpukern.engine.job import Job
+from gpukern.engine.problem import Problem, Sites
+from gpukern.engine.result import Result
+from gpukern.engine.rows import column_ranges, fetched, picked, shape_of
+from gpukern.methods import choice, direct
+from gpukern.operations.arguments import DEFAULT_TOL, FLOAT32, Call, work_of
+from gpukern.operations.plan import Plan
+
+#: Weights that differ by more than this are summed in float64, where their products cannot underflow.
+_WIDEST_FLOAT32_WEIGHTS = 1e18
+#: A first column's least value. Terms lighter still may underflow.
+_LIGHTEST = 1e-200
 
 
-def kernel_sum(
-    k: Kernel,
-    points: Any,
-    samples: Any,
-    weights: Any,
-    *,
-    method: str = "auto",
-    tol: float | None = None,
-    backend: str | None = None,
-    memory: int | str | None = None,
-    dtype: Any = None,
-    threads: int | None = None,
-    progress: ShowProgress = False,
-    client: Any = None,
-) -> Any:
-    """``K @ weights``, where ``K[i, j] = k(points[i], samples[j])`` is never stored.
-
-    ``points`` is (M, d) or a `Grid`, and ``weights`` is (N,) or (N, C). The result has shape (M,) or the
-    grid's, followed by (C,) if the weights have columns. For a positive kernel it is within ``tol`` of
-    ``K @ abs(weights)``. ``client`` is as for `smooth`.
-    """
-    with Call((points, samples, weights), backend, memory, dtype, threads, progress) as call:
-        if client is not None:
-            from gpukern.scale.cluster import sums
-
-            return sums.kernel_sum(client, call, kernel_sum, k, points, samples, weights, method, tol)
-        method = methods.requested(method)
-        samples = call.samples(samples)
-        where = call.where(points, samples)
-        require_kernel("k", k).bandwidths(samples.shape[1])
-        weights, low, high = checked = call.per_sample("weights", weights, len(samples))
-        call.require_fit("weights", checked)
-        columns = Columns(len(samples), weights[:, None] if weights.ndim == 1 else weights)
-        kernel, factor = unscaled(k, samples.shape[1])
-        problem = Problem(kernel, samples, columns, call.tolerance(tol))
-        shape = (*shape_of(where), columns.width)
-        call.require_room(shape, ADVICE)
-        work = work_of(math.prod(shape[:-1]), len(samples), problem.dim + columns.width)
-        extreme = not 1e-20 < (max(-low, high) or 1) * len(samples) < 1e37 or not 1e-20 < factor < 1e20
-        job = call.start(
-            kernel, problem.dim, work, needs_float64=extreme or problem.tol < DEFAULT_TOL[FLOAT32]
-        )
-        out = call.allocate(shape)
-        if out.size:
-            sum_into(out, method, job, problem, where, factor)
-        return call.give(out[..., 0] if weights.ndim == 1 else out)
+def _finish(scales: list[float], xp: Any, partial: Partial) -> list[Array]:
+    """The last sums, times their scales and the shift."""
+    sums = list(partial.sums)[-len(scales) :]
+    if partial.shift is not None:
+        root = xp.exp2(partial.shift.astype(np.float64) / -2)  # in two steps, as the sums may be far above 1
+        sums = [column * root * root for column in sums]
+    return [column if scale == 1 else column * scale for column, scale in zip(sums, scales, strict=True)]
 
 
-def smooth(
-    k: Kernel,
-    points: Any,
-    samples: Any,
-    values: Any,
-    max_distance: Any = None,
-    *,
-    sample_weight: Any = None,
-    method: str = "auto",
-    tol: float | None = None,
-    backend: str | None = None,
-    memory: int | str | None = None,
-    dtype: Any = None,
-    threads: int | None = None,
-    progress: ShowProgress = False,
-    client: Any = None,
-) -> Any:
-    """The kernel-weighted mean of ``values`` at each point: ``(K @ values) / (K @ 1)``.
-
-    ``points`` is (M, d) or a `Grid`, and ``values`` is (N,) or (N, C). The result has shape (M,) or the
-    grid's, followed by (C,) if the values have columns. For a positive kernel it is within ``tol`` of
-    the values' range, and is the true value even where every weight would underflow.
-
-    Points farther than ``max_distance`` from every sample are NaN; one distance per axis makes that an
-    ellipsoid. With a compact or signed kernel, so are points whose weights sum to zero, with a warning.
-
-    A `dask.distributed` ``client`` runs it on that cluster, and any array may then be a Dask array, frame
-    or series. If ``points`` is one, the result is a Dask array, held by the workers.
-    """
-    with Call((points, samples, values, sample_weight), backend, memory, dtype, threads, progress) as call:
-        arguments = k, required("points", points), samples, required("values", values)
-        if client is not None:
-            from gpukern.scale.cluster import sums
-
-            return sums.smooth(client, call, *arguments, max_distance, sample_weight, method, tol)
-        weighted = Weighted(call, *arguments, sample_weight, method, tol)
-        out = weighted.compute(weighted.means, weighted.problem.columns.width - 1, max_distance)
-        return call.give(out[..., 0] if weighted.vector else out)
+def _with_mass(job: Job, problem: Problem, weights: Array) -> tuple[Job, Problem] | None:
+    """The problem for columns that are zero for the same samples, which are dropped; None if all are."""
+    xp, samples = np if isinstance(weights, np.ndarray) else job.backend.xp, problem.samples
+    sites = problem.sites
+    scale = np.abs(column_ranges(weights)).max(axis=0)
+    if not scale.any():
+        return None
+    mass = functools.reduce(
+        xp.minimum, (xp.abs(weights[:, c].astype(np.float64)) / float(s) for c, s in enumerate(scale))
+    )
+    if float(mass.min()) == 0:
+        (kept,) = xp.nonzero(weights[:, 0])
+        samples = picked(job.backend, samples, fetched(job.backend, kept))
+        sites, weights, mass = Sites(sites.where, samples), weights[kept], mass[kept]
+    # A power of 16, so that a solver's vectors mostly find the design and the search of an earlier one.
+    lightest = 16.0 ** math.floor(math.log2(max(float(mass.min()), _LIGHTEST)) / 4)
+    columns = Columns(
+        len(samples), weights, np.zeros_like(scale), scale, True, mass, 1.0, lightest, unweighted=True
+    )
+    if lightest * _WIDEST_FLOAT32_WEIGHTS < 1:
+        job = dataclasses.replace(job, dtype=np.dtype(np.float64))
+    return job, dataclasses.replace(problem, sites=sites, columns=columns)
 
 
-def required(name: str, value: Any) -> Any:
-    if value is None:
-        raise TypeError(f"{name} must be an array, not None")
-    return value
+def _parts(job: Job, problem: Problem) -> list[tuple[slice, tuple[Job, Problem] | None]]:
+    """Groups of the columns, each with its own job and problem."""
+    weights: Array = problem.columns.values
+    width = problem.columns.width
+    if problem.traits.within is not None:  # a compact kernel's terms are dropped only where they are zero
+        return [(slice(0, width), (job, problem))]
+    zeros = weights == 0
+    alike = not zeros.any() or bool((zeros == zeros[:, :1]).all())
+    groups = [slice(0, width)] if alike else [slice(c, c + 1) for c in range(width)]
+    return [(group, _with_mass(job.part(1 / len(groups)), problem, weights[:, group])) for group in groups]
+
+
+def _sum_into(out: Array, plan: Plan, job: Job, problem: Problem) -> None:
+    parts = [] if choice.only_direct(plan.method, job, problem) else _parts(job, problem)
+    chosen = {group.start: choice.choose(plan.method, *part) for group, part in parts if part}
+    seconds = sum(found.estimate.seconds for found in chosen.values())
+    if not parts or (plan.method == "auto" and seconds >= direct.estimate(job, problem).seconds):
+        direct.run(job, problem, Result(job, out, functools.partial(_finish, [plan.factor] * out.shape[-1])))
+        return
+    for group, part in parts:
+        if part is None:
+            out[..., group] = 0
+            continue
+        scale = np.ones(out.shape[-1]) if part[1].columns.scale is None else part[1].columns.scale
+        finish = functools.partial(_finish, (scale * plan.factor).tolist())
+        choice.run(chosen[group.start], plan.method, *part, Result(job, out[..., group], finish))
+
+
+def summed(call: Call, plan: Plan, weights: Any) -> Any:
+    """``K @ weights``, as the caller gets it."""
+    count = len(plan.sites.samples)
+    weights, low, high = checked = call.per_sample("weights", weights, count)
+    call.require_fit("weights", checked)
+    columns = Columns(count, weights[:, None] if weights.ndim == 1 else weights)
+    problem = Problem(plan.kernel, plan.sites, columns, call.tolerance(plan.tol))
+    shape = (*shape_of(problem.where), columns.width)
+    call.require_room(shape)
+    extreme = not 1e-20 < (max(-low, high) or 1) * count < 1e37 or not 1e-20 < plan.factor < 1e20
+    work, delicate = (
+        work_of(problem.rows, count, problem.dim + columns.width),
+        problem.tol < DEFAULT_TOL[FLOAT32],
+    )
+    job = call.start(plan.kernel, problem.dim, work, needs_float64=extreme or delicate)
+    out = call.allocate(shape)
+    if out.size:
+        _sum_into(out, plan, job, problem)
+    return call.give(out[..., 0] if weights.ndim == 1 else out)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.io.extras import require
-from gpukern.io.names import folded, grid_names
+from gpukern.io.names import folded
 
 # Labels are users' column names: "$ per m$" is not mathematics.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -34,24 +34,6 @@ def label(ax: Any, x: str, y: str) -> None:
 
 def stride(count: int, most: int = PIXELS) -> int:
     return max(1, math.ceil(count / most))
-
-
-def some_rows(count: int, most: int) -> np.ndarray:
-    """Up to `most` rows, at random: every n-th row would beat against the order of a survey."""
-    return np.arange(count) if count <= most else np.random.default_rng(0).choice(count, most, replace=False)
-
-
-def names_of(model: Any) -> tuple[list[str], list[str]]:
-    """The names of a fitted grid model's inputs and targets."""
-    if not hasattr(model, "grid_"):
-        raise TypeError(f"model must be a fitted GridRegressor, not {model!r}")
-    dim = len(model.grid_.shape)
-    return grid_names(
-        dim,
-        math.prod(model.values_.shape[dim:]),
-        getattr(model, "feature_names_in_", None),
-        getattr(model, "target_names_", None),
-    )
 
 
 def target_index(target: int | str, names: list[str]) -> int:

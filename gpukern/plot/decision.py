@@ -7,7 +7,8 @@ import numpy as np
 
 from gpukern.geometry.grid import Grid
 from gpukern.io.extras import require
-from gpukern.plot.canvas import PLAIN, as_columns, label, panels, some_rows
+from gpukern.plot.canvas import PLAIN, as_columns, label, panels
+from gpukern.sizes import some_rows
 
 _MOST_SAMPLES = 5000
 _MARGIN = 0.08  # of the samples' span, on each side

@@ -4,16 +4,18 @@ from typing import Any
 
 import numpy as np
 
+from gpukern.functions import kernel_matrix
+from gpukern.io.names import model_names
 from gpukern.kernels.base import Kernel
-from gpukern.operations.matrices import kernel_matrix
-from gpukern.plot.canvas import as_columns, label, names_of, panels, some_rows, stride, target_index
+from gpukern.plot.canvas import as_columns, label, panels, stride, target_index
+from gpukern.sizes import some_rows
 
 _MOST_RESIDUALS = 20_000
 
 
 def residuals(model: Any, X: Any, y: Any, *, target: int | str = 0, ax: Any = None) -> Any:
     """Draw observed minus predicted against predicted. The title has the RMSE of every row that has one."""
-    _, targets = names_of(model)
+    _, targets = model_names(model)
     column = target_index(target, targets)
     observed = as_columns("y", y, targets)[:, column]
     predicted = np.asarray(model.predict(X))

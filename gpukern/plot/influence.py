@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.io.names import map_axes
+from gpukern.functions import kernel_matrix
+from gpukern.io.names import map_axes, model_names
 from gpukern.kernels.base import Kernel
-from gpukern.operations.matrices import kernel_matrix
-from gpukern.plot.canvas import PIXELS, label, names_of, panels, stride
+from gpukern.plot.canvas import PIXELS, label, panels, stride
 
 _MESH = 30  # lines of the mesh across the grid, and as many again across the hill itself
 _HILL_BANDWIDTHS = 4
@@ -16,7 +16,7 @@ _HILL_BANDWIDTHS = 4
 
 def weights(model: Any, x: Any, *, ax: Any = None) -> Any:
     """Draw `model.node_weights(x)` against node index, from 0 with the last axis fastest."""
-    names_of(model)
+    model_names(model)
     flat = np.asarray(model.node_weights(x)).ravel()
     (ax,) = panels(ax)
     # Each stem stands for a run of nodes and reaches their extremes, so that no peak is lost.
@@ -39,7 +39,7 @@ def hill(
     With `gammas`, in the units of the model's own kernel, there is a hill for each, side by side; `ax` and
     the result are then arrays of that many axes.
     """
-    inputs, _ = names_of(model)
+    inputs, _ = model_names(model)
     point = np.asarray(x, dtype=np.float64).ravel()
     if len(inputs) != 2:
         raise ValueError(f"a hill needs a model with 2 inputs, and this has {len(inputs)}")

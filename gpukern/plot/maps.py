@@ -4,18 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.io.names import is_latitude, is_longitude, map_axes
-from gpukern.plot.canvas import (
-    PIXELS,
-    PLAIN,
-    as_columns,
-    label,
-    names_of,
-    panels,
-    some_rows,
-    stride,
-    target_index,
-)
+from gpukern.io.names import is_latitude, is_longitude, map_axes, model_names
+from gpukern.plot.canvas import PIXELS, PLAIN, as_columns, label, panels, stride, target_index
+from gpukern.sizes import some_rows
 
 _MOST_SAMPLES = 20_000  # more dots hide the map, and take longer to draw than it does
 _LONGEST = 8  # sides in a greater ratio than this are not in the same unit
@@ -36,7 +27,7 @@ def grid(
     One input gives a curve (and the samples if `y` is given too), and two a map with a colour bar. Three give
     maps at `slices` levels of the last input; `ax` and the result are then arrays of that many axes.
     """
-    inputs, targets = names_of(model)
+    inputs, targets = model_names(model)
     column = target_index(target, targets)
     axes = model.grid_.axes
     if len(axes) > 3:

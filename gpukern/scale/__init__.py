@@ -1,1 +1,1 @@
-"""Grids from files that outgrow memory: samples sorted onto disk, and chunks built here or on a cluster."""
+"""Tables from any number of samples: sources, the accumulator, executors (here or Dask) and sinks."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,14 @@ def task_memory(memory: int | str | None) -> int:
 def batch_rows(memory: int | str | None, width: int) -> int:
     """How many rows of ``width`` numbers to hold at once: an eighth of the budget, since they are copied."""
     return min(max(task_memory(memory) // (64 * width), 1), _MOST_ROWS)
+
+
+class Arrays(NamedTuple):
+    """Checked host arrays that stand for a `Batch`, without being copied into one."""
+
+    samples: np.ndarray
+    values: np.ndarray
+    weights: np.ndarray | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +111,9 @@ def regrouped(batches: Iterable[Batch], size: int) -> Iterator[Batch]:
 
 @dataclass(frozen=True, eq=False)
 class Outline:
-    """``extremes`` has two rows: the least and greatest of each column. ``landmarks`` are one sample's
+    """What is known of all the samples.
+
+    ``extremes`` has two rows: the least and greatest of each column. ``landmarks`` are one sample's
     coordinates in every ``stride``, from which the distance to the nearest sample can be bounded."""
 
     count: int

@@ -13,8 +13,8 @@ import numpy as np
 
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.tiles import any_per_block, block_boxes, halved
+from gpukern.kernels.base import distance_per_axis
 from gpukern.kernels.traits import Rule
-from gpukern.operations.weighted import distance_per_axis
 from gpukern.scale.batches import Batch, Outline, task_memory
 from gpukern.scale.recipe import Recipe
 from gpukern.sizes import pieces
@@ -106,8 +106,10 @@ class Reaches:
         self._rules: list[tuple[np.ndarray, Rule, float]] = []
         if units is not None and rule is not None:
             # A node beyond max_distance has no value, though it has an effective size.
-            blank = math.inf if distance is None or recipe.squared is not None else distance / units
-            self._rules = [(units, rule, np.linalg.norm(np.ravel(blank), math.inf if rule.squared else 2))]
+            blank = math.inf if distance is None or recipe.sizes else distance / units
+            self._rules = [
+                (units, rule, float(np.linalg.norm(np.ravel(blank), math.inf if rule.squared else 2)))
+            ]
             self._rules += [(d, _ANY_WITHIN_ONE, math.inf) for d in (distance, recipe.far) if d is not None]
         self._origin = outline.landmarks[0]
         self._trees = [

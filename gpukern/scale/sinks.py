@@ -1,20 +1,19 @@
-"""Whole tables from blocks that come in any order."""
+"""The sinks: whole tables, in memory or in a Zarr store, from blocks that come in any order."""
 
 from __future__ import annotations
 
 import collections
 import math
-import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from gpukern.engine.job import Progress
-from gpukern.geometry.tiles import Tile, size_of
-from gpukern.kernels.base import Kernel, unscaled
-from gpukern.scale.recipe import Block, Recipe
+from gpukern.geometry.grid import Grid
+from gpukern.geometry.tiles import Tile, size_of, tiles_of
+from gpukern.io.store import StoreBuild
+from gpukern.scale.recipe import Block
 
 
 @dataclass
@@ -24,6 +23,8 @@ class Totals:
     rows: int = 0
     lost: int = 0
     far: int = 0
+    #: The chunks that an earlier run had written.
+    resumed: int = 0
     backends: collections.Counter[str] = field(default_factory=collections.Counter)
     methods: collections.Counter[str] = field(default_factory=collections.Counter)
 
@@ -34,25 +35,34 @@ class Totals:
             self.methods[block.method] += rows
 
 
-def warn_of_lost(lost: int, total: int, rows: str, kernel: Kernel, stacklevel: int) -> None:
-    if lost:
-        message = f"{lost:,} of {total:,} {rows} are NaN: the weights of {unscaled(kernel, 2)[0]!r} there sum to zero"
-        warnings.warn(message, RuntimeWarning, stacklevel=stacklevel + 1)
-
-
-def assembled(
-    recipe: Recipe,
-    shape: tuple[int, ...],
-    dim: int,
-    columns: int,
-    blocks: Iterable[tuple[Tile, Any]],
-    bar: Progress,
+def into_memory(
+    shape: tuple[int, ...], blocks: Iterable[tuple[Tile, Block]], bar: Progress
 ) -> tuple[dict[str, np.ndarray], Totals]:
-    trailing, totals = recipe.trailing_shapes(dim, columns), Totals()
-    tables = {name: np.empty((*shape, *rest), recipe.dtype) for name, rest in trailing.items()}
+    tables, totals = dict[str, np.ndarray](), Totals()
     for tile, block in blocks:
-        for name, table in tables.items():
-            table[tile] = block.tables[name]
+        for name, part in block.tables.items():
+            if name not in tables:
+                tables[name] = np.empty((*shape, *part.shape[len(shape) :]), part.dtype)
+            tables[name][tile] = part
         totals.add(size_of(tile), block)
         bar.advance(size_of(tile) / math.prod(shape))
     return tables, totals
+
+
+def into_store(
+    store: StoreBuild, grid: Grid, blocks: Callable[..., Iterable[tuple[Tile, Block]]], bar: Progress
+) -> Totals:
+    """Write the chunks that a store, which is begun, still lacks, by ``blocks(tiles, writer)``; finish it."""
+    writer, done, totals, missing = store.writer(), store.done(), Totals(), []
+    for tile in tiles_of(grid.shape, writer.chunks):
+        if (facts := done.get(writer.index(tile))) is None:
+            missing.append(tile)
+        else:
+            totals.add(size_of(tile), Block({}, **facts))
+    totals.resumed = len(done)
+    bar.advance(totals.rows / grid.size)
+    for tile, block in blocks(missing, writer):
+        totals.add(size_of(tile), block)
+        bar.advance(size_of(tile) / grid.size)
+    store.finish()
+    return totals

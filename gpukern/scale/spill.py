@@ -18,23 +18,34 @@ from typing import Any
 
 import numpy as np
 
+from gpukern.geometry.grid import Grid
 from gpukern.io.many import columns_of, read_files, require_same_columns
 from gpukern.io.options import ReadOptions
 from gpukern.io.samples import Roles, Samples
+from gpukern.scale.accumulator import Accumulator
 from gpukern.scale.batches import Batch, Outline, batch_rows, regrouped
 from gpukern.scale.cluster.tasks import results, submit
-from gpukern.scale.reach import LEAF, Reach, leaves_of
+from gpukern.scale.reach import LEAF, Reach, Reaches, leaves_of
+from gpukern.scale.recipe import Block, Recipe
 
 #: Files smaller than this are read together, so that their rows fill batches.
 _GROUP_BYTES = 1 << 25
 
 
-@dataclass(frozen=True)
 class SpillFiles:
-    """The files of a spill, each with its number of rows. ``like`` is a batch with the same columns."""
+    """A spill as the source of each chunk's samples. Each of ``files`` comes with its number of rows."""
 
-    files: list[tuple[Path, int]]
-    like: Batch
+    def __init__(self, recipe: Recipe, files: list[tuple[Path, int]], outline: Outline) -> None:
+        self.recipe, self.files, self.like, self.reaches = (
+            recipe,
+            files,
+            outline.extremes,
+            Reaches(recipe, outline),
+        )
+
+    def __call__(self, chunk: Grid) -> Block:
+        reach = self.reaches(chunk)
+        return Accumulator(self.recipe, chunk).finish(lambda mask: self.batches(reach.of_nodes(mask)))
 
     def _leaves(self, path: Path, rows: int, reach: Reach) -> np.ndarray:
         shape = 2, math.ceil(rows / LEAF), self.like.dim
@@ -52,9 +63,9 @@ class SpillFiles:
                     raise OSError(f"{path} was cut short while the build was running")
         return self.like.holding(out)
 
-    def batches(self, reach: Reach, memory: int | str | None) -> Iterator[Batch]:
+    def batches(self, reach: Reach) -> Iterator[Batch]:
         """The samples within ``reach``. Each batch is spread over all of it, so leaves few nodes far away."""
-        size = batch_rows(memory, self.like.rows.shape[1])
+        size = batch_rows(self.recipe.memory, self.like.rows.shape[1])
         chosen = [(path, rows, self._leaves(path, rows, reach)) for path, rows in self.files]
         passes = math.ceil(sum(len(leaves) for *_, leaves in chosen) * LEAF / size)
 
@@ -78,7 +89,7 @@ class Spill:
     dropped: int
     digest: str
     files: list[tuple[Path, int]]
-    summary: Outline | None
+    outline: Outline | None
 
     def then(self, other: Spill) -> Spill:
         require_same_columns(self.label, columns_of(self), other.label, columns_of(other))
@@ -88,7 +99,7 @@ class Spill:
             dropped=self.dropped + other.dropped,
             digest=hashlib.sha256(f"{self.digest}{other.digest}".encode()).hexdigest(),
             files=self.files + other.files,
-            summary=Outline.merged(self.summary, other.summary),
+            outline=Outline.merged(self.outline, other.outline),
         )
 
 
@@ -109,7 +120,7 @@ def spill_samples(parts: Iterable[Samples], label: str, stem: Path, memory: int 
             samples = next(source, None)
 
     files: list[tuple[Path, int]] = []
-    summary = None
+    outline = None
     for batch in map(Batch.in_spatial_order, regrouped(batches(first), size)):
         path = stem.with_name(f"{stem.name}-{len(files)}")
         try:
@@ -119,8 +130,8 @@ def spill_samples(parts: Iterable[Samples], label: str, stem: Path, memory: int 
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(path)) from None
         files.append((path, len(batch)))
-        summary = Outline.merged(summary, Outline.of(batch))
-    return Spill(label, *names, rows, dropped, digest.hexdigest(), files, summary)
+        outline = Outline.merged(outline, Outline.of(batch))
+    return Spill(label, *names, rows, dropped, digest.hexdigest(), files, outline)
 
 
 def _groups(paths: Sequence[str]) -> list[list[str]]:

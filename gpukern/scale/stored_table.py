@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gpukern.geometry.grid import Grid
 from gpukern.io.archive import damaged
 from gpukern.io.extras import require
-from gpukern.operations.arguments import Call, on_host
-from gpukern.operations.lookup import check_lookup, look_up, report_outside
-from gpukern.sizes import pieces
-
-#: Nodes fetched together. Each time, the chunks that they are in are read again.
-_NODES_AT_ONCE = 1 << 22
+from gpukern.operations.arguments import Call
 
 
 class StoredTable:
@@ -73,42 +68,22 @@ class StoredTable:
         dataset = require("xarray", "to_xarray").open_zarr(self.path)
         return dataset[[Path(plane.store.root).name for plane in self._planes]].drop_attrs()
 
-    def look_up(self, grid: Grid, points: Any, lookup: str, outside: str) -> np.ndarray:
-        """As `operations.look_up`, but the result is always on the host."""
-        check_lookup(lookup, outside)
-        points = on_host("X", points)
-        if points.shape[1:] != (grid.ndim,):
-            raise ValueError(f"X must have shape (points, {grid.ndim}), not {points.shape}")
-        places, off = np.empty(points.shape[::-1]), np.zeros(len(points), bool)
-        for axis, description in enumerate(grid._describe()):
-            # Looking up each node's number along one axis gives the rules for ties and edges of the whole.
-            line = (
-                Grid._rebuild([description]),
-                np.arange(grid.shape[axis], dtype=np.float64),
-                points[:, [axis]],
-            )
-            places[axis] = look_up(*line, lookup, "edge", backend="numpy")
-            off |= outside != "edge" and np.isnan(look_up(*line, "nearest", "nan", backend="numpy"))
-        report_outside(int(np.count_nonzero(off)), len(points), grid, outside)
-        out = np.empty((len(points), len(self._planes)), self.dtype)
-        corners = 2**grid.ndim if lookup == "linear" else 1
-        order = np.argsort(places[0], kind="stable")  # so that each pass meets few chunks
-        for part in pieces(len(points), max(_NODES_AT_ONCE // corners, 1)):
-            out[order[part]] = self._between(places[:, order[part]], corners)
-        if outside == "nan":
-            out[off] = np.nan
-        return out.reshape(len(points), *self._numbers.shape)
-
-    def _between(self, places: np.ndarray, corners: int) -> np.ndarray:
-        """The mean of the nodes round each place. At a whole number, no other node has a say."""
-        upper = (np.arange(corners) >> np.arange(len(places))[:, None] & 1).astype(bool)[:, :, None]
-        below = np.floor(places)[:, None]
-        nodes = np.where(upper, np.ceil(places)[:, None], below).astype(np.intp)
-        shares = places[:, None] - below
-        weights = np.where(upper, shares, 1 - shares).prod(axis=0)
-        return np.transpose(
-            [(self._read(plane.vindex, tuple(nodes)) * weights).sum(axis=0) for plane in self._planes]
+    @property
+    def by_node(self) -> _ByNode:
+        return _ByNode(
+            lambda column, nodes: self._read(self._planes[column].vindex, nodes), self.shape[: self._dim]
         )
+
+
+@dataclass
+class _ByNode:
+    """A table as a lookup reads it: by flat node numbers, and one column."""
+
+    read: Callable[[int, tuple[np.ndarray, ...]], np.ndarray]
+    shape: tuple[int, ...]
+
+    def __getitem__(self, index: tuple[np.ndarray, int]) -> np.ndarray:
+        return self.read(index[1], np.unravel_index(index[0], self.shape))
 
 
 def _is_plain(part: Any) -> bool:

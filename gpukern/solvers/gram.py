@@ -10,11 +10,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from gpukern.engine.job import LEAST_MEMORY
+from gpukern.functions import kernel_matrix, plan
 from gpukern.kernels.base import Kernel
 from gpukern.operations.arguments import Call, Settings
-from gpukern.operations.matrices import KernelRows, kernel_matrix
+from gpukern.operations.matrices import KernelRows
 from gpukern.operations.operator import KernelOperator
-from gpukern.operations.planning import plan
 from gpukern.sizes import format_bytes, free_host_memory, parse_bytes, pieces
 
 #: Without ``memory=``. It holds a matrix of 14,000 samples, beyond which iterating beats factoring it.

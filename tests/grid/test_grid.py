@@ -5,6 +5,7 @@ import pytest
 from scipy.interpolate import RegularGridInterpolator
 
 import gpukern as gk
+from gpukern.geometry.grid import window
 from gpukern.operations.lookup import look_up
 
 SQUARE = [(0, 1), (0, 1)]
@@ -33,10 +34,8 @@ def test_a_resolution_is_kept_exactly_and_the_grid_reaches_past_the_bound():
 
 def test_a_window_has_the_very_same_coordinates():
     grid = gk.Grid([(0.1, 7.7), (-3, 1)], shape=(1000, 37))
-    window = grid._window((slice(333, 1000), slice(5, 9)))._window((slice(1, None), slice(0, 2)))
-    np.testing.assert_array_equal(
-        window.points(), grid.points().reshape(1000, 37, 2)[334:, 5:7].reshape(-1, 2)
-    )
+    part = window(window(grid, (slice(333, 1000), slice(5, 9))), (slice(1, None), slice(0, 2)))
+    np.testing.assert_array_equal(part.points(), grid.points().reshape(1000, 37, 2)[334:, 5:7].reshape(-1, 2))
 
 
 @pytest.mark.parametrize(

@@ -40,10 +40,10 @@ def unit_grid(shape):
 @pytest.fixture
 def far_field(monkeypatch):
     """Makes the lattice repair the choice however few the nodes, and lists its runs."""
-    runs, run = [], far.FarField.run
+    runs, run = [], far.run
     monkeypatch.setattr(far, "seconds", lambda *arguments: 0.0)
     monkeypatch.setattr("gpukern.methods.nearby.preparation_seconds", lambda *arguments: 0.0)
-    monkeypatch.setattr(far.FarField, "run", lambda self, sink: runs.append(run(self, sink)))
+    monkeypatch.setattr(far, "run", lambda *arguments: runs.append(run(*arguments)))
     return runs
 
 
@@ -276,7 +276,7 @@ def test_other_tolerances(tol, rng):
     [
         ("spread", gk.Laplacian(gamma=1), "Gaussian, exponential or Matérn"),
         ("separable", gk.Exponential(gamma=1), "product over the axes"),
-        ("nearby", gk.Linear(), "single kernel with a bandwidth"),
+        ("nearby", gk.Linear(), "kernels with a bandwidth"),
     ],
 )
 def test_a_method_that_cannot_serve_says_so(method, k, reason):

@@ -12,8 +12,8 @@ import sys
 import zarr  # noqa: F401  (what is imported here is not imported again by every child)
 from scipy import spatial  # noqa: F401
 
+import gpukern.building
 import gpukern.cli.build
-import gpukern.models.maps.files
 
 
 def build(name, prepare):

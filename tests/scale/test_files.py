@@ -12,8 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpukern as gk
-from gpukern.methods.lattice.carry import Carry
+from gpukern.methods.lattice.convolution import Convolution
 from gpukern.scale import reach, spill
+from gpukern.scale.accumulator import Accumulator
 from gpukern.scale.batches import Batch, Outline
 from gpukern.scale.recipe import Recipe
 from tests import oracle
@@ -103,11 +104,11 @@ def test_every_backend_fills_one_lattice_from_many_batches(cli, backend):
 def test_the_grid_is_paid_for_once_however_many_batches_there_are(cli, monkeypatch, rng, order):
     frame = pd.DataFrame(rng.random((20_000, 3)) * [2, 1, 1], columns=["x", "y", "z"])
     (frame.sort_values("y") if order == "sorted" else frame).to_parquet("s.parquet")
-    carried, run = [], Carry.run
+    carried, run = [], Convolution.reader
     monkeypatch.setattr(
-        Carry, "run", lambda self, *rest: [carried.append(self.sizes.shape), run(self, *rest)]
+        Convolution, "reader", lambda self, *rest: carried.append(self.sizes.shape) or run(self, *rest)
     )
-    monkeypatch.setattr(Recipe, "_sums", lambda *_: pytest.fail("a batch was summed at the nodes"))
+    monkeypatch.setattr(Accumulator, "_summed", lambda *_: pytest.fail("a batch was summed at the nodes"))
     cli.ok(f"build s.parquet --bandwidth 0.1 {SMALL} -o m.npz")
     assert carried == [(41, 21)]
 
@@ -131,8 +132,10 @@ def test_memory_does_not_grow_with_the_rows(cli, rng, monkeypatch):
 
 def test_a_chunk_reads_only_the_samples_near_it(cli, monkeypatch, rng):
     pd.DataFrame(rng.random((40_000, 3)), columns=["x", "y", "z"]).to_parquet("s.parquet")
-    counts, block = [], Recipe.block
-    monkeypatch.setattr(Recipe, "block", lambda *given: [counts.append(len(given[2])), block(*given)][1])
+    counts, block = [], Accumulator._at_once
+    monkeypatch.setattr(
+        Accumulator, "_at_once", lambda *given: [counts.append(len(given[1])), block(*given)][1]
+    )
     cli.ok("build s.parquet --bandwidth 0.002 --shape 32 --chunks 8 --backend numpy -o m.npz")
     assert len(counts) == 16
     assert max(counts) < 2.5 * 40_000 / 16

@@ -85,7 +85,7 @@ def test_a_store_of_version_1_still_loads():
 @pytest.mark.parametrize("lookup", ["nearest", "linear"])
 @pytest.mark.parametrize("outside", ["edge", "nan"])
 def test_it_predicts_as_the_same_table_does_in_memory(built, tmp_path, rng, lookup, outside, monkeypatch):
-    monkeypatch.setattr("gpukern.scale.stored_table._NODES_AT_ONCE", 3000)
+    monkeypatch.setattr("gpukern.operations.lookup._STORED_POINTS", 750)
     lazy = gk.load(built / "rich.zarr").set_params(lookup=lookup, outside=outside, backend="numpy")
     lazy.save(tmp_path / "m.npz")
     whole = gk.load(tmp_path / "m.npz").set_params(backend="numpy")
@@ -266,7 +266,7 @@ def test_a_chosen_bandwidth_is_kept_on_resume(here, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("gpukern.io.store.StoreBuild.finish", lambda self: os.close(-1))
         here.error(build)
-    monkeypatch.setattr(gk.GridRegressor, "_select", lambda *_: pytest.fail("it searched again"))
+    monkeypatch.setattr("gpukern.models.maps.files.select_for", lambda *_: pytest.fail("it searched again"))
     assert here.json(f"{build} --resume")["resumed"] == 4
     assert_right(gk.load("g.zarr"), FRAME[["x", "y"]], FRAME.z)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from gpukern import costs
 from gpukern.backends.numba import fill, lattice, matmul, pointwise, reduce, search
 from gpukern.backends.numba.simd import registers
 from gpukern.backends.protocol import Backend, Lookup, Pace
@@ -20,15 +21,9 @@ class NumbaBackend(Backend):
     gather = staticmethod(lattice.gather)
 
     def __init__(self) -> None:
-        width = {64: 1.0, 32: 0.7}.get(registers()[0], 0.5)
-        self.pace = Pace(
-            pairs=5e9 * width,
-            products=4.5e10 * width,
-            stencil_points=1e10 * width,
-            elements=2e9,
-            tile_seconds=0.05,
-            tile_bytes=2 << 20,
-        )
+        width = {64: 1.0, 32: 0.7}.get(registers()[0], 0.5)  # narrower vectors do less at a time
+        speeds = width * costs.NUMBA_PAIRS, width * costs.NUMBA_PRODUCTS, width * costs.NUMBA_STENCIL_POINTS
+        self.pace = Pace(*speeds, costs.NUMBA_ELEMENTS, tile_seconds=0.05, tile_bytes=2 << 20)
 
     def pack(self, points: np.ndarray, centre: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
         if points.dtype in (np.float32, np.float64):

@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from gpukern import costs
 from gpukern.backends.protocol import Array
 from gpukern.engine.job import Job
-from gpukern.engine.reduction import TASKS_PER_THREAD, Problem
-from gpukern.geometry.tiles import Tile, count_tiles, halved, tiles_of
+from gpukern.engine.problem import Problem
+from gpukern.engine.reduction import TASKS_PER_THREAD
+from gpukern.geometry.tiles import Tile, count_tiles, halved
 from gpukern.kernels.stationary import Gaussian
-from gpukern.methods.protocol import CALL_SECONDS
 from gpukern.sizes import pieces, round_up
 
 #: Bands are multiples of this many nodes, which whole vectors and whole groups of rows both divide.
 _BAND = 96, 64
 #: A task's first axis is halved for the threads' sake only while it has this many nodes to each row of rim.
 _RIMS = 8
+
+
+#: Some rows, and their sums, one array per term; or None if no sample is within reach of them.
+Band = tuple[Tile, list[Array] | None]
 
 
 def offset_weights(offsets: np.ndarray, variance: float, power: int) -> np.ndarray | float:
@@ -103,7 +108,9 @@ class CarrySizes(NamedTuple):
             n * self.window(a, self.band(a)) * (1 + 2 * problem.moments) for a, n in enumerate(self.shape)
         )
         tasks = count_tiles(self.shape, sides)
-        seconds = tasks * (work / min(job.threads, tasks) + calls * CALL_SECONDS / 2) + weights * 8e-9
+        seconds = (
+            tasks * (work / min(job.threads, tasks) + calls * costs.CALL / 2) + weights * costs.CARRY_WEIGHT
+        )
         band = self.band_elements(sides)
         memory = job.threads * 3 * problem.sums * max(self.task_elements(sides), band) * size + weights * size
         return seconds, memory, sides
@@ -112,7 +119,7 @@ class CarrySizes(NamedTuple):
 class Carry:
     """From ``lattice`` (C, *shape) to ``targets``: one increasing host array of lattice coordinates per axis.
 
-    ``factor`` multiplies the weights along each axis.
+    ``factor`` multiplies the weights along each axis. ``key`` tells it from the other carries of its sites.
     """
 
     def __init__(
@@ -124,9 +131,11 @@ class Carry:
         spacing: float,
         variance: float,
         factor: float,
+        key: Hashable,
     ) -> None:
         self.job, self.problem, self.sizes, self.targets = job, problem, sizes, targets
         self.spacing, self.variance, self.factor = spacing, variance, factor
+        self._key = key
         self._weights: dict[tuple[int, int, int, int], Array] = {}
 
     def _reached(self, axis: int, nodes: slice) -> slice:
@@ -137,8 +146,8 @@ class Carry:
 
     def _matrix(self, axis: int, nodes: slice, power: int) -> Array:
         """(nodes, taps), but transposed for the last of several axes, which it multiplies from the right."""
-        key = axis, nodes.start, nodes.stop, power
-        if key not in self._weights:
+
+        def make() -> Array:
             reached = self._reached(axis, nodes)
             offsets = (
                 np.arange(reached.start, reached.stop) - self.targets[axis][nodes, None]
@@ -149,10 +158,14 @@ class Carry:
             weights = np.exp(offsets**2 * (-0.5 / self.variance))
             weights *= inside
             weights *= self.factor * (offset_weights(offsets, self.variance, power) if power else 1)
-            matrix = np.ascontiguousarray(
-                weights.T if 0 < axis == len(self.targets) - 1 else weights, self.job.dtype
+            last = 0 < axis == len(self.targets) - 1
+            return self.job.backend.upload(
+                np.ascontiguousarray(weights.T if last else weights, self.job.dtype)
             )
-            self._weights[key] = self.job.backend.upload(matrix)
+
+        key = axis, nodes.start, nodes.stop, power
+        if key not in self._weights:
+            self._weights[key] = self.problem.sites.keep((self._key, key), make)
         return self._weights[key]
 
     def _trailing(self, array: Array, axis: int, nodes: slice, power: int) -> Array:
@@ -177,47 +190,34 @@ class Carry:
                     out[:, own] = product.reshape(-1, *source.shape[1:]).swapaxes(0, 1)
         return out
 
-    def run(
-        self, lattice: Array, emit: Callable[[Tile, list[Array] | None], None], skip: Callable[[Tile], bool]
-    ) -> None:
-        """Emit each tile's sums, one array per term, or None where the lattice reaches none of it."""
-        job, sizes, terms = self.job, self.sizes, self.problem.terms
-
-        def task(tile: Tile) -> None:
-            if skip(tile):
-                return
-            window = tuple(self._reached(axis, nodes) for axis, nodes in enumerate(tile))
-            if any(part.start == part.stop for part in window):
-                for band in pieces(tile[0].stop, sizes.band(0), tile[0].start):
-                    emit((band, *tile[1:]), None)
-                return
-            stages: dict[tuple[int, tuple[int, ...]], Array]
+    def bands(self, lattice: Array, tile: Tile, skip: Callable[[Tile], bool]) -> Iterator[Band]:
+        """The sums of each band of ``tile``, but those to ``skip``."""
+        terms, window = (
+            self.problem.terms,
+            tuple(self._reached(axis, nodes) for axis, nodes in enumerate(tile)),
+        )
+        stages: dict[tuple[int, tuple[int, ...]], Array] = {}
+        if all(part.start < part.stop for part in window):
             stages = {(column, ()): lattice[column][window] for column, _ in terms}
             for axis in range(len(tile) - 1, 0, -1):
                 keys = dict.fromkeys((column, powers[axis:]) for column, powers in terms)
                 stages = {(c, p): self._trailing(stages[c, p[1:]], axis, tile[axis], p[0]) for c, p in keys}
-            for band in pieces(tile[0].stop, sizes.band(0), tile[0].start):
-                part, reached = (band, *tile[1:]), self._reached(0, band)
-                if skip(part):
-                    continue
-                if reached.start == reached.stop:
-                    emit(part, None)
-                    continue
-                taps, sums = slice(reached.start - window[0].start, reached.stop - window[0].start), []
-                for column, powers in terms:
-                    source = stages[column, powers[1:]][taps]
-                    product = job.backend.matmul(
-                        self._matrix(0, band, powers[0]), source.reshape(len(source), -1)
-                    )
-                    sums.append(product.reshape(-1, *source.shape[1:]))
-                emit(part, sums)
+        for band in pieces(tile[0].stop, self.sizes.band(0), tile[0].start):
+            part, reached = (band, *tile[1:]), self._reached(0, band)
+            if skip(part):
+                continue
+            if not stages or reached.start == reached.stop:
+                yield part, None
+                continue
+            taps, sums = slice(reached.start - window[0].start, reached.stop - window[0].start), []
+            for column, powers in terms:
+                source = stages[column, powers[1:]][taps]
+                matrix = self._matrix(0, band, powers[0])
+                product = self.job.backend.matmul(matrix, source.reshape(len(source), -1))
+                sums.append(product.reshape(-1, *source.shape[1:]))
+            yield part, sums
 
-        sides = sizes.task_sides(job, len(terms))
-        if job.threads > 1:
-            self._make_matrices(sides)
-        job.map(task, tiles_of(sizes.shape, sides))
-
-    def _make_matrices(self, sides: Sequence[int]) -> None:
+    def make_matrices(self, sides: Sequence[int]) -> None:
         """Threads that made them as they went would spend longer handing the GIL over than working."""
         for axis, (count, side) in enumerate(zip(self.sizes.shape, sides, strict=True)):
             for nodes in pieces(count, side):

@@ -7,25 +7,27 @@ samples' own stencil, and so do the nodes of a line, for which that is cheaper t
 from __future__ import annotations
 
 import functools
+import itertools
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
+from gpukern import costs
 from gpukern.backends.protocol import Array
 from gpukern.engine.job import Job
-from gpukern.engine.reduction import Problem
-from gpukern.engine.rows import ArrayRows, Where, box_of, rows_of, shape_of
+from gpukern.engine.problem import Problem
+from gpukern.engine.rows import Where, rows_of
 from gpukern.geometry.grid import Grid
-from gpukern.geometry.tiles import Tile
-from gpukern.methods.lattice.carry import Carry, CarrySizes
+from gpukern.geometry.tiles import Tile, count_tiles, size_of, tiles_of
+from gpukern.methods.lattice.carry import Band, Carry, CarrySizes
 from gpukern.methods.lattice.footprint import Footprint, Quadrature, footprints
-from gpukern.methods.protocol import CALL_SECONDS, Estimate
+from gpukern.methods.protocol import Estimate
 from gpukern.sizes import pieces
 
-#: Takes some rows' index and their sums, one array per term; or None if no sample is within reach of them.
-Emit = Callable[[Any, list[Array] | None], None]
+#: Given a tile of rows, and a test for bands that nobody wants, yields the other bands.
+Reader = Callable[[Tile, Callable[[Tile], bool]], Iterator[Band]]
 
 
 class Lattice(NamedTuple):
@@ -65,18 +67,11 @@ class Lattice(NamedTuple):
 class Convolution:
     """The sums of ``problem``, with a Gaussian of ``bandwidths`` for its kernel, by one footprint."""
 
-    def __init__(
-        self,
-        job: Job,
-        problem: Problem,
-        where: Where,
-        box: np.ndarray,
-        bandwidths: np.ndarray,
-        footprint: Footprint,
-    ) -> None:
-        self.job, self.problem, self.where, self.footprint = job, problem, where, footprint
-        self.source = Lattice.under(problem.box, box, footprint, bandwidths)
-        self.target = Lattice.under(box, problem.box, footprint, bandwidths) if _gathers(where) else None
+    def __init__(self, job: Job, problem: Problem, bandwidths: np.ndarray, footprint: Footprint) -> None:
+        where, samples, rows = problem.where, problem.sites.box, problem.sites.row_box
+        self.job, self.problem, self.bandwidths, self.footprint = job, problem, bandwidths, footprint
+        self.source = Lattice.under(samples, rows, footprint, bandwidths)
+        self.target = Lattice.under(rows, samples, footprint, bandwidths) if _gathers(where) else None
         self.variance = 1 - footprint.variance * (1 if self.target is None else 2)
         if self.target is None:
             shape, steps = where.shape, tuple((where.resolution / self.source.step).tolist())
@@ -84,21 +79,24 @@ class Convolution:
             shape, steps = self.target.shape, (1.0,) * problem.dim
         radius = footprint.carry_radius(self.variance) / footprint.spacing
         self.sizes = CarrySizes(self.source.shape, shape, steps, radius)
+        self._key = job.backend.name, job.dtype, bandwidths.tobytes(), footprint
 
     @classmethod
     def best(
-        cls, job: Job, problem: Problem, where: Where, bandwidths: np.ndarray, reach: float
+        cls, job: Job, problem: Problem, bandwidths: np.ndarray, reach: float, tol: float
     ) -> Convolution:
-        """Right to the problem's ``tol`` for every pair within ``reach`` bandwidths."""
-        quadrature = Quadrature.within(problem.tol, problem.dim * (1 + _gathers(where)), problem.moments)
-        box = box_of(where)
-        choices = (
-            cls(job, problem, where, box, bandwidths, footprint)
-            for footprint in footprints(quadrature, reach)
-        )
+        """Right to ``tol`` for every pair within ``reach`` bandwidths."""
+        quadrature = Quadrature.within(tol, problem.dim * (1 + _gathers(problem.where)), problem.moments)
+        choices = (cls(job, problem, bandwidths, footprint) for footprint in footprints(quadrature, reach))
         return min(
             choices, key=lambda choice: (max(choice.estimate.memory, job.memory), choice.estimate.seconds)
         )
+
+    @property
+    def held(self) -> int:
+        """The bytes of the lattice from which rows are read."""
+        width = self.problem.columns.width if self.target is None else self.problem.sums
+        return width * math.prod((self.target or self.source).shape) * self.job.dtype.itemsize
 
     def _point_bytes(self, sums: int) -> int:
         return 24 * self.problem.dim + 16 + 3 * sums * self.job.dtype.itemsize
@@ -133,15 +131,15 @@ class Convolution:
         elements, chunk = width * math.prod(self.source.shape), self._chunk(width, self.source)
         chunks = math.ceil(count / chunk / self._owners)
         seconds, carrying, sides = self.sizes.cost(job, problem)
-        seconds += count * self._point_seconds(width) / self._owners + (10 + 2 * chunks) * CALL_SECONDS
+        seconds += count * self._point_seconds(width) / self._owners + (10 + 2 * chunks) * costs.CALL
         seconds += elements * (3 * chunks + 2 * self._owners) / pace.elements
         scattering = self._owners * (
             elements * (size + 8 * (chunks > 1)) + min(chunk, count) * self._point_bytes(width)
         )
         carrying += elements * size
-        rows = math.prod(shape_of(self.where))
+        rows = problem.rows
         if self.target is not None:
-            seconds += rows * self._point_seconds(problem.sums) * 0.7 / job.threads
+            seconds += rows * self._point_seconds(problem.sums) * costs.GATHER / job.threads
             gathering = (
                 job.threads
                 * min(rows, self._chunk(problem.sums, self.target))
@@ -149,20 +147,32 @@ class Convolution:
             )
             carrying += problem.sums * math.prod(self.target.shape) * size + gathering
         seconds += rows * (2 + problem.sums) * size / 4 / pace.elements / job.threads
-        tiles = math.prod(-(-n // side) for n, side in zip(self.sizes.shape, sides, strict=True))
+        tiles = count_tiles(self.sizes.shape, sides)
         return Estimate(seconds, max(scattering, carrying), sides, tiles)
 
-    def _scatter(self, share: float) -> Array:
+    def _located(self, lattice: Lattice, points: Where, part: slice) -> tuple[Array, Array | None]:
+        def locate() -> tuple[Array, Array | None]:
+            some = rows_of(points).take(self.job.backend, part)
+            return lattice.locate(self.job, some, self.footprint.stencil.width)
+
+        return self.problem.sites.keep((self._key, lattice is self.source, part.start, part.stop), locate)
+
+    def _spans(self) -> list[list[slice]]:
+        """The chunks of samples that each thread scatters."""
+        count, chunk = len(self.problem.samples), self._chunk(self.problem.columns.width, self.source)
+        return [
+            pieces(span.stop, chunk, span.start) for span in pieces(count, math.ceil(count / self._owners))
+        ]
+
+    def scatter(self, share: float) -> Array:
+        """The source lattice, (C, *shape). This is ``share`` of the job."""
         job, problem, source, stencil = self.job, self.problem, self.source, self.footprint.stencil
         backend, count, width = job.backend, len(problem.samples), problem.columns.width
 
-        def own(span: slice) -> Array:
+        def own(parts: list[slice]) -> Array:
             lattice, total = backend.xp.zeros((width, *source.shape), job.dtype), None
-            parts = pieces(span.stop, self._chunk(width, source), span.start)
             for part in parts:
-                positions, kept = source.locate(
-                    job, ArrayRows(problem.samples).take(backend, part), stencil.width
-                )
+                positions, kept = self._located(source, problem.samples, part)
                 if len(positions):
                     values = problem.columns.take(backend, part, job.dtype)
                     backend.scatter(
@@ -180,64 +190,71 @@ class Convolution:
                 lattice[...] = total
             return lattice
 
-        lattice, *others = job.map(own, pieces(count, math.ceil(count / self._owners)))
+        lattice, *others = job.map(own, self._spans())
         for other in others:
             lattice += other
         return lattice
 
-    def run(self, emit: Emit, wanted: np.ndarray | None, share: float) -> None:
-        """Emit each row once, but maybe not those that are not ``wanted``. This is ``share`` of the job."""
-        job, source, target, footprint = self.job, self.source, self.target, self.footprint
-        rows = math.prod(shape_of(self.where))
-
-        def counted(index: Any, sums: list[Array] | None) -> None:
-            emit(index, sums)
-            job.advance(0 if sums is None else share / 2 * sums[0].size / rows)
-
-        lattice, narrow = self._scatter(share / 2), footprint.variance
+    @functools.cached_property
+    def _carry(self) -> Carry:
+        source, target, spacing, narrow = (
+            self.source,
+            self.target,
+            self.footprint.spacing,
+            self.footprint.variance,
+        )
         if target is None:
-            targets = [
-                (x - origin) / step
-                for x, origin, step in zip(self.where.axes, source.origin, source.step, strict=True)
-            ]
-            factor = footprint.spacing / math.sqrt(2 * math.pi * narrow * self.variance)
-            carry = Carry(job, self.problem, self.sizes, targets, footprint.spacing, self.variance, factor)
-            carry.run(lattice, counted, lambda tile: wanted is not None and not wanted[tile].any())
-            return
+            axes = zip(self.problem.where.axes, source.origin, source.step, strict=True)
+            targets = [(x - origin) / step for x, origin, step in axes]
+            factor = spacing / math.sqrt(2 * math.pi * narrow * self.variance)
+        else:
+            shifts = (target.origin - source.origin) / source.step
+            targets = [np.arange(count) + shift for count, shift in zip(target.shape, shifts, strict=True)]
+            factor = spacing**2 / (2 * math.pi * narrow * math.sqrt(self.variance))
+        return Carry(self.job, self.problem, self.sizes, targets, spacing, self.variance, factor, self._key)
 
+    def task_sides(self) -> tuple[int, ...]:
+        """The tile of rows that one thread reads at a time."""
+        if self.target is None:
+            return self.estimate.tile
+        even = max(self.problem.rows // (2 * self.job.threads), 1 << 12)
+        return (min(self._chunk(self.problem.sums, self.target), even),)
+
+    def prepare(self, sides: tuple[int, ...]) -> None:
+        """Locate the samples and make the carry's weights, for the sites to keep."""
+        for part in itertools.chain(*self._spans()):
+            self._located(self.source, self.problem.samples, part)
+        self._carry.make_matrices(sides if self.target is None else self.estimate.tile)
+
+    def reader(self, lattice: Array, sides: tuple[int, ...]) -> Reader:
+        """What gives the sums of tiles of ``sides`` rows, from a scattered ``lattice``."""
+        job, target, carry = self.job, self.target, self._carry
+        sides = sides if target is None else self.estimate.tile
+        if job.threads > 1:
+            carry.make_matrices(sides)
+        if target is None:
+            return functools.partial(carry.bands, lattice)
         carried = job.backend.xp.zeros((self.problem.sums, *target.shape), job.dtype)
 
-        def keep(tile: Tile, sums: list[Array] | None) -> None:
-            for plane, part in zip(carried, sums or (), strict=False):
-                plane[tile] = part
-            job.advance()
+        def fill(tile: Tile) -> None:
+            for part, sums in carry.bands(lattice, tile, lambda _: False):
+                for plane, found in zip(carried, sums or (), strict=False):
+                    plane[part] = found
+                job.advance()
 
-        shifts = (target.origin - source.origin) / source.step
-        targets = [np.arange(count) + shift for count, shift in zip(target.shape, shifts, strict=True)]
-        factor = footprint.spacing**2 / (2 * math.pi * narrow * math.sqrt(self.variance))
-        Carry(job, self.problem, self.sizes, targets, footprint.spacing, self.variance, factor).run(
-            lattice, keep, lambda tile: False
-        )
+        job.map(fill, tiles_of(target.shape, sides))
+        return functools.partial(self._gather, target, carried)
 
-        def gather(part: slice) -> None:
-            positions, kept = target.locate(
-                job, rows_of(self.where).take(job.backend, part), footprint.stencil.width
-            )
-            if not len(positions):
-                counted((part,), None)
-                return
-            sums = found = job.backend.gather(footprint.stencil, positions, carried)
-            if kept is not None:
-                sums = job.backend.xp.zeros((len(found), part.stop - part.start), job.dtype)
-                sums[:, kept] = found
-            counted((part,), list(sums))
-
-        job.map(
-            gather,
-            pieces(
-                rows, min(self._chunk(self.problem.sums, target), max(rows // (2 * job.threads), 1 << 12))
-            ),
-        )
+    def _gather(self, target: Lattice, carried: Array, tile: Tile, _: object) -> Iterator[Band]:
+        backend, (positions, kept) = self.job.backend, self._located(target, self.problem.where, tile[0])
+        if not len(positions):
+            yield tile, None
+            return
+        sums = found = backend.gather(self.footprint.stencil, positions, carried)
+        if kept is not None:
+            sums = backend.xp.zeros((len(found), size_of(tile)), found.dtype)
+            sums[:, kept] = found
+        yield tile, list(sums)
 
 
 def _gathers(where: Where) -> bool:

@@ -16,22 +16,23 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from gpukern import costs
 from gpukern.backends.protocol import BLOCK, Array, Partial, no_shift
 from gpukern.engine.job import Job
-from gpukern.engine.reduction import Problem
+from gpukern.engine.partials import merge
+from gpukern.engine.problem import Problem
 from gpukern.engine.result import Collector, Sink
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.tiles import Tile, any_per_block, block_boxes, count_tiles, halved, size_of, tiles_of
 from gpukern.kernels.stationary import LN2, Gaussian
 from gpukern.methods import nearby
-from gpukern.methods.index import SampleIndex, rule_for
+from gpukern.methods.index import SampleIndex, index_of
 from gpukern.methods.lattice.carry import offset_weights
-from gpukern.methods.lattice.footprint import Quadrature
-from gpukern.methods.protocol import CALL_SECONDS
+from gpukern.methods.lattice.footprint import SERVED, Quadrature
 from gpukern.sizes import pieces
 
 _VARIANCE = 1 / 9
@@ -47,78 +48,111 @@ def _quadrature(problem: Problem) -> Quadrature:
     return Quadrature.within(problem.tol, problem.dim, problem.moments)
 
 
-def _cells(problem: Problem, grid: Grid) -> np.ndarray:
+def _cells(problem: Problem) -> np.ndarray:
     """The nodes' spacing in bandwidths."""
-    return np.array(grid.resolution) / problem.kernel.bandwidths(problem.dim)
+    return np.array(problem.where.resolution) / problem.bandwidths
 
 
-def _tile_sides(job: Job, problem: Problem, grid: Grid) -> tuple[int, ...]:
+def _tile_sides(job: Job, problem: Problem) -> tuple[int, ...]:
     room = min(4 * job.backend.pace.tile_bytes, job.memory // (8 * job.threads)) // (16 * (problem.sums + 1))
-    cells = _cells(problem, grid)
-    return halved(grid.shape, cells, lambda sides: math.prod(sides) <= room and (cells * sides).max() <= 16)
-
-
-def seconds(
-    job: Job, problem: Problem, grid: Grid, nodes: float, distance: float, block_seconds: float
-) -> float:
-    """For so many nodes, up to ``distance`` bandwidths out. ``block_seconds`` is the nearby method's."""
-    spacing, pace = _quadrature(problem).spacing * _DEVIATION, job.backend.pace
-    sides, cells = _tile_sides(job, problem, grid), _cells(problem, grid)
-    lattice = (
-        2 * nodes * math.prod(np.where(cells > 0, cells / spacing, 2 * _quadrature(problem).tail).tolist())
-        + 25**problem.dim
+    cells = _cells(problem)
+    return halved(
+        problem.where.shape, cells, lambda sides: math.prod(sides) <= room and (cells * sides).max() <= 16
     )
+
+
+def seconds(job: Job, problem: Problem, nodes: float, distance: float, block_seconds: float) -> float:
+    """For so many nodes, up to ``distance`` bandwidths out. ``block_seconds`` is the nearby method's."""
+    quadrature, sides, cells = _quadrature(problem), _tile_sides(job, problem), _cells(problem)
+    spacing, pace = quadrature.spacing * _DEVIATION, job.backend.pace
+    # With its rim, the lattice covers about twice the nodes' area. One node alone needs 25 points an axis.
+    per_node = math.prod(np.where(cells > 0, cells / spacing, 2 * quadrature.tail).tolist())
+    summing = (2 * nodes * per_node + 25**problem.dim) / BLOCK * block_seconds * costs.FAR_BLOCK
+    # Tiles at the edge of the far region are only partly far, so they cover half as much again.
+    tiles = min(1.5 * nodes / math.prod(sides) + 2, count_tiles(problem.where.shape, sides))
     window = math.prod((np.array(sides) * cells + 2 * (_VARIANCE * distance + 2)) / spacing)
-    tiles = min(1.5 * nodes / math.prod(sides) + 2, count_tiles(grid.shape, sides))
-    each = math.prod(sides) * (problem.sums * 130 / pace.products + (6 + 4 * problem.sums) / pace.elements)
-    carrying = tiles * ((each + window * 20 / pace.elements) / job.threads + 5 * problem.dim * CALL_SECONDS)
-    return lattice / BLOCK * block_seconds * 1.5 / job.threads + carrying + 40 * CALL_SECONDS
+    passes = math.prod(sides) * (6 + 4 * problem.sums) + window * costs.FAR_PASSES
+    each = math.prod(sides) * problem.sums * costs.FAR_PRODUCTS / pace.products + passes / pace.elements
+    return (summing + tiles * each) / job.threads + (40 + 5 * problem.dim * tiles) * costs.CALL
 
 
-def plan(job: Job, problem: Problem, grid: Grid, index: SampleIndex, weak: np.ndarray) -> FarField | None:
-    """The far field of the ``weak`` nodes, unless visiting their samples directly is quicker."""
-    assert isinstance(problem.kernel, Gaussian)
+def _felt(problem: Problem) -> list[tuple[float, np.ndarray]]:
+    """The kernel's Gaussians, less those that have died out wherever a lattice leaves a node weak."""
+    gaussians = sorted(problem.traits.gaussians or (), key=lambda term: -np.log(term[1]).sum())
+    weight, widest = gaussians[0]
+    # At a weak node, the widest is at most g at every sample, and one that is n times narrower g ** n².
+    log_g = math.log(sum(w for w, _ in gaussians) / weight / problem.columns.lightest) - SERVED**2 / 2
+
+    def felt(other: float, bandwidths: np.ndarray) -> bool:
+        power = (widest / bandwidths).min() ** 2 - 1
+        return power <= 0 or math.log(other / weight) + power * log_g > math.log(problem.tol / 100)
+
+    return [term for term in gaussians if felt(*term)]
+
+
+def fields(job: Job, problem: Problem, index: SampleIndex, weak: np.ndarray) -> list[FarField] | None:
+    """The ``weak`` nodes' far field for each Gaussian, unless visiting their samples directly is quicker."""
+    grid, gaussians = problem.where, _felt(problem)
     sides = nearby.block_sides(grid, index.bandwidths)
     blocks = any_per_block(weak, sides)
     chosen = np.flatnonzero(blocks)
     probes = np.unravel_index(chosen[np.linspace(0, len(chosen) - 1, _PROBES).astype(int)], blocks.shape)
-    runs, distances = index.search(*block_boxes(grid, sides, probes), rule_for(problem.kernel, problem.fall))
+    runs, distances = index.search(job, *block_boxes(grid, sides, probes), problem.rule(index.bandwidths))
     each = nearby.block_seconds(job, problem, runs.counts()).mean()
-    if (
-        seconds(job, problem, grid, len(chosen) * BLOCK, distances.max(), each)
-        >= len(chosen) * each / job.threads
-    ):
+    own = seconds(job, problem, len(chosen) * BLOCK, distances.max(), each)
+    if len(gaussians) * own >= len(chosen) * each / job.threads:
         return None
-    # Patches of about a bandwidth, in whole blocks.
-    merged = [
-        max(int(1 / max(cell * side, 1e-6)), 1)
-        for cell, side in zip(_cells(problem, grid), sides, strict=True)
-    ]
-    patch = tuple(m * side for m, side in zip(merged, sides, strict=True))
-    field = FarField(job, problem, grid, index, weak, patch, any_per_block(blocks, merged))
-    return field if field.memory <= job.memory // 2 and field.is_precise else None
+    found = []
+    for weight, bandwidths in gaussians:
+        one = dataclasses.replace(problem, kernel=Gaussian(bandwidth=bandwidths))
+        # Patches of about a bandwidth, in whole blocks.
+        merged = [
+            max(int(1 / max(cell * side, 1e-6)), 1) for cell, side in zip(_cells(one), sides, strict=True)
+        ]
+        patch = tuple(m * side for m, side in zip(merged, sides, strict=True))
+        its = index if (bandwidths == index.bandwidths).all() else index_of(job, one)
+        share = job.part(1 / len(gaussians))
+        found.append(FarField(share, one, weight, its, patch, any_per_block(blocks, merged)))
+    fits = sum(field.memory for field in found) <= job.memory // 2
+    return found if fits and all(field.is_precise for field in found) else None
+
+
+def run(job: Job, found: list[FarField], sink: Sink, weak: np.ndarray) -> None:
+    xp, carriers = job.backend.xp, [field.carrier() for field in found]
+
+    def task(tile: Tile) -> None:
+        if weak[tile].any():
+            total, *others = (carry(tile) for carry in carriers)
+            for other in others:  # a field's sums come as a list, which `merge` cannot scale
+                total = merge(xp, *(Partial(xp.stack(list(p.sums)), p.shift) for p in (total, other)))
+            sink(tile, total, None if weak[tile].all() else weak[tile])
+        job.advance(size_of(tile) / weak.size / 2)
+
+    sides = np.min([_tile_sides(job, field.problem) for field in found], axis=0)
+    job.map(task, tiles_of(weak.shape, sides.tolist()))
 
 
 class FarField:
-    """Coordinates here are in bandwidths from the samples' centre."""
+    """``weight`` times one Gaussian. Coordinates here are in bandwidths from the samples' centre."""
 
     def __init__(
         self,
         job: Job,
         problem: Problem,
-        grid: Grid,
+        weight: float,
         index: SampleIndex,
-        weak: np.ndarray,
         patch: tuple[int, ...],
         patches: np.ndarray,
     ) -> None:
-        self.job, self.problem, self.grid, self.index, self.weak = job, problem, grid, index, weak
+        self.job, self.problem, self.weight, self.index = job, problem, weight, index
         quadrature = _quadrature(problem)
         self.spacing, tail = quadrature.spacing * _DEVIATION, quadrature.tail * _DEVIATION
         self.patch, self.patches = patch, np.nonzero(patches)
-        boxes = block_boxes(grid, patch, self.patches)
-        low, high, (least, most) = ((x - index.centre) / index.bandwidths for x in (*boxes, problem.box))
-        pull = _VARIANCE * np.sqrt(index.distance_bound(*boxes) ** 2 + 2 * problem.fall)[:, None]
+        boxes = block_boxes(problem.where, patch, self.patches)
+        low, high, (least, most) = (
+            (x - index.centre) / index.bandwidths for x in (*boxes, problem.sites.box)
+        )
+        pull = _VARIANCE * np.sqrt(index.distance_bound(job, *boxes) ** 2 + 2 * problem.fall)[:, None]
         low = np.maximum(low - pull, low + _VARIANCE * (least - low)) - tail
         high = np.minimum(high + pull, high + _VARIANCE * (most - high)) + tail
         self.origin = low.min(axis=0)
@@ -145,16 +179,16 @@ class FarField:
         index, bandwidths = self.index.centred(), self.index.bandwidths
         ends = self.origin + self.spacing * np.array([np.zeros(len(self.shape)), np.subtract(self.shape, 1)])
         kernel = Gaussian(bandwidth=bandwidths * math.sqrt(1 - _VARIANCE))
-        job = dataclasses.replace(self.job, share=self.job.share / 2)
-        store = Collector(job, self.shape, self.problem.columns.width, on_host=True)
-        summed = nearby.Nearby(job, dataclasses.replace(self.problem, kernel=kernel, moments=False), index)
-        summed.run(Grid((ends * bandwidths).T, shape=self.shape), store, self._needed())
-        sums, shift = store.partial()
+        job, sites = self.job.part(0.5), self.problem.sites.at(Grid((ends * bandwidths).T, shape=self.shape))
+        problem = dataclasses.replace(self.problem, kernel=kernel, sites=sites, moments=False)
+        collector = Collector(job, self.shape, problem.columns.width, on_host=True)
+        nearby.Nearby(job, problem, index).run(collector, self._needed())
+        sums, shift = collector.partial()
         return _normalised(np, sums, shift)
 
-    def run(self, sink: Sink) -> None:
-        job, grid, index = self.job, self.grid, self.index
-        depth, means = self._lattice()
+    def carrier(self) -> Callable[[Tile], Partial]:
+        """Sum the lattice, and return what carries it to a tile that has a weak node."""
+        grid, index, (depth, means) = self.problem.where, self.index, self._lattice()
         lattice = [
             origin + self.spacing * np.arange(n) for origin, n in zip(self.origin, self.shape, strict=True)
         ]
@@ -163,31 +197,21 @@ class FarField:
             np.full((*(p.max() + 1 for p in self.patches), grid.ndim), fill) for fill in (max(self.shape), -1)
         )
         first[self.patches], last[self.patches] = self.first, self.last
-        # The trapezoid rule's weight, and the constant of the two Gaussians' convolution.
+        # The trapezoid rule's weight, the constant of the two Gaussians' convolution, and the kernel's own.
         constant = grid.ndim * math.log2(self.spacing / (math.sqrt(2 * math.pi) * _DEVIATION))
+        constant += math.log2(self.weight)
 
-        def task(tile: Tile) -> None:
-            weak = self.weak[tile]
-            if weak.any():
-                own = tuple(
-                    slice(part.start // side, -(-part.stop // side))
-                    for part, side in zip(tile, self.patch, strict=True)
-                )
-                ends = (
-                    first[own].reshape(-1, grid.ndim).min(axis=0),
-                    last[own].reshape(-1, grid.ndim).max(axis=0) + 1,
-                )
-                x, window = (
-                    [axis[part] for axis, part in zip(nodes, tile, strict=True)],
-                    tuple(map(slice, *ends)),
-                )
-                window = self._narrowed(window, depth, lattice, x)
-                z = [axis[part] for axis, part in zip(lattice, window, strict=True)]
-                partial = self._carry(depth[window] - constant, means[:, *window], z, x)
-                sink(tile, partial, None if weak.all() else weak)
-            job.advance(size_of(tile) / grid.size / 2)
+        def carry(tile: Tile) -> Partial:
+            own = tuple(slice(p.start // n, -(-p.stop // n)) for p, n in zip(tile, self.patch, strict=True))
+            low, high = (ends[own].reshape(-1, grid.ndim) for ends in (first, last))
+            x = [axis[part] for axis, part in zip(nodes, tile, strict=True)]
+            window = self._narrowed(
+                tuple(map(slice, low.min(axis=0), high.max(axis=0) + 1)), depth, lattice, x
+            )
+            z = [axis[part] for axis, part in zip(lattice, window, strict=True)]
+            return self._carry(depth[window] - constant, means[:, *window], z, x)
 
-        job.map(task, tiles_of(grid.shape, _tile_sides(job, self.problem, grid)))
+        return carry
 
     def _narrowed(
         self, window: Tile, depth: np.ndarray, lattice: Sequence[np.ndarray], x: Sequence[np.ndarray]

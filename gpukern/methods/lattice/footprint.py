@@ -13,6 +13,8 @@ from typing import NamedTuple
 
 from gpukern.backends.protocol import Stencil
 
+#: A lattice serves a row whose mass is at least that of one sample this many bandwidths away.
+SERVED = 6.0
 _WIDTHS = range(8, 65, 8)
 #: Limits on sqrt(v / (1 - v)). Below, the lattice is wastefully fine; above, a second narrow stencil, for
 #: gathering, would alias with the first.

@@ -11,11 +11,11 @@ import numpy as np
 from scipy.special import expit
 from sklearn.base import BaseEstimator
 
+from gpukern.functions import kernel_matrix
 from gpukern.geometry.grid import Grid
 from gpukern.kernels import stationary
+from gpukern.kernels.base import distance_per_axis
 from gpukern.operations.arguments import Settings
-from gpukern.operations.matrices import kernel_matrix
-from gpukern.operations.weighted import distance_per_axis
 
 __all__ = ["Gaussian", "Polynomial", "Sigmoidal"]
 
@@ -38,11 +38,11 @@ class Basis(BaseEstimator):
     def _features(self, points: np.ndarray, settings: Settings) -> np.ndarray:
         raise NotImplementedError
 
-    def _state(self) -> dict[str, Any]:
+    def __gpukern_state__(self) -> dict[str, Any]:
         return self.get_params(deep=False)
 
     @classmethod
-    def _from_state(cls, state: dict[str, Any]) -> Self:
+    def __gpukern_from_state__(cls, state: dict[str, Any]) -> Self:
         return cls(**state)
 
 
@@ -51,7 +51,7 @@ def require_few_features(count: int) -> None:
         raise ValueError(f"a basis may have at most {MOST_FEATURES:,} features, not {count:,}")
 
 
-class Polynomial(Basis):
+class PolynomialBasis(Basis):
     """Every product of up to ``degree`` coordinates: x, y, x², xy, y² for degree 2."""
 
     def __init__(self, degree: int = 1, *, constant: bool = True) -> None:
@@ -94,7 +94,7 @@ class _Centred(Basis):
         return centres
 
 
-class Gaussian(_Centred):
+class GaussianBasis(_Centred):
     """exp(-|x - μ|² / (2 bandwidth²)) for each μ of ``centres``: points (M, d), or a `Grid`'s nodes."""
 
     def _features(self, points: np.ndarray, settings: Settings) -> np.ndarray:
@@ -102,7 +102,7 @@ class Gaussian(_Centred):
         return kernel_matrix(kernel, points, self._centres(points.shape[1]), **settings)
 
 
-class Sigmoidal(_Centred):
+class SigmoidalBasis(_Centred):
     """1 / (1 + exp(-(x - μ) / bandwidth)) for each μ of ``centres``; in several dimensions, their product."""
 
     def _features(self, points: np.ndarray, settings: Settings) -> np.ndarray:
@@ -112,3 +112,7 @@ class Sigmoidal(_Centred):
         for axis, width in enumerate(widths):
             features *= expit((points[:, axis, None] - centres[:, axis]) / width)
         return features
+
+
+#: Their names for users, who write ``bases.Gaussian``. The bare names are the kernels'.
+Gaussian, Polynomial, Sigmoidal = GaussianBasis, PolynomialBasis, SigmoidalBasis

@@ -14,8 +14,8 @@ from sklearn.base import MultiOutputMixin, RegressorMixin, clone
 from gpukern.engine.job import Progress
 from gpukern.kernels.base import finite_number
 from gpukern.kernels.dot import FeatureKernel
-from gpukern.models.base import Estimator, all_or_nothing, check_weights
-from gpukern.models.linear.bases import Basis, Polynomial, require_few_features
+from gpukern.models.base import Estimator, all_or_nothing, check_weights, result_type
+from gpukern.models.linear.bases import Basis, PolynomialBasis, require_few_features
 from gpukern.models.linear.evidence import Spectrum
 from gpukern.operations.arguments import Settings, ShowProgress, on_host
 from gpukern.sizes import parse_bytes, pieces
@@ -116,7 +116,7 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, Estimator):
         for name, value in (("alpha", self.alpha), ("beta", self.beta)):
             if value is not None and finite_number(name, value) <= 0:
                 raise ValueError(f"{name} must be positive, or None to be set by the evidence, not {value!r}")
-        self.dtype_ = self._call(X, y, weights).result_type.name
+        self.dtype_ = result_type(self, X, y, weights).name
         self.basis_ = self._fitted_basis(X, y)
         size = _features(self.basis_, X[:1], {}).shape[1]
         require_few_features(size - 1)
@@ -156,7 +156,7 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, Estimator):
 
     def _fitted_basis(self, X: np.ndarray, y: np.ndarray) -> Any:
         if self.basis is None:
-            return Polynomial(1)
+            return PolynomialBasis(1)
         if hasattr(self.basis, "fit") and hasattr(self.basis, "transform"):
             return clone(self.basis).fit(X, y)
         if not callable(self.basis):

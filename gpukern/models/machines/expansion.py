@@ -7,13 +7,13 @@ from typing import Any, ClassVar, Self, Unpack
 
 import numpy as np
 
+from gpukern.functions import kernel_sum
 from gpukern.io.archive import FilePath
 from gpukern.kernels.base import Kernel, finite_number, require_kernel
 from gpukern.models import storage
 from gpukern.models.base import as_floats
 from gpukern.operations.arguments import DEFAULT_TOL, FLOAT64, Call, Settings, on_host
 from gpukern.operations.matrices import KernelRows
-from gpukern.operations.sums import kernel_sum
 
 
 class KernelExpansion:
@@ -97,11 +97,11 @@ class KernelExpansion:
         """Write the function to one ``.npz`` file, atomically. `gpukern.load` reads it."""
         storage.save(self, path)
 
-    def _state(self) -> dict[str, Any]:
+    def __gpukern_state__(self) -> dict[str, Any]:
         return {"kernel": self.kernel, "centres": self.centres, "coefficients": self.coefficients}
 
     @classmethod
-    def _from_state(cls, state: dict[str, Any]) -> Self:
+    def __gpukern_from_state__(cls, state: dict[str, Any]) -> Self:
         return cls(**state)
 
 

@@ -70,11 +70,11 @@ class _MonomialMap(TransformerMixin, BaseEstimator, ABC):
 
         return np.array(list(map(name, self._monomials(len(input_features)))), dtype=object)
 
-    def _state(self) -> dict[str, Any]:
+    def __gpukern_state__(self) -> dict[str, Any]:
         return self.get_params()
 
     @classmethod
-    def _from_state(cls, state: dict[str, Any]) -> Self:
+    def __gpukern_from_state__(cls, state: dict[str, Any]) -> Self:
         return cls(**state)
 
     def __sklearn_tags__(self) -> Any:

@@ -13,8 +13,7 @@ from sklearn.preprocessing import normalize
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from gpukern.engine.job import Progress
-from gpukern.kernels.base import Kernel, finite_number
+from gpukern.kernels.base import Kernel
 from gpukern.kernels.custom import custom_kernel
 from gpukern.kernels.dot import FeatureKernel, Linear, Polynomial, Sigmoid
 from gpukern.kernels.stationary import Gaussian, Laplacian
@@ -58,18 +57,6 @@ _NAMED: dict[str, Any] = {
 }
 
 
-def positive_number(name: str, value: Any) -> float:
-    if finite_number(name, value) <= 0:
-        raise ValueError(f"{name} must be positive, not {value!r}")
-    return float(value)
-
-
-def whole_number(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
-        raise ValueError(f"{name} must be a whole number from {least} up, not {value!r}")
-    return int(value)
-
-
 def encode_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes, and each sample's place among them."""
     check_classification_targets(y)
@@ -89,19 +76,6 @@ def dense(X: Any) -> Any:
             f"X is sparse, and its shape {X.shape} needs {format_bytes(needed)} as a dense array"
         )
     return X.toarray()
-
-
-class Gauge:
-    """Takes guesses of how much of one part of a job is done, which may fall, and moves the bar forward."""
-
-    def __init__(self, bar: Progress, share: float = 1.0) -> None:
-        self._bar, self._share, self._done = bar, share, 0.0
-
-    def __call__(self, done: float) -> None:
-        done = min(done, 1.0)
-        if done > self._done:
-            self._bar.advance((done - self._done) * self._share)
-            self._done = done
 
 
 class KernelMachine(Estimator, ABC):

@@ -13,8 +13,8 @@ from sklearn.utils import check_random_state
 
 from gpukern.engine.job import Progress
 from gpukern.models.base import all_or_nothing
-from gpukern.models.machines.machine import KernelMachine, dense, encode_classes, whole_number
-from gpukern.operations.arguments import ShowProgress
+from gpukern.models.machines.machine import KernelMachine, dense, encode_classes
+from gpukern.operations.arguments import ShowProgress, whole_number
 from gpukern.sizes import pieces
 from gpukern.solvers.gram import RowCache
 

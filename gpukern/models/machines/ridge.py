@@ -15,8 +15,8 @@ from threadpoolctl import threadpool_limits
 from gpukern.engine.job import Progress
 from gpukern.kernels.base import Kernel
 from gpukern.models.base import all_or_nothing, check_weights
-from gpukern.models.machines.machine import Gauge, KernelMachine, dense, positive_number, whole_number
-from gpukern.operations.arguments import FLOAT32, ShowProgress
+from gpukern.models.machines.machine import KernelMachine, dense
+from gpukern.operations.arguments import FLOAT32, ShowProgress, positive_number, whole_number
 from gpukern.solvers import cholesky, conjugate
 from gpukern.solvers.gram import Gram, too_little_memory
 
@@ -125,7 +125,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMachine):
 
         for alpha in np.unique(alphas):
             own, A = alphas == alpha, system(alpha)
-            definite = cholesky.factor_in_place(A, Gauge(bar, own.mean()))
+            definite = cholesky.factor_in_place(A, bar.part(own.mean()))
             if definite:
                 b[:, own] = scipy.linalg.cho_solve((A, True), b[:, own], check_finite=False)
             del A  # before another is made
@@ -149,7 +149,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMachine):
 
             own = alphas == alpha
             precondition = conjugate.Preconditioner(factor, alpha + left.mean())
-            gauge = Gauge(bar, own.mean())
+            gauge = bar.part(own.mean())
             outcomes.append(
                 conjugate.solve(multiply, precondition, b[:, own], self.tol, self.max_iter, gauge)
             )

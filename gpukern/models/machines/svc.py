@@ -15,16 +15,9 @@ from sklearn.utils.class_weight import compute_class_weight
 from gpukern.engine.job import Progress
 from gpukern.models.base import all_or_nothing, check_weights
 from gpukern.models.machines.expansion import KernelExpansion
-from gpukern.models.machines.machine import (
-    Gauge,
-    KernelMachine,
-    dense,
-    encode_classes,
-    positive_number,
-    whole_number,
-)
+from gpukern.models.machines.machine import KernelMachine, dense, encode_classes
 from gpukern.models.machines.validity import dense_size, examine
-from gpukern.operations.arguments import DEFAULT_TOL, FLOAT32, ShowProgress
+from gpukern.operations.arguments import DEFAULT_TOL, FLOAT32, ShowProgress, positive_number, whole_number
 from gpukern.solvers.gram import Gram, RowCache
 from gpukern.solvers.smo import Solution, Solver
 
@@ -138,7 +131,7 @@ class SVC(ClassifierMixin, KernelMachine):
                 limit = self.max_iter if self.max_iter >= 0 else max(_MOST_STEPS, 100 * len(index))
                 if len(first) and len(second):
                     bounds = np.concatenate([penalties[first], -penalties[second]])
-                    report = Gauge(bar, 1 / len(pairs))
+                    report = bar.part(1 / len(pairs))
                     solutions.append(solver.solve(gram.among(index), bounds, limit, report))
                     report(1.0)
                 else:  # a class without weight loses every vote
@@ -248,8 +241,8 @@ class SVC(ClassifierMixin, KernelMachine):
             votes = np.where(votes == votes.max(axis=1, keepdims=True), confidence, -np.inf)
         return self.classes_[votes.argmax(axis=1)]
 
-    def _state(self) -> dict[str, Any]:
-        state = super()._state()
+    def __gpukern_state__(self) -> dict[str, Any]:
+        state = super().__gpukern_state__()
         if isinstance(self.class_weight, dict):  # a file's keys are text, and labels need not be
             state["class_weight"] = list(self.class_weight.items())
         return state

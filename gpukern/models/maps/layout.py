@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
 
+from gpukern.engine.rows import column_ranges
 from gpukern.geometry.grid import Grid, check_bounds
-from gpukern.models.selection.spacing import sample_box
+from gpukern.operations.arguments import warn
 
 #: At this many cells a bandwidth, looking up the nearest node adds under 1 % to the kernel's variance.
 CELLS_PER_BANDWIDTH = 4
@@ -22,7 +22,7 @@ _MOST_NODES, _MOST_DIRECT_NODES = 1 << 24, 1 << 16
 def bounds_for(bounds: Any, X: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     """``bounds`` as (d, 2); by default the box of the samples that have any weight."""
     if bounds is None:
-        return sample_box(X if weights is None or weights.all() else X[weights > 0])
+        return column_ranges(X if weights is None or weights.all() else X[weights > 0]).T
     box = check_bounds(bounds)
     if len(box) != X.shape[1]:
         raise ValueError(
@@ -72,11 +72,9 @@ def resolving_grid(box: np.ndarray, bandwidths: np.ndarray | None) -> Grid:
         cells[spare] = math.floor(cells[spare] * 0.98)
     grid = Grid(box, shape=[int(count) + 1 for count in cells])
     if (cells < across).any():
-        warnings.warn(
+        warn(
             f"a grid of {' x '.join(map(str, grid.shape))} nodes, the largest chosen unasked, has cells "
             f"up to {np.max(across / np.maximum(cells, 1)):.3g} bandwidths wide: "
             "give shape or resolution for a finer one",
-            UserWarning,
-            stacklevel=5,
         )
     return grid

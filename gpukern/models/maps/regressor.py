@@ -4,50 +4,37 @@ from __future__ import annotations
 
 import copy
 import functools
-import logging
-import warnings
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from gpukern import operations
 from gpukern.engine.job import Progress
+from gpukern.functions import kernel_sum
 from gpukern.geometry.grid import Grid
-from gpukern.kernels.base import Kernel, stretched
+from gpukern.io.names import stored_names
+from gpukern.kernels.base import Kernel
 from gpukern.models import storage
-from gpukern.models.base import all_or_nothing, check_weights, stage
-from gpukern.models.maps import layout
-from gpukern.models.maps.setup import Frame, Setup
-from gpukern.models.selection.bandwidth import Selection
-from gpukern.models.smoothing.effective_size import effective_size, require_unsigned
-from gpukern.models.smoothing.smoother import Smoother
-from gpukern.operations.arguments import Call, ShowProgress, on_host
-from gpukern.operations.lookup import check_lookup
-from gpukern.operations.weighted import distance_per_axis
+from gpukern.models.base import all_or_nothing, check_weights, result_type, take_names
+from gpukern.models.maps.setup import GridPlanSummary, Setup, nodes_in, unit_box
+from gpukern.models.maps.stream import Stream, added, check_can_continue, is_weightless
+from gpukern.models.smoothing.smoother import Smoother, select_for
+from gpukern.operations.arguments import Call, ShowProgress, on_host, warn
+from gpukern.operations.lookup import look_up
+from gpukern.scale.accumulator import block_of
+from gpukern.scale.batches import Arrays, Batch
+from gpukern.scale.cluster.blocks import ClusterSamples
+from gpukern.scale.cluster.parts import is_dask
+from gpukern.scale.cluster.tasks import require_client
+from gpukern.scale.sinks import into_memory
 from gpukern.scale.stored_table import StoredTable
 
 if TYPE_CHECKING:
     import xarray
 
-    from gpukern.models.maps.stream import Stream
-
-_log = logging.getLogger("gpukern")
 #: The share of the progress bar that a bandwidth search fills.
 _SEARCH = 0.8
-#: The parameters that leave a table's values as they are, within ``tol``.
-INCIDENTAL = ("backend", "memory", "threads", "progress", "client", "lookup", "outside")
-ADVICE = "use a smaller shape or a coarser resolution, or write it in chunks with gpukern build -o grid.zarr"
-
-
-@dataclass(frozen=True)
-class GridPlan(operations.Plan):
-    """A `Plan`, with the grid and the kernel that it is for."""
-
-    grid: Grid
-    kernel: Kernel
 
 
 class _CannotStream(ValueError, AttributeError):
@@ -96,6 +83,14 @@ class GridRegressor(Smoother):
 
     _fitted = ("grid_", "values_", "kernel_", "scale_", "selection_", "gradients_", "effective_size_")
     _stream: Stream | None = None
+    grid_: Grid
+    kernel_: Kernel | None
+    scale_: np.ndarray
+    values_: Any
+    gradients_: Any
+    effective_size_: Any
+    plan_: GridPlanSummary | None
+    build_: Any
 
     def __init__(
         self,
@@ -145,36 +140,50 @@ class GridRegressor(Smoother):
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Compute the table. Given ``groups``, the bandwidth search holds out a whole group at a time."""
+        for name in ("_stream", "build_"):
+            self.__dict__.pop(name, None)
         with Progress(self.progress) as bar:
-            share = 1 - _SEARCH * (self.kernel is None)
+            table = bar.part(1 - _SEARCH * (self.kernel is None))
             if self.client is not None:
-                from gpukern.models.maps.cluster import fit_on_cluster
-
-                fit_on_cluster(self, X, y, sample_weight, groups, bar, share)
+                self._fit_on_cluster(X, y, sample_weight, groups, bar, table)
                 return self
-            X, y = self._check_regression(X, y)
-            weights = check_weights(sample_weight, len(X))
-            setup = self._set_up(*self._known_of(X, y, weights, groups, bar))
-            arguments, options, plan = self._planned(setup, X, y, weights)
-            share /= 2 if self.effective_size else 1
-            options["progress"] = stage(bar, share)
-            tables = {}
-            if self.gradients:
-                both = operations.local_linear(*arguments, gradients=True, **options)
-                tables["values"], tables["gradients"] = map(np.ascontiguousarray, both)
-            else:
-                fit: Any = operations.local_linear if self.degree else operations.smooth
-                tables["values"] = fit(*arguments, **options)
-            if self.effective_size:
-                del options["sample_weight"]
-                tables["sizes"] = effective_size(*arguments[:3], weights, bar, share, **options)
-        return self._keep(setup, tables, y.shape[1:], plan)
+            setup, samples = self._set_up(X, y, sample_weight, groups, bar)
+            block = block_of(setup.recipe, setup.nodes, samples, table)
+        setup.warn_of(block.lost)
+        setup.install(self, block.tables, block.plan)
+        return self
 
-    def _take_names(self, inputs: Any, targets: Any) -> None:
-        for attribute, names in (("feature_names_in_", list(inputs)), ("target_names_", list(targets))):
-            self.__dict__.pop(attribute, None)
-            if names and all(isinstance(name, str) and name for name in names):
-                setattr(self, attribute, np.array(names, dtype=object))
+    def _set_up(self, X: Any, y: Any, sample_weight: Any, groups: Any, bar: Progress) -> tuple[Setup, Arrays]:
+        """From samples that are all here."""
+        X, y = self._check_regression(X, y)
+        samples = Arrays(X, y.reshape(len(y), -1), check_weights(sample_weight, len(X)))
+        choose = functools.partial(select_for, self, X, y, samples.weights, groups, bar.part(_SEARCH))
+        return Setup(self, samples, y.shape[1:], result_type(self, *samples), choose, groups=groups), samples
+
+    def _fit_on_cluster(
+        self, X: Any, y: Any, weights: Any, groups: Any, bar: Progress, table: ShowProgress
+    ) -> None:
+        client, setup = require_client(self.client), None
+        if not any(map(is_dask, (X, y, weights))):
+            setup, (X, y, weights) = self._set_up(X, y, weights, groups, bar)
+        elif self.kernel is None:
+            raise ValueError("a bandwidth is chosen from samples in memory: with Dask inputs, give a kernel")
+        else:
+            series = [getattr(y, "name", None)] * hasattr(
+                y, "index"
+            )  # a Dask array's name is its graph's key
+            take_names(self, "feature_names_in_", getattr(X, "columns", ()))
+            take_names(self, "target_names_", getattr(y, "columns", series))
+        with Call((), **self._settings()) as call:
+            source = ClusterSamples(client, call, X, y, weights, for_grid=True)
+        self.n_features_in_, trailing = source.dim, () if source.vector else (source.columns,)
+        setup = setup or Setup(self, source.outline.extremes, trailing, call.result_type, groups=groups)
+        recipe = setup.recipe.in_batches(source.outline, threads=self.threads or 1)
+        recipe.check(setup.nodes)
+        with Progress(table) as own:
+            tables, totals = into_memory(setup.grid.shape, source.chunks(recipe, setup.nodes), own)
+        setup.warn_of(totals.lost)
+        setup.install(self, tables)
 
     @property
     def partial_fit(self) -> Callable[..., Self]:
@@ -191,128 +200,46 @@ class GridRegressor(Smoother):
 
     @all_or_nothing
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        from gpukern.models.maps.stream import add_batch
-
-        add_batch(self, X, y, sample_weight)
+        check_can_continue(self, stream := self._stream)
+        if stream is None:
+            setup, batch = self._set_up(X, y, sample_weight, None, Progress())
+        elif np.shape(X)[:1] == np.shape(y)[:1] == (0,):
+            return self
+        else:
+            setup, (X, y) = stream.setup, self._check_regression(X, y, reset=False)
+            if y.shape[1:] != setup.trailing:
+                raise ValueError(f"y must have shape {(len(y), *setup.trailing)}, as before, not {y.shape}")
+            if is_weightless(sample_weight, len(X)):
+                return self
+            batch = Arrays(X, y, check_weights(sample_weight, len(X)))
+        self._stream = added(self, setup, stream, Batch.of(*batch))
         return self
 
-    def _keep(
-        self, setup: Setup, tables: Mapping[str, Any], trailing: tuple[int, ...], plan: GridPlan | None = None
-    ) -> Self:
-        """Become the fitted model. ``trailing`` is the shape of one sample's targets."""
-        shape = (*setup.grid.shape, *trailing)
-        self.values_ = tables["values"].reshape(shape)
-        self.gradients_ = tables["gradients"].reshape(*shape, -1) if self.gradients else None
-        self.effective_size_ = tables.get("sizes")
-        self.plan_: GridPlan | None = plan
-        self.kernel_: Kernel | None = setup.kernel
-        self.grid_, self.scale_, self.selection_ = setup.grid, setup.scale, setup.selection
-        self.__dict__.pop("_stream", None)
-        return self
-
-    def plan(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> GridPlan:
+    def plan(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> GridPlanSummary:
         """What `fit` would do, leaving this model as it is. With no kernel, the bandwidth search does run."""
-        twin = type(self)(**self.get_params(deep=False))
-        X, y = twin._check_regression(X, y)
-        weights = check_weights(sample_weight, len(X))
+        twin: GridRegressor = copy.copy(self)
         with Progress(self.progress) as bar:
-            setup = twin._set_up(*twin._known_of(X, y, weights, groups, bar))
-        return twin._planned(setup, X, y, weights)[2]
-
-    def _known_of(
-        self, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None, groups: Any, bar: Progress
-    ) -> tuple[np.ndarray, Call, int, Callable[[], Selection]]:
-        """The arguments of `_set_up`, from samples that are all here."""
-        self._check_parameters(X.shape[1], groups)
-        call, box = self._call(X, y, weights), layout.bounds_for(self.bounds, X, weights)
-        return box, call, y[0].size, lambda: self._select(X, y, weights, groups, stage(bar, _SEARCH))
-
-    def _set_up(
-        self,
-        box: np.ndarray,
-        call: Call,
-        columns: int,
-        choose: Callable[[], Selection] | None = None,
-        *,
-        in_memory: bool = True,
-    ) -> Setup:
-        """Everything that can be refused is refused before ``choose``, the bandwidth search."""
-        dim, scale = len(box), layout.unit_lengths(box, self.normalize)
-        in_unit_box = self._works_in_unit_box(self.kernel)
-        distance = None
-        if self.max_distance is not None:
-            distance = distance_per_axis("max_distance", self.max_distance, dim) * (
-                1 if in_unit_box else scale
-            )
-        # Gradients are computed interleaved with the values, then parted; a size is two sums.
-        tables = columns * (2 * (1 + dim) if self.gradients else 1) + 2 * self.effective_size
-        grid = layout.stated_grid(box, self.shape, self.resolution, self.normalize)
-        if grid is None:
-            layout.most_nodes(box)
-        elif in_memory:
-            call.require_room((*grid.shape, tables), ADVICE)
-
-        kernel, selection = self.kernel, None
-        if kernel is None:
-            assert choose is not None
-            selection = choose()
-            kernel = selection.kernel
-            _log.info(
-                "chose %r by %s, with a mean squared error of %.4g", kernel, selection.cv, selection.error
-            )
-        elif self.normalize and not in_unit_box:
-            kernel = stretched(kernel, scale)
-        if grid is None:
-            widths = kernel.bandwidths(dim)
-            grid = layout.resolving_grid(
-                box, widths * scale if in_unit_box and widths is not None else widths
-            )
-            _log.info("chose %r, whose resolution is %s", grid, grid.resolution)
-        frame = Frame(grid, scale if in_unit_box else None)
-        return Setup(frame, kernel, scale, distance, selection, call.result_type)
-
-    def _planned(
-        self, setup: Setup, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None
-    ) -> tuple[tuple[Kernel, Grid, np.ndarray, np.ndarray, np.ndarray | None], dict[str, Any], GridPlan]:
-        """The arguments and keywords of the one smooth that is the fit, and its plan."""
-        arguments = setup.kernel, setup.frame.nodes(), setup.frame.points(X), y, setup.distance
-        options = self._options(dtype=setup.dtype, sample_weight=weights)
-        plan = operations.plan(*arguments, degree=self.degree, **options)
-        return arguments, options, GridPlan(**vars(plan), grid=setup.grid, kernel=setup.kernel)
-
-    def _check_parameters(self, dim: int, groups: Any) -> None:
-        super()._check_parameters(dim, groups)
-        check_lookup(self.lookup, self.outside)
-        for name in ("normalize", "gradients", "effective_size"):
-            if not isinstance(getattr(self, name), bool | np.bool_):
-                raise TypeError(f"{name} must be True or False, not {getattr(self, name)!r}")
-        if self.gradients and self.degree != 1:
-            raise ValueError(
-                f"gradients are the slopes of local planes, and need degree=1, not {self.degree}"
-            )
-        if self.effective_size and self.kernel is not None:
-            require_unsigned(self.kernel)
-
-    def _works_in_unit_box(self, kernel: Kernel | None) -> bool:
-        """A dot product, or a user's function, cannot be restated in the data's units."""
-        return self.normalize and kernel is not None and not kernel.traits(self.n_features_in_).stretches
+            setup, samples = twin._set_up(X, y, sample_weight, groups, bar)
+        return setup.describe(setup.nodes, samples)
 
     def predict(self, X: Any) -> Any:
         """The table at each row of ``X``, in the table's type."""
         X = self._check_points(X, finite=False)
-        return self._reader(self.values_)(X, self.lookup, self.outside)
+        return self._look_up(self.values_, X)
 
     def predict_gradient(self, X: Any) -> Any:
         """The slopes at each row of ``X``: the shape of `predict`, then (d,)."""
         X = self._check_points(X, finite=False)
         if self.gradients_ is None:
             raise ValueError("this model holds no gradients: fit it with degree=1 and gradients=True")
-        return self._reader(self.gradients_)(X, self.lookup, self.outside)
+        return self._look_up(self.gradients_, X)
 
-    def _reader(self, table: np.ndarray | StoredTable) -> Callable[..., Any]:
-        if isinstance(table, StoredTable):
-            return functools.partial(table.look_up, self.grid_)
-        return functools.partial(operations.look_up, self.grid_, table, **self._settings())
+    def _look_up(self, table: np.ndarray | StoredTable, X: Any) -> Any:
+        if not isinstance(table, StoredTable):
+            return look_up(self.grid_, table, X, self.lookup, self.outside, **self._settings())
+        return look_up(
+            self.grid_, table, on_host("X", X), self.lookup, self.outside, backend="numpy", threads=1
+        )
 
     def node_weights(self, x: Any) -> np.ndarray:
         """The kernel between the one point ``x`` and every node, shaped like the grid."""
@@ -322,11 +249,10 @@ class GridRegressor(Smoother):
         point = np.asarray(on_host("x", x), dtype=np.float64).reshape(1, -1)
         if point.size != self.grid_.ndim or not np.isfinite(point).all():
             raise ValueError(f"x must be one point of {self.grid_.ndim} finite coordinates, not {x!r}")
-        frame = Frame(self.grid_, self.scale_ if self._works_in_unit_box(self.kernel_) else None)
+        box = unit_box(self, self.kernel_, self.grid_, self.scale_)
+        point = point if box is None else (point - box[0]) / box[1]
         settings = self._settings(dtype=self.values_.dtype)
-        return operations.kernel_sum(
-            self.kernel_, frame.nodes(), frame.points(point), [1.0], method="direct", **settings
-        )
+        return kernel_sum(self.kernel_, nodes_in(box, self.grid_), point, [1.0], method="direct", **settings)
 
     def to_xarray(self) -> xarray.Dataset:
         """The table as a dataset, with a variable for each target and a dimension for each input."""
@@ -335,18 +261,18 @@ class GridRegressor(Smoother):
         check_is_fitted(self)
         if isinstance(self.values_, StoredTable):
             return self.values_.to_xarray()
-        inputs, targets = (getattr(self, name, None) for name in ("feature_names_in_", "target_names_"))
-        return to_xarray(self.grid_.axes, self.values_, inputs, targets)
+        return to_xarray(self.grid_.axes, self.values_, *stored_names(self))
 
-    def _state(self) -> dict[str, Any]:
-        state = {k: np.asarray(v) if isinstance(v, StoredTable) else v for k, v in super()._state().items()}
+    def __gpukern_state__(self) -> dict[str, Any]:
+        state = {
+            k: np.asarray(v) if isinstance(v, StoredTable) else v
+            for k, v in super().__gpukern_state__().items()
+        }
         del state["client"]
         if not storage.can_store((self.kernel, self.kernel_)):
-            warnings.warn(
+            warn(
                 f"{self.kernel_!r} holds Python code, so the model is saved without it: "
                 "it will predict, but have no node_weights",
-                UserWarning,
-                stacklevel=5,
             )
             state["kernel"] = state["kernel_"] = None
         return state

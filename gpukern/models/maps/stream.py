@@ -1,42 +1,36 @@
-"""A grid model's `partial_fit`: sums that are kept from one batch to the next."""
+"""What a grid model's `partial_fit` keeps from one batch to the next."""
 
 from __future__ import annotations
 
 import copy
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gpukern.engine.job import Progress
 from gpukern.engine.rows import column_ranges
-from gpukern.models.base import check_weights, stage
-from gpukern.models.maps.regressor import ADVICE, INCIDENTAL, GridRegressor
-from gpukern.models.maps.setup import Setup
-from gpukern.operations.arguments import Call, on_host
-from gpukern.scale.accumulator import Tally
-from gpukern.scale.batches import Batch
-from gpukern.scale.sinks import warn_of_lost
+from gpukern.models.maps.setup import INCIDENTAL, Setup, require_room
+from gpukern.operations.arguments import on_host
+from gpukern.scale.accumulator import Accumulator
+from gpukern.scale.batches import Batch, Outline, require_samples, task_memory
 
 
 @dataclass(frozen=True)
 class Stream:
-    """The sums so far, and what they are for. ``trailing`` is the shape of one sample's targets."""
+    """The sums so far, and the setup and the parameters that they are for."""
 
     setup: Setup
     parameters: dict[str, Any]
-    trailing: tuple[int, ...]
-    box: np.ndarray
-    tally: Tally
+    outline: Outline
+    accumulator: Accumulator
 
 
-def _parameters(model: GridRegressor) -> dict[str, Any]:
+def _parameters(model: Any) -> dict[str, Any]:
     return {name: value for name, value in model.get_params(deep=False).items() if name not in INCIDENTAL}
 
 
-def _stream_of(model: GridRegressor) -> Stream | None:
-    """The stream to add to, or None to begin one."""
-    stream = model._stream
+def check_can_continue(model: Any, stream: Stream | None) -> None:
     if model.client is not None:
         raise ValueError("partial_fit runs in this process: with client=, give fit a Dask array or frame")
     if stream is None and model.__sklearn_is_fitted__():
@@ -47,35 +41,25 @@ def _stream_of(model: GridRegressor) -> Stream | None:
     for name, value in _parameters(model).items():
         if stream is not None and not np.array_equal(value, stream.parameters[name]):
             raise ValueError(f"{name} has changed since the first partial_fit: start again with a new model")
-    return stream
 
 
-def _weightless(sample_weight: Any, count: int) -> bool:
+def is_weightless(sample_weight: Any, count: int) -> bool:
     weights = np.asarray(on_host("sample_weight", sample_weight))
     return sample_weight is not None and weights.shape in ((), (count,)) and not weights.any()
 
 
-def add_batch(model: GridRegressor, X: Any, y: Any, sample_weight: Any) -> None:
-    stream = _stream_of(model)
-    if stream is not None and np.shape(X)[:1] == np.shape(y)[:1] == (0,):
-        return
-    X, y = model._check_regression(X, y, reset=stream is None)
-    if stream is not None and y.shape[1:] != stream.trailing:
-        raise ValueError(f"y must have shape {(len(y), *stream.trailing)}, as before, not {y.shape}")
-    if stream is not None and _weightless(sample_weight, len(X)):
-        return
-    weights = check_weights(sample_weight, len(X))
-    batch = Batch.of(X, y, weights)
-    box = column_ranges(batch.samples)
-    box = box if stream is None else column_ranges(np.vstack([box, stream.box]))
-    with Progress(model.progress) as bar:
-        bounds, call, columns, _ = model._known_of(X, y, weights, None, bar)
-        setup = model._set_up(bounds, call, columns) if stream is None else stream.setup
-        recipe, nodes = setup.recipe(model, box), setup.frame.nodes()
-        Call((), dtype=np.float64).require_room((*nodes.shape, recipe.planes(batch.dim, columns)), ADVICE)
-        tally = recipe.tally(nodes, batch, stage(bar, 1.0))
-    # The new sums take in the old, which stay whole if this is interrupted.
-    block = recipe.finish(nodes, tally if stream is None else tally.absorb(stream.tally), batch)
-    warn_of_lost(block.lost, nodes.size, "nodes", setup.kernel, stacklevel=4)
-    model._keep(setup, block.tables, y.shape[1:])
-    model._stream = Stream(setup, copy.deepcopy(_parameters(model)), y.shape[1:], box, tally)
+def added(model: Any, setup: Setup, stream: Stream | None, batch: Batch) -> Stream:
+    """Fit ``model`` to a stream and one more batch. The old stream stays whole if this is interrupted."""
+    # The outline leaves the weights out, as one batch may have them and another not.
+    plain = Batch(batch.rows[:, : batch.rows.shape[1] - batch.weighted], batch.dim, False)
+    outline = Outline(len(batch), plain.holding(column_ranges(plain.rows)), np.empty((0, batch.dim)))
+    outline = require_samples(Outline.merged(outline, None if stream is None else stream.outline))
+    recipe = setup.recipe.in_batches(
+        outline, backend=model.backend, memory=task_memory(model.memory), threads=model.threads
+    )
+    require_room(setup.grid, recipe.planes(batch.dim, math.prod(setup.trailing)), np.float64)
+    accumulator = Accumulator(recipe, setup.nodes).add(batch, model.progress)
+    block = (accumulator if stream is None else accumulator.merge(stream.accumulator)).finish()
+    setup.warn_of(block.lost)
+    setup.install(model, block.tables)
+    return Stream(setup, copy.deepcopy(_parameters(model)), outline, accumulator)

@@ -12,13 +12,13 @@ import numpy as np
 from sklearn.utils.validation import check_array
 
 from gpukern.engine.job import Progress
+from gpukern.kernels.base import distance_per_axis
 from gpukern.kernels.stationary import Gaussian
 from gpukern.models.base import as_floats, check_weights, typed_by
 from gpukern.models.selection.held_out import USUAL_PASSES, HeldOut
 from gpukern.models.selection.search import Search
 from gpukern.models.selection.spacing import RULES, block_labels, rule_of_thumb
 from gpukern.operations.arguments import Call, ShowProgress, on_host
-from gpukern.operations.weighted import distance_per_axis
 
 CVS = ("loo", "groups", "blocks", *RULES)
 #: Where no lattice can serve, a pass costs rows times samples, and only this many rows are scored.

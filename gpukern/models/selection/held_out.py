@@ -10,8 +10,8 @@ import numpy as np
 
 from gpukern.engine.job import Progress
 from gpukern.kernels.stationary import Gaussian
-from gpukern.models.selection.spacing import some_rows
 from gpukern.operations.estimates import held_out_smooth
+from gpukern.sizes import some_rows
 
 #: About how many passes a search takes. It cannot know, so each fills a share of what is left of the bar.
 USUAL_PASSES = 32
@@ -41,7 +41,7 @@ class HeldOut:
         key = self.key(logs)
         if key not in self.tried:
             self.tried[key] = self._error(np.exp(key))
-            self.bar.advance((1 - self.bar._done) * 2 / USUAL_PASSES)
+            self.bar.advance((1 - self.bar.done) * 2 / USUAL_PASSES)
         return self.tried[key]
 
     def _error(self, bandwidth: np.ndarray) -> float:

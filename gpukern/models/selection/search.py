@@ -7,8 +7,9 @@ import math
 
 import numpy as np
 
+from gpukern.engine.rows import column_ranges
 from gpukern.models.selection.held_out import HeldOut
-from gpukern.models.selection.spacing import block_labels, fill_constant_axes, sample_box, spacing_of
+from gpukern.models.selection.spacing import block_labels, fill_constant_axes, spacing_of
 from gpukern.solvers.descent import descend
 
 #: The scan runs from this share of the distance between neighbours, where a smooth is the nearest sample,
@@ -33,7 +34,7 @@ class Search:
     def __init__(self, held_out: HeldOut, per_axis: bool, limits: np.ndarray | None) -> None:
         self.held_out, X = held_out, held_out.X
         self.pilot = held_out.thinned(_PILOT) if len(X) > _MOST_SCANNED else held_out
-        spans = np.ptp(sample_box(X), axis=1)
+        spans = np.ptp(column_ranges(X).T, axis=1)
         self.varies = spans > 0
         self.unit = np.ones(len(spans))
         if per_axis:
@@ -56,7 +57,7 @@ class Search:
 
     def block_size(self) -> np.ndarray:
         """Blocks whose samples, held out, are as far from the rest as a map's nodes are from the data."""
-        halves = np.where(self.varies, np.ptp(sample_box(self.held_out.X), axis=1) / 2, np.inf)
+        halves = np.where(self.varies, np.ptp(column_ranges(self.held_out.X).T, axis=1) / 2, np.inf)
         return np.minimum(_GAPS_PER_BLOCK * self.spacing.gap * self.unit, halves)
 
     def run(self) -> tuple[np.ndarray, list[np.ndarray]]:

@@ -13,18 +13,6 @@ RULES = ("scott", "silverman")
 _PROBES = 512
 
 
-def sample_box(X: np.ndarray) -> np.ndarray:
-    """The samples' bounds, (d, 2). NumPy reduces a long column far faster than many short rows."""
-    return np.array([(column.min(), column.max()) for column in X.T], dtype=np.float64)
-
-
-def some_rows(count: int, most: int) -> np.ndarray:
-    """At most ``most`` of ``count`` rows, in order: a random choice, and always the same one."""
-    if count <= most:
-        return np.arange(count)
-    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
-
-
 def spread_of(X: np.ndarray, weights: np.ndarray | None = None) -> tuple[np.ndarray, float]:
     """Each axis's standard deviation, exactly 0 if it is constant, and the effective number of samples."""
     share = np.ones(len(X)) if weights is None else weights / np.float64(weights.max())

@@ -13,7 +13,7 @@ from gpukern.geometry.grid import Grid
 from gpukern.kernels.base import Kernel, require_kernel
 from gpukern.kernels.stationary import Gaussian
 from gpukern.methods import choice as methods
-from gpukern.models.base import Estimator, all_or_nothing, check_weights
+from gpukern.models.base import Estimator, all_or_nothing, check_weights, result_type
 from gpukern.models.selection.spacing import RULES, rule_of_thumb
 from gpukern.operations.arguments import ShowProgress, on_host
 from gpukern.operations.estimates import log_kernel_sum
@@ -76,7 +76,7 @@ class KernelDensity(DensityMixin, Estimator):
         """Keep the samples. ``y`` is ignored."""
         X = self._check_samples(X)
         weights = check_weights(sample_weight, len(X))
-        self._call(X, weights).tolerance(self.tol)
+        result_type(self, X, weights)
         methods.requested(self.method)
         self.kernel_ = self._kernel_for(X, weights)
         _log_volume(self.kernel_, X.shape[1])

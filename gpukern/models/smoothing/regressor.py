@@ -6,14 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpukern import operations
 from gpukern.engine.job import Progress
+from gpukern.functions import smooth
 from gpukern.kernels.base import Kernel
-from gpukern.models.base import all_or_nothing, check_weights
+from gpukern.models.base import all_or_nothing, check_weights, result_type
 from gpukern.models.selection.bandwidth import Selection
-from gpukern.models.smoothing.effective_size import effective_size
-from gpukern.models.smoothing.smoother import Smoother
+from gpukern.models.smoothing.smoother import Smoother, check_smoother, select_for, smooth_options
 from gpukern.operations.arguments import ShowProgress, on_host
+from gpukern.operations.estimates import effective_sizes, local_linear, require_unsigned, size_logs
 
 
 class KernelRegressor(Smoother):
@@ -64,10 +64,10 @@ class KernelRegressor(Smoother):
         """Keep the samples. Given ``groups``, the bandwidth search holds out a whole group at a time."""
         X, y = self._check_regression(X, y)
         weights = check_weights(sample_weight, len(X))
-        self._check_parameters(X.shape[1], groups)
-        self._call(X, y, weights)
+        check_smoother(self, X.shape[1], groups)
+        result_type(self, X, y, weights)
         if self.kernel is None:
-            self.selection_: Selection | None = self._select(X, y, weights, groups, self.progress)
+            self.selection_: Selection | None = select_for(self, X, y, weights, groups, self.progress)
             self.kernel_: Kernel = self.selection_.kernel
         else:
             self.kernel_, self.selection_ = self.kernel, None
@@ -79,7 +79,7 @@ class KernelRegressor(Smoother):
 
     @property
     def _operation(self) -> Any:
-        return operations.local_linear if self.degree else operations.smooth
+        return local_linear if self.degree else smooth
 
     def _smooth(self, operation: Any, X: Any, **more: Any) -> Any:
         return operation(
@@ -89,7 +89,7 @@ class KernelRegressor(Smoother):
             self.targets_,
             self.max_distance,
             sample_weight=self.sample_weight_,
-            **self._options(**more),
+            **smooth_options(self, **more),
         )
 
     def predict(self, X: Any) -> Any:
@@ -103,14 +103,18 @@ class KernelRegressor(Smoother):
             raise ValueError(
                 f"gradients are the slopes of local planes, and need degree=1, not {self.degree}"
             )
-        return self._smooth(operations.local_linear, X, gradients=True)[1]
+        return self._smooth(local_linear, X, gradients=True)[1]
 
     def effective_size(self, X: Any) -> np.ndarray:
         """How many equally weighted samples the smooth is worth at each row of ``X``, as a host array."""
         X, weights = self._check_points(on_host("X", X)), self.sample_weight_
-        options = self._options(dtype=self._call(X, self.samples_, self.targets_, weights).result_type)
+        require_unsigned(self.kernel_, self.n_features_in_)
+        dtype = result_type(self, X, self.samples_, self.targets_, weights)
         with Progress(self.progress) as bar:
-            return effective_size(self.kernel_, X, self.samples_, weights, bar, 1.0, **options)
+            logs = size_logs(
+                self.kernel_, X, self.samples_, weights, bar, **smooth_options(self, dtype=dtype)
+            )
+        return effective_sizes(logs, len(self.samples_), dtype)
 
     def _check_state(self) -> None:
         if self.samples_.shape != (len(self.targets_), self.n_features_in_):

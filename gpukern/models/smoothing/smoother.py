@@ -9,9 +9,9 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 
 from gpukern.kernels.base import Kernel, require_kernel
-from gpukern.models.base import Estimator
+from gpukern.models.base import Estimator, settings_of
 from gpukern.models.selection.bandwidth import Selection, check_cv, check_degree, select_bandwidth
-from gpukern.operations.arguments import Call, ShowProgress, on_host
+from gpukern.operations.arguments import ShowProgress, on_host
 
 
 class Smoother(MultiOutputMixin, RegressorMixin, Estimator):
@@ -31,30 +31,27 @@ class Smoother(MultiOutputMixin, RegressorMixin, Estimator):
             )
         return r2_score(on_host("y", y), predicted, sample_weight=on_host("sample_weight", sample_weight))
 
-    def _options(self, **changes: Any) -> dict[str, Any]:
-        """The keywords of a smooth."""
-        return {"method": self.method, "tol": self.tol, **self._settings(), **changes}
 
-    def _check_parameters(self, dim: int, groups: Any) -> None:
-        check_degree(self.degree)
-        if self.kernel is None:
-            check_cv(self.cv)
-        else:
-            require_kernel("kernel", self.kernel).bandwidths(dim)
-            if groups is not None:
-                raise ValueError("groups serve to choose the bandwidth, so they do not apply with a kernel")
+def smooth_options(model: Any, **changes: Any) -> dict[str, Any]:
+    """The keywords of a smoother's smooth."""
+    return settings_of(model, method=model.method, tol=model.tol) | changes
 
-    def _call(self, *arrays: np.ndarray | None) -> Call:
-        call = super()._call(*arrays)
-        call.tolerance(self.tol)
-        return call
 
-    def _select(
-        self, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None, groups: Any, progress: ShowProgress
-    ) -> Selection:
-        cv = "groups" if groups is not None and self.cv == "loo" else self.cv
-        # A method that is asked for may serve only grids, or only some of the bandwidths tried.
-        options = self._options(progress=progress, method="direct" if self.method == "direct" else "auto")
-        return select_bandwidth(
-            X, y, sample_weight=weights, cv=cv, groups=groups, degree=self.degree, **options
-        )
+def check_smoother(model: Any, dim: int, groups: Any) -> None:
+    check_degree(model.degree)
+    if model.kernel is None:
+        check_cv(model.cv)
+    else:
+        require_kernel("kernel", model.kernel).bandwidths(dim)
+        if groups is not None:
+            raise ValueError("groups serve to choose the bandwidth, so they do not apply with a kernel")
+
+
+def select_for(model: Any, X: Any, y: Any, weights: Any, groups: Any, progress: ShowProgress) -> Selection:
+    """The bandwidth search of a smoother that has no kernel."""
+    cv = "groups" if groups is not None and model.cv == "loo" else model.cv
+    # A method that is asked for may serve only grids, or only some of the bandwidths tried.
+    options = smooth_options(
+        model, progress=progress, method="direct" if model.method == "direct" else "auto"
+    )
+    return select_bandwidth(X, y, sample_weight=weights, cv=cv, groups=groups, degree=model.degree, **options)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -10,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from gpukern.engine.rows import Where
-from gpukern.geometry.grid import Grid
+from gpukern.geometry.grid import Grid, window
 from gpukern.geometry.tiles import Tile, tiles_of
 from gpukern.operations.arguments import Call
-from gpukern.scale.accumulator import Tally
+from gpukern.scale.accumulator import Accumulator, block_of
 from gpukern.scale.batches import Batch, Outline, batch_rows, require_samples
 from gpukern.scale.cluster.parts import joined, per_sample, samples_of
 from gpukern.scale.cluster.tasks import merged, results, slots, submit
@@ -34,23 +33,17 @@ def _selected(run: Batch, leaves: np.ndarray, reach: Reach) -> Batch:
     return reach.trimmed(run.holding(np.concatenate(rows)))
 
 
-def _block(recipe: Recipe, where: Where, runs: list[Batch], like: Batch) -> Block:
-    batch = Batch.joined(runs)
-    return recipe.block(where, batch) if len(batch) else recipe.empty_block(where, like)
+def _block(recipe: Recipe, where: Where, runs: list[Batch]) -> Block:
+    return block_of(recipe, where, Batch.joined(runs))
 
 
-def _tally(recipe: Recipe, where: Where, runs: list[Batch]) -> Tally | None:
-    batch = Batch.joined(runs)
-    return recipe.tally(where, batch) if len(batch) else None
+def _added(recipe: Recipe, where: Where, runs: list[Batch]) -> Accumulator:
+    return Accumulator(recipe, where).add(Batch.joined(runs))
 
 
-def _merge(a: Tally | None, b: Tally | None) -> Tally | None:
+def _merged(a: Accumulator, b: Accumulator) -> Accumulator:
     """Dask may give the same arguments to a task again, so neither is changed."""
-    return a or b if a is None or b is None else copy.deepcopy(a).absorb(b)
-
-
-def _finish(recipe: Recipe, where: Where, tally: Tally | None, like: Batch) -> Block:
-    return recipe.empty_block(where, like) if tally is None else recipe.finish(where, tally, like)
+    return Accumulator(a.recipe, a.where).merge(a).merge(b)
 
 
 class ClusterSamples:
@@ -78,18 +71,18 @@ class ClusterSamples:
             )
             for rows in self._spans
         ]
-        summaries = [submit(client, Outline.of, run) for run in self._runs]
-        self.summary = require_samples(merged(client, Outline.merged, summaries).result())
+        outlines = [submit(client, Outline.of, run) for run in self._runs]
+        self.outline = require_samples(merged(client, Outline.merged, outlines).result())
 
     @property
     def batches(self) -> int:
-        return math.ceil(self.summary.count / self._size)
+        return math.ceil(self.outline.count / self._size)
 
     def block(self, recipe: Recipe, where: Any, runs: list[tuple[Any, int]] | None = None) -> Any:
         """The future of a `Block`, from all runs or from some, each with a bound on its length."""
         if runs is None:
             runs = [(run, rows.stop - rows.start) for run, rows in zip(self._runs, self._spans, strict=True)]
-        client, like = self.client, self.summary.extremes
+        client = self.client
         groups: list[list[Any]] = []
         room = 0
         for run, length in runs:
@@ -99,19 +92,18 @@ class ClusterSamples:
             groups[-1].append(run)
             room -= length
         if len(groups) == 1:
-            return submit(client, _block, recipe, where, groups[0], like)
-        tallies = [submit(client, _tally, recipe, where, group) for group in groups]
-        return submit(
-            client, _finish, recipe, where, merged(client, _merge, tallies) if groups else None, like
-        )
+            return submit(client, _block, recipe, where, groups[0])
+        added = [submit(client, _added, recipe, where, group) for group in groups]
+        whole = merged(client, _merged, added or [submit(client, Accumulator, recipe, where)])
+        return submit(client, Accumulator.finish, whole)
 
     def chunks(self, recipe: Recipe, grid: Grid) -> Iterator[tuple[Tile, Block]]:
         """Each chunk of the grid, as it is finished from the leaves that can matter to it."""
-        client, reaches = self.client, Reaches(recipe, self.summary)
+        client, reaches = self.client, Reaches(recipe, self.outline)
         leaves = client.gather([submit(client, leaves_of, run) for run in self._runs])
 
         def start(tile: Tile) -> Any:
-            chunk = grid._window(tile)
+            chunk = window(grid, tile)
             reach, runs = reaches(chunk), []
             for run, rows, boxes in zip(self._runs, self._spans, leaves, strict=True):
                 some = reach.meets(*boxes)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.backends import is_device_array
-from gpukern.operations.arguments import FLOAT32, Call, Checked
+from gpukern.operations.arguments import FLOAT32, Call, Checked, match_rows
 from gpukern.scale.cluster.tasks import submit
 from gpukern.sizes import pieces
 
@@ -100,15 +100,9 @@ class Parts:
         ]
 
 
-def match(name: str, dim: int, other: str, other_dim: int) -> None:
-    if dim != other_dim:
-        raise ValueError(f"mismatched shapes: {name} has {dim} axes, {other} has {other_dim}")
-
-
 def per_sample(client: Any, call: Call, name: str, value: Any, count: int) -> Parts:
     parts = Parts(client, call, name, value, "(samples,) or (samples, columns)")
-    if len(parts) != count:
-        raise ValueError(f"mismatched shapes: {name} has {len(parts)} rows, for {count} samples")
+    match_rows(name, len(parts), count)
     return parts
 
 

@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from gpukern.engine.job import Progress
 from gpukern.engine.rows import shape_of
-from gpukern.geometry.grid import Grid
+from gpukern.geometry.grid import Grid, window
 from gpukern.geometry.tiles import Tile, halved, size_of, tiles_of
-from gpukern.kernels.base import Kernel, require_kernel
+from gpukern.kernels.base import Kernel, require_kernel, unscaled
 from gpukern.methods import choice as methods
-from gpukern.operations.arguments import Call
-from gpukern.operations.weighted import ADVICE
+from gpukern.operations.arguments import Call, match_axes
+from gpukern.operations.plan import Plan
+from gpukern.operations.smooths import warn_of_lost
+from gpukern.operations.sums import summed
 from gpukern.scale.batches import batch_rows, task_memory
 from gpukern.scale.cluster.blocks import TASKS_PER_SLOT, ClusterSamples
-from gpukern.scale.cluster.parts import Parts, joined, match, per_sample, samples_of
+from gpukern.scale.cluster.parts import Parts, joined, per_sample, samples_of
 from gpukern.scale.cluster.tasks import merged, require_client, results, slots, submit
 from gpukern.scale.recipe import Block, Recipe
-from gpukern.scale.sinks import assembled, warn_of_lost
+from gpukern.scale.sinks import into_memory
 
 
 def task_settings(call: Call) -> dict[str, Any]:
@@ -49,11 +50,11 @@ class _Rows:
 
     def check(self, dim: int, columns: int) -> None:
         if isinstance(self.where, Grid):
-            match("the grid", self.where.ndim, "samples", dim)
+            match_axes("the grid", self.where.ndim, "samples", dim)
         else:
-            match("points", self.where.width, "samples", dim)
+            match_axes("points", self.where.width, "samples", dim)
         if not self.lazy:
-            self.call.require_room((*self.shape, columns), ADVICE)
+            self.call.require_room((*self.shape, columns))
 
     def tiles(self, width: int, batches: int) -> list[Tile]:
         """Enough that, with a task for each tile and batch of samples, every thread has work."""
@@ -67,7 +68,7 @@ class _Rows:
 
     def at(self, tile: Tile) -> Any:
         if isinstance(self.where, Grid):
-            return self.where._window(tile)
+            return window(self.where, tile)
         return submit(self.client, joined, self.where.cuts(tile[0]))
 
     def on_cluster(self, tiles: list[Tile], futures: list[Any], columns: int) -> Any:
@@ -107,11 +108,9 @@ def smooth(
     rows, on_grid = _Rows(client, call, points), isinstance(points, Grid)
     runs = ClusterSamples(client, call, samples, values, sample_weight, for_grid=on_grid)
     rows.check(runs.dim, runs.columns)
-    extremes = runs.summary.extremes
-    recipe = Recipe(
-        k, max_distance=max_distance, box=extremes.samples, method=method, tol=tol, **task_settings(call)
-    )
-    recipe.check(points if on_grid else extremes.samples, extremes)
+    recipe = Recipe(k, max_distance=max_distance, method=method, tol=tol, **task_settings(call))
+    recipe = recipe.in_batches(runs.outline)
+    recipe.check(points if on_grid else runs.outline.extremes.samples)
     tiles = [] if on_grid else rows.tiles(runs.dim + runs.columns, runs.batches)
     with Progress(call.progress) as bar:
         if rows.lazy:
@@ -127,14 +126,17 @@ def smooth(
                 if on_grid
                 else results(client, lambda tile: runs.block(recipe, rows.at(tile)), tiles)
             )
-            tables, totals = assembled(recipe, rows.shape, runs.dim, runs.columns, finished, bar)
-            out, lost = tables["values"], totals.lost
-    warn_of_lost(lost, math.prod(rows.shape), "nodes" if on_grid else "points", k, stacklevel=3)
+            tables, totals = into_memory(rows.shape, finished, bar)
+            out, lost = tables.get("values", np.empty((0, runs.columns), recipe.dtype)), totals.lost
+    warn_of_lost(lost, rows.where, unscaled(k, runs.dim)[0])
     return out[..., 0] if runs.vector else out
 
 
-def _part_sum(operation: Callable[..., np.ndarray], where: Any, samples: Any, weights: Any) -> np.ndarray:
-    return operation(where, joined(samples), joined(weights))
+def _part_sum(
+    k: Kernel, method: str, tol: float, settings: Any, where: Any, samples: Any, weights: Any
+) -> Any:
+    with Call((), **settings) as call:
+        return summed(call, Plan(call, k, where, joined(samples), method, tol), joined(weights))
 
 
 def _add(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -144,7 +146,6 @@ def _add(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def kernel_sum(
     client: Any,
     call: Call,
-    local: Callable[..., np.ndarray],
     k: Kernel,
     points: Any,
     samples: Any,
@@ -152,7 +153,7 @@ def kernel_sum(
     method: str,
     tol: float | None,
 ) -> Any:
-    """``local`` is the operation on one machine, whose sums over batches of the samples add up."""
+    """The sums over batches of the samples add up."""
     require_client(client), require_kernel("k", k), methods.requested(method)
     rows, sources = _Rows(client, call, points), samples_of(client, call, samples)
     k.bandwidths(sources.width)
@@ -160,13 +161,13 @@ def kernel_sum(
     call.require_fit("weights", columns.checked)
     rows.check(sources.width, columns.width)
     width = sources.width + columns.width
-    operation = functools.partial(local, k, method=method, tol=call.tolerance(tol), **task_settings(call))
+    operation = functools.partial(_part_sum, k, method, call.tolerance(tol), task_settings(call))
     spans = sources.spans(batch_rows(call.memory, width))
     tiles = rows.tiles(width, len(spans))
 
     def start(tile: Tile) -> Any:
         where = rows.at(tile)
-        parts = [submit(client, _part_sum, operation, where, sources.cuts(s), columns.cuts(s)) for s in spans]
+        parts = [submit(client, operation, where, sources.cuts(s), columns.cuts(s)) for s in spans]
         return submit(client, np.asarray, merged(client, _add, parts), call.result_type)
 
     with Progress(call.progress) as bar:

@@ -1,0 +1,211 @@
+"""`build`: files of samples in, and a grid model out, in memory or chunk by chunk in a Zarr store."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import errno
+import functools
+import os
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpukern import plot as pictures
+from gpukern.io import many
+from gpukern.io.archive import FilePath
+from gpukern.io.atomic import check_output
+from gpukern.io.names import split_names
+from gpukern.io.options import ReadOptions
+from gpukern.io.samples import Roles, Samples
+from gpukern.io.store import StoreBuild
+from gpukern.kernels.base import Kernel
+from gpukern.models.base import result_type, settings_of
+from gpukern.models.maps import header
+from gpukern.models.maps.files import fit_at_once, fit_in_chunks
+from gpukern.models.maps.regressor import GridRegressor
+from gpukern.models.storage import load
+from gpukern.operations.arguments import whole_number
+from gpukern.plot.files import check_picture, save_picture
+from gpukern.scale.batches import batch_rows
+from gpukern.scale.cluster import workers as clusters
+from gpukern.scale.cluster.tasks import require_client
+from gpukern.scale.spill import Spill, spill_files, spill_samples
+
+
+def build(
+    files: FilePath | Sequence[FilePath],
+    output: FilePath | None = None,
+    kernel: Kernel | None = None,
+    *,
+    inputs: Any = (),
+    targets: Any = (),
+    weights: str | None = None,
+    groups: str | None = None,
+    train_rows: int | None = None,
+    plot: FilePath | None = None,
+    dry_run: bool = False,
+    resume: bool = False,
+    chunks: Any = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    **options: Any,
+) -> GridRegressor:
+    """Fit a `GridRegressor` to tables of samples, which need not fit in memory, as ``gpukern build`` does.
+
+    ``output`` is a ``.npz`` file, a ``.zarr`` store that is written in chunks, or None to keep the model in
+    memory alone. Each other keyword is the flag of that name. ``options`` are those of `GridRegressor`, with
+    ``dtype`` float32 by default, and the reading flags, such as ``delimiter`` and ``drop_missing``.
+
+    It returns the model, whose ``build_`` says what was read and done.
+    """
+    paths = [os.fspath(path) for path in ([files] if isinstance(files, str | os.PathLike) else files)]
+    output, plot = (None if path is None else os.fspath(path) for path in (output, plot))
+    reading, roles = _reading(options), Roles(_listed(inputs), _listed(targets), weights, groups)
+    options = {"dtype": "float32", "cv": "groups" if groups else "loo"} | options
+    model = GridRegressor(kernel, **options)
+    result_type(model)  # a bad setting is refused before the files are read
+    if sum(place is not None for place in (workers, scheduler, model.client)) > 1:
+        raise ValueError("give one of workers, scheduler and client")
+    for name, count in (("train_rows", train_rows), ("workers", workers)):
+        if count is not None:
+            whole_number(name, count, 1)
+    to_store = output is not None and Path(output).suffix.lower() == ".zarr"
+    store = _open_output(model, output, paths, to_store, resume, chunks, dry_run)
+    check_picture(plot, *paths)
+    many.check_paths(paths)
+
+    in_chunks = to_store or any(given is not None for given in (chunks, workers, scheduler, model.client))
+    samples, batches = _read(model, many.read_files(paths, roles, reading), train_rows, in_chunks)
+    held_out = None
+    if samples is not None and train_rows:
+        if train_rows >= len(samples.inputs):
+            raise ValueError(
+                f"--train-rows {train_rows} leaves none of the {len(samples.inputs):,} rows to test on"
+            )
+        held_out, samples = (
+            (samples.inputs[train_rows:], samples.targets[train_rows:]),
+            samples.first(train_rows),
+        )
+
+    if samples is not None and not in_chunks:
+        _check_drawable(plot, samples)
+        report = fit_at_once(model, samples, dry_run)
+    else:
+        start, parts = time.perf_counter(), batches if samples is None else [samples]
+        with _scratch(output, store) as folder, _client(model, workers, scheduler, dry_run) as client:
+            if parts is None:
+                spill = spill_files(paths, roles, reading, folder, model.memory, client)
+            else:
+                spill = spill_samples(parts, paths[0], folder / "samples", model.memory)
+            _check_drawable(plot, spill)
+            report = fit_in_chunks(model, spill, samples, chunks, store, client, to_store, dry_run)
+        if store is not None:
+            own = settings_of(model)
+            model = load(store.label).set_params(**{name: own[name] for name in own if name != "dtype"})
+        report.seconds = None if report.method is None else time.perf_counter() - start
+    model.build_ = dataclasses.replace(report, held_out=held_out)
+    if output is not None and not to_store and not dry_run:
+        model.save(output)
+    if plot is not None and not dry_run:
+        save_picture(
+            pictures.grid(model, *(() if samples is None else (samples.inputs, samples.targets))), plot
+        )
+    return model
+
+
+def _listed(names: Any) -> list[str]:
+    return split_names(names) if isinstance(names, str) else list(map(str, np.atleast_1d(names)))
+
+
+def _reading(options: dict[str, Any]) -> ReadOptions:
+    """Take the reading flags out of ``options``."""
+    given = {f.name: options.pop(f.name) for f in dataclasses.fields(ReadOptions) if f.name in options}
+    given["nodata"] = tuple(map(str, np.atleast_1d(given.get("nodata", ()))))
+    given.setdefault("variables", tuple(_listed(options.pop("variable", ()))))
+    return ReadOptions(**given)
+
+
+def _open_output(
+    model: GridRegressor,
+    output: str | None,
+    paths: list[str],
+    to_store: bool,
+    resume: bool,
+    chunks: Any,
+    dry_run: bool,
+) -> StoreBuild | None:
+    """The store to write, if any. One that is there already is only ever resumed, and never replaced."""
+    if output is None or not to_store:
+        if output is not None and Path(output).suffix.lower() != ".npz":
+            raise ValueError(
+                f"{output}: a model is saved as .npz, or in chunks as .zarr; "
+                "gpukern export then writes other formats"
+            )
+        if resume:
+            raise ValueError("--resume goes on with a store: give -o GRID.zarr")
+        check_output(output, *paths)
+        return None
+    if not Path(output).absolute().parent.is_dir():
+        raise ValueError(f"{output}: the folder {Path(output).parent} does not exist")
+    if dry_run:
+        return None
+    store = StoreBuild(output)
+    if store.header is not None and not resume:
+        state, remedy = ("a finished", "") if store.finished else ("an unfinished", "go on with --resume, ")
+        raise ValueError(f"{output} is {state} store: {remedy}delete it, or choose another name")
+    header.require_same_parameters(store, model, chunks)
+    return store
+
+
+def _read(
+    model: GridRegressor, batches: Iterator[Samples], train_rows: int | None, in_chunks: bool
+) -> tuple[Samples | None, Iterator[Samples] | None]:
+    """All the samples, if they are few or must be in memory; or else their batches, if reading has begun."""
+    if model.kernel is None:
+        return many.whole(batches, "to choose a bandwidth: give --bandwidth, to read them in batches"), None
+    if train_rows:
+        return many.whole(batches, "for --train-rows: keep the rows to test on in a file of their own"), None
+    return (
+        (None, None)
+        if in_chunks
+        else many.few_or_batches(batches, functools.partial(batch_rows, model.memory))
+    )
+
+
+def _check_drawable(plot: FilePath | None, read: Samples | Spill) -> None:
+    if plot is not None and len(read.input_names) > 3:
+        raise ValueError(f"--plot draws at most 3 inputs, and there are {len(read.input_names)}")
+
+
+def _client(
+    model: GridRegressor, workers: int | None, scheduler: str | None, dry_run: bool
+) -> contextlib.AbstractContextManager[Any]:
+    if dry_run or (workers is None and scheduler is None):
+        return contextlib.nullcontext(
+            None if dry_run or model.client is None else require_client(model.client)
+        )
+    return clusters.scheduler_at(str(scheduler)) if workers is None else clusters.local_cluster(workers)
+
+
+@contextlib.contextmanager
+def _scratch(output: FilePath | None, store: StoreBuild | None) -> Iterator[Path]:
+    """Beside the output, which workers can see, and which unlike many a /tmp is not held in memory."""
+    if store is None:
+        beside = None if output is None else Path(output).absolute().parent
+        with tempfile.TemporaryDirectory(
+            prefix=".gpukern-samples-", dir=beside, ignore_cleanup_errors=True
+        ) as folder:
+            yield Path(folder)
+        return
+    try:
+        with store.scratch() as own:
+            yield own
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise OSError(error.errno, f"{error.strerror}; make room, and go on with --resume", output) from None

@@ -1,0 +1,52 @@
+"""The constants of the cost model, from which plans pick a method and size their tiles.
+
+A method counts its work (pairs, products, array passes, calls) and multiplies by these. They are fixed, so
+that the same job always gets the same plan, and were fitted on two threads of an AMD Zen 4 in float32.
+``python -m bench costs`` fits them again to the machine that it runs on. A GPU's speeds follow from the
+card's own specification, in `gpukern.backends.cuda.card`.
+"""
+
+#: One thread's speeds, a second: 2-D Gaussian pairs, multiply-adds in a matrix product, lattice points
+#: touched by scattering, and elements through one array operation. Numba's are for 512-bit vectors.
+NUMBA_PAIRS = 5e9
+NUMBA_PRODUCTS = 4.5e10
+NUMBA_STENCIL_POINTS = 1e10
+NUMBA_ELEMENTS = 2e9
+NUMPY_PAIRS = 2.5e8
+NUMPY_PRODUCTS = 3e10
+NUMPY_STENCIL_POINTS = 5e8
+NUMPY_ELEMENTS = 1.5e9
+
+#: The interpreter's seconds for one call of a primitive and the array operations around it. Threads cannot
+#: share them.
+CALL = 4e-5
+
+#: Seconds to index the samples: to start, to sort one, and to arrange one coordinate, which threads share.
+INDEX_START = 5e-4
+INDEX_SAMPLE = 1.2e-8
+INDEX_COORDINATE = 2.2e-8
+#: Seconds to put one scattered point in spatial order.
+ORDER_POINT = 4e-8
+#: Seconds of a tree search in 2-D: for a block of rows, and for each leaf that it keeps.
+SEARCH_BLOCK = 1.5e-6
+SEARCH_LEAF = 2.5e-8
+#: How many times as long that search takes in NumPy.
+UNCOMPILED_SEARCH = 60
+#: A pair in the nearby method, which shifts its sums and visits short runs, over one in the direct method.
+NEARBY_PAIR = 1.1
+
+#: Seconds to work out one weight of a carry.
+CARRY_WEIGHT = 8e-9
+#: Gathering at a point, over scattering it: nothing is sorted, and nothing written to the lattice.
+GATHER = 0.7
+#: A block of a mixture's near field, whose formula is a long series, over one of the kernel itself.
+NEAR_FIELD_BLOCK = 2.5
+#: Seconds to fit that series.
+NEAR_FIELD_FIT = 0.01
+
+#: A block of the far field's lattice, whose points are farther apart, over a block of nodes.
+FAR_BLOCK = 1.5
+#: Float32 multiply-adds' worth of carrying one sum to one far node: some 40 taps in float64, on each axis.
+FAR_PRODUCTS = 130
+#: Array passes over a tile's window of that lattice, to find the part that matters and to tilt it.
+FAR_PASSES = 20

@@ -1,0 +1,151 @@
+"""What is to be summed, where, and what has been worked out about that already."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gpukern.backends.protocol import Array, moment_count
+from gpukern.engine.columns import Columns
+from gpukern.engine.job import Job
+from gpukern.engine.rows import Where, column_ranges, shape_of
+from gpukern.geometry.grid import Grid
+from gpukern.kernels.base import Kernel
+from gpukern.kernels.traits import Rule, Traits
+
+Kept = TypeVar("Kept")
+
+#: Notes for one set of sites. Each distinct kind of columns that a plan is applied to adds a few.
+_MOST_NOTES = 64
+
+
+class Sites:
+    """The rows and the samples of a job, and whatever follows from their coordinates alone.
+
+    Small findings are noted, so that choosing a method and running it share them. Large ones, such as a
+    tree, are kept while they fit ``room`` bytes, which only a plan that will be applied again has.
+    """
+
+    def __init__(self, where: Where, samples: Array, box: np.ndarray | None = None) -> None:
+        self.where, self.samples, self._box = where, samples, box
+        self.room = 0
+        self._notes: dict[Hashable, Any] = {}
+        self._kept: dict[Hashable, Any] = {}
+
+    @property
+    def box(self) -> np.ndarray:
+        """Bounds of the samples, (2, d)."""
+        if self._box is None:
+            self._box = column_ranges(self.samples)
+        return self._box
+
+    @functools.cached_property
+    def row_box(self) -> np.ndarray:
+        """The rows' least and greatest coordinates, (2, d)."""
+        return np.array(self.where.bounds).T if isinstance(self.where, Grid) else column_ranges(self.where)
+
+    def at(self, where: Where) -> Sites:
+        """The same samples, at other rows."""
+        return Sites(where, self.samples, self._box)
+
+    def note(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
+        if (found := self._notes.get(key)) is None:
+            if len(self._notes) >= _MOST_NOTES:
+                self._notes.clear()
+            found = self._notes[key] = make()
+        return found
+
+    def keep(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
+        """``make`` gives something that has ``nbytes``, or a tuple of such and of None."""
+        if (found := self._kept.get(key)) is None:
+            found = make()
+            parts: Any = found if isinstance(found, tuple) else [found]
+            if self.room and (size := sum(part.nbytes for part in parts if part is not None)) <= self.room:
+                self._kept[key], self.room = found, self.room - size
+        return found
+
+    def release(self) -> None:
+        """Let go of all that is kept, and keep no more: a device has run out of memory."""
+        self._kept, self.room = {}, 0
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Sums of ``kernel`` against ``columns``, to within ``tol``.
+
+    ``moments`` adds sums about each row's point, in bandwidths times the kernel's unit. ``labels`` are
+    host int32 arrays for the rows and the samples: pairs with equal labels are left out.
+    ``own_labels`` says that a row's label is that of one sample at most, which lies at the row's point.
+    """
+
+    kernel: Kernel
+    sites: Sites
+    columns: Columns
+    tol: float
+    moments: bool = False
+    labels: tuple[np.ndarray, np.ndarray] | None = None
+    own_labels: bool = False
+
+    @property
+    def where(self) -> Where:
+        return self.sites.where
+
+    @property
+    def samples(self) -> Array:
+        return self.sites.samples
+
+    @property
+    def rows(self) -> int:
+        return math.prod(shape_of(self.where))
+
+    @property
+    def dim(self) -> int:
+        return int(self.samples.shape[1])
+
+    @property
+    def sums(self) -> int:
+        """How many sums each row has."""
+        return moment_count(self.dim, self.columns.width) if self.moments else self.columns.width
+
+    @property
+    def terms(self) -> list[tuple[int, tuple[int, ...]]]:
+        """For each sum: its column, and the power of the offset along each axis."""
+        axes, columns = range(self.dim), range(self.columns.width)
+        terms: list[tuple[int, tuple[int, ...]]] = [(column, ()) for column in columns]
+        if self.moments:
+            terms += [(column, (axis,)) for axis in axes for column in columns]
+            terms += [(0, pair) for pair in itertools.combinations_with_replacement(axes, 2)]
+        return [(column, tuple(map(offsets.count, axes))) for column, offsets in terms]
+
+    @functools.cached_property
+    def traits(self) -> Traits:
+        return self.kernel.traits(self.dim)
+
+    @functools.cached_property
+    def bandwidths(self) -> np.ndarray:
+        """The units in which the fast methods measure. They serve only kernels that have some."""
+        bandwidths = self.kernel.bandwidths(self.dim)
+        assert bandwidths is not None
+        return bandwidths
+
+    def rule(self, units: np.ndarray) -> Rule:
+        """Which samples matter, in ``units`` per axis."""
+        rule = self.traits.rule(self.fall, units)
+        assert rule is not None
+        return rule
+
+    def key(self, job: Job) -> Hashable:
+        """All that a method's design for this job depends on, but the sites."""
+        columns = self.columns.width, self.columns.lightest, self.moments, self.labels is None
+        return self.traits, self.tol, *columns, job.backend.name, job.dtype, job.memory, job.threads
+
+    @property
+    def fall(self) -> float:
+        """Terms that are each exp(-fall) of another add up to well within ``tol`` of it."""
+        return math.log(4 * len(self.samples) / self.tol / self.columns.lightest)

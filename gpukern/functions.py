@@ -1,0 +1,171 @@
+"""The public functions. Each runs an operation here or, given a client, on a cluster."""
+
+from __future__ import annotations
+
+from typing import Any, Unpack
+
+from gpukern.kernels.base import Kernel, require_kernel
+from gpukern.kernels.internal import SquaredDistance
+from gpukern.operations.arguments import Call, Settings, ShowProgress, required
+from gpukern.operations.matrices import whole_matrix
+from gpukern.operations.plan import Plan, PlanSummary
+from gpukern.operations.prepared import PreparedPlan
+from gpukern.operations.smooths import Smooth
+from gpukern.operations.sums import summed
+
+
+def kernel_sum(
+    k: Kernel,
+    points: Any,
+    samples: Any,
+    weights: Any,
+    *,
+    method: str = "auto",
+    tol: float | None = None,
+    backend: str | None = None,
+    memory: int | str | None = None,
+    dtype: Any = None,
+    threads: int | None = None,
+    progress: ShowProgress = False,
+    client: Any = None,
+) -> Any:
+    """``K @ weights``, where ``K[i, j] = k(points[i], samples[j])`` is never stored.
+
+    ``points`` is (M, d) or a `Grid`, and ``weights`` is (N,) or (N, C). The result has shape (M,) or the
+    grid's, followed by (C,) if the weights have columns. For a positive kernel it is within ``tol`` of
+    ``K @ abs(weights)``. ``client`` is as for `smooth`.
+    """
+    with Call((points, samples, weights), backend, memory, dtype, threads, progress) as call:
+        if client is not None:
+            from gpukern.scale.cluster import sums
+
+            return sums.kernel_sum(client, call, k, points, samples, weights, method, tol)
+        return summed(call, Plan(call, k, required("points", points), samples, method, tol), weights)
+
+
+def smooth(
+    k: Kernel,
+    points: Any,
+    samples: Any,
+    values: Any,
+    max_distance: Any = None,
+    *,
+    sample_weight: Any = None,
+    method: str = "auto",
+    tol: float | None = None,
+    backend: str | None = None,
+    memory: int | str | None = None,
+    dtype: Any = None,
+    threads: int | None = None,
+    progress: ShowProgress = False,
+    client: Any = None,
+) -> Any:
+    """The kernel-weighted mean of ``values`` at each point: ``(K @ values) / (K @ 1)``.
+
+    ``points`` is (M, d) or a `Grid`, and ``values`` is (N,) or (N, C). The result has shape (M,) or the
+    grid's, followed by (C,) if the values have columns. For a positive kernel it is within ``tol`` of
+    the values' range, and is the true value even where every weight would underflow.
+
+    Points farther than ``max_distance`` from every sample are NaN; one distance per axis makes that an
+    ellipsoid. With a compact or signed kernel, so are points whose weights sum to zero, with a warning.
+
+    A `dask.distributed` ``client`` runs it on that cluster, and any array may then be a Dask array, frame
+    or series. If ``points`` is one, the result is a Dask array, held by the workers.
+    """
+    with Call((points, samples, values, sample_weight), backend, memory, dtype, threads, progress) as call:
+        points, values = required("points", points), required("values", values)
+        if client is not None:
+            from gpukern.scale.cluster import sums
+
+            return sums.smooth(
+                client, call, k, points, samples, values, max_distance, sample_weight, method, tol
+            )
+        return Smooth(
+            call, Plan(call, k, points, samples, method, tol), values, sample_weight, max_distance
+        ).result()
+
+
+def prepare(
+    k: Kernel,
+    points: Any,
+    samples: Any,
+    *,
+    method: str = "auto",
+    tol: float | None = None,
+    **settings: Unpack[Settings],
+) -> PreparedPlan:
+    """Choose the method, sort, build trees and upload, once. ``.sum`` and ``.smooth`` then only compute.
+
+    The arguments are those of `smooth`. The plan keeps its own copies of the points and the samples.
+    """
+    return PreparedPlan(k, points, samples, lazy=False, method=method, tol=tol, **settings)
+
+
+def plan(
+    k: Kernel,
+    points: Any,
+    samples: Any,
+    values: Any = None,
+    max_distance: Any = None,
+    *,
+    sample_weight: Any = None,
+    degree: int = 0,
+    method: str = "auto",
+    tol: float | None = None,
+    **settings: Unpack[Settings],
+) -> PlanSummary:
+    """The method, tiles, memory and time of `smooth` with the same arguments.
+
+    Without ``values`` it plans for one column. ``degree=1`` plans a local-linear fit.
+    """
+    settings["progress"] = False
+    with Call((points, samples, values, sample_weight), **settings) as call:
+        made = Plan(call, k, points, samples, method, tol)
+        values = made.sites.samples[:, 0] if values is None else values
+        return Smooth(call, made, values, sample_weight, max_distance, degree=int(degree == 1)).describe()
+
+
+def sqdist(
+    X: Any,
+    Y: Any = None,
+    out: Any = None,
+    *,
+    backend: str | None = None,
+    memory: int | str | None = None,
+    dtype: Any = None,
+    threads: int | None = None,
+    progress: ShowProgress = False,
+) -> Any:
+    """Squared Euclidean distances between the rows of ``X`` (M, d) and of ``Y`` (N, d), or of ``X`` itself.
+
+    They are never negative, and exactly 0 between equal points. ``out`` may be a memory map.
+    """
+    return whole_matrix(
+        SquaredDistance(), X, Y, out, Call((X, Y, out), backend, memory, dtype, threads, progress)
+    )
+
+
+def kernel_matrix(
+    k: Kernel,
+    X: Any,
+    Y: Any = None,
+    out: Any = None,
+    *,
+    backend: str | None = None,
+    memory: int | str | None = None,
+    dtype: Any = None,
+    threads: int | None = None,
+    progress: ShowProgress = False,
+    client: Any = None,
+) -> Any:
+    """The matrix ``k(X[i], Y[j])``, with ``Y = X`` by default. ``out`` may be a memory map.
+
+    A `dask.distributed` ``client`` runs it on that cluster. If ``X`` or ``Y`` is then a Dask array or frame
+    and there is no ``out``, the result is a Dask array that is not yet computed.
+    """
+    call = Call((X, Y, out), backend, memory, dtype, threads, progress)
+    if client is not None:
+        from gpukern.scale.cluster import matrices
+
+        return matrices.kernel_matrix(client, call, require_kernel("k", k), X, Y, out)
+    return whole_matrix(require_kernel("k", k), X, Y, out, call)

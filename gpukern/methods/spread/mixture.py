@@ -1,0 +1,68 @@
+"""Exponential and Matérn kernels as positive mixtures of Gaussians.
+
+With a = sqrt(2 nu) r, the kernel is the mean of exp(-a² / 2σ²) over σ from a chi distribution with 2 nu
+degrees of freedom. The trapezoid rule turns that into a few dozen Gaussians, to a relative error, and
+each is summed on its own lattice. The narrowest would need lattices finer than the grid. Together they
+are a compact kernel, which is fitted by a Chebyshev series and summed directly.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import numpy as np
+from numpy.polynomial import chebyshev
+
+
+def matern(nu: float, a: np.ndarray) -> np.ndarray:
+    return (1 + a * (nu > 1) + a * a / 3 * (nu > 2)) * np.exp(-a)
+
+
+def _gaussians(widths: np.ndarray, a: np.ndarray) -> np.ndarray:
+    return np.exp(-0.5 * (a[:, None] / widths) ** 2)
+
+
+@functools.lru_cache(64)
+def components(nu: float, error: float, farthest: float) -> tuple[np.ndarray, np.ndarray]:
+    """Increasing widths σ, and weights, that give the kernel to a relative ``error`` out to a = ``farthest``.
+
+    The integrand has a fixed width in log σ at small a and in σ at large a, so the rule is even in t,
+    where σ = β log(1 + exp t). Its step shrinks until the error is met.
+    """
+    fall = math.log(1 / error)
+    step, beta = math.pi**2 / 2 / fall, math.sqrt(2 * fall) / math.pi
+    a = np.append(0, np.geomspace(error, farthest, 1500))
+    while True:
+        t = np.arange(-fall - 3, (math.sqrt(farthest) + math.sqrt(2 * fall) + 2) / beta + 1, step)
+        widths = beta * np.logaddexp(0, t)
+        density = widths ** (2 * nu - 1) * np.exp(-(widths**2) / 2) / (2 ** (nu - 1) * math.gamma(nu))
+        weights = density * beta * step / (1 + np.exp(-t))
+        shares = _gaussians(widths, a) * weights / matern(nu, a)[:, None]
+        used = slice(np.flatnonzero(shares.max(axis=0) > error / 4)[-1] + 1)
+        if np.abs(shares[:, used].sum(axis=1) - 1).max() <= error + 4e-16 * farthest:
+            return widths[used], weights[used]
+        step *= 0.96
+
+
+def near_radius(width: float, error: float) -> float:
+    """The a beyond which Gaussians up to this width are ``error`` of the kernel."""
+    return width * (width + math.sqrt(width**2 + 2 * math.log(1 / error)))
+
+
+def near_field(
+    nu: float, widths: np.ndarray, weights: np.ndarray, radius: float, error: float
+) -> tuple[float, ...]:
+    """The series of what these Gaussians leave of the kernel within ``radius``; see `Chebyshev`."""
+
+    def left(r: np.ndarray) -> np.ndarray:
+        return matern(nu, r * radius) - _gaussians(widths, r * radius) @ weights
+
+    r = (1 + chebyshev.chebpts1(256)) / 2
+    scale = 1 / matern(nu, r * radius)
+    for terms in range(8, 65, 8):
+        basis = chebyshev.chebvander(2 * r - 1, terms - 1) * ((1 - r) * scale)[:, None]
+        series = np.linalg.lstsq(basis, left(r) * scale)[0]
+        if np.abs(basis @ series - left(r) * scale).max() <= 2 * error:
+            break
+    return tuple(series.tolist())

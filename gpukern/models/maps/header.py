@@ -1,0 +1,94 @@
+"""The header of a grid model's Zarr store, and whether a build may go on with a store that is begun."""
+
+from __future__ import annotations
+
+import copy
+import json
+import math
+from typing import Any
+
+import numpy as np
+
+from gpukern.io.store import Header, StoreBuild, array_names
+from gpukern.models import storage
+from gpukern.models.maps.setup import ATTRIBUTES, INCIDENTAL, Setup
+from gpukern.models.selection.bandwidth import Curve, Selection
+from gpukern.scale.spill import Spill
+
+
+def _parameters(model: Any) -> dict[str, Any]:
+    """Those that a store depends on, as they come back from its header."""
+    own = {
+        k: v
+        for k, v in model.get_params(deep=False).items()
+        if k not in INCIDENTAL or k in ("lookup", "outside")
+    }
+    return json.loads(json.dumps(storage.encode(own, {})))["dict"]
+
+
+def require_same_parameters(store: StoreBuild, model: Any, sides: Any) -> None:
+    if store.header is None:
+        return
+    before, now = store.header["parameters"], _parameters(model)
+    if sides is not None:
+        chunks, shape = store.header["chunks"], store.header["shape"]
+        before, now = before | {"chunks": chunks}, now | {"chunks": list(stated_sides(sides, shape))}
+    for name, value in now.items():
+        if before.get(name) != value:
+            was, given = (storage.decode(data, {}) for data in (before.get(name), value))
+            raise ValueError(
+                f"{store.label} is a build with other parameters: {name} was {was!r}, and is now {given!r}"
+            )
+
+
+def stated_sides(sides: Any, shape: Any) -> tuple[int, ...]:
+    if np.size(sides) not in (1, len(shape)) or np.min(sides) < 1:
+        raise ValueError(
+            f"--chunks must be one positive number, or one for each of {len(shape)} axes, not {sides}"
+        )
+    return tuple(np.minimum(sides, shape).tolist())
+
+
+def earlier_choice(header: Header) -> Selection:
+    """The bandwidths that a store was begun with: a search need not end the same way on another backend."""
+    state = header["model"]["state"]
+    kernel = storage.decode(state["kernel_"], {})
+    return Selection(kernel.bandwidth, math.nan, Curve(*np.empty((3, 0))), state["cv"])
+
+
+def require_same_samples(store: StoreBuild, spill: Spill) -> None:
+    header, names = store.header, [spill.input_names, spill.target_names]
+    if header is not None and (header["samples"], header["digest"]) != (names, spill.digest):
+        raise ValueError(f"{store.label} is a build from other samples than these")
+
+
+def header_for(model: Any, setup: Setup, spill: Spill, sides: tuple[int, ...]) -> Header:
+    inputs, targets = spill.input_names, spill.target_names
+    planes = {
+        "values": (targets, setup.trailing),
+        "gradients": ([f"d{t}_d{x}" for t in targets for x in inputs], (*setup.trailing, len(inputs))),
+        "sizes": (["effective_size"], ()),
+    }
+    planes = {name: planes[name] for name in setup.recipe.trailing_shapes(len(inputs), len(targets))}
+    legal = iter(array_names([*inputs, *(name for names, _ in planes.values() for name in names)]))
+    # The model is encoded with a token for each array, under the name by which loading will find it.
+    arrays, stored = {name: np.empty(0) for name in ("scale", *planes)}, copy.copy(model)
+    setup.install(stored, {})
+    stored.scale_, stored.selection_ = arrays["scale"], None
+    for name in planes:
+        setattr(stored, ATTRIBUTES[name], arrays[name])
+    return {
+        "axes": [next(legal) for _ in inputs],
+        "shape": setup.grid.shape,
+        "chunks": sides,
+        "dtype": setup.recipe.dtype.name,
+        "tables": {
+            name: {"arrays": [next(legal) for _ in names], "trailing": trailing}
+            for name, (names, trailing) in planes.items()
+        },
+        "scale": setup.scale.tolist(),
+        "model": storage.encode(stored, arrays),
+        "parameters": _parameters(model),
+        "samples": [inputs, targets],
+        "digest": spill.digest,
+    }

@@ -1,0 +1,76 @@
+"""A plan that outlives its call, and is applied again and again."""
+
+from __future__ import annotations
+
+from typing import Any, Unpack
+
+from gpukern.engine.job import LEAST_MEMORY
+from gpukern.engine.problem import Sites
+from gpukern.geometry.grid import Grid
+from gpukern.kernels.base import Kernel
+from gpukern.methods import choice
+from gpukern.operations.arguments import Call, Settings, required
+from gpukern.operations.plan import Plan, PlanSummary
+from gpukern.operations.smooths import Smooth
+from gpukern.operations.sums import summed
+
+
+class PreparedPlan:
+    """A kernel between fixed points and samples. `gpukern.prepare` makes one.
+
+    Half of ``memory`` is for what it keeps, and half for working. What does not fit is done again each time.
+    A ``lazy`` one reads the caller's own arrays, and prepares when it is first applied.
+    """
+
+    def __init__(
+        self,
+        k: Kernel,
+        points: Any,
+        samples: Any,
+        *,
+        lazy: bool = False,
+        method: str = "auto",
+        tol: float | None = None,
+        **settings: Unpack[Settings],
+    ) -> None:
+        with Call((points, samples), **settings) as call:
+            self._plan = plan = Plan(call, k, required("points", points), samples, method, tol)
+            memory = self._one_column(call).job.memory
+            if not lazy:
+                own = plan.sites.samples.copy()
+                where = own if points is samples else plan.sites.where
+                plan.sites = Sites(where if where is own or isinstance(where, Grid) else where.copy(), own)
+        settings["memory"] = working = max(memory // 2, LEAST_MEMORY)
+        plan.sites.room = memory - working
+        self._settings, self._known = settings, (call.device_arrays, call.narrow, call.extent)
+        if not lazy:
+            with self._call(progress=False) as call:
+                smooth = self._one_column(call)
+                call.require_room(smooth.shape)
+                if smooth.problem.rows:
+                    choice.prepare(smooth.chosen, smooth.job, smooth.problem)
+
+    def _call(self, *inputs: Any, **changes: Any) -> Call:
+        """A call that has seen the points and the samples already."""
+        device_arrays, narrow, extent = self._known
+        call = Call((*device_arrays, *inputs), **{**self._settings, **changes})
+        call.narrow, call.extent = narrow, extent
+        return call
+
+    def _one_column(self, call: Call) -> Smooth:
+        return Smooth(call, self._plan, self._plan.sites.samples[:, 0])
+
+    def describe(self) -> PlanSummary:
+        """The method, tiles, memory and time of a smooth of one column, as `gpukern.plan` gives them."""
+        with self._call(progress=False) as call:
+            return self._one_column(call).describe()
+
+    def sum(self, weights: Any) -> Any:
+        """``K @ weights``, as `gpukern.kernel_sum` gives it."""
+        with self._call(weights) as call:
+            return summed(call, self._plan, weights)
+
+    def smooth(self, values: Any, max_distance: Any = None, *, sample_weight: Any = None) -> Any:
+        """The kernel-weighted mean of ``values`` at each point, as `gpukern.smooth` gives it."""
+        with self._call(values, sample_weight) as call:
+            return Smooth(call, self._plan, required("values", values), sample_weight, max_distance).result()
