@@ -14,7 +14,10 @@ def _offsets(k, X, Y):
     else:
         gamma = np.asarray(given["gamma"])
         h = np.sqrt(0.5 / gamma) if type(k).__name__ == "Gaussian" else 1 / gamma
-    return (X[:, None] - Y[None]) / h
+    # With the axes outermost in memory, NumPy's inner loops run over samples and not over two or three axes.
+    offsets = np.moveaxis(np.subtract(X.T[:, :, None], Y.T.copy()[:, None], order="C"), 0, -1)
+    offsets /= h
+    return offsets
 
 
 def _as_points(X):
@@ -66,6 +69,11 @@ def matrix(k, X, Y):
         "Cressman": (1 - r**2) / (1 + r**2),
         "Wendland": (1 - r) ** 4 * (1 + 4 * r),
     }[name]
+
+
+def _matrix_and_logs(k, X, Y):
+    logs = log_matrix(k, X, Y)
+    return matrix(k, X, Y) if logs is None else np.exp(logs), logs
 
 
 def sqdist(X, Y):
@@ -132,7 +140,7 @@ def assert_smooth(result, k, X, Y, values, sample_weight=None, tol=None):
 def assert_sum(result, k, X, Y, weights, tol=None):
     """``result`` keeps the accuracy contract for a sum."""
     weights = np.asarray(weights, dtype=np.float64).reshape(len(Y), -1)
-    K, logs = matrix(k, X, Y), log_matrix(k, X, Y)
+    K, logs = _matrix_and_logs(k, X, Y)
     result = np.asarray(result).reshape(len(K), -1)
     if logs is None:
         scale = np.abs(K).max() * np.abs(weights).sum(axis=0) * np.ones((len(K), 1))
@@ -148,7 +156,7 @@ def assert_sum(result, k, X, Y, weights, tol=None):
 
 def assert_matrix(result, k, X, Y):
     """A matrix entry is a sum of one term."""
-    K, logs = matrix(k, X, Y), log_matrix(k, X, Y)
+    K, logs = _matrix_and_logs(k, X, Y)
     assert result.shape == K.shape
     scale = np.full(K.shape, np.abs(K).max()) if logs is None else K * allowance(k, logs)
     allowed = default_tol(result) * scale + _rounding(result) + 1e4 * np.finfo(result.dtype).tiny
