@@ -1,3 +1,4 @@
+import inspect
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,32 @@ settings.register_profile(
     "gpukern", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("gpukern")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the tests marked `full`")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pycollect_makeitem():
+    """Apply ``full_unless``, which must leave a default cell on every backend of the matrix."""
+    made = yield
+    if isinstance(made, list) and made and (mark := made[0].get_closest_marker("full_unless")):
+        is_default, kept = mark.kwargs["cell"], {}
+        for item in made:
+            given = item.callspec.params
+            default = is_default(*(given[name] for name in inspect.signature(is_default).parameters))
+            kept[given.get("backend")] = kept.get(given.get("backend")) or default
+            if not default:
+                item.add_marker("full")
+        assert all(kept.values()), f"full_unless leaves {made[0].originalname} no default cell: {kept}"
+    return made
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
+        items[:] = [item for item in items if not item.get_closest_marker("full")]
 
 
 @pytest.fixture(params=["numpy", "numba", "cuda"])

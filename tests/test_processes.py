@@ -67,6 +67,7 @@ def test_nowhere_to_write_a_cache_is_no_obstacle(tmp_path):
     )
 
 
+@pytest.mark.full_unless(cell=lambda bits: bits == 256)
 @pytest.mark.skipif(simd.registers()[0] < 32, reason="this CPU's own vectors are the narrowest")
 @pytest.mark.parametrize(
     ("cpu", "features", "bits"), [("haswell", "+avx,+avx2,+fma", 256), ("x86-64", "+sse2", 128)]
@@ -125,6 +126,7 @@ def test_forked_workers_carry_on():
             np.testing.assert_array_equal(result, expected)
 
 
+@pytest.mark.full_unless(cell=lambda method: method == "direct")
 @pytest.mark.skipif(os.name != "posix", reason="it sends SIGINT")
 @pytest.mark.parametrize(
     ("backend", "method"), [("numpy", "direct"), ("numba", "direct"), ("numba", "nearby")]

@@ -23,7 +23,7 @@ import psutil
 from gpukern import backends
 
 ROOT = Path(__file__).resolve().parents[1]
-_PYTEST = (sys.executable, "-m", "pytest", "--quiet", "-p", "no:cacheprovider")
+_PYTEST = (sys.executable, "-m", "pytest", "--full", "--quiet", "-p", "no:cacheprovider")
 #: Between them these launch every kernel, on little data: a sanitizer is up to a hundred times slower.
 SANITIZED = (
     "tests/cuda/test_primitives.py",

@@ -53,19 +53,31 @@ def label(variant):
     )
 
 
+#: Compiled without ``--full``: each file's first kind, and two that add operations, options and float64.
+FEW = [
+    *{variant.name: variant for variant in reversed(list(kinds()))}.values(),
+    reduce(MIXED, 2, F4, 2, "shifted labels"),
+    reduce(GAUSSIAN, 2, F8, 2, "split shifted moments labels"),
+]
+
+
+@pytest.mark.full_unless(
+    cell=lambda variant, architecture: (
+        variant in FEW if architecture == "sm_90" else variant == reduce(GAUSSIAN, 2, F4, 2)
+    )
+)
+@pytest.mark.parametrize("architecture", nvrtc.ARCHITECTURES)
 @pytest.mark.parametrize("variant", list(kinds()), ids=label)
-def test_it_compiles_without_a_warning_or_a_spill(variant):
-    for architecture in nvrtc.ARCHITECTURES:
-        cubin = nvrtc.compile_variant(variant, architecture)
-        assert (architecture, cubin.warnings, cubin.local_bytes) == (architecture, [], 0)
-        assert nvrtc.occupancy(cubin, variant["THREADS"], architecture) > 0
+def test_it_compiles_without_a_warning_or_a_spill(variant, architecture):
+    cubin = nvrtc.compile_variant(variant, architecture)
+    assert (cubin.warnings, cubin.local_bytes) == ([], 0)
+    assert nvrtc.occupancy(cubin, variant["THREADS"], architecture) > 0
 
 
-def test_those_kinds_cover_every_kernel_and_every_operation():
-    assert {variant.name for variant in kinds()} == {path.stem for path in source.FOLDER.glob("*.cu")}
-    used = {
-        step.operation for variant in kinds() if variant.program for step in variant.program.formula.steps
-    }
+def test_even_the_few_kinds_cover_every_kernel_and_every_operation():
+    assert set(FEW) <= set(kinds())
+    assert {variant.name for variant in FEW} == {path.stem for path in source.FOLDER.glob("*.cu")}
+    used = {step.operation for variant in FEW if variant.program for step in variant.program.formula.steps}
     assert used >= set(OPERATIONS)
 
 

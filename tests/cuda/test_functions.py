@@ -31,6 +31,9 @@ def hopper(monkeypatch):
     monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: card)
 
 
+@pytest.mark.full_unless(
+    cell=lambda write, formula: (write is functions.fill_source) == (formula.dtype == np.float64)
+)
 @pytest.mark.parametrize("write", [functions.fill_source, functions.reduce_source], ids=["fill", "reduce"])
 @pytest.mark.parametrize(
     "formula",

@@ -63,6 +63,7 @@ def assert_reduces(device, rng, dtype, dim, columns, *, split=False, labels=Fals
         np.testing.assert_allclose(device.to_host(found.shift), shift, rtol=TOL[dtype], atol=TOL[dtype])
 
 
+@pytest.mark.full_unless(cell=lambda options: sum(options) in (0, 1, 4))
 @pytest.mark.parametrize("options", list(itertools.product([False, True], repeat=4)), ids=str)
 def test_reduce_serves_every_combination_of_options(options, device, rng):
     named = dict(zip(["split", "shifted", "moments", "labels"], options, strict=True))
@@ -70,6 +71,7 @@ def test_reduce_serves_every_combination_of_options(options, device, rng):
         assert_reduces(device, rng, np.float32, 2, 2, runs=runs, **named)
 
 
+@pytest.mark.full_unless(cell=lambda dim, dtype: (dim in (12, 37)) == (dtype is np.float32))
 @pytest.mark.parametrize(
     ("dim", "columns", "options"),
     [
@@ -121,6 +123,7 @@ def test_matmul_takes_views_whose_rows_are_apart(shape, device, dtype, rng):
     np.testing.assert_allclose(device.to_host(found), truth, rtol=TOL[dtype] / 5)
 
 
+@pytest.mark.full_unless(cell=lambda columns, dtype: dtype is np.float32 or columns == 5)
 @pytest.mark.parametrize(
     ("shape", "width", "columns"),
     [((300,), 16, 1), ((90,), 64, 2), ((41, 70), 16, 2), ((26, 25), 24, 5), ((19, 27, 21), 8, 2)],

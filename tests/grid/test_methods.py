@@ -18,6 +18,7 @@ from tests import oracle, zoo
 FAST = ["spread", "separable", "nearby"]
 SHAPES = {1: (301,), 2: (45, 70), 3: (9, 14, 19)}
 LAYOUTS = ["uniform", "clustered", "collinear", "gappy", "duplicated", "outside"]
+F4, F8 = np.float32, np.float64
 
 
 def layout(name, rng, count, dim):
@@ -47,6 +48,7 @@ def far_field(monkeypatch):
     return runs
 
 
+@pytest.mark.full_unless(cell=lambda method, dim, dtype: dim == 2 or (dtype is F4 and method != "direct"))
 @pytest.mark.parametrize("dim", [1, 2, 3])
 @pytest.mark.parametrize("method", ["direct", *FAST])
 def test_smooths_and_sums_on_a_grid(method, dim, backend, dtype, rng):
@@ -59,6 +61,7 @@ def test_smooths_and_sums_on_a_grid(method, dim, backend, dtype, rng):
     oracle.assert_sum(gk.kernel_sum(3 * k, grid, Y, t, **options), 3 * k, grid.points(), Y, t)
 
 
+@pytest.mark.full
 @settings(max_examples=60)
 @given(
     st.sampled_from([gk.Gaussian] * 4 + [gk.Laplacian, gk.Exponential, gk.Matern, gk.Wendland]),
@@ -88,6 +91,21 @@ def test_any_layout_and_bandwidth(kind, name, dim, dtype, seed):
         oracle.assert_sum(gk.kernel_sum(k, grid, Y, t, **options), k, grid.points(), Y, t)
 
 
+@pytest.mark.parametrize(
+    ("kind", "name", "dtype", "seed"),
+    [
+        (gk.Gaussian, "uniform", F4, 0),
+        (gk.Gaussian, "clustered", F8, 1),
+        (gk.Laplacian, "collinear", F4, 2),
+        (gk.Gaussian, "gappy", F4, 3),
+        (gk.Wendland, "duplicated", F4, 4),
+        (gk.Matern, "outside", F4, 5),
+    ],
+)
+def test_each_layout_at_one_bandwidth(kind, name, dtype, seed):
+    test_any_layout_and_bandwidth.hypothesis.inner_test(kind, name, 2, dtype, seed)
+
+
 @pytest.mark.parametrize("method", ["direct", "separable", "nearby"])
 def test_a_tenth_of_a_cell_far_from_the_origin(method, backend, dtype, rng):
     grid = gk.Grid([(500000.12, 500000.12 + 0.3 * 1500), (5200000.34, 5200000.34 + 0.6)], resolution=0.3)
@@ -99,6 +117,7 @@ def test_a_tenth_of_a_cell_far_from_the_origin(method, backend, dtype, rng):
     )
 
 
+@pytest.mark.full_unless(cell=lambda dim, backend, dtype: dim == 2 or (backend == "numba" and dtype is F4))
 @pytest.mark.parametrize("dim", [1, 2, 3])
 def test_far_nodes_get_their_true_value_from_the_lattice(dim, backend, dtype, rng, far_field):
     grid = gk.Grid([(5e5, 5e5 + 1)] * dim, shape=SHAPES[dim])
@@ -116,6 +135,7 @@ def test_far_nodes_get_their_true_value_from_the_lattice(dim, backend, dtype, rn
     assert len(far_field) == 2
 
 
+@pytest.mark.full_unless(cell=lambda k, dtype: isinstance(k, gk.Exponential) == (dtype is F4))
 @pytest.mark.parametrize("k", [gk.Exponential(gamma=(9, 14)), gk.Matern(nu=2.5, bandwidth=0.2)], ids=zoo.name)
 def test_mixtures_of_gaussians(k, backend, dtype, rng):
     grid, Y, t = unit_grid((20, 33)), rng.random((150, 2)) * 0.6, rng.normal(size=150)
@@ -163,6 +183,7 @@ def test_sums_with_zero_and_very_unequal_weights(method, backend, rng):
     assert not sums[..., 1].any()
 
 
+@pytest.mark.full_unless(cell=lambda method, dtype: (method == "spread") == (dtype is F4))
 @pytest.mark.parametrize("method", ["spread", "nearby"])
 def test_scattered_points_and_leaving_one_out(method, backend, dtype, rng):
     k, Y, t = gk.Gaussian(bandwidth=(0.05, 0.08)), rng.random((260, 2)), rng.normal(size=260)
@@ -184,6 +205,7 @@ def test_leaving_out_spatial_blocks_reaches_past_them(backend, rng):
         oracle.assert_smooth(held_out[own], k, Y[own], Y[~own], t[~own])
 
 
+@pytest.mark.full_unless(cell=lambda k, backend: isinstance(k, gk.Gaussian) or backend == "numpy")
 @pytest.mark.parametrize("k", [gk.Gaussian(bandwidth=(0.1, 0.15)), gk.Matern(bandwidth=0.1)], ids=zoo.name)
 def test_local_planes_agree_across_methods(k, backend, rng):
     grid, Y = unit_grid((25, 18)), rng.random((500, 2))
@@ -204,6 +226,7 @@ def test_far_local_planes_agree_with_direct(rng, far_field):
     assert far_field
 
 
+@pytest.mark.full_unless(cell=lambda method, backend: backend == "numba" or method == "spread")
 @pytest.mark.parametrize("method", FAST)
 def test_a_small_budget_divides_rows_and_samples(method, backend, rng):
     grid, k = unit_grid((50, 60)), gk.Gaussian(bandwidth=0.04)
@@ -213,6 +236,7 @@ def test_a_small_budget_divides_rows_and_samples(method, backend, rng):
     oracle.assert_smooth(gk.smooth(k, grid, Y, t, **options), k, grid.points(), Y, t)
 
 
+@pytest.mark.full_unless(cell=lambda method, backend: backend == "numba" or method == "spread")
 @pytest.mark.parametrize("backend", ["numpy", "numba"])
 @pytest.mark.parametrize(("method", "side"), [("direct", 40), *((method, 600) for method in FAST)])
 def test_working_memory_stays_within_the_budget(method, side, backend, rng):
@@ -239,6 +263,7 @@ def test_working_memory_stays_within_the_budget(method, side, backend, rng):
         tracemalloc.stop()
 
 
+@pytest.mark.full_unless(cell=lambda name, dim: dim < 3 or name == "outside")
 @pytest.mark.parametrize("dim", [1, 2, 3])
 @pytest.mark.parametrize("name", ["clustered", "outside"])
 def test_far_from_samples_is_exact(name, dim, rng):

@@ -49,6 +49,9 @@ def test_weights_and_an_alpha_for_each_target_match_scikit_learn(solver, backend
     np.testing.assert_allclose(*(m.predict(X) / [1, 1e6, 1, 1] for m in (model, peer)), atol=1e-8)
 
 
+@pytest.mark.full_unless(
+    cell=lambda k, solver: solver == "cholesky" or k in (*zoo.POSITIVE[:3], zoo.COMPACT[0], *zoo.SIGNED)
+)
 @pytest.mark.parametrize("k", zoo.ALL, ids=zoo.name)
 @pytest.mark.parametrize("solver", ["cholesky", "cg"])
 def test_any_kernel_is_solved_and_only_an_indefinite_one_warns(k, solver):

@@ -43,6 +43,7 @@ def assert_matches_libsvm(X, y, unseen, sample_weight=None, ours=None, **argumen
     return model, peer
 
 
+@pytest.mark.full_unless(cell=lambda name, arguments: name != "digits" or not arguments)
 @pytest.mark.parametrize("name", ["iris", "wine", "breast_cancer", "digits"])
 @pytest.mark.parametrize(
     "arguments", [{}, {"C": 100}, {"kernel": "linear"}, {"kernel": "poly", "coef0": 1}], ids=str
@@ -68,6 +69,7 @@ def test_it_matches_libsvm_on_every_backend_with_a_cache_of_few_rows(backend):
     assert_matches_libsvm(X, y, X, ours={"backend": backend, "cache_size": 0.1})
 
 
+@pytest.mark.full_unless(cell=lambda ours, shrinking: shrinking or "cache_size" in ours)
 @pytest.mark.parametrize("ours", [{"memory": "1MB"}, {"cache_size": 1e-6}, {"dtype": "float32"}], ids=str)
 @pytest.mark.parametrize("shrinking", [True, False])
 def test_budget_and_shrinking_leave_the_optimum_alone(ours, shrinking):

@@ -1,6 +1,8 @@
 """The smoothers behave as scikit-learn's estimators do."""
 
+import contextlib
 import pickle
+from unittest import SkipTest
 
 import numpy as np
 import pandas as pd
@@ -10,7 +12,11 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler
-from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, check_estimator
+from sklearn.utils.estimator_checks import (
+    check_dataframe_column_names_consistency,
+    check_estimator,
+    estimator_checks_generator,
+)
 
 import gpukern as gk
 
@@ -40,9 +46,10 @@ def answer(model, X):
             {WEIGHTS: "its data have 30 inputs, and a grid of 2³⁰ nodes is refused"},
         ),
         (gk.KernelRegressor(gk.Gaussian(bandwidth=0.7)), {}),
-        (
+        pytest.param(
             gk.KernelRegressor(backend="numpy"),
             {WEIGHTS: "it sets cv to a list of splits, and cv here names a scheme"},
+            marks=pytest.mark.full,
         ),
         (gk.KernelDensity(), {}),
         (gk.BayesianLinearRegression(), {}),
@@ -54,6 +61,15 @@ def test_check_estimator_fails_only_where_expected(model, expected_failures):
     results = check_estimator(model, on_fail=None)
     failed = {result["check_name"]: result["exception"] for result in results if result["status"] == "failed"}
     assert failed.keys() == expected_failures.keys(), failed
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_regressor_that_chooses_its_bandwidth_passes_the_checks_on_small_data():
+    slow = ("check_regressors_train", "check_regressor_data_not_an_array")  # each fit chooses ten bandwidths
+    for model, check in estimator_checks_generator(gk.KernelRegressor(backend="numpy")):
+        if check.func.__name__ not in (WEIGHTS, *slow):
+            with contextlib.suppress(SkipTest):
+                check(model)
 
 
 @pytest.mark.parametrize("model", MODELS, ids=kind)

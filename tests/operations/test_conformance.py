@@ -10,12 +10,19 @@ import gpukern as gk
 from tests import oracle, zoo
 
 GAUSSIAN = gk.Gaussian(gamma=20)
+F4, F8 = np.float32, np.float64
 
 
 def cloud(rng, count, dim=2, dtype=np.float64):
     return rng.random((count, dim)).astype(dtype)
 
 
+def in_turn(k, dtype):
+    """One type for each kernel, since each pair of them is compiled apart."""
+    return dtype is (F4, F8)[zoo.ALL.index(k) % 2]
+
+
+@pytest.mark.full_unless(cell=lambda k, backend, dtype: backend == "numpy" or in_turn(k, dtype))
 @pytest.mark.parametrize("k", zoo.ALL, ids=zoo.name)
 def test_every_kernel_keeps_the_contract(k, backend, dtype, rng):
     X, Y, t = cloud(rng, 131, 2, dtype), cloud(rng, 301, 2, dtype), rng.normal(size=301).astype(dtype)
@@ -45,6 +52,11 @@ def test_kernels_mean_what_they_mean_in_scikit_learn(k, peer, backend, rng):
     np.testing.assert_allclose(gk.kernel_matrix(k, X, Y, backend=backend), peer(X, Y), rtol=1e-11)
 
 
+@pytest.mark.full_unless(
+    cell=lambda dim, backend, dtype: (
+        backend == "numpy" or (dim, dtype) in [(1, F4), (3, F4), (23, F8), (100, F4)]
+    )
+)
 @pytest.mark.parametrize("dim", [1, 3, 10, 23, 100, 784])
 def test_any_dimension(dim, backend, dtype, rng):
     X, Y = (rng.normal(size=(n, dim)).astype(dtype) for n in (70, 109))
@@ -55,6 +67,7 @@ def test_any_dimension(dim, backend, dtype, rng):
         oracle.assert_smooth(gk.smooth(k, X, Y, t, backend=backend), k, X, Y, t)
 
 
+@pytest.mark.full_unless(cell=lambda backend, dtype: backend == "numpy" or dtype is F4)
 def test_wide_points_with_every_metric(backend, dtype, rng):
     X, Y, w = rng.normal(size=(70, 67)), rng.normal(size=(45, 67)), rng.normal(size=45)
     X, Y, w = X.astype(dtype), np.vstack([Y[5:], X[:5]]).astype(dtype), w.astype(dtype)
@@ -63,6 +76,11 @@ def test_wide_points_with_every_metric(backend, dtype, rng):
         oracle.assert_sum(gk.kernel_sum(k, X, Y, w, backend=backend), k, X, Y, w)
 
 
+@pytest.mark.full_unless(
+    cell=lambda columns, backend, dtype: (
+        backend == "numpy" or columns == 1 or (columns, dtype) in [(7, F8), (64, F4)]
+    )
+)
 @pytest.mark.parametrize("columns", [1, 3, 7, 64])
 def test_any_number_of_columns(columns, backend, dtype, rng):
     X, Y = cloud(rng, 67, 2, dtype), cloud(rng, 260, 2, dtype)
@@ -93,6 +111,9 @@ def test_squared_distances_are_exact_for_equal_points_and_symmetric(dim, backend
         np.testing.assert_allclose(D, truth, rtol=oracle.default_tol(D))
 
 
+@pytest.mark.full_unless(
+    cell=lambda k, backend, dtype: backend == "numpy" or in_turn(k, dtype) or k is zoo.POSITIVE[1]
+)
 @pytest.mark.parametrize("k", zoo.POSITIVE[1::2], ids=zoo.name)
 def test_far_point_takes_the_true_value(k, backend, dtype, rng):
     Y, t = cloud(rng, 200, 2, dtype), rng.normal(size=200).astype(dtype)

@@ -61,6 +61,7 @@ def lopsided_matrix(X, Y, a):
     return 1 / (1 + oracle.sqdist(X, a * Y))
 
 
+@pytest.mark.full_unless(cell=lambda backend, dtype: backend == "numpy" or dtype is np.float64)
 def test_great_circle_kernel_agrees_with_scikit_learn(backend, dtype, rng):
     X, Y, t = places(rng, 67, dtype), places(rng, 70, dtype), rng.random(70).astype(dtype)
     k, K = great_circle(bandwidth=5000), great_circle_matrix(X, Y, 5000)

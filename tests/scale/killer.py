@@ -1,6 +1,7 @@
-"""Run ``gpukern ARGUMENTS -o g<n>.zarr`` killed at the n-th change to a folder, for each n; print the last n.
+"""Run ``gpukern ARGUMENTS -o g<n>.zarr`` killed at the n-th change to a folder; print the last n.
 
-Then run it as gfull.zarr, with no file allowed to grow past a size that the store needs.
+The first argument is the stride of n, and ARGUMENTS are the rest.
+Also run it as gfull.zarr, with no file allowed to grow past a size that the store needs.
 """
 
 import itertools
@@ -19,7 +20,7 @@ import gpukern.cli.build
 def build(name, prepare):
     if not (child := os.fork()):
         prepare()
-        os._exit(gpukern.cli.main([*sys.argv[1:], "-o", f"g{name}.zarr"]))
+        os._exit(gpukern.cli.main([*sys.argv[2:], "-o", f"g{name}.zarr"]))
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
 
@@ -35,7 +36,7 @@ def kill_at(step):
 
 if __name__ == "__main__":
     assert build("full", lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))) == 1
-    for step in itertools.count(1):
+    for step in itertools.count(1, int(sys.argv[1])):
         if (status := build(step, kill_at(step))) != -signal.SIGKILL:
             print(step)
             sys.exit(status)

@@ -38,6 +38,7 @@ def only_on_workers(array, rows):
     return da.from_array(array, chunks=(rows, *[1] * (array.ndim - 1))).map_blocks(chunk, meta=array[:0])
 
 
+@pytest.mark.full_unless(cell=lambda memory, dtype: (memory is None) == (dtype is np.float64))
 @pytest.mark.parametrize("memory", [None, "200kB"])
 @pytest.mark.parametrize("where", [GRID, POINTS], ids=["grid", "points"])
 def test_arrays_in_and_an_array_out(client, where, memory, dtype):

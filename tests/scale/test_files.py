@@ -35,6 +35,7 @@ def small_leaves(monkeypatch):
     set_leaf(monkeypatch, 16)
 
 
+@pytest.mark.full_unless(cell=lambda order, dtype: (order == "sorted") == (dtype == "float64"))
 @pytest.mark.parametrize("order", ["shuffled", "sorted"])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_files_in_batches_give_the_truth_at_far_nodes_too(cli, order, dtype):
@@ -80,6 +81,7 @@ def test_every_option_gives_in_chunks_and_batches_what_it_gives_at_once(cli, fla
     ]
 
 
+@pytest.mark.full_unless(cell=lambda dim: dim != 3)
 @pytest.mark.parametrize("dim", [1, 3, 4])
 def test_other_dimensions_far_from_the_origin(cli, rng, dim):
     X = 5e6 + rng.random((5000, dim)) ** 3

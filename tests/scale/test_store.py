@@ -272,11 +272,12 @@ def test_a_chosen_bandwidth_is_kept_on_resume(here, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it forks, and limits the size of files")
-def test_a_build_killed_at_any_step_ends_the_same(here):
-    """A child for each step that changes the disk. Each builds g<step>.zarr, and is killed at that step."""
+@pytest.mark.parametrize("stride", [5, pytest.param(1, marks=pytest.mark.full)])
+def test_a_build_killed_at_any_step_ends_the_same(here, stride):
+    """A child for every ``stride``-th step that changes the disk, which builds g<step>.zarr until then."""
     build = BUILD.replace("--chunks 16", "--chunks 21")
     script = Path(__file__).with_name("killer.py")
-    steps = int(subprocess.check_output([sys.executable, script, *build.split()]).split()[-1])
+    steps = int(subprocess.check_output([sys.executable, script, str(stride), *build.split()]).split()[-1])
     assert steps > 20
     here.ok(f"{build} -o whole.zarr")
     finished = 0
@@ -288,4 +289,4 @@ def test_a_build_killed_at_any_step_ends_the_same(here):
             assert_unfinished(store)
         here.ok(f"{build} -o {store} --resume")
         assert contents(store) == contents("whole.zarr"), store
-    assert 0 < finished < steps / 2
+    assert 0 < finished < steps / stride / 2
