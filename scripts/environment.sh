@@ -40,15 +40,37 @@ cuda_extra() {
     }'
 }
 
+make_venv() {
+    local python
+    "$bin/python" -c 'import pip' 2>/dev/null && return
+    python=$(find_python)
+    "$python" -m venv "$venv" || fail "could not make $venv (on Debian and Ubuntu, install python3-venv)"
+}
+
+# uv installs several times as fast as pip, but does not read pip's settings, so only the checks add it.
+add_uv() {
+    [ -x "$bin/uv" ] && return
+    make_venv
+    "$bin/python" -m pip install --quiet --disable-pip-version-check uv >&2
+}
+
 # install EXTRAS: does nothing if they are installed and pyproject.toml has not changed since.
 install() {
-    local stamp=$venv/installed-$1 python
+    local stamp=$venv/installed-$1 installer=("$bin/python" -m pip install --disable-pip-version-check)
     cmp -s "$root/pyproject.toml" "$stamp" && return
-    if ! "$bin/python" -m pip --version >/dev/null 2>&1; then
-        python=$(find_python)
-        "$python" -m venv "$venv" || fail "could not make $venv (on Debian and Ubuntu, install python3-venv)"
-    fi
+    make_venv
+    [ ! -x "$bin/uv" ] || installer=("$bin/uv" pip install --python "$bin/python")
     echo "Installing gpukern[$1] into $venv" >&2
-    (cd "$root" && "$bin/python" -m pip install --quiet --disable-pip-version-check --editable ".[$1]" >&2)
+    (cd "$root" && "${installer[@]}" --quiet --editable ".[$1]" >&2)
     cp "$root/pyproject.toml" "$stamp"
+}
+
+install_for_tests() {
+    local cuda
+    cuda=$(cuda_extra)
+    case $cuda in
+        none) install test ;;
+        cuda12) install cuda12,test-tools ;;
+        cuda13) install cuda13,test ;;
+    esac
 }
