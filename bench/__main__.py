@@ -44,8 +44,9 @@ def _run(args: argparse.Namespace) -> int:
         return selected(case, tool) and not (args.resume and done)
 
     failures = []
-    for module in modules:
-        for case, tool, record in runner.run(module, wanted, args.quick):
+    # A timed process loads one module alone, since what it loads counts in its memory.
+    for group in [modules] if args.quick else [[module] for module in modules]:
+        for case, tool, record in runner.run(group, wanted, args.quick):
             print(tables.progress_line(case, tool, record), flush=True)
             record = record | {"date": datetime.date.today().isoformat()}
             if record["status"] in ("wrong", "crashed"):

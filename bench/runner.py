@@ -31,10 +31,12 @@ def environment(gpu: bool) -> dict[str, str]:
     return env if gpu else env | {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
 
 
-def run(module: ModuleType, wanted: Callable[[Case, Tool], bool], quick: bool) -> Iterator[Outcome]:
-    """Measure a module's cases. A quick run times nothing worth keeping, so they share one process."""
+def run(
+    modules: Sequence[ModuleType], wanted: Callable[[Case, Tool], bool], quick: bool
+) -> Iterator[Outcome]:
+    """Measure the modules' cases. A quick run times nothing worth keeping, so they share one process."""
     batches: list[Batch] = []
-    for case in module.CASES:
+    for case in (case for module in modules for case in module.CASES):
         tools = []
         for tool in (tool for tool in case.tools if wanted(case, tool)):
             if tool.needs and importlib.util.find_spec(tool.needs) is None:
@@ -43,19 +45,19 @@ def run(module: ModuleType, wanted: Callable[[Case, Tool], bool], quick: bool) -
                 tools.append(tool)
         batches += [(case, tools)] if tools and case.together else [(case, [tool]) for tool in tools]
     while batches:
-        answers = _ask_worker(module, batches if quick else batches[:1], quick)
+        answers = _ask_worker(modules, batches if quick else batches[:1], quick)
         for (case, tools), records in zip(batches, answers, strict=False):
             yield from ((case, tool, records[tool.name]) for tool in tools)
         del batches[: len(answers)]
 
 
-def _ask_worker(module: ModuleType, batches: Sequence[Batch], quick: bool) -> list[dict[str, Any]]:
+def _ask_worker(modules: Sequence[ModuleType], batches: Sequence[Batch], quick: bool) -> list[dict[str, Any]]:
     """Records for the batches in order, up to the one, if any, that ended the process."""
     with tempfile.TemporaryDirectory(prefix="gpukern-bench-") as scratch:
         answers, log = Path(scratch, "answers"), Path(scratch, "log")
         answers.touch()
         order = {
-            "module": module.__name__,
+            "modules": [module.__name__ for module in modules],
             "batches": [(case.name, [tool.name for tool in tools]) for case, tools in batches],
             "quick": quick,
             "answers": str(answers),

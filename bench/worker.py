@@ -10,7 +10,7 @@ from bench.measure import measure
 
 
 def main(order: dict) -> None:
-    cases = {case.name: case for case in importlib.import_module(order["module"]).CASES}
+    cases = {case.name: case for name in order["modules"] for case in importlib.import_module(name).CASES}
     for name, names in order["batches"]:
         tools = [tool for tool in cases[name].tools if tool.name in names]
         line = json.dumps(measure(cases[name], tools, order["quick"]), default=lambda number: number.tolist())
