@@ -1,3 +1,4 @@
+import gc
 import inspect
 from pathlib import Path
 
@@ -13,6 +14,17 @@ settings.load_profile("gpukern")
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the tests marked `full`")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collecting imports every library. Their objects last, so the garbage collector need never walk them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -160,6 +160,7 @@ def test_no_compiled_loop_returns_an_array_because_numba_can_lose_a_ctrl_c_there
     for method in ("spread", "nearby"):
         model = gk.GridRegressor(gk.Gaussian(bandwidth=0.05), shape=40, method=method, backend="numba")
         model.fit(Y, Y[:, 0]).predict(Y)
+    gc.unfreeze()  # or what was made at import would not be listed
     returns = {
         (thing.py_func.__name__, signature.return_type)
         for thing in gc.get_objects()
