@@ -116,6 +116,7 @@ def test_the_default_gaussian_smooth_takes_at_most_nine_instructions_a_pair(monk
     assert nvrtc.occupancy(cubin, variant["THREADS"], "sm_90") >= 0.5
 
 
+@pytest.mark.full_unless(cell=lambda name: name in ("Gaussian smooth, 2-D", "matmul"))
 @pytest.mark.parametrize("name", ["Gaussian smooth, 2-D", "Gaussian smooth, 128-D", "matmul", "scatter, 2-D"])
 def test_float32_inner_loops_hold_no_double_tensor_or_atomic_instruction(name):
     loops = nvrtc.innermost_loops(nvrtc.compile_variant(sass.main_variants()[name], "sm_90"))

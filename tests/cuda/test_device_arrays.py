@@ -81,6 +81,7 @@ OPERATIONS = {
 }
 
 
+@pytest.mark.full_unless(cell=lambda name: name != "mixture")
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_any_of_the_arrays_may_be_on_the_device(name, rng):
     arrays = (

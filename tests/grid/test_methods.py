@@ -48,7 +48,11 @@ def far_field(monkeypatch):
     return runs
 
 
-@pytest.mark.full_unless(cell=lambda method, dim, dtype: dim == 2 or (dtype is F4 and method != "direct"))
+@pytest.mark.full_unless(
+    cell=lambda method, dim, backend, dtype: (
+        dim == 2 or (dtype is F4 and (method == "spread" or (method == "nearby" and backend != "numba")))
+    )
+)
 @pytest.mark.parametrize("dim", [1, 2, 3])
 @pytest.mark.parametrize("method", ["direct", *FAST])
 def test_smooths_and_sums_on_a_grid(method, dim, backend, dtype, rng):
@@ -117,7 +121,11 @@ def test_a_tenth_of_a_cell_far_from_the_origin(method, backend, dtype, rng):
     )
 
 
-@pytest.mark.full_unless(cell=lambda dim, backend, dtype: dim == 2 or (backend == "numba" and dtype is F4))
+@pytest.mark.full_unless(
+    cell=lambda dim, backend, dtype: (
+        (dim, dtype) == (2, F4) or (backend, dim) == ("numba", 2) or (backend, dim) == ("numpy", 1)
+    )
+)
 @pytest.mark.parametrize("dim", [1, 2, 3])
 def test_far_nodes_get_their_true_value_from_the_lattice(dim, backend, dtype, rng, far_field):
     grid = gk.Grid([(5e5, 5e5 + 1)] * dim, shape=SHAPES[dim])
@@ -144,6 +152,9 @@ def test_mixtures_of_gaussians(k, backend, dtype, rng):
     oracle.assert_smooth(result, k, grid.points(), Y, t)
 
 
+@pytest.mark.full_unless(
+    cell=lambda k, backend: backend == "numpy" or isinstance(k, gk.Wendland | gk.Laplacian)
+)
 @pytest.mark.parametrize("k", [*zoo.COMPACT[::3], gk.Laplacian(gamma=40), gk.Matern(gamma=90)], ids=zoo.name)
 def test_other_kernels_touch_only_nearby_samples(k, backend, rng):
     grid, Y, t = (
@@ -236,7 +247,9 @@ def test_a_small_budget_divides_rows_and_samples(method, backend, rng):
     oracle.assert_smooth(gk.smooth(k, grid, Y, t, **options), k, grid.points(), Y, t)
 
 
-@pytest.mark.full_unless(cell=lambda method, backend: backend == "numba" or method == "spread")
+@pytest.mark.full_unless(
+    cell=lambda method, backend: method == "spread" or (backend == "numba" and method != "separable")
+)
 @pytest.mark.parametrize("backend", ["numpy", "numba"])
 @pytest.mark.parametrize(("method", "side"), [("direct", 40), *((method, 600) for method in FAST)])
 def test_working_memory_stays_within_the_budget(method, side, backend, rng):

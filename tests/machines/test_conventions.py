@@ -32,7 +32,7 @@ def scores(model, X):
         gk.SVC(K, tol=1e-10),
         gk.KernelPerceptron(max_iter=5),
         gk.KernelRidge(),
-        gk.KernelRidge(kernel="rbf", solver="cg", tol=1e-11),
+        pytest.param(gk.KernelRidge(kernel="rbf", solver="cg", tol=1e-11), marks=pytest.mark.full),
         *(Bias(), Squares(), Interactions(), PolynomialMap()),
     ],
     ids=repr,

@@ -28,6 +28,7 @@ def test_the_verdict_follows_the_true_spectrum(k, rng):
     assert report or not k.traits(2).definite
 
 
+@pytest.mark.full_unless(cell=lambda backend, memory: backend == "numpy" or memory is not None)
 @pytest.mark.parametrize("memory", [None, "600kB"])
 def test_the_sigmoid_is_convicted_by_a_witness(rng, backend, memory):
     X = rng.normal(size=(300, 2))
@@ -39,6 +40,7 @@ def test_the_sigmoid_is_convicted_by_a_witness(rng, backend, memory):
     assert report.smallest_eigenvalue == pytest.approx(np.linalg.eigvalsh(K)[0], rel=1e-6)
 
 
+@pytest.mark.full
 @settings(max_examples=25)
 @given(
     st.integers(-4, 6),
@@ -54,6 +56,11 @@ def test_a_gaussian_is_never_convicted_for_rounding(power, dim, offset, dtype, m
     )
     assert report
     assert report.smallest_eigenvalue > -1e-11
+
+
+@pytest.mark.parametrize("case", [(6, 2, 5e6, np.float32, None), (0, 1, 5e6, np.float64, "200kB")], ids=str)
+def test_nor_is_one_convicted_far_from_the_origin(case):
+    test_a_gaussian_is_never_convicted_for_rounding.hypothesis.inner_test(*case)
 
 
 def test_a_fault_that_few_points_show_is_found_without_the_matrix(rng):

@@ -79,7 +79,7 @@ def test_float32_finds_the_same_bandwidth_under_a_large_offset(hills):
     assert found.bandwidth == pytest.approx(gk.select_bandwidth(X, y).bandwidth, rel=0.01)
 
 
-@pytest.mark.full_unless(cell=lambda columns, kind: (columns[0] == "meuse") == (kind == "lc"))
+@pytest.mark.full_unless(cell=lambda columns: columns[0] == "mcycle.csv")
 @pytest.mark.parametrize("kind", ["lc", "ll"])
 @pytest.mark.parametrize(
     "columns", [("mcycle.csv", "times", "accel"), ("meuse.csv", "x", "y", "elev")], ids=["mcycle", "meuse"]

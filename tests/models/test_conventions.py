@@ -41,9 +41,10 @@ def answer(model, X):
 @pytest.mark.parametrize(
     ("model", "expected_failures"),
     [
-        (
+        pytest.param(
             gk.GridRegressor(gk.Gaussian(bandwidth=0.7), backend="numpy"),
             {WEIGHTS: "its data have 30 inputs, and a grid of 2³⁰ nodes is refused"},
+            marks=pytest.mark.full,
         ),
         (gk.KernelRegressor(gk.Gaussian(bandwidth=0.7)), {}),
         pytest.param(
@@ -64,12 +65,13 @@ def test_check_estimator_fails_only_where_expected(model, expected_failures):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_a_regressor_that_chooses_its_bandwidth_passes_the_checks_on_small_data():
-    slow = ("check_regressors_train", "check_regressor_data_not_an_array")  # each fit chooses ten bandwidths
-    for model, check in estimator_checks_generator(gk.KernelRegressor(backend="numpy")):
+def test_the_grid_regressor_passes_the_checks_on_small_data():
+    model = gk.GridRegressor(gk.Gaussian(bandwidth=0.7), backend="numpy")
+    slow = ("check_regressors_train", "check_regressor_data_not_an_array")  # many fits, each to ten inputs
+    for estimator, check in estimator_checks_generator(model):
         if check.func.__name__ not in (WEIGHTS, *slow):
             with contextlib.suppress(SkipTest):
-                check(model)
+                check(estimator)
 
 
 @pytest.mark.parametrize("model", MODELS, ids=kind)

@@ -112,7 +112,9 @@ def test_squared_distances_are_exact_for_equal_points_and_symmetric(dim, backend
 
 
 @pytest.mark.full_unless(
-    cell=lambda k, backend, dtype: backend == "numpy" or in_turn(k, dtype) or k is zoo.POSITIVE[1]
+    cell=lambda k, backend, dtype: (
+        backend == "numpy" or k is zoo.POSITIVE[1] or (k is zoo.POSITIVE[-1] and in_turn(k, dtype))
+    )
 )
 @pytest.mark.parametrize("k", zoo.POSITIVE[1::2], ids=zoo.name)
 def test_far_point_takes_the_true_value(k, backend, dtype, rng):
@@ -211,6 +213,7 @@ def test_max_distance_blanks_exactly_the_far_points(backend, rng):
     oracle.assert_smooth(result[near], GAUSSIAN, X[near], Y, t)
 
 
+@pytest.mark.full_unless(cell=lambda backend, dtype: backend == "numpy" or dtype is F4)
 def test_points_with_no_denominator_are_nan_and_counted_once(backend, dtype):
     with pytest.warns(RuntimeWarning, match="2 of 4 points are NaN") as caught:
         result = gk.smooth(

@@ -81,6 +81,7 @@ def test_a_grid_has_no_seam_at_the_date_line(backend, rng):
     np.testing.assert_allclose(found[0], found[-1], rtol=1e-11)
 
 
+@pytest.mark.full_unless(cell=lambda dim, backend: dim == 40 or backend == "numpy")
 @pytest.mark.parametrize("dim", [1, 40])
 def test_the_first_argument_is_the_row_in_any_dimension(dim, backend, rng):
     X, w = rng.random((6, dim)), rng.random((6, 11))
@@ -150,6 +151,7 @@ def test_a_change_of_parameters_compiles_nothing(rng):
     np.testing.assert_allclose(found, lopsided_matrix(X, X, 5), rtol=1e-11)
 
 
+@pytest.mark.full_unless(cell=lambda dtype: dtype is np.float64)
 def test_threads_share_a_large_job(dtype, rng):
     X, Y, t = places(rng, 700, dtype), places(rng, 900, dtype), rng.random(900).astype(dtype)
     found = gk.smooth(great_circle(bandwidth=5000), X, Y, t, backend="numba", threads=3)

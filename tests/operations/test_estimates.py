@@ -47,6 +47,7 @@ def test_local_linear_is_weighted_least_squares(backend, dtype, rng):
     np.testing.assert_allclose(slopes, truth[:, 1:].transpose(0, 2, 1), atol=allowed / 0.15, rtol=0)
 
 
+@pytest.mark.full_unless(cell=lambda backend, dtype: backend == "numpy" or dtype is np.float32)
 def test_local_linear_on_collinear_samples_is_finite_and_right_along_the_line(backend, dtype):
     along = np.linspace(0, 1, 50)
     Y = np.c_[along, along]

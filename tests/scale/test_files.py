@@ -55,6 +55,7 @@ def test_files_in_batches_give_the_truth_at_far_nodes_too(cli, order, dtype):
     assert sorted(path.name for path in Path().iterdir()) == ["a.csv", "b.csv.gz", "c.parquet", "m.npz"]
 
 
+@pytest.mark.full_unless(cell=lambda flags: not any(name in flags for name in ("matern", "tricube")))
 @pytest.mark.parametrize(
     "flags",
     [
