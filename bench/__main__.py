@@ -1,4 +1,4 @@
-"""``python -m bench``: run the suite, write the performance page, or compare two runs."""
+"""``python -m bench``: run the suite, write the performance page, compare two runs, or fit the cost model."""
 
 from __future__ import annotations
 
@@ -88,6 +88,15 @@ def _compare(args: argparse.Namespace) -> int:
     return int(regressions > 0)
 
 
+def _costs(args: argparse.Namespace) -> int:
+    from bench import costs
+
+    if args.quick and args.write:
+        raise ValueError("a quick run times nothing worth writing")
+    costs.main(args.backend, args.quick, args.write)
+    return 0
+
+
 def _pattern(text: str) -> re.Pattern[str]:
     try:
         return re.compile(text)
@@ -121,6 +130,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     compare.add_argument("after", type=Path)
     compare.add_argument("--threshold", type=float, default=0.1, help="the share by which a figure may grow")
     compare.set_defaults(command=_compare)
+
+    costs = commands.add_parser("costs", help="fit the cost model's constants to this machine")
+    costs.add_argument("--backend", choices=("numba", "numpy"), default="numba")
+    costs.add_argument("--quick", action="store_true", help="tiny jobs: a check, not a fit")
+    costs.add_argument("--write", action="store_true", help="put the fitted values in gpukern/costs.py")
+    costs.set_defaults(command=_costs)
 
     args = parser.parse_args(argv)
     try:

@@ -46,6 +46,7 @@ pip install -e ".[bench]"
 python -m bench run                        # everything; -k PATTERN chooses cases, and `list` names them
 python -m bench report                     # this page
 python -m bench compare OLD.json NEW.json  # fails if a time or a peak of ours grew by over 10%
+python -m bench costs                      # fit the constants from which plans are made
 python -m bench run --quick                # tiny workloads, to check that every case runs and is right
 ```"""
 

@@ -9,14 +9,14 @@ import pytest
 from sklearn.base import clone
 
 import gpukern as gk
-from gpukern.kernels.description import describe, rebuild
 from gpukern.methods.spread import mixture
+from gpukern.models.storage import decode, encode
 from tests import zoo
 
 
 @pytest.mark.parametrize("k", zoo.ALL, ids=zoo.name)
 def test_a_kernel_survives_every_way_of_copying(k):
-    for copy in (pickle.loads(pickle.dumps(k)), clone(k), rebuild(json.loads(json.dumps(describe(k))))):
+    for copy in (pickle.loads(pickle.dumps(k)), clone(k), decode(json.loads(json.dumps(encode(k, {}))), {})):
         assert copy == k
         assert hash(copy) == hash(k)
     assert eval(repr(k), vars(gk)) == k
@@ -59,7 +59,7 @@ def test_a_parts_parameters_are_reached_by_name():
         (lambda: gk.Polynomial(degree=1.5), TypeError, "degree must be a whole number"),
         (lambda: gk.Polynomial(degree=0), ValueError, "degree must be at least 1"),
         (lambda: np.inf * gk.Linear(), ValueError, "scale must be finite"),
-        (lambda: describe(gk.FeatureKernel(features=np.sin)), TypeError, "holds Python code"),
+        (lambda: encode(gk.FeatureKernel(features=np.sin), {}), TypeError, "without pickle"),
     ],
 )
 def test_a_bad_kernel_names_its_argument(make, error, message):

@@ -6,25 +6,11 @@ import inspect
 from typing import Any
 
 from gpukern.cli.flags import given, per_axis
-from gpukern.kernels import dot, stationary
+from gpukern.kernels import stationary
 from gpukern.kernels.base import Kernel
+from gpukern.kernels.catalogue import SIMPLE
 
-_KERNELS: dict[str, type[Kernel]] = {
-    kind.__name__.lower(): kind
-    for kind in (
-        stationary.Gaussian,
-        stationary.Exponential,
-        stationary.Laplacian,
-        stationary.Matern,
-        stationary.Epanechnikov,
-        stationary.Tricube,
-        stationary.Cressman,
-        stationary.Wendland,
-        dot.Linear,
-        dot.Polynomial,
-        dot.Sigmoid,
-    )
-}
+_KERNELS = {name.lower(): kind for name, kind in SIMPLE.items()}
 _EXAMPLE = "'2*gaussian(bandwidth=1) + matern(nu=2.5, bandwidth=5)'"
 
 

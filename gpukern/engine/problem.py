@@ -23,6 +23,8 @@ Kept = TypeVar("Kept")
 
 #: Notes for one set of sites. Each distinct kind of columns that a plan is applied to adds a few.
 _MOST_NOTES = 64
+#: The interpreter's own bytes for each kept array and its key, which count where tiles are tiny.
+_OVERHEAD = 1024
 
 
 class Sites:
@@ -66,7 +68,8 @@ class Sites:
         if (found := self._kept.get(key)) is None:
             found = make()
             parts: Any = found if isinstance(found, tuple) else [found]
-            if self.room and (size := sum(part.nbytes for part in parts if part is not None)) <= self.room:
+            size = sum(part.nbytes + _OVERHEAD for part in parts if part is not None)
+            if size <= self.room:
                 self._kept[key], self.room = found, self.room - size
         return found
 

@@ -19,6 +19,8 @@ _COPIES = 6
 
 def check_paths(paths: Sequence[str]) -> None:
     """Refuse now what would fail after hours of reading, or count some samples twice."""
+    if not paths:
+        raise ValueError("there must be at least one file of samples")
     seen: set[str] = set()
     for path in paths:
         if path != "-" and not os.path.exists(path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from abc import abstractmethod
 from typing import Any, ClassVar, Self
@@ -42,27 +43,23 @@ class Stationary(Kernel):
         name, value = ("bandwidth", bandwidth) if gamma is None else ("gamma", gamma)
         return {name: positive_per_axis(name, value)}
 
-    @staticmethod
-    def _gamma_of(bandwidth: float) -> float:
-        return 1 / bandwidth
+    def _converted(self, value: float, to: str) -> float:
+        """A gamma as a bandwidth, or the reverse."""
+        return 1 / value
 
-    @staticmethod
-    def _bandwidth_of(gamma: float) -> float:
-        return 1 / gamma
-
-    def _stated_as(self, name: str, other: str, convert: Any) -> PerAxis:
+    def _stated_as(self, name: str, other: str) -> PerAxis:
         if name in self._arguments:
             return self._arguments[name]
-        value = self._arguments[other]
+        value, convert = self._arguments[other], functools.partial(self._converted, to=name)
         return tuple(map(convert, value)) if isinstance(value, tuple) else convert(value)
 
     @property
     def gamma(self) -> PerAxis:
-        return self._stated_as("gamma", "bandwidth", self._gamma_of)
+        return self._stated_as("gamma", "bandwidth")
 
     @property
     def bandwidth(self) -> PerAxis:
-        return self._stated_as("bandwidth", "gamma", self._bandwidth_of)
+        return self._stated_as("bandwidth", "gamma")
 
     def bandwidths(self, dim: int) -> np.ndarray:
         name = "gamma" if "gamma" in self._arguments else "bandwidth"
@@ -128,13 +125,8 @@ class Gaussian(Stationary):
     unit = math.sqrt(0.5 / LN2)
     smoothness, separates = math.inf, True
 
-    @staticmethod
-    def _gamma_of(bandwidth: float) -> float:
-        return 0.5 / bandwidth / bandwidth
-
-    @staticmethod
-    def _bandwidth_of(gamma: float) -> float:
-        return math.sqrt(0.5 / gamma)
+    def _converted(self, value: float, to: str) -> float:
+        return 0.5 / value / value if to == "gamma" else math.sqrt(0.5 / value)
 
     def _formula(self, s: Term) -> Form:
         return Form.positive(s)

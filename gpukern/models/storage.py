@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 import importlib
+import inspect
 import math
 import os
 from collections.abc import Mapping
@@ -14,13 +14,12 @@ import numpy as np
 from gpukern.geometry.grid import Grid, rebuilt_grid
 from gpukern.io.archive import FilePath, damaged, read_archive, write_archive
 from gpukern.io.store import open_store
-from gpukern.kernels import description
-from gpukern.kernels.base import Kernel, Product, Scaled, Sum
-from gpukern.kernels.dot import FeatureKernel
+from gpukern.kernels.base import Kernel
+from gpukern.kernels.catalogue import STORED
 from gpukern.scale.stored_table import StoredTable
 
-#: Each stored class and its module. The names are part of the file format. A class has
-#: ``__gpukern_state__()`` and ``__gpukern_from_state__(state)``, or is a dataclass of its state.
+#: Each stored class and its module. The names are part of the file format. An object's state is its
+#: constructor's arguments, unless it has ``__gpukern_state__()`` and ``__gpukern_from_state__(state)``.
 _CLASSES = {
     "GridRegressor": "models.maps.regressor",
     "KernelRegressor": "models.smoothing.regressor",
@@ -81,21 +80,21 @@ def encode(value: Any, arrays: dict[str, np.ndarray], name: str = "") -> Any:
         return {"array": name}
     if isinstance(value, Grid):
         return {"grid": [list(axis[:4]) for axis in value.definition]}
-    if type(value) in (Sum, Product, Scaled, FeatureKernel):
-        return {"kernel": {"type": type(value).__name__} | each(value.get_params(deep=False))}
     if isinstance(value, Kernel):
-        try:
-            return {"kernel": description.describe(value)}
-        except TypeError as error:
-            raise HoldsCode(f"cannot save {name}: {error}; use pickle") from None
+        if STORED.get(type(value).__name__) is not type(value):
+            why = f"{value!r} holds Python code, which a file without pickle cannot store"
+            raise HoldsCode(f"cannot save {name}: {why}; use pickle")
+        arguments = {key: item for key, item in value.get_params(deep=False).items() if item is not None}
+        return {"kernel": {"type": type(value).__name__} | each(arguments)}
     if kind := _name_of(type(value)):
-        state = value.__gpukern_state__() if hasattr(value, "__gpukern_state__") else _fields(value)
-        return {"class": kind, "state": each(state)}
+        return {"class": kind, "state": each(_state_of(value))}
     raise HoldsCode(f"cannot save {name or 'the model'}: a file without pickle cannot store {value!r}")
 
 
-def _fields(value: Any) -> dict[str, Any]:
-    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+def _state_of(value: Any) -> dict[str, Any]:
+    if hasattr(value, "__gpukern_state__"):
+        return value.__gpukern_state__()
+    return {name: getattr(value, name) for name in inspect.signature(type(value)).parameters}
 
 
 def decode(data: Any, arrays: Mapping[str, Any]) -> Any:
@@ -117,10 +116,10 @@ def decode(data: Any, arrays: Mapping[str, Any]) -> Any:
             return arrays[name]
         case {"grid": axes}:
             return rebuilt_grid(axes)
-        case {"kernel": {"type": "FeatureKernel", "features": features}}:
-            return FeatureKernel(features=decode(features, arrays))
+        case {"kernel": {"type": name, **arguments}} if name in STORED:
+            return STORED[name](**each(arguments))
         case {"kernel": arguments}:
-            return description.rebuild(each(arguments))
+            raise ValueError(f"unknown kernel type {arguments.get('type')!r}")
         case {"class": name, "state": state}:
             kind = _class_named(name)
             return (

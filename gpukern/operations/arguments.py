@@ -28,6 +28,8 @@ DEFAULT_TOL = {FLOAT32: 1e-5, FLOAT64: 1e-11}
 _LEAST_TOL = {FLOAT32: 1e-6, FLOAT64: 1e-12}
 #: Distances, in bandwidths, whose squares still fit the type with room for a sum over axes.
 _FARTHEST = {FLOAT32: 1e16, FLOAT64: 1e150}
+#: In a sum of kernels, a part that is heavier than this rules at exponents too large for float32's digits.
+_WIDEST_FLOAT32_SUM = 1e6
 #: Below this, neither a budget nor a result is worth asking the system about free memory.
 _SMALL = 1 << 24
 
@@ -232,7 +234,9 @@ class Call(contextlib.ExitStack):
             raise ValueError(
                 f"coordinates up to {self.extent:g} are too many bandwidths of {kernel!r} for float64"
             )
-        dtype = FLOAT64 if needs_float64 or farthest > _FARTHEST[FLOAT32] else self.result_type
+        weights = [summand.weight for summand in traits.summands or ()]
+        lopsided = max(weights, default=1) > _WIDEST_FLOAT32_SUM * min(weights, default=1)
+        dtype = FLOAT64 if needs_float64 or lopsided or farthest > _FARTHEST[FLOAT32] else self.result_type
         backend = self.open_backend(work * (1000 if traits.holds_code else 1))
         memory = self._budget
         if memory is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from numbers import Integral
-from typing import Any, Self, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 from scipy.special import expit
@@ -37,13 +37,6 @@ class Basis(BaseEstimator):
 
     def _features(self, points: np.ndarray, settings: Settings) -> np.ndarray:
         raise NotImplementedError
-
-    def __gpukern_state__(self) -> dict[str, Any]:
-        return self.get_params(deep=False)
-
-    @classmethod
-    def __gpukern_from_state__(cls, state: dict[str, Any]) -> Self:
-        return cls(**state)
 
 
 def require_few_features(count: int) -> None:

@@ -99,14 +99,9 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, Estimator):
         threads: int | None = None,
         progress: ShowProgress = False,
     ) -> None:
-        self.basis = basis
-        self.alpha = alpha
-        self.beta = beta
-        self.backend = backend
-        self.memory = memory
-        self.dtype = dtype
-        self.threads = threads
-        self.progress = progress
+        self.basis, self.alpha, self.beta = basis, alpha, beta
+        self.backend, self.memory, self.dtype = backend, memory, dtype
+        self.threads, self.progress = threads, progress
 
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

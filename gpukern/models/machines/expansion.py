@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from numbers import Real
-from typing import Any, ClassVar, Self, Unpack
+from typing import Any, ClassVar, Unpack
 
 import numpy as np
 
@@ -96,13 +96,6 @@ class KernelExpansion:
     def save(self, path: FilePath) -> None:
         """Write the function to one ``.npz`` file, atomically. `gpukern.load` reads it."""
         storage.save(self, path)
-
-    def __gpukern_state__(self) -> dict[str, Any]:
-        return {"kernel": self.kernel, "centres": self.centres, "coefficients": self.coefficients}
-
-    @classmethod
-    def __gpukern_from_state__(cls, state: dict[str, Any]) -> Self:
-        return cls(**state)
 
 
 def _precisely(settings: Settings) -> Settings:

@@ -70,13 +70,6 @@ class _MonomialMap(TransformerMixin, BaseEstimator, ABC):
 
         return np.array(list(map(name, self._monomials(len(input_features)))), dtype=object)
 
-    def __gpukern_state__(self) -> dict[str, Any]:
-        return self.get_params()
-
-    @classmethod
-    def __gpukern_from_state__(cls, state: dict[str, Any]) -> Self:
-        return cls(**state)
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.requires_fit = False

@@ -26,7 +26,7 @@ from gpukern.scale.accumulator import block_of
 from gpukern.scale.batches import Arrays, Batch
 from gpukern.scale.cluster.blocks import ClusterSamples
 from gpukern.scale.cluster.parts import is_dask
-from gpukern.scale.cluster.tasks import require_client
+from gpukern.scale.cluster.tasks import require_client, results
 from gpukern.scale.sinks import into_memory
 from gpukern.scale.stored_table import StoredTable
 
@@ -117,24 +117,13 @@ class GridRegressor(Smoother):
         client: Any = None,
     ) -> None:
         self.kernel = kernel
-        self.resolution = resolution
-        self.shape = shape
-        self.bounds = bounds
-        self.normalize = normalize
-        self.max_distance = max_distance
-        self.lookup = lookup
-        self.outside = outside
-        self.degree = degree
-        self.gradients = gradients
-        self.effective_size = effective_size
-        self.cv = cv
-        self.method = method
-        self.tol = tol
-        self.backend = backend
-        self.memory = memory
-        self.dtype = dtype
-        self.threads = threads
-        self.progress = progress
+        self.resolution, self.shape, self.bounds = resolution, shape, bounds
+        self.normalize, self.max_distance = normalize, max_distance
+        self.lookup, self.outside = lookup, outside
+        self.degree, self.gradients, self.effective_size = degree, gradients, effective_size
+        self.cv, self.method, self.tol = cv, method, tol
+        self.backend, self.memory, self.dtype = backend, memory, dtype
+        self.threads, self.progress = threads, progress
         self.client = client
 
     @all_or_nothing
@@ -180,8 +169,9 @@ class GridRegressor(Smoother):
         setup = setup or Setup(self, source.outline.extremes, trailing, call.result_type, groups=groups)
         recipe = setup.recipe.in_batches(source.outline, threads=self.threads or 1)
         recipe.check(setup.nodes)
+        tiles, start = source.chunks(recipe, setup.nodes)
         with Progress(table) as own:
-            tables, totals = into_memory(setup.grid.shape, source.chunks(recipe, setup.nodes), own)
+            tables, totals = into_memory(setup.grid.shape, results(client, start, tiles), own)
         setup.warn_of(totals.lost)
         setup.install(self, tables)
 

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpukern.geometry.grid import Grid
 from gpukern.kernels.base import Kernel, require_kernel
 from gpukern.kernels.stationary import Gaussian
-from gpukern.methods import choice as methods
+from gpukern.methods import choice
 from gpukern.models.base import Estimator, all_or_nothing, check_weights, result_type
 from gpukern.models.selection.spacing import RULES, rule_of_thumb
 from gpukern.operations.arguments import ShowProgress, on_host
@@ -61,15 +61,9 @@ class KernelDensity(DensityMixin, Estimator):
         threads: int | None = None,
         progress: ShowProgress = False,
     ) -> None:
-        self.kernel = kernel
-        self.bandwidth = bandwidth
-        self.method = method
-        self.tol = tol
-        self.backend = backend
-        self.memory = memory
-        self.dtype = dtype
-        self.threads = threads
-        self.progress = progress
+        self.kernel, self.bandwidth, self.method, self.tol = kernel, bandwidth, method, tol
+        self.backend, self.memory, self.dtype = backend, memory, dtype
+        self.threads, self.progress = threads, progress
 
     @all_or_nothing
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -77,7 +71,7 @@ class KernelDensity(DensityMixin, Estimator):
         X = self._check_samples(X)
         weights = check_weights(sample_weight, len(X))
         result_type(self, X, weights)
-        methods.requested(self.method)
+        choice.requested(self.method)
         self.kernel_ = self._kernel_for(X, weights)
         _log_volume(self.kernel_, X.shape[1])
         self.samples_, self.sample_weight_ = X.copy(), None if weights is None else weights.copy()

@@ -47,17 +47,10 @@ class KernelRegressor(Smoother):
         threads: int | None = None,
         progress: ShowProgress = False,
     ) -> None:
-        self.kernel = kernel
-        self.degree = degree
-        self.max_distance = max_distance
-        self.cv = cv
-        self.method = method
-        self.tol = tol
-        self.backend = backend
-        self.memory = memory
-        self.dtype = dtype
-        self.threads = threads
-        self.progress = progress
+        self.kernel, self.degree, self.max_distance = kernel, degree, max_distance
+        self.cv, self.method, self.tol = cv, method, tol
+        self.backend, self.memory, self.dtype = backend, memory, dtype
+        self.threads, self.progress = threads, progress
 
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:

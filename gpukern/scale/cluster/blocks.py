@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from gpukern.operations.arguments import Call
 from gpukern.scale.accumulator import Accumulator, block_of
 from gpukern.scale.batches import Batch, Outline, batch_rows, require_samples
 from gpukern.scale.cluster.parts import joined, per_sample, samples_of
-from gpukern.scale.cluster.tasks import merged, results, slots, submit
+from gpukern.scale.cluster.tasks import merged, slots, submit
 from gpukern.scale.reach import LEAF, Reach, Reaches, chunk_sides, leaves_of
 from gpukern.scale.recipe import Block, Recipe
 
@@ -97,8 +97,8 @@ class ClusterSamples:
         whole = merged(client, _merged, added or [submit(client, Accumulator, recipe, where)])
         return submit(client, Accumulator.finish, whole)
 
-    def chunks(self, recipe: Recipe, grid: Grid) -> Iterator[tuple[Tile, Block]]:
-        """Each chunk of the grid, as it is finished from the leaves that can matter to it."""
+    def chunks(self, recipe: Recipe, grid: Grid) -> tuple[list[Tile], Callable[[Tile], Any]]:
+        """The grid's chunks, and what starts the block of one from the leaves that can matter to it."""
         client, reaches = self.client, Reaches(recipe, self.outline)
         leaves = client.gather([submit(client, leaves_of, run) for run in self._runs])
 
@@ -114,4 +114,4 @@ class ClusterSamples:
             return self.block(recipe, chunk, runs)
 
         sides = chunk_sides(recipe, grid, self.columns, TASKS_PER_SLOT * slots(client))
-        return results(client, start, tiles_of(grid.shape, sides))
+        return tiles_of(grid.shape, sides), start

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from gpukern.engine.rows import shape_of
 from gpukern.geometry.grid import Grid, window
 from gpukern.geometry.tiles import Tile, halved, size_of, tiles_of
 from gpukern.kernels.base import Kernel, require_kernel, unscaled
-from gpukern.methods import choice as methods
+from gpukern.methods import choice
 from gpukern.operations.arguments import Call, match_axes
 from gpukern.operations.plan import Plan
 from gpukern.operations.smooths import warn_of_lost
@@ -71,25 +72,26 @@ class _Rows:
             return window(self.where, tile)
         return submit(self.client, joined, self.where.cuts(tile[0]))
 
-    def on_cluster(self, tiles: list[Tile], futures: list[Any], columns: int) -> Any:
-        """A Dask array of finished futures."""
-        import dask.array
+    def gathered(self, tiles: list[Tile], start: Callable[[Tile], Any], columns: int) -> tuple[Any, int]:
+        """The values of the block that ``start`` gives the future of for each tile, and how many are lost."""
+        client, dtype, lost = self.client, self.call.result_type, 0
+        with Progress(self.call.progress) as bar:
+            if not self.lazy:
+                tables, totals = into_memory(self.shape, results(client, start, tiles), bar)
+                return tables.get("values", np.empty((0, columns), dtype)), totals.lost
+            blocks = list(map(start, tiles))
+            for _, count in results(client, lambda block: submit(client, getattr, block, "lost"), blocks):
+                lost += count
+                bar.advance(1 / len(blocks))
+        import dask.array as da
 
-        dtype = self.call.result_type
-        if not tiles:
-            return dask.array.empty((0, columns), dtype=dtype)
-        parts = zip(tiles, futures, strict=True)
-        return dask.array.concatenate(
-            [dask.array.from_delayed(f, (size_of(t), columns), dtype) for t, f in parts]
-        )
+        parts = zip(tiles, blocks, strict=True)
+        arrays = [da.from_delayed(submit(client, _values, b), (size_of(t), columns), dtype) for t, b in parts]
+        return da.concatenate(arrays) if arrays else da.empty((0, columns), dtype=dtype), lost
 
 
 def _values(block: Block) -> np.ndarray:
     return block.tables["values"]
-
-
-def _lost(block: Block) -> int:
-    return block.lost
 
 
 def smooth(
@@ -104,30 +106,21 @@ def smooth(
     method: str,
     tol: float | None,
 ) -> Any:
-    require_client(client), require_kernel("k", k), methods.requested(method)
+    require_client(client), require_kernel("k", k), choice.requested(method)
     rows, on_grid = _Rows(client, call, points), isinstance(points, Grid)
     runs = ClusterSamples(client, call, samples, values, sample_weight, for_grid=on_grid)
     rows.check(runs.dim, runs.columns)
     recipe = Recipe(k, max_distance=max_distance, method=method, tol=tol, **task_settings(call))
     recipe = recipe.in_batches(runs.outline)
     recipe.check(points if on_grid else runs.outline.extremes.samples)
-    tiles = [] if on_grid else rows.tiles(runs.dim + runs.columns, runs.batches)
-    with Progress(call.progress) as bar:
-        if rows.lazy:
-            blocks = [runs.block(recipe, rows.at(tile)) for tile in tiles]
-            out = rows.on_cluster(tiles, [submit(client, _values, block) for block in blocks], runs.columns)
-            lost = 0
-            for _, count in results(client, functools.partial(submit, client, _lost), blocks):
-                lost += count
-                bar.advance(1 / len(blocks))
-        else:
-            finished = (
-                runs.chunks(recipe, points)
-                if on_grid
-                else results(client, lambda tile: runs.block(recipe, rows.at(tile)), tiles)
-            )
-            tables, totals = into_memory(rows.shape, finished, bar)
-            out, lost = tables.get("values", np.empty((0, runs.columns), recipe.dtype)), totals.lost
+    if on_grid:
+        tiles, start = runs.chunks(recipe, points)
+    else:
+        tiles, start = (
+            rows.tiles(runs.dim + runs.columns, runs.batches),
+            lambda t: runs.block(recipe, rows.at(t)),
+        )
+    out, lost = rows.gathered(tiles, start, runs.columns)
     warn_of_lost(lost, rows.where, unscaled(k, runs.dim)[0])
     return out[..., 0] if runs.vector else out
 
@@ -137,6 +130,10 @@ def _part_sum(
 ) -> Any:
     with Call((), **settings) as call:
         return summed(call, Plan(call, k, where, joined(samples), method, tol), joined(weights))
+
+
+def _as_block(sums: np.ndarray, dtype: np.dtype) -> Block:
+    return Block({"values": sums.astype(dtype, copy=False)})
 
 
 def _add(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -154,7 +151,7 @@ def kernel_sum(
     tol: float | None,
 ) -> Any:
     """The sums over batches of the samples add up."""
-    require_client(client), require_kernel("k", k), methods.requested(method)
+    require_client(client), require_kernel("k", k), choice.requested(method)
     rows, sources = _Rows(client, call, points), samples_of(client, call, samples)
     k.bandwidths(sources.width)
     columns = per_sample(client, call, "weights", weights, len(sources))
@@ -163,22 +160,11 @@ def kernel_sum(
     width = sources.width + columns.width
     operation = functools.partial(_part_sum, k, method, call.tolerance(tol), task_settings(call))
     spans = sources.spans(batch_rows(call.memory, width))
-    tiles = rows.tiles(width, len(spans))
 
     def start(tile: Tile) -> Any:
         where = rows.at(tile)
         parts = [submit(client, operation, where, sources.cuts(s), columns.cuts(s)) for s in spans]
-        return submit(client, np.asarray, merged(client, _add, parts), call.result_type)
+        return submit(client, _as_block, merged(client, _add, parts), call.result_type)
 
-    with Progress(call.progress) as bar:
-        if rows.lazy:
-            futures = [start(tile) for tile in tiles]
-            out = rows.on_cluster(tiles, futures, columns.width)
-            for _ in results(client, functools.partial(submit, client, len), futures):
-                bar.advance(1 / len(tiles))
-        else:
-            out = np.empty((*rows.shape, columns.width), call.result_type)
-            for tile, block in results(client, start, tiles):
-                out[tile] = block
-                bar.advance(1 / len(tiles))
+    out, _ = rows.gathered(rows.tiles(width, len(spans)), start, columns.width)
     return out[..., 0] if columns.vector else out

@@ -1,0 +1,21 @@
+"""The kernels that files and the command line can name."""
+
+from __future__ import annotations
+
+from gpukern.kernels import base, dot, stationary
+from gpukern.kernels.base import Kernel
+
+_WITH_A_WIDTH = (
+    "Gaussian",
+    "Exponential",
+    "Laplacian",
+    "Matern",
+    "Epanechnikov",
+    "Tricube",
+    "Cressman",
+    "Wendland",
+)
+#: Those whose arguments are numbers.
+SIMPLE: dict[str, type[Kernel]] = {name: getattr(stationary, name) for name in _WITH_A_WIDTH}
+SIMPLE |= {kind.__name__: kind for kind in (dot.Linear, dot.Polynomial, dot.Sigmoid)}
+STORED = SIMPLE | {kind.__name__: kind for kind in (base.Sum, base.Product, base.Scaled, dot.FeatureKernel)}
