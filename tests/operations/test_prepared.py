@@ -1,5 +1,6 @@
 """A prepared plan gives what the one-off functions give, and does its preparing once."""
 
+import gc
 import pickle
 import tracemalloc
 
@@ -113,6 +114,7 @@ def test_what_it_keeps_stays_within_half_of_the_budget(rng):
     try:
         plan = gk.prepare(COMPACT, X, Y, method="direct", backend="numpy", memory=200_000)
         found = plan.sum(t)
+        gc.collect()  # which also empties the interpreter's own free lists
         assert tracemalloc.get_traced_memory()[0] - X.nbytes - Y.nbytes - found.nbytes <= 100_000
     finally:
         tracemalloc.stop()
