@@ -116,10 +116,12 @@ def decode(data: Any, arrays: Mapping[str, Any]) -> Any:
             return arrays[name]
         case {"grid": axes}:
             return rebuilt_grid(axes)
-        case {"kernel": {"type": name, **arguments}} if name in STORED:
+        case {"kernel": described}:
+            arguments = dict(described)
+            name = arguments.pop("type", None)
+            if name not in STORED:
+                raise ValueError(f"unknown kernel type {name!r}")
             return STORED[name](**each(arguments))
-        case {"kernel": arguments}:
-            raise ValueError(f"unknown kernel type {arguments.get('type')!r}")
         case {"class": name, "state": state}:
             kind = _class_named(name)
             return (
