@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +17,7 @@ from gpukern.backends.protocol import (
     Backend,
     Pace,
     Partial,
+    Patches,
     Program,
     Status,
     Stencil,
@@ -157,6 +159,26 @@ def _cells(
         yield (slice(None), *spans), groups(cell, spans)
 
 
+def _cholesky(covariance: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """The factor that `Patches` describes. LAPACK's is the same unless rounding has eaten into a pivot."""
+    with contextlib.suppress(np.linalg.LinAlgError):
+        factor = np.linalg.cholesky(covariance + np.diag(noise))
+        if (np.square(factor.diagonal()) >= noise * (1 - 1e-9)).all():
+            return factor
+    factor = np.zeros_like(covariance)
+    for j in range(len(noise)):
+        left = covariance[j:, j] - factor[j:, :j] @ factor[j, :j]
+        factor[j, j] = math.sqrt(max(left[0], 0) + noise[j])
+        factor[j + 1 :, j] = left[1:] / factor[j, j]
+    return factor
+
+
+def _solve(factor: np.ndarray, right: np.ndarray, transposed: bool = False) -> np.ndarray:
+    from scipy.linalg import solve_triangular  # slow to import, and only patches need it
+
+    return solve_triangular(factor, right, trans=int(transposed), lower=True, check_finite=False)
+
+
 class NumpyBackend(Backend):
     name = "numpy"
 
@@ -229,6 +251,50 @@ class NumpyBackend(Backend):
                     part = (part * factor.T).sum(axis=-2)
                 sums[:, group] = part
         return sums
+
+    def _factor(
+        self, program: Program, parameters: np.ndarray, patches: Patches, patch: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Which of a patch's samples are not padding, their factor, and their whitened values (m, C)."""
+        real = np.flatnonzero(np.isfinite(patches.noise[patch]))
+        samples, covariance = patches.samples[patch, real], np.empty((len(real), len(real)))
+        if len(real):
+            self.fill(program, parameters, samples, samples, covariance)
+        factor = _cholesky(covariance, patches.noise[patch, real])
+        return real, factor, _solve(factor, patches.values[patch].T[real])
+
+    def whiten(
+        self, program: Program, parameters: np.ndarray, patches: Patches
+    ) -> tuple[np.ndarray, np.ndarray]:
+        whitened, pivots = np.zeros_like(patches.values), np.full_like(patches.noise, np.inf)
+        for patch in range(len(pivots)):
+            real, factor, solved = self._factor(program, parameters, patches, patch)
+            whitened[patch, :, real], pivots[patch, real] = solved, np.square(factor.diagonal())
+        return whitened, pivots
+
+    def krige(
+        self,
+        program: Program,
+        parameters: np.ndarray,
+        patches: Patches,
+        rows: np.ndarray,
+        offsets: np.ndarray,
+        *,
+        variance: bool = False,
+    ) -> np.ndarray:
+        columns = patches.values.shape[1]
+        out = np.zeros((columns + variance, len(rows)))
+        for patch in np.flatnonzero((np.diff(offsets) > 0) & np.isfinite(patches.noise).any(axis=1)):
+            real, factor, whitened = self._factor(program, parameters, patches, patch)
+            weights, own = _solve(factor, whitened, transposed=True), slice(*offsets[patch : patch + 2])
+            for part in _pieces(own.stop - own.start, _PAIRS // len(real)):
+                some, results = rows[own][part], out[:, own][:, part]
+                covariances = np.empty((len(some), len(real)))
+                self.fill(program, parameters, some, patches.samples[patch, real], covariances)
+                results[:columns] = (covariances @ weights).T
+                if variance:
+                    results[columns] = np.square(_solve(factor, covariances.T)).sum(axis=0)
+        return out
 
 
 def status() -> Status:

@@ -29,6 +29,9 @@ BLOCK = 64
 #: From this width on, a squared distance may be computed as |x|² + |y|² - 2 x·y.
 WIDE = 32
 
+#: A patch's number of samples is a multiple of the first, and at most the second.
+PATCH_STEP, LARGEST_PATCH = 32, 512
+
 
 class Status(NamedTuple):
     """Whether a backend can run. ``detail`` says on what, or else why not and how to mend it."""
@@ -119,6 +122,20 @@ class Lookup(NamedTuple):
     snap: np.ndarray  # a point within this many steps of a node is on it
     linear: bool
     blank_outside: bool
+
+
+class Patches(NamedTuple):
+    """P small, separate sets of m samples each, in float64. m is a multiple of `PATCH_STEP`.
+
+    A patch's covariance is ``K = k(samples, samples) + diag(noise)``, and L is its lower Cholesky factor.
+    Each pivot L[j, j]² is taken as ``noise[j] + max(k(j, j) - Σ_i<j L[j, i]², 0)``, so none can fail.
+    Noise is positive. Where it is infinite the sample is padding: it may be anywhere in the patch, its
+    features and values are finite, and it has no effect on any other result.
+    """
+
+    samples: Array  # (P, m, features)
+    noise: Array  # (P, m)
+    values: Array  # (P, C, m)
 
 
 class Pace(NamedTuple):
@@ -235,6 +252,33 @@ class Backend(ABC):
     @abstractmethod
     def gather(self, stencil: Stencil, positions: Array, lattice: Array) -> Array:
         """The transpose of `scatter`: (C, n) sums of ``lattice`` over each position's footprint."""
+
+    def whiten(self, program: Program, parameters: np.ndarray, patches: Patches) -> tuple[Array, Array]:
+        """``L⁻¹ values`` (P, C, m) and the pivots (P, m): the two parts of a Gaussian likelihood.
+
+        A pivot is a sample's variance given those before it in its patch, and a whitened value is its
+        error from their prediction, in standard deviations. Padding gets infinity and zero.
+        """
+        raise NotImplementedError(f"the {self.name} backend cannot factor patches")
+
+    def krige(
+        self,
+        program: Program,
+        parameters: np.ndarray,
+        patches: Patches,
+        rows: Array,
+        offsets: np.ndarray,
+        *,
+        variance: bool = False,
+    ) -> Array:
+        """Predict ``rows[offsets[p]:offsets[p + 1]]`` from patch p, for each p. It may have no rows.
+
+        With k a row's covariances with its patch's samples, the result (C, rows) holds ``k · K⁻¹ values``.
+        ``variance`` adds a last line of ``|L⁻¹ k|²``, the variance that the patch explains. The lines may
+        be any distance apart. ``offsets`` is an int64 host array from 0 to the number of rows. A row's
+        result depends neither on the other rows and patches nor on ``variance``, but for rounding.
+        """
+        raise NotImplementedError(f"the {self.name} backend cannot factor patches")
 
     def search(self, samples: Tree, low: np.ndarray, high: np.ndarray, rule: Rule) -> tuple[Runs, np.ndarray]:
         """`gpukern.backends.tree.search`, on host arrays."""

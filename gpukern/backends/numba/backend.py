@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gpukern import costs
-from gpukern.backends.numba import fill, lattice, matmul, pointwise, reduce, search
+from gpukern.backends.numba import fill, lattice, matmul, patches, pointwise, reduce, search
 from gpukern.backends.numba.simd import registers
 from gpukern.backends.protocol import Backend, Lookup, Pace
 
@@ -19,6 +19,8 @@ class NumbaBackend(Backend):
     scatter = staticmethod(lattice.scatter)
     search = staticmethod(search.search)
     gather = staticmethod(lattice.gather)
+    whiten = staticmethod(patches.whiten)
+    krige = staticmethod(patches.krige)
 
     def __init__(self) -> None:
         width = {64: 1.0, 32: 0.7}.get(registers()[0], 0.5)  # narrower vectors do less at a time
