@@ -16,6 +16,9 @@ def _offsets(k, X, Y):
         h = np.sqrt(0.5 / gamma) if type(k).__name__ == "Gaussian" else 1 / gamma
     # With the axes outermost in memory, NumPy's inner loops run over samples and not over two or three axes.
     offsets = np.moveaxis(np.subtract(X.T[:, :, None], Y.T.copy()[:, None], order="C"), 0, -1)
+    if given.get("angle"):
+        turned = (offsets[..., 0] + 1j * offsets[..., 1]) * np.exp(-1j * np.radians(given["angle"]))
+        offsets[..., 0], offsets[..., 1] = turned.real, turned.imag
     offsets /= h
     return offsets
 

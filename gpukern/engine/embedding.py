@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Hashable
 from typing import Any
 
@@ -49,14 +50,16 @@ class Embedding:
             self.backend.name,
             self.program,
             self.centre.tobytes(),
-            *(m.scale.tobytes() for m in self.leaves),
+            *((leaf.scale.tobytes(), leaf.angle) for leaf in self.leaves),
         )
 
     @property
     def point_bytes(self) -> int:
         """What one point takes while it is packed: its features, itself, and float64 temporaries."""
         widest = max(len(self.centre), *(leaf.metric.width for leaf in self.leaves))
-        return self.program.features * self.program.dtype.itemsize + 8 * (2 * widest + 3 * self.program.split)
+        turning = len(self.centre) + 4 if any(leaf.angle for leaf in self.leaves) else 0
+        temporaries = 2 * widest + 3 * self.program.split + turning
+        return self.program.features * self.program.dtype.itemsize + 8 * temporaries
 
     @property
     def pair_cost(self) -> float:
@@ -75,28 +78,40 @@ class Embedding:
         packed = backend.xp.empty((len(points), program.features), program.dtype)
         for index, leaf in enumerate(self.leaves):
             out = packed[:, program.offsets[index] : program.offsets[index + 1]]
+            own, centre = self._turned(points, leaf.angle)
             if program.is_split(index):
                 for axis, scale in enumerate(leaf.scale.tolist()):
-                    self._split(points[:, axis], axis, scale, out[:, axis :: len(leaf.scale)])
+                    self._split(own[:, axis], float(centre[axis]), scale, out[:, axis :: len(leaf.scale)])
             elif leaf.transform is not None:
                 out[...] = backend.upload(leaf.transform(backend.to_host(points).astype(np.float64)))
             else:
                 as_given = self.exact and leaf.metric.width < WIDE and (leaf.scale == 1).all()
                 centred = leaf.metric.kind in ("squared", "l1") and not as_given
-                backend.pack(points, self.centre * centred, leaf.scale, out)
+                backend.pack(own, centre * centred, leaf.scale, out)
         return packed
+
+    def _turned(self, points: Array, angle: float) -> tuple[Array, np.ndarray]:
+        """The points along axes turned about the centre, and where the centre then is."""
+        if not angle:
+            return points, self.centre
+        turned = self.backend.xp.empty(points.shape, np.float64)
+        self.backend.pack(points, self.centre, np.ones(len(self.centre)), turned)
+        x, y = turned[:, 0], turned[:, 1]
+        cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))
+        turned[:, 0], turned[:, 1] = x * cos + y * sin, y * cos - x * sin
+        return turned, np.zeros(len(self.centre))
 
     def pack_axis(self, x: Array, axis: int) -> Array:
         """Each split metric's coarse and fine feature, (n, 2 * metrics), of coordinates along one axis."""
         out = self.backend.xp.empty((len(x), 2 * len(self.leaves)), self.program.dtype)
         for index, leaf in enumerate(self.leaves):
-            self._split(x, axis, float(leaf.scale[axis]), out[:, 2 * index :])
+            self._split(x, float(self.centre[axis]), float(leaf.scale[axis]), out[:, 2 * index :])
         return out
 
-    def _split(self, coordinates: Array, axis: int, scale: float, out: Array) -> None:
+    def _split(self, coordinates: Array, centre: float, scale: float, out: Array) -> None:
         x = coordinates.astype(np.float64)
         if self.program.dtype == np.float32:
-            x -= float(self.centre[axis])
+            x -= centre
             x *= scale
             out[:, 0] = x
             out[:, 1] = x - out[:, 0]

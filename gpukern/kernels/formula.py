@@ -147,11 +147,15 @@ class Form(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Leaf:
-    """How one metric's features come from a point: ``transform`` it, then multiply by ``scale``."""
+    """How one metric's features come from a point: ``transform`` it, then multiply by ``scale``.
+
+    With an ``angle``, in degrees, its first two coordinates are first taken along axes turned by that.
+    """
 
     metric: Metric
     scale: np.ndarray
     transform: Callable[[Any], Any] | None = None
+    angle: float = 0.0
 
 
 @dataclass
@@ -178,9 +182,13 @@ class Tracer:
         return self.step("parameter", len(self.parameters) - 1)
 
     def metric(
-        self, metric: Metric, scale: np.ndarray | None = None, transform: Callable[[Any], Any] | None = None
+        self,
+        metric: Metric,
+        scale: np.ndarray | None = None,
+        transform: Callable[[Any], Any] | None = None,
+        angle: float = 0.0,
     ) -> Term:
-        self.leaves.append(Leaf(metric, np.ones(metric.width) if scale is None else scale, transform))
+        self.leaves.append(Leaf(metric, np.ones(metric.width) if scale is None else scale, transform, angle))
         return self.step("metric", len(self.leaves) - 1)
 
     def formula(self, form: Form) -> Formula:

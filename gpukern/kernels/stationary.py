@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from gpukern.kernels.base import Kernel, PerAxis, positive_per_axis, spread_over_axes
+from gpukern.kernels.base import Kernel, PerAxis, finite_number, positive_per_axis, spread_over_axes
 from gpukern.kernels.formula import Form, Metric, MetricKind, Term, Tracer, maximum, minimum, sqrt
 from gpukern.kernels.traits import Summand, Traits
 
@@ -17,8 +17,13 @@ LN2 = math.log(2)
 
 
 class Stationary(Kernel):
-    """A kernel with a width: ``bandwidth`` or ``gamma``, as a number or one per axis."""
+    """A kernel with a width: ``bandwidth`` or ``gamma``, as a number or one per axis.
 
+    ``angle`` turns the kernel's first two axes, in degrees anticlockwise from the data's first axis. So
+    ``bandwidth=(30, 10), angle=40`` is 30 wide along the direction 40°, and 10 wide across it.
+    """
+
+    angle: float | None = None
     metric: ClassVar[MetricKind] = "squared"
     #: The metric sees distances in bandwidths times this, which folds the formula's constants away.
     unit: float = 1.0
@@ -31,17 +36,18 @@ class Stationary(Kernel):
     #: The most axes on which it is positive definite.
     _definite_axes: ClassVar[float] = math.inf
 
-    def __init__(self, *, gamma: Any = None, bandwidth: Any = None) -> None:
-        super().__init__(**self._width(gamma, bandwidth))
+    def __init__(self, *, gamma: Any = None, bandwidth: Any = None, angle: float | None = None) -> None:
+        super().__init__(**self._width(gamma, bandwidth, angle))
 
-    def _width(self, gamma: Any, bandwidth: Any) -> dict[str, PerAxis]:
+    def _width(self, gamma: Any, bandwidth: Any, angle: Any = None) -> dict[str, PerAxis]:
         if (gamma is None) == (bandwidth is None):
             raise TypeError(
                 f"{type(self).__name__} takes exactly one of gamma and bandwidth, "
                 f"not gamma={gamma!r} and bandwidth={bandwidth!r}"
             )
         name, value = ("bandwidth", bandwidth) if gamma is None else ("gamma", gamma)
-        return {name: positive_per_axis(name, value)}
+        turn = {} if angle is None else {"angle": finite_number("angle", angle)}
+        return {name: positive_per_axis(name, value), **turn}
 
     def _converted(self, value: float, to: str) -> float:
         """A gamma as a bandwidth, or the reverse."""
@@ -61,13 +67,24 @@ class Stationary(Kernel):
     def bandwidth(self) -> PerAxis:
         return self._stated_as("bandwidth", "gamma")
 
-    def bandwidths(self, dim: int) -> np.ndarray:
+    def own_bandwidths(self, dim: int) -> np.ndarray:
+        """The bandwidth along each of the kernel's own axes, which `angle` turns."""
+        if self.angle is not None and dim < 2:
+            raise ValueError(f"angle={self.angle:g} turns two axes, but the points have {dim}")
         name = "gamma" if "gamma" in self._arguments else "bandwidth"
         spread_over_axes(name, self._arguments[name], dim)  # a mismatch names what the user gave
         return spread_over_axes("bandwidth", self.bandwidth, dim)
 
+    def bandwidths(self, dim: int) -> np.ndarray:
+        """With an angle, how far the ellipse of one bandwidth reaches along each of the data's axes."""
+        widths = self.own_bandwidths(dim)
+        if self.angle:
+            turn = math.radians(self.angle)
+            widths[:2] = np.hypot(widths[:2] * math.cos(turn), widths[1::-1] * math.sin(turn))
+        return widths
+
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {"gamma": None, "bandwidth": None} | self._arguments
+        return {"gamma": None, "bandwidth": None, "angle": None} | self._arguments
 
     def _rebuild(self, arguments: dict[str, Any]) -> Self:
         if arguments.get("gamma") is not None and arguments.get("bandwidth") is not None:
@@ -79,14 +96,15 @@ class Stationary(Kernel):
 
     def traits(self, dim: int) -> Traits:
         compact = self.support < math.inf
+        aligned = not self.angle  # the fast methods all work along the data's axes
         return Traits(
             dim,
-            (Summand(1.0, (self,)),),
-            (self,) if compact else None,
+            (Summand(1.0, (self,)),) if aligned else None,
+            (self,) if compact and aligned else None,
             definite=dim <= self._definite_axes,
             log_form=not compact,
-            stretches=True,
-            narrowest=min(self.bandwidths(dim).tolist()),
+            stretches=aligned,
+            narrowest=min(self.own_bandwidths(dim).tolist()),
         )
 
     def times(self, other: Stationary, dim: int) -> Stationary | None:
@@ -102,8 +120,8 @@ class Stationary(Kernel):
         raise NotImplementedError
 
     def to_formula(self, tracer: Tracer) -> Form:
-        scale = self.unit / self.bandwidths(tracer.dim)
-        return self._formula(tracer.metric(Metric(self.metric, tracer.dim), scale))
+        scale = self.unit / self.own_bandwidths(tracer.dim)
+        return self._formula(tracer.metric(Metric(self.metric, tracer.dim), scale, angle=self.angle or 0.0))
 
     @abstractmethod
     def _formula(self, s: Term) -> Form:
@@ -188,10 +206,12 @@ class Matern(Stationary):
 
     nu: float
 
-    def __init__(self, *, nu: float = 1.5, gamma: Any = None, bandwidth: Any = None) -> None:
+    def __init__(
+        self, *, nu: float = 1.5, gamma: Any = None, bandwidth: Any = None, angle: float | None = None
+    ) -> None:
         if np.ndim(nu) or nu not in (0.5, 1.5, 2.5):
             raise ValueError(f"nu must be 0.5, 1.5 or 2.5, not {nu!r}")
-        Kernel.__init__(self, nu=float(nu), **self._width(gamma, bandwidth))
+        Kernel.__init__(self, nu=float(nu), **self._width(gamma, bandwidth, angle))
         self.__dict__.update(unit=math.sqrt(2 * nu) / LN2, smoothness=self.nu)
 
     def _polynomial(self, x: Any, unit: float = 1.0) -> Any:

@@ -35,7 +35,7 @@ _LEAST_TASK_SECONDS = 0.025
 
 def obstacle(problem: Problem) -> str | None:
     if problem.traits.summands is None:
-        return "it needs kernels with a bandwidth, alone or in positive sums and products"
+        return "it needs kernels with a bandwidth and no angle, alone or in positive sums and products"
     return f"it serves at most {_MOST_AXES} dimensions" if problem.dim > _MOST_AXES else None
 
 

@@ -37,7 +37,9 @@ class Planes:
 
     def __init__(self, problem: Problem, spans: np.ndarray, tol: float, gradients: bool) -> None:
         if problem.traits.radial is None:
-            raise TypeError(f"degree=1 needs a single kernel with a bandwidth, not {problem.kernel!r}")
+            raise TypeError(
+                f"degree=1 needs a single kernel with a bandwidth and no angle, not {problem.kernel!r}"
+            )
         self.columns, self.gradients, self.tol = problem.columns, gradients, min(tol, _PLANE_TOL)
         self.units = (problem.traits.radial.unit / problem.bandwidths).tolist()
         #: The length, in bandwidths, in which the ridge measures each axis. A short axis is not flattened.

@@ -1,0 +1,72 @@
+"""A kernel's ``angle`` turns its first two axes."""
+
+import json
+import pickle
+
+import numpy as np
+import pytest
+
+import gpukern as gk
+from gpukern.models.storage import decode, encode
+from tests import oracle
+
+TURNED = gk.Gaussian(bandwidth=(0.3, 0.1), angle=40)
+OTHERS = [
+    gk.Laplacian(bandwidth=0.3, angle=-20),
+    gk.Wendland(bandwidth=(0.9, 0.4), angle=110),
+    2 * gk.Matern(nu=2.5, gamma=(2, 9), angle=75) + gk.Exponential(bandwidth=(0.2, 0.5)),
+]
+
+
+def test_the_first_bandwidth_lies_anticlockwise_from_the_first_axis():
+    along = np.array([np.cos(np.radians(40)), np.sin(np.radians(40))])
+    steps = [0.3 * along, 0.1 * along[::-1] * [-1, 1]]
+    np.testing.assert_allclose(gk.kernel_matrix(TURNED, steps, [[0, 0]]), np.exp(-0.5))
+    np.testing.assert_allclose(TURNED.replace(angle=90).bandwidths(2), [0.1, 0.3])
+
+
+def test_an_angle_is_stored_and_shown_only_when_given():
+    assert "angle" not in repr(gk.Matern(gamma=1)) + json.dumps(encode(gk.Matern(gamma=1), {}))
+    assert TURNED.replace(angle=None) == gk.Gaussian(bandwidth=(0.3, 0.1)) != TURNED
+    stored = decode(json.loads(json.dumps(encode(TURNED, {}))), {})
+    assert stored == pickle.loads(pickle.dumps(TURNED)) == eval(repr(TURNED), vars(gk)) == TURNED
+
+
+@pytest.mark.parametrize(
+    "k", [TURNED, *(pytest.param(k, marks=pytest.mark.full) for k in OTHERS)], ids=lambda k: type(k).__name__
+)
+def test_a_turned_kernel_keeps_the_contract_far_from_the_origin(k, backend, dtype, rng):
+    origin, options = np.array([5e5, 5.2e6]), {"backend": backend, "dtype": dtype}
+    samples, points, values = origin + rng.random((90, 2)), origin + rng.random((40, 2)), rng.normal(size=90)
+    grid = gk.Grid(np.c_[origin, origin + 1], shape=6)
+    oracle.assert_smooth(gk.smooth(k, points, samples, values, **options), k, points, samples, values)
+    oracle.assert_smooth(gk.smooth(k, grid, samples, values, **options), k, grid.points(), samples, values)
+
+
+def test_a_third_axis_is_not_turned(rng):
+    k, X = gk.Matern(bandwidth=(0.5, 0.2, 0.3), angle=30), rng.random((20, 3))
+    oracle.assert_matrix(gk.kernel_matrix(k, X, X), k, X, X)
+
+
+def test_estimators_keep_the_angle(rng):
+    X, y, points = rng.random((300, 2)), rng.normal(size=300), rng.random((9, 2))
+    model = gk.GridRegressor(TURNED, shape=9, backend="numpy").fit(X, y)
+    oracle.assert_smooth(model.values_, TURNED, model.grid_.points(), X, y)
+    K = oracle.matrix(TURNED, points, X)
+    sizes = gk.KernelRegressor(TURNED).fit(X, y).effective_size(points)
+    np.testing.assert_allclose(sizes, K.sum(axis=1) ** 2 / (K**2).sum(axis=1))
+
+
+@pytest.mark.parametrize("method", ["spread", "separable", "nearby"])
+def test_methods_that_work_along_the_axes_refuse_an_angle(method, rng):
+    with pytest.raises(ValueError, match="cannot serve"):
+        gk.smooth(TURNED, gk.Grid([(0, 1)] * 2, shape=9), rng.random((9, 2)), np.ones(9), method=method)
+
+
+def test_an_angle_that_cannot_be_used_is_named(rng):
+    with pytest.raises(ValueError, match="angle=5 turns two axes, but the points have 1"):
+        gk.kernel_matrix(gk.Gaussian(gamma=1, angle=5), [0.0], [1.0])
+    with pytest.raises(ValueError, match="angle must be finite"):
+        gk.Gaussian(gamma=1, angle=np.nan)
+    with pytest.raises(TypeError, match="no angle"):
+        gk.KernelRegressor(TURNED, degree=1).fit(rng.random((9, 2)), np.ones(9))
