@@ -284,7 +284,7 @@ class NumpyBackend(Backend):
     ) -> np.ndarray:
         columns = patches.values.shape[1]
         out = np.zeros((columns + variance, len(rows)))
-        for patch in np.flatnonzero((np.diff(offsets) > 0) & np.isfinite(patches.noise).any(axis=1)):
+        for patch in np.flatnonzero((np.diff(offsets) > 0) & np.isfinite(patches.noise).any(axis=1)).tolist():
             real, factor, whitened = self._factor(program, parameters, patches, patch)
             weights, own = _solve(factor, whitened, transposed=True), slice(*offsets[patch : patch + 2])
             for part in _pieces(own.stop - own.start, _PAIRS // len(real)):

@@ -44,6 +44,18 @@ def decay(x: Value) -> Value:
     )
 
 
+def sqrt_by_products(x: Value) -> Value:
+    """The root of a finite float64 x >= 0, to 1e-15, without the divider.
+
+    With e = 1 - x y² for a guess y, 1 / sqrt(x) is y / sqrt(1 - e), and a few terms of that series serve.
+    """
+    y = x.rough_inverse_root()
+    y = y * _horner((x * y).fma(y, -1.0), (1, -1 / 2, 3 / 8))
+    root = x * y
+    less = root.fma(y, -1.0)
+    return (root * less).fma(_horner(less, (-1 / 2, 3 / 8, -5 / 16)), root)
+
+
 def tanh(x: Value) -> Value:
     size = x.call("fabs")
     e = decay(size * (2 / math.log(2)))

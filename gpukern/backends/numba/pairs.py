@@ -225,8 +225,8 @@ class Pairs:
             value = code.context.compile_internal(code.builder, caller, signature, [*x, *y, parameters.ir])
             self.tile[index, j - start, lane] = Value(code.builder, value)
 
-    def render(self, j: Value, *outputs: Any) -> list[Value]:
-        """The formula's steps for the panel and other point ``j``."""
+    def render(self, j: Value, *outputs: Any, **operations: Callable[..., Value]) -> list[Value]:
+        """The formula's steps for the panel and other point ``j``. ``operations`` replace the usual ones."""
 
         def metric(index: int) -> Value:
             if index in self._staged:
@@ -241,4 +241,4 @@ class Pairs:
             "parameter": self._parameters.__getitem__,
             "constant": self.code.real,
         }
-        return self.program.formula.render(outputs, OPERATIONS | sources)
+        return self.program.formula.render(outputs, OPERATIONS | operations | sources)

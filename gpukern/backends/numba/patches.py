@@ -8,16 +8,39 @@ the next columns of that factor (transposed), and a panel of other points gives 
 from __future__ import annotations
 
 import functools
+import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from gpukern.backends.numba import pairs
-from gpukern.backends.numba.simd import Code, Memory, Value, Variable, aligned, array, lanes, vector_loop
+from gpukern.backends.numba.functions import OPERATIONS, sqrt_by_products
+from gpukern.backends.numba.simd import (
+    Code,
+    Memory,
+    Value,
+    Variable,
+    aligned,
+    array,
+    lanes,
+    registers,
+    vector_loop,
+)
 from gpukern.backends.protocol import Patches, Program
 
 #: Rows of a panel solved at once. It divides every vector's length, and their sums fill half the registers.
 _ROWS = 4
+
+
+def _roots() -> Callable[[Value], Value]:
+    """Takes one pair's square roots. With AVX-512 the divider needs over 30 cycles for a vector of them,
+    and the multipliers 7, so the divider gets only every third."""
+    hardware = OPERATIONS["sqrt"]
+    ways = itertools.cycle(
+        [sqrt_by_products, sqrt_by_products, hardware] if registers()[0] == 64 else [hardware]
+    )
+    return lambda x: next(ways)(x)
 
 
 class _Solver:
@@ -41,7 +64,9 @@ class _Solver:
         with self.code.pieces(start, start + rows, pairs.CHUNK) as some:
             kernel.stage(*some)
             with self.code.loop(*some) as j:
-                (self.factor[panel, j - start, 0],) = kernel.render(j, self.program.formula.value)
+                (self.factor[panel, j - start, 0],) = kernel.render(
+                    j, self.program.formula.value, sqrt=_roots()
+                )
 
     def solve(self, panel: Value, rows: Value, patch: Value | None = None) -> Value:
         """Forward substitution in place, which returns each lane's sum of squares.

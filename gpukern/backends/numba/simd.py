@@ -156,6 +156,11 @@ class Value:
         whole = self.new(self.builder.bitcast(self.ir, _like(self.ir.type, ir.IntType(self.bits))))
         return self.new(self.builder.bitcast((whole << (23 if self.bits == 32 else 52)).ir, self.ir.type))
 
+    def rough_inverse_root(self) -> Value:
+        """1 / sqrt of a float64 to 3.5%: halving its bits and negating them does that to its logarithm."""
+        whole = self.new(self.builder.bitcast(self.ir, _like(self.ir.type, _INDEX)))
+        return self.new(self.builder.bitcast((0x5FE6EB50C7B537A9 - whole // 2).ir, self.ir.type))
+
     def any(self) -> Value:
         mask = ir.IntType(self.count)
         return self.new(self.builder.icmp_unsigned("!=", self.builder.bitcast(self.ir, mask), mask(0)))
