@@ -1,0 +1,162 @@
+"""Real surveys, each split into samples to fit and samples to hold out, and other tools' ways to map them."""
+
+from __future__ import annotations
+
+import lzma
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from bench.case import Absent, shared_data
+
+_KM_PER_DEGREE = 111.195
+
+
+class Survey(NamedTuple):
+    samples: np.ndarray
+    values: np.ndarray
+    held_out: np.ndarray
+    truth: np.ndarray
+
+    def error(self, predicted: np.ndarray) -> float:
+        """The root mean square error at the held-out samples."""
+        return float(np.sqrt(np.mean((predicted - self.truth) ** 2)))
+
+    def coverage(self, predicted: np.ndarray, std: np.ndarray) -> float:
+        """The share of held-out values inside their 95% intervals."""
+        return float(np.mean(np.abs(predicted - self.truth) <= 1.959964 * std))
+
+    def thinned(self, count: int) -> Survey:
+        """At most ``count`` samples of each kind."""
+        steps = [-(-len(array) // count) for array in self]
+        return Survey(*(array[::step] for array, step in zip(self, steps, strict=True)))
+
+
+def _split(points: np.ndarray, values: np.ndarray, held: np.ndarray) -> Survey:
+    return Survey(points[~held], values[~held], points[held], values[held])
+
+
+def _table(name: str) -> np.ndarray:
+    with (lzma.open if name.endswith(".xz") else open)(shared_data(name), "rt") as text:
+        return np.loadtxt(text, delimiter=",", skiprows=1)
+
+
+def _elevations() -> np.ndarray:
+    try:
+        from matplotlib import cbook
+    except ImportError:
+        raise Absent("needs matplotlib, for its sample terrain") from None
+    return cbook.get_sample_data("jacksboro_fault_dem.npz")["elevation"].astype(np.float64)
+
+
+def _pixels(heights: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    chosen = np.random.default_rng(seed).choice(heights.size, count, replace=False)
+    return np.column_stack(np.unravel_index(chosen, heights.shape)).astype(np.float64), heights.flat[chosen]
+
+
+def terrain(count: int, seed: int = 0) -> Survey:
+    """``count`` random pixels of matplotlib's Jacksboro fault terrain, and 20,000 others held out."""
+    return _split(*_pixels(_elevations(), count + 20_000, seed), np.arange(count + 20_000) >= count)
+
+
+def terrain_lines(seed: int = 0) -> Survey:
+    """The terrain as an aircraft would see it: wandering lines 9 pixels apart, with a sample every half
+    pixel. 20,000 random pixels are held out."""
+    from scipy.ndimage import map_coordinates
+
+    heights, rng = _elevations(), np.random.default_rng(seed)
+    along, across = np.arange(-300, 300, 0.5), np.arange(-300, 300, 9.0)[:, None]
+    across = across + np.sin(along / rng.uniform(15, 40, across.shape) + rng.uniform(0, 7, across.shape))
+    turned = (along + 1j * across).ravel() * np.exp(1j * rng.uniform(0, np.pi))
+    points = np.column_stack([turned.real, turned.imag]) + np.array(heights.shape) / 2
+    points = points[((points >= 0) & (points <= np.array(heights.shape) - 1)).all(axis=1)]
+    return Survey(points, map_coordinates(heights, points.T, mode="nearest"), *_pixels(heights, 20_000, seed))
+
+
+def pressure(seed: int = 0) -> Survey:
+    """European sea-level pressure in hPa, by longitude and latitude. A random fifth is held out."""
+    table = _table("pressure-europe.csv")
+    return _split(table[:, [1, 0]], table[:, 2], np.random.default_rng(seed).random(len(table)) < 0.2)
+
+
+def baja(seed: int = 0) -> Survey:
+    """Ship soundings in metres, on a plane in km. A fifth of the 15 km blocks is held out."""
+    table = _table("baja-bathymetry.csv.xz")
+    points = table[:, :2] * _KM_PER_DEGREE * [np.cos(np.radians(table[:, 1].mean())), 1]
+    blocks, block = np.unique((points - points.min(axis=0)) // 15, axis=0, return_inverse=True)
+    return _split(points, table[:, 2], (np.random.default_rng(seed).random(len(blocks)) < 0.2)[block.ravel()])
+
+
+def modis(seed: int = 0) -> Survey:
+    """Land surface temperature in °C. The split is the contest's (Heaton et al. 2019), whatever the seed."""
+    table = _table("modis-temperature.csv.xz")
+    return _split(table[:, :2], table[:, 2], table[:, 3] > 0)
+
+
+#: Each survey's title, and its loader, which takes the split's seed.
+SURVEYS: dict[str, tuple[str, Callable[[int], Survey]]] = {
+    "terrain-sparse": ("Terrain, 5,000 random pixels", lambda seed: terrain(5_000, seed)),
+    "terrain-dense": ("Terrain, 60,000 random pixels", lambda seed: terrain(60_000, seed)),
+    "pressure": ("European pressure, a random fifth held out", pressure),
+    "baja": ("Baja soundings, a fifth of the 15 km blocks held out", baja),
+    "modis": ("MODIS temperature, held out under clouds", modis),
+    "terrain-lines": ("Terrain, along flight lines", terrain_lines),
+}
+
+
+def griddata(samples: np.ndarray, values: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """SciPy's linear interpolation, and the nearest sample outside the hull."""
+    from scipy import interpolate
+
+    found = interpolate.griddata(samples, values, points)
+    if (outside := np.isnan(found)).any():
+        found[outside] = interpolate.griddata(samples, values, points[outside], method="nearest")
+    return found
+
+
+def gpboost(samples: np.ndarray, values: np.ndarray, points: np.ndarray, nu: float = 1.5) -> np.ndarray:
+    """GPBoost's Vecchia fit and prediction, with 20 neighbours, a Matérn kernel and a constant mean."""
+    from gpboost import GPModel
+
+    model = GPModel(
+        gp_coords=samples, cov_function="matern", cov_fct_shape=nu, gp_approx="vecchia", num_neighbors=20
+    )
+    model.fit(y=values - values.mean())
+    return model.predict(gp_coords_pred=points, predict_var=False)["mu"] + values.mean()
+
+
+def gmt_program() -> str:
+    if (program := shutil.which("gmt")) is None:
+        raise Absent("needs gmt on the PATH (conda-forge has it)")
+    return program
+
+
+def gmt_surface(samples: np.ndarray, values: np.ndarray, points: np.ndarray, cells: int = 1024) -> np.ndarray:
+    """GMT's ``blockmean``, then ``surface -T0.25`` on ``cells`` along the longer side, read at the points."""
+    both = np.vstack([samples, points])
+    low, step = both.min(axis=0), np.ptp(both, axis=0).max() / cells
+    nx, ny = np.minimum(np.ceil(np.ptp(both, axis=0) / step), cells).astype(int)
+    region = [f"-R0/{nx}/0/{ny}", "-I1"]
+    with tempfile.TemporaryDirectory() as folder:
+
+        def run(*arguments: str, given: bytes) -> bytes:
+            command = [gmt_program(), *arguments]
+            return subprocess.run(command, input=given, cwd=folder, capture_output=True, check=True).stdout
+
+        table, grid = np.column_stack([(samples - low) / step, values]), f"-G{Path(folder, 'map.nc')}"
+        means = run("blockmean", *region, "-bi3d", "-bo3d", given=table.tobytes())
+        run("surface", *region, "-T0.25", "-bi3d", grid, given=means)
+        found = run(
+            "grdtrack",
+            grid,
+            "-N",
+            "-bi2d",
+            "-bo3d",
+            given=((points - low) / step).clip(0, [nx, ny]).tobytes(),
+        )
+    return np.frombuffer(found).reshape(-1, 3)[:, 2]
