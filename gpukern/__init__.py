@@ -26,6 +26,7 @@ from gpukern.operations.matrices import tiles
 if TYPE_CHECKING:
     from gpukern import plot as plot  # not in __all__: a star import must work without matplotlib
     from gpukern.building import build
+    from gpukern.models.kriging.estimator import Kriging
     from gpukern.models.linear import bases
     from gpukern.models.linear.bayesian import BayesianLinearRegression
     from gpukern.models.machines import features
@@ -49,6 +50,7 @@ _LAZY = {
     "build": "building",
     "load": "models.storage",
     "GridRegressor": "models.maps.regressor",
+    "Kriging": "models.kriging.estimator",
     "KernelRegressor": "models.smoothing.regressor",
     "KernelDensity": "models.smoothing.density",
     "BayesianLinearRegression": "models.linear.bayesian",
@@ -79,6 +81,7 @@ __all__ = [
     "KernelPerceptron",
     "KernelRegressor",
     "KernelRidge",
+    "Kriging",
     "Laplacian",
     "Linear",
     "Matern",

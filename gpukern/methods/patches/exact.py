@@ -1,0 +1,68 @@
+"""The posterior from one factorisation of all the samples' covariance."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.linalg import cho_solve, lapack, solve_triangular
+
+from gpukern.engine.job import Job
+from gpukern.kernels.base import Kernel
+from gpukern.methods.patches.covariance import Covariance
+from gpukern.methods.patches.measurements import Measurements
+from gpukern.methods.patches.posterior import Posterior
+from gpukern.methods.patches.trend import Trend, TrendBasis
+from gpukern.sizes import pieces
+
+#: The least noise is raised by each of these in turn, until rounding no longer breaks the factorisation.
+_RETRIES = (1.0, 1e2, 1e4)
+#: Rows of the inverse factor in one product. Most of the zeros above its diagonal are then skipped.
+_BAND = 192
+#: Covariances in a tile: 16 MB, and some tenths of a second with the variance.
+_ENTRIES = 1 << 21
+
+
+class ExactPosterior(Posterior):
+    def __init__(self, job: Job, kernel: Kernel, data: Measurements, basis: TrendBasis) -> None:
+        self.kernel, self.units, self._points = kernel, basis.units, data.points
+        factor, level = self._factor(job, data, basis.centre), basis.level(data.values)
+        given = np.hstack([data.values - level, basis.at(data.points).T])
+        self.trend = Trend.estimated(basis, solve_triangular(factor, given, lower=True), level)
+        weights = cho_solve((factor, True), self.trend.columns(data.points, data.values))
+        self._weights = np.ascontiguousarray(weights.T)
+        job.advance(0.6)
+        inverse = lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
+        self._bands = [
+            np.ascontiguousarray(inverse[part, : part.stop]) for part in pieces(len(inverse), _BAND)
+        ]
+        job.advance(0.4)
+
+    def _factor(self, job: Job, data: Measurements, centre: np.ndarray) -> np.ndarray:
+        covariance = Covariance(job.backend, self.kernel, centre)
+        features, least = covariance.features(data.points), covariance.least_noise(data.points)
+        for retry in _RETRIES:
+            K = job.backend.to_host(covariance.between(features, features)).T
+            K[np.diag_indices(len(K))] += np.maximum(data.noise, retry * least)
+            factor, failed = lapack.dpotrf(K, lower=True, overwrite_a=True)
+            if not failed:
+                return factor
+            job.advance()
+        raise ValueError(f"{self.kernel!r} is not positive definite on these samples, so it is no covariance")
+
+    def tile_size(self, job: Job) -> int:
+        return min(job.memory // (32 * job.threads), _ENTRIES) // (len(self._points) + _BAND)
+
+    def sums(
+        self, job: Job, points: np.ndarray, axes: Sequence[np.ndarray] | None, variance: bool
+    ) -> np.ndarray:
+        backend, covariance = job.backend, Covariance(job.backend, self.kernel, self.trend.basis.centre)
+        K = covariance.between(covariance.features(self._points), covariance.features(points))
+        lines = [backend.to_host(backend.matmul(backend.upload(self._weights), K))]
+        if variance:
+            explained = backend.xp.zeros(len(points))
+            for band in self._bands:
+                whitened = backend.matmul(backend.upload(band), K[: band.shape[1]])
+                explained += (whitened * whitened).sum(axis=0)
+            lines.append(backend.to_host(explained)[None])
+        return np.vstack(lines)

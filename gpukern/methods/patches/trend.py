@@ -1,0 +1,79 @@
+"""The field's mean: zero, a constant or a plane, with coefficients estimated by generalised least squares."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpukern.engine.rows import column_ranges
+
+TRENDS = (None, "constant", "linear")
+
+
+class TrendBasis(NamedTuple):
+    """The functions that the mean is made of: 1, then each axis from ``centre`` in ``units``."""
+
+    trend: str | None
+    centre: np.ndarray
+    units: np.ndarray
+
+    @classmethod
+    def over(cls, trend: str | None, points: np.ndarray) -> TrendBasis:
+        low, high = column_ranges(points)
+        return cls(trend, (low + high) / 2, np.where(high > low, high - low, 1.0))
+
+    @property
+    def size(self) -> int:
+        return (0, 1, 1 + len(self.centre))[TRENDS.index(self.trend)]
+
+    def at(self, points: np.ndarray) -> np.ndarray:
+        """(size, n)."""
+        out = np.ones((self.size, len(points)))
+        if self.trend == "linear":
+            out[1:] = ((points - self.centre) / self.units).T
+        return out
+
+    def level(self, values: np.ndarray) -> np.ndarray:
+        """What to subtract from each column first, so that values such as 101325 ± 1 keep their digits."""
+        return values[0] + (values - values[0]).mean(axis=0) if self.size else np.zeros(values.shape[1])
+
+
+class Trend(NamedTuple):
+    """The mean is ``coefficients.T @ basis.at(x)``, and their covariance is ``spread.T @ spread``."""
+
+    basis: TrendBasis
+    coefficients: np.ndarray  # (size, C)
+    spread: np.ndarray  # (size, size)
+
+    @classmethod
+    def estimated(cls, basis: TrendBasis, whitened: np.ndarray, level: np.ndarray) -> Trend:
+        """From the whitened values less their ``level``, followed by the whitened basis: (n, C + size)."""
+        Q, R = np.linalg.qr(whitened[:, len(level) :])
+        inverse = np.linalg.inv(R)
+        coefficients = inverse @ (Q.T @ whitened[:, : len(level)])
+        coefficients[:1] += level
+        return cls(basis, coefficients, inverse.T)
+
+    def at(self, points: np.ndarray) -> np.ndarray:
+        """(C, n). It is no matrix product, whose rounding would depend on the other points."""
+        out = np.zeros((self.coefficients.shape[1], len(points)))
+        for coefficients, function in zip(self.coefficients, self.basis.at(points), strict=True):
+            out += coefficients[:, None] * function
+        return out
+
+    def in_data_units(self) -> np.ndarray:
+        """The mean at the origin, then its slopes: (size, C)."""
+        if self.basis.trend != "linear":
+            return self.coefficients
+        slopes = self.coefficients[1:] / self.basis.units[:, None]
+        return np.vstack([self.coefficients[0] - self.basis.centre @ slopes, slopes])
+
+    def columns(self, points: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """What is kriged: the values less the trend, then the basis. (n, C + size)."""
+        return np.hstack([values - self.at(points).T, self.basis.at(points).T])
+
+    def variance(self, points: np.ndarray, kriged_basis: np.ndarray) -> np.ndarray:
+        """What not knowing the coefficients adds: it counts where the samples do not reproduce the basis."""
+        missed = self.basis.at(points) - kriged_basis
+        return sum(((row[:, None] * missed).sum(axis=0) ** 2 for row in self.spread), np.zeros(len(points)))

@@ -1,0 +1,124 @@
+"""What `Kriging` is given, checked, and the messages for data that cannot be kriged."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gpukern.kernels.base import Kernel, require_kernel
+from gpukern.methods.patches.covariance import small_matrix
+from gpukern.methods.patches.measurements import Measurements, equal_rows
+from gpukern.methods.patches.members import PATCH_AXES
+from gpukern.methods.patches.trend import TRENDS, TrendBasis
+from gpukern.operations.arguments import on_host
+from gpukern.sizes import format_bytes, free_host_memory
+
+METHODS = ("auto", "exact", "patches")
+#: ``auto`` is exact up to this many locations; and in more dimensions than patches serve, up to the second.
+EXACT_UP_TO, _WIDE_EXACT_UP_TO = 2000, 10_000
+#: Samples on which a user's function is tried, and the negative eigenvalue that rounding cannot explain.
+_TRIED, _ROUNDING = 200, 1e-9
+#: Samples that are thinner than this share of their extent lie on a line or a plane, but for rounding.
+_FLAT = 1e-7
+
+
+def check_choices(trend: Any, method: Any) -> None:
+    if not (trend is None or (isinstance(trend, str) and trend in TRENDS)):
+        raise ValueError(f"trend must be None, 'constant' or 'linear', not {trend!r}")
+    if not (isinstance(method, str) and method in METHODS):
+        raise ValueError(f"method must be {', '.join(METHODS)}, not {method!r}")
+
+
+def _check_definite(kernel: Any, points: np.ndarray) -> Kernel:
+    traits = require_kernel("kernel", kernel).traits(points.shape[1])
+    definite = traits.definite
+    if traits.holds_code:
+        K = small_matrix(kernel, points[:: len(points) // _TRIED + 1].astype(np.float64))
+        slack = _ROUNDING * np.abs(K).max()
+        definite = np.abs(K - K.T).max() <= slack and np.linalg.eigvalsh(K)[0] >= -slack * len(K)
+    if not definite:
+        raise ValueError(
+            f"{kernel!r} is not positive definite on {points.shape[1]} axes, so it is no covariance: "
+            "use a kernel such as Matern, Gaussian or Exponential, or leave kernel=None to fit one"
+        )
+    return kernel
+
+
+def kernels_for(kernel: Any, points: np.ndarray, targets: int) -> list[Kernel | None]:
+    """The kernel of each target, or None where it is to be fitted."""
+    if not isinstance(kernel, list | tuple):
+        return [None if kernel is None else _check_definite(kernel, points)] * targets
+    if len(kernel) != targets:
+        raise ValueError(
+            f"kernel must be one kernel, or one for each of {targets} targets, not {len(kernel)}"
+        )
+    return [_check_definite(each, points) for each in kernel]
+
+
+def noise_table(noise: Any, samples: int, targets: int) -> np.ndarray:
+    """``noise`` with a row for each sample, or one for all, and a column for each target, or one for all."""
+    array = np.asarray(on_host("noise", noise))
+    if array.dtype.kind not in "iuf":
+        raise TypeError(f"noise must be None, a variance or one for each sample, not {noise!r}")
+    if not (np.isfinite(array) & (array >= 0)).all():
+        bad = array[~(np.isfinite(array) & (array >= 0))].flat[0]
+        raise ValueError(f"noise is a variance, so it must be finite and not negative, but holds {bad:g}")
+    shapes = {(): (1, 1), (targets,): (1, targets), (samples,): (samples, 1)}
+    shapes |= {(samples, 1): (samples, 1), (samples, targets): (samples, targets)}
+    if array.shape not in shapes:
+        raise ValueError(
+            f"noise must be one number, or one for each of {samples} samples"
+            f"{f' or {targets} targets' * (targets > 1)}, not shape {array.shape}"
+        )
+    return array.astype(np.float64).reshape(shapes[array.shape])
+
+
+def check_trend(basis: TrendBasis, points: np.ndarray, fitting: bool) -> None:
+    if basis.trend == "linear":
+        spreads = np.linalg.svd((points - points[0]) / basis.units, compute_uv=False)
+        if (spanned := int(np.sum(spreads > _FLAT * spreads[0]))) < points.shape[1]:
+            where = ("at one place", "on one line", "on one plane", f"in {spanned} dimensions")[
+                min(spanned, 3)
+            ]
+            raise ValueError(
+                f"trend='linear' needs a slope along each of {points.shape[1]} axes, but the samples "
+                f"lie {where}: use trend='constant'"
+            )
+    if fitting and len(points) <= basis.size:
+        raise ValueError(
+            f"{len(points)} sample{'s' * (len(points) > 1)} and a {basis.trend} trend leave nothing "
+            "from which to fit a kernel or the noise: give both kernel and noise"
+        )
+
+
+def by_location(data: Measurements) -> Measurements:
+    """Repeated locations merged, which changes no prediction."""
+    order, starts = equal_rows(data.points)
+    data = data.take(order)
+    merged = data.merged(starts)
+    if len(starts) < len(order) and not data.noise.all():
+        means = merged.values.repeat(np.diff(starts, append=len(order)), axis=0)
+        slack = _ROUNDING * np.ptp(data.values, axis=0)
+        for row in np.flatnonzero((data.noise == 0) & (np.abs(data.values - means) > slack).any(axis=1))[:1]:
+            raise ValueError(
+                f"the location {tuple(data.points[row].tolist())} is repeated with different values, so no "
+                "map passes through them all with noise=0: average them, or leave noise=None"
+            )
+    return merged
+
+
+def method_for(method: str, locations: int, dim: int) -> str:
+    if dim > PATCH_AXES and (method == "patches" or (method == "auto" and locations > _WIDE_EXACT_UP_TO)):
+        raise ValueError(
+            f"patches serve at most {PATCH_AXES} axes, and the {locations:,} samples have {dim}: use at most "
+            f"{_WIDE_EXACT_UP_TO:,} samples, or method='exact' if their matrix fits in memory"
+        )
+    if method == "auto":
+        method = "exact" if locations <= EXACT_UP_TO or dim > PATCH_AXES else "patches"
+    if method == "exact" and locations > EXACT_UP_TO and (needed := 12 * locations**2) > free_host_memory():
+        raise ValueError(
+            f"exact kriging of {locations:,} samples needs {format_bytes(needed)}, "
+            f"but {format_bytes(free_host_memory())} is free: use fewer samples, or method='patches'"
+        )
+    return method

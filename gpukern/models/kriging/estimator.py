@@ -1,0 +1,254 @@
+"""The kriging estimator."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from gpukern.engine.job import Job
+from gpukern.engine.rows import fetched
+from gpukern.geometry.grid import Grid
+from gpukern.kernels.base import Kernel
+from gpukern.methods.patches.blended import BlendedPosterior
+from gpukern.methods.patches.exact import ExactPosterior
+from gpukern.methods.patches.measurements import Measurements
+from gpukern.methods.patches.posterior import Posterior
+from gpukern.methods.patches.trend import TrendBasis
+from gpukern.models.base import Estimator, all_or_nothing, check_weights, typed_by
+from gpukern.models.kriging import arguments, fitting
+from gpukern.models.kriging.summary import describe_target
+from gpukern.operations.arguments import Call, ShowProgress, warn
+
+#: Work, in the Gaussian pairs by which a backend is chosen: of a sample in a fit, and of one covariance.
+_FITTING_WORK, _PAIR_WORK = 100_000, 10
+#: The share of a fit's progress bar that the search for the kernel and the noise fills.
+_SEARCH_SHARE = 0.7
+#: With no noise, a map that misses a sample by this share of the values' range is warned of.
+_MISSED = 1e-3
+
+
+class _Part(NamedTuple):
+    """Targets that share a kernel and their noise, and so their factorisations."""
+
+    columns: slice
+    posterior: Posterior
+    #: The variance of a new measurement's noise.
+    noise: float
+
+
+class Kriging(MultiOutputMixin, RegressorMixin, Estimator):
+    """Kriging, or Gaussian process regression: the best linear prediction, and its standard error.
+
+    Parameters
+    ----------
+    kernel
+        The field's covariance, which is kept as given. None fits a sum of Matérn terms, each with its own
+        bandwidths and angle. Several targets take one kernel, or a sequence with one for each.
+    noise
+        The variance of a measurement's error: one number, one for each sample (or target), or 0 to pass
+        through the samples. None fits it.
+    trend
+        The field's mean: ``"constant"`` (ordinary kriging), ``"linear"`` (universal kriging), or None for
+        zero. Its coefficients are always fitted, and their uncertainty is part of the standard error.
+    method
+        ``"exact"`` factors the whole covariance. ``"patches"`` blends small exact solutions, at any size,
+        in up to three dimensions. ``"auto"`` is exact up to 2,000 locations.
+    backend, memory, dtype, threads, progress
+        As everywhere. The work is in float64, and ``dtype`` is the results' type.
+
+    Attributes
+    ----------
+    kernel_, noise_
+        As given, or as fitted: then for several targets a tuple and an array, with an entry for each.
+    trend_
+        The mean at the origin, then its slope along each axis. Several targets have a row each.
+    method_
+        ``"exact"`` or ``"patches"``.
+    samples_, targets_, sample_weight_
+        The training data.
+    """
+
+    _fitted = ("kernel_", "noise_", "trend_", "method_", "samples_", "targets_", "sample_weight_", "_choices")
+
+    def __init__(
+        self,
+        kernel: Kernel | tuple[Kernel, ...] | None = None,
+        noise: Any = None,
+        trend: str | None = "constant",
+        *,
+        method: str = "auto",
+        backend: str | None = None,
+        memory: int | str | None = None,
+        dtype: Any = None,
+        threads: int | None = None,
+        progress: ShowProgress = False,
+    ) -> None:
+        self.kernel = kernel
+        self.noise = noise
+        self.trend = trend
+        self.method = method
+        self.backend = backend
+        self.memory = memory
+        self.dtype = dtype
+        self.threads = threads
+        self.progress = progress
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """A sample's noise is ``noise`` over its weight, and a weight of 0 leaves it out."""
+        X, y = self._check_regression(X, y)
+        weights = check_weights(sample_weight, len(X))
+        arguments.check_choices(self.trend, self.method)
+        self.samples_, self.targets_ = X.copy(), y.copy()
+        self.sample_weight_ = None if weights is None else weights.copy()
+        #: What `set_params` must not change under a fitted model: its trend, and what was given.
+        self._choices = (self.trend, self.kernel is not None, self.noise is not None)
+        kernels = arguments.kernels_for(self.kernel, X, self._targets)
+        noise = arguments.noise_table(1 if self.noise is None else self.noise, len(X), self._targets)
+        searching = self.kernel is None or self.noise is None
+        with Call((), **self._settings()) as call:
+            call.points("X", X)
+            first = self._data(noise, slice(1))
+            locations = arguments.by_location(first).points
+            basis = TrendBasis.over(self.trend, locations)
+            arguments.check_trend(basis, first.points, searching)
+            self.method_ = arguments.method_for(self.method, *locations.shape)
+            job = self._start(call, kernels[0], len(X) * _FITTING_WORK * searching)
+            self.kernel_: Any = tuple(self.kernel) if isinstance(self.kernel, list) else self.kernel
+            self.noise_: Any = float(noise[0, 0]) if np.ndim(self.noise) == 0 else np.array(self.noise, float)
+            if searching:
+                self._search(job.part(_SEARCH_SHARE / self._targets), basis, kernels, noise)
+            self._parts: list[_Part] = self._condition(job.part(1 - _SEARCH_SHARE * searching))
+            self._warn_of_missed_samples(job.part(0))
+        trends = np.vstack([part.posterior.trend.in_data_units().T for part in self._parts])
+        self.trend_ = trends[0] if self._targets == 1 else trends
+        return self
+
+    @property
+    def _targets(self) -> int:
+        return math.prod(self.targets_.shape[1:])
+
+    def _start(self, call: Call, kernel: Kernel | None, work: float) -> Job:
+        work += len(self.samples_) * min(len(self.samples_), arguments.EXACT_UP_TO) * _PAIR_WORK
+        return call.start(kernel, self.n_features_in_, work, needs_float64=True)
+
+    def _data(self, noise: np.ndarray, columns: slice) -> Measurements:
+        """The samples that have weight, for targets that share a column of the ``noise`` table."""
+        values = self.targets_.reshape(len(self.targets_), -1)
+        own = np.broadcast_to(noise, values.shape)[:, columns.start or 0]
+        data = Measurements(*(np.asarray(a, np.float64) for a in (self.samples_, values[:, columns], own)))
+        if (weights := self.sample_weight_) is None:
+            return data
+        return data._replace(noise=own / weights).take(np.flatnonzero(weights))
+
+    def _search(self, job: Job, basis: TrendBasis, kernels: list[Kernel | None], noise: np.ndarray) -> None:
+        found = [
+            fitting.fit(job, self._data(noise, slice(c, c + 1)), basis, kernel, self.noise is None)
+            for c, kernel in enumerate(kernels)
+        ]
+        fitted, factors = zip(*found, strict=True)
+        if self.kernel is None:
+            self.kernel_ = fitted[0] if len(found) == 1 else fitted
+        if self.noise is None:
+            self.noise_ = factors[0] if len(found) == 1 else np.array(factors)
+
+    def _model(self) -> tuple[list[Kernel], np.ndarray]:
+        """Each target's kernel, and the table of noise."""
+        kernels = list(self.kernel_) if isinstance(self.kernel_, tuple) else [self.kernel_] * self._targets
+        if not self._choices[2]:
+            return kernels, np.reshape(self.noise_, (1, -1))
+        return kernels, arguments.noise_table(self.noise_, len(self.samples_), self._targets)
+
+    def _condition(self, job: Job) -> list[_Part]:
+        kernels, noise = self._model()
+        together = noise.shape[1] == 1 and all(kernel == kernels[0] for kernel in kernels)
+        groups = [slice(0, len(kernels))] if together else [slice(c, c + 1) for c in range(len(kernels))]
+        kind, parts = ExactPosterior if self.method_ == "exact" else BlendedPosterior, []
+        job = job.part(1 / len(groups))
+        for columns in groups:
+            data = arguments.by_location(self._data(noise, columns))
+            posterior = kind(
+                job, kernels[columns.start], data, TrendBasis.over(self._choices[0], data.points)
+            )
+            parts.append(_Part(columns, posterior, float(noise[:, columns.start % noise.shape[1]].mean())))
+        return parts
+
+    def _warn_of_missed_samples(self, job: Job) -> None:
+        noise = self._model()[1]
+        for columns, posterior, _ in self._parts if not noise.all() else ():
+            data = self._data(noise, columns)
+            spans, exact = np.ptp(data.values, axis=0), np.flatnonzero(data.noise == 0)
+            data = data.take(exact[:: len(exact) // (arguments.EXACT_UP_TO + 1) + 1])
+            found = np.empty(data.values.shape)
+            posterior.predict(job, data.points, found, None, 0.0)
+            if ((misses := np.abs(found - data.values)) > _MISSED * spans)[:, spans > 0].any():
+                warn(
+                    f"with noise=0 the map still misses a sample by {misses.max():.3g}: float64 cannot "
+                    "pass so smooth a kernel through samples so close. Fit the noise, or use a rougher one",
+                    RuntimeWarning,
+                )
+
+    def predict(self, X: Any, return_std: bool = False, include_noise: bool = True) -> Any:
+        """The prediction at each row of ``X``, or at each node of a `Grid` and in its shape.
+
+        ``return_std`` adds the standard error of a new measurement there, of weight 1 and the samples' mean
+        noise; or, without ``include_noise``, that of the field itself. A point's result does not depend on
+        what else is asked for, so windows of a grid join without seams.
+        """
+        check_is_fitted(self)
+        X = X if isinstance(X, Grid) else self._check_points(X, finite=False)
+        with Call((X,), **self._settings()) as call:
+            where = call.where(X, self.samples_)
+            typed_by(call, self.samples_, self.targets_, None if isinstance(where, Grid) else where)
+            shape = where.shape if isinstance(where, Grid) else (len(where),)
+            call.require_room((*shape, self._targets * (1 + return_std)), "predict one window at a time")
+            kernels, _ = self._model()
+            job = self._start(call, kernels[0], math.prod(shape) * min(len(self.samples_), 256) * _PAIR_WORK)
+            if not hasattr(self, "_parts"):  # a file holds the samples, but not their factorisations
+                self._parts = self._condition(job.part(0))
+            where = where if isinstance(where, Grid) else fetched(job.backend, where)
+            results = [np.empty((*shape, self._targets), call.result_type) for _ in range(1 + return_std)]
+            job = job.part(1 / len(self._parts))
+            for columns, posterior, noise in self._parts:
+                std = results[1][..., columns] if return_std else None
+                posterior.predict(job, where, results[0][..., columns], std, noise * include_noise)
+            results = [result.reshape(shape + self.targets_.shape[1:]) for result in results]
+            if call.on_device:
+                results = [call.give(job.backend.upload(result)) for result in results]
+        return tuple(results) if return_std else results[0]
+
+    def sample_noise(self) -> np.ndarray:
+        """Each sample's noise variance, shaped like the targets. It is infinite where the weight is 0."""
+        check_is_fitted(self)
+        weights = np.ones(len(self.samples_)) if self.sample_weight_ is None else self.sample_weight_
+        noise = np.full((len(weights), self._targets), np.inf)
+        np.divide(self._model()[1], weights[:, None], out=noise, where=weights[:, None] > 0)
+        return noise.reshape(self.targets_.shape)
+
+    def summary(self) -> str:
+        """The kernel, the noise and the trend of each target, as lines of text."""
+        check_is_fitted(self)
+        (kernels, noise), trends = self._model(), np.atleast_2d(self.trend_)
+        inputs = list(getattr(self, "feature_names_in_", [f"x{axis}" for axis in range(self.n_features_in_)]))
+        names = getattr(self, "target_names_", [f"target {c}" for c in range(len(kernels))])
+        how = "exact" if self.method_ == "exact" else "by patches"
+        lines = [f"Kriging of {len(self.samples_):,} samples in {self.n_features_in_}-D, {how}"]
+        for c, kernel in enumerate(kernels):
+            lines += [str(names[c])] * (len(kernels) > 1)
+            lines += describe_target(
+                kernel, noise[:, c % noise.shape[1]], trends[c], inputs, self._choices[1:]
+            )
+        return "\n".join(lines)
+
+    def _check_state(self) -> None:
+        if self.samples_.shape != (len(self.targets_), self.n_features_in_):
+            raise ValueError(
+                f"samples of shape {self.samples_.shape} do not fit {len(self.targets_)} targets"
+            )
+        arguments.check_choices(self._choices[0], self.method_)
+        arguments.kernels_for(self.kernel_, self.samples_, self._targets)
+        self._model()

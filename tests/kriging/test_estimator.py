@@ -1,0 +1,81 @@
+"""`Kriging` behaves as the other estimators do, and can be pictured."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from sklearn.utils.estimator_checks import check_estimator
+
+import gpukern as gk
+from tests.kriging.fields import KERNEL, field
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        gk.Kriging(gk.Gaussian(bandwidth=2), 0.1, backend="numpy"),
+        pytest.param(gk.Kriging(), marks=pytest.mark.full),
+    ],
+    ids=["given", "fitted"],
+)
+@pytest.mark.filterwarnings("ignore")
+def test_passes_scikit_learns_checks(model):
+    results = check_estimator(model, on_fail=None)
+    assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
+
+
+@pytest.mark.parametrize("method", ["exact", "patches"])
+def test_a_model_survives_pickle_and_a_file_whatever_is_set_after_the_fit(rng, tmp_path, method):
+    X = pd.DataFrame(rng.random((90, 2)), columns=["east", "north"])
+    y = pd.DataFrame(rng.normal(size=(90, 2)), columns=["zinc", "lead"])
+    model = gk.Kriging((KERNEL, KERNEL.replace(scale=3)), trend="linear", method=method)
+    expected = model.fit(X, y, sample_weight=rng.random(90)).predict(X[:9] + 0.1, return_std=True)
+    model.set_params(trend=None, noise=1).save(tmp_path / "m.npz")
+    for copy in (pickle.loads(pickle.dumps(model)), gk.load(tmp_path / "m.npz")):
+        np.testing.assert_allclose(copy.predict(X[:9] + 0.1, return_std=True), expected, atol=1e-12)
+        assert copy.summary() == model.summary()
+    assert "lead" in model.summary() and " north" in model.summary()
+
+
+def test_results_take_the_inputs_type_or_the_stated_one(rng):
+    X, y, grid = rng.random((20, 2), np.float32), rng.random(20, np.float32), gk.Grid([(0, 1)] * 2, shape=3)
+    wide = gk.Kriging(KERNEL, 0.1, dtype="float64").fit(X, y).predict(grid, return_std=True)
+    for model in (
+        gk.Kriging(KERNEL, 0.1).fit(X, y),
+        gk.Kriging(KERNEL, 0.1, dtype="f4").fit(X.astype(float), y),
+    ):
+        found = model.predict(grid, return_std=True)
+        assert found[0].dtype == found[1].dtype == np.float32
+        np.testing.assert_array_equal(found, np.float32(wide))
+    assert model.predict(X[:0]).shape == (0,)
+
+
+def test_progress_rises_to_one_and_an_interrupted_fit_changes_nothing(rng):
+    X, y, shown = rng.random((40, 2)), rng.random(40), []
+    model = gk.Kriging(progress=shown.append).fit(X, y)
+    assert len(shown) > 9 and shown == sorted(shown) and shown[-1] == pytest.approx(1)
+    before = model.summary()
+
+    def interrupt(done):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        model.set_params(progress=interrupt).fit(X[:30], -y[:30])
+    assert model.summary() == before
+
+
+@pytest.mark.parametrize("count", [300, pytest.param(900, marks=pytest.mark.full)])
+def test_the_variogram_shows_the_samples_beside_the_model(rng, count):
+    ax = Figure().subplots()
+    X, kernel = rng.random((count, 2)), 2.0 * gk.Matern(bandwidth=(0.1, 0.03), angle=30)
+    model = gk.Kriging(kernel, 0.1, "linear").fit(X, field(rng, kernel, X, 0.1) + 50 * X[:, 0])
+    for angle in (None, 30, 120):
+        gk.plot.variogram(model, angle=angle, ax=ax)
+    samples, fitted, _, along, _, across = (line.get_xydata() for line in ax.lines)
+    assert np.abs(np.log(samples[:, 1] / fitted[:, 1])).mean() < 0.2
+    assert fitted[-1, 1] == pytest.approx(2.1, rel=0.01)
+    assert np.interp(0.04, *across.T) > 2 * np.interp(0.04, *along.T)
+    with pytest.raises(TypeError, match="must be a fitted Kriging"):
+        gk.plot.variogram(gk.Kriging())
