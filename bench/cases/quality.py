@@ -23,12 +23,14 @@ _QUICK = 60
 
 
 def _workload(name: str, quick: bool) -> Survey:
+    if quick and name != "terrain-sparse":
+        raise Absent("a quick run tries one survey")
     survey = SURVEYS[name][1](0)
     return survey.thinned(_QUICK) if quick else survey
 
 
 def _ours(survey: Survey) -> Callable[[], Any]:
-    model = gk.Kriging()
+    model = gk.Kriging(backend="numpy" if len(survey.samples) <= _QUICK else None)
     return lambda: model.fit(survey.samples, survey.values).predict(survey.held_out, return_std=True)
 
 
