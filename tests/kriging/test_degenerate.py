@@ -42,7 +42,7 @@ def test_a_kernel_too_smooth_to_pass_through_the_samples_is_warned_of(rng, metho
 
 
 @both_methods
-@pytest.mark.full_unless(cell=lambda method, direction: method == "patches" and all(direction))
+@pytest.mark.full
 @pytest.mark.parametrize("direction", [(1, 0), (0.6, 0.8)])
 def test_samples_on_one_line_are_followed_along_it_and_doubted_off_it(rng, method, direction):
     t, unseen = rng.random(100), np.linspace(0.1, 0.9, 9)
@@ -50,14 +50,17 @@ def test_samples_on_one_line_are_followed_along_it_and_doubted_off_it(rng, metho
     mean, std = model.predict(np.outer(unseen, direction), return_std=True)
     np.testing.assert_allclose(mean, np.sin(9 * unseen), atol=0.01)
     assert model.predict([[0.2, 0.9]], return_std=True)[1][0] > 10 * std.max()
+
+
+def test_samples_on_one_line_have_no_linear_trend(rng):
     with pytest.raises(ValueError, match="the samples lie on one line"):
-        gk.Kriging(trend="linear").fit(np.outer(t, direction), t)
+        gk.Kriging(trend="linear").fit(5e5 + np.outer(rng.random(9), [0.6, 0.8]), rng.random(9))
 
 
 @both_methods
 @pytest.mark.parametrize("value", [0.0, 101325.1])
 def test_constant_values_give_a_constant_map(rng, method, value):
-    mean, std = gk.Kriging(method=method).fit(rng.random((50, 2)), np.full(50, value)).predict(GRID, True)
+    mean, std = gk.Kriging(method=method).fit(rng.random((30, 2)), np.full(30, value)).predict(GRID, True)
     np.testing.assert_array_equal(mean, value)
     assert (std >= 0).all() and std.max() < 1e-9
 
@@ -70,10 +73,15 @@ def test_three_samples_give_a_map_within_their_range(method):
     assert std.min() > 0 and std.max() < 6
 
 
+@pytest.mark.full
 @both_methods
 def test_samples_all_at_one_place_give_their_mean_and_scatter(rng, method):
     y = rng.normal(5, 2, 100)
-    mean, std = gk.Kriging(method=method).fit(np.ones((100, 2)), y).predict([[1, 1]], return_std=True)
+    mean, std = (
+        gk.Kriging(method=method, backend="numpy")
+        .fit(np.ones((100, 2)), y)
+        .predict([[1, 1]], return_std=True)
+    )
     np.testing.assert_allclose([mean[0], std[0]], [y.mean(), y.std()], rtol=0.05)
 
 

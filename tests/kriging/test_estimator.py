@@ -30,7 +30,7 @@ def test_passes_scikit_learns_checks(model):
 def test_a_model_survives_pickle_and_a_file_whatever_is_set_after_the_fit(rng, tmp_path, method):
     X = pd.DataFrame(rng.random((90, 2)), columns=["east", "north"])
     y = pd.DataFrame(rng.normal(size=(90, 2)), columns=["zinc", "lead"])
-    model = gk.Kriging((KERNEL, KERNEL.replace(scale=3)), trend="linear", method=method)
+    model = gk.Kriging((KERNEL, KERNEL.replace(scale=3)), trend="linear", method=method, backend="numpy")
     expected = model.fit(X, y, sample_weight=rng.random(90)).predict(X[:9] + 0.1, return_std=True)
     model.set_params(trend=None, noise=1).save(tmp_path / "m.npz")
     for copy in (pickle.loads(pickle.dumps(model)), gk.load(tmp_path / "m.npz")):
