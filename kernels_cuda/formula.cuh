@@ -27,11 +27,12 @@ template <class M> INLINE real offset(const real* x, const real* y, int axis) {
     else return y[coarse] - x[coarse];
 }
 
-// Every metric of one pair whose features are in registers.
+// Every metric of one pair. Features in registers need the loop unrolled whole; wider points are in memory.
 template <int I = 0> INLINE void measure(const real* x, const real* y, real* metrics) {
     using M = Metric<I>;
+    [[maybe_unused]] constexpr int AT_ONCE = FEATURES <= 24 ? M::WIDTH : 4;
     real sum = 0;
-#pragma unroll
+#pragma unroll AT_ONCE
     for (int axis = 0; axis < M::WIDTH; ++axis) {
         const real a = M::KIND == DOT ? x[M::OFFSET + axis] : offset<M>(x, y, axis);
         const real b = M::KIND == DOT ? y[M::OFFSET + axis] : a;

@@ -22,6 +22,16 @@ INLINE int64 take_digit(int64& number, int64 count) {
     return digit;
 }
 
+// The last index from low to high at which the ascending `table` is at most `value`. Its entry at low is.
+template <class T> INLINE int last_at_most(const T* table, int low, int high, T value) {
+    while (low < high) {
+        const int middle = high - (high - low) / 2;
+        if (table[middle] <= value) low = middle;
+        else high = middle - 1;
+    }
+    return low;
+}
+
 // 2^-x. With denormals flushed, exp2f is one special-function instruction, which can negate its operand
 // for nothing. But the compiler's own negation flushes too, and is then kept as an instruction of its own.
 INLINE float decay(float x) {

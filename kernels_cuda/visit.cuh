@@ -34,13 +34,8 @@ struct Visit {
 
     INLINE int64 sample(int64 position) const {
         if (!before) return position;
-        int low = first_run, high = last_run;
-        while (low < high) {
-            const int middle = high - (high - low) / 2;
-            if (before[middle] <= position) low = middle;
-            else high = middle - 1;
-        }
-        return starts[low] + (position - before[low]);
+        const int run = last_at_most(before, first_run, last_run, position);
+        return starts[run] + (position - before[run]);
     }
 };
 

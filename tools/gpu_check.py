@@ -27,9 +27,10 @@ _PYTEST = (sys.executable, "-m", "pytest", "--full", "--quiet", "-p", "no:cachep
 #: Between them these launch every kernel, on little data: a sanitizer is up to a hundred times slower.
 SANITIZED = (
     "tests/cuda/test_primitives.py",
+    "tests/kriging/test_patch_primitives.py",
     "tests/operations/test_custom_kernels.py",
     "-k",
-    "(test_primitives and not million) or (cuda and any_dimension)",
+    "(test_primitives and not million) or (cuda and (any_dimension or dense_algebra))",
 )
 #: Seconds of the time allowed that are kept for starting, stopping and the report.
 _SPARE = 10

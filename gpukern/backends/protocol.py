@@ -253,14 +253,15 @@ class Backend(ABC):
     def gather(self, stencil: Stencil, positions: Array, lattice: Array) -> Array:
         """The transpose of `scatter`: (C, n) sums of ``lattice`` over each position's footprint."""
 
+    @abstractmethod
     def whiten(self, program: Program, parameters: np.ndarray, patches: Patches) -> tuple[Array, Array]:
         """``L⁻¹ values`` (P, C, m) and the pivots (P, m): the two parts of a Gaussian likelihood.
 
         A pivot is a sample's variance given those before it in its patch, and a whitened value is its
         error from their prediction, in standard deviations. Padding gets infinity and zero.
         """
-        raise NotImplementedError(f"the {self.name} backend cannot factor patches")
 
+    @abstractmethod
     def krige(
         self,
         program: Program,
@@ -278,7 +279,6 @@ class Backend(ABC):
         be any distance apart. ``offsets`` is an int64 host array from 0 to the number of rows. A row's
         result depends neither on the other rows and patches nor on ``variance``, but for rounding.
         """
-        raise NotImplementedError(f"the {self.name} backend cannot factor patches")
 
     def search(self, samples: Tree, low: np.ndarray, high: np.ndarray, rule: Rule) -> tuple[Runs, np.ndarray]:
         """`gpukern.backends.tree.search`, on host arrays."""

@@ -43,6 +43,9 @@ def kinds():
         yield from (variants.gather(dtype, dim) for dim in (1, 2, 3))
     yield from (reduce(GAUSSIAN, 2, F4, 2, options) for options in ("moments", "labels"))
     yield reduce(GAUSSIAN, 3, F4, 2)  # the most that is held to 64 registers
+    for patch_program in (program(MIXED, 3, F8), program(GAUSSIAN, 24, F8), program(SIGNED, 100, F8)):
+        yield from (variants.factor(patch_program), variants.krige(patch_program, True))
+    yield variants.krige(program(GAUSSIAN, 2, F8), False)
     yield from (variants.pack(*types) for types in itertools.product((F4, F8), repeat=2))
     yield from (variants.look_up(F4, F4, 2), variants.look_up(F8, F8, 5), *map(variants.cells, (1, 2, 3)))
 

@@ -5,9 +5,10 @@ import pytest
 
 import gpukern as gk
 from gpukern import backends
-from gpukern.backends.protocol import LARGEST_PATCH, Backend, Patches
+from gpukern.backends.protocol import LARGEST_PATCH, Patches
 from gpukern.engine.embedding import Embedding
 from tests import oracle
+from tests.cuda.device import cuda_device
 
 SCALES = 0.1 * gk.Exponential(bandwidth=0.2) + 2.0 * gk.Matern(bandwidth=(0.5, 0.3))
 OTHERS = [gk.Wendland(bandwidth=0.6), gk.Polynomial(degree=2, gamma=1, coef0=1) * gk.Laplacian(gamma=2)]
@@ -16,8 +17,6 @@ OTHERS = [gk.Wendland(bandwidth=0.6), gk.Polynomial(degree=2, gamma=1, coef0=1) 
 @pytest.fixture
 def started(backend):
     chosen = backends.choose(backend, 0)
-    if type(chosen).krige is Backend.krige:
-        pytest.skip(f"the {backend} backend cannot factor patches")
     with chosen.active():
         yield chosen
 
@@ -80,3 +79,22 @@ def test_no_pivot_falls_below_its_noise(started, rng):
     _, pivots, means, _ = run(started, SCALES, samples, noise, values, samples[0], np.array([0, 32]))
     assert (pivots >= 0.999999e-12).all()
     np.testing.assert_allclose(means, values[0], atol=1e-9)
+
+
+def test_cuda_takes_patches_a_few_at_a_time_and_long_ones_in_several_passes(rng):
+    with cuda_device():
+        backend = backends.choose("cuda", 0)
+        backend.budget = 8 << 20  # room for two of these patches' factors and inverses
+        with backend.active():
+            assert_matches_dense_algebra(backend, rng, SCALES, 160, columns=17)
+
+
+def test_cuda_refuses_a_custom_kernel_by_name(rng):
+    def tent(x, y):
+        return max(1 - abs(x[0] - y[0]), 0.0)
+
+    samples, ones = rng.random((1, 32, 1)), np.ones((1, 32))
+    with cuda_device():
+        backend = backends.choose("cuda", 0)
+        with backend.active(), pytest.raises(gk.BackendUnavailable, match="custom kernel tent"):
+            run(backend, gk.custom_kernel(tent)(), samples, ones, ones[None], samples[0], np.array([0, 32]))

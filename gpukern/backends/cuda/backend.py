@@ -11,10 +11,11 @@ import numpy as np
 from gpukern import backends
 from gpukern.backends.cuda import lattice as lattices
 from gpukern.backends.cuda import pairs, variants
+from gpukern.backends.cuda import patches as kriging
 from gpukern.backends.cuda.driver import Device
 from gpukern.backends.cuda.launcher import Launcher
 from gpukern.backends.cuda.transfers import Transfers
-from gpukern.backends.protocol import BLOCK, Array, Backend, Lookup, Partial, Program, Stencil
+from gpukern.backends.protocol import BLOCK, Array, Backend, Lookup, Partial, Patches, Program, Stencil
 from gpukern.backends.tree import Runs, Tree
 from gpukern.kernels.traits import Rule
 
@@ -175,6 +176,24 @@ class CudaBackend(Backend):
 
     def gather(self, stencil: Stencil, positions: Array, lattice: Array) -> Array:
         return lattices.gather(self._launcher, stencil, self.xp.ascontiguousarray(positions), lattice)
+
+    def whiten(self, program: Program, parameters: np.ndarray, patches: Patches) -> tuple[Array, Array]:
+        patches = Patches(*map(self.xp.ascontiguousarray, patches))
+        return kriging.whiten(self._launcher, program, self._constant(parameters), patches, self._room)
+
+    def krige(
+        self,
+        program: Program,
+        parameters: np.ndarray,
+        patches: Patches,
+        rows: Array,
+        offsets: np.ndarray,
+        *,
+        variance: bool = False,
+    ) -> Array:
+        patches, rows = Patches(*map(self.xp.ascontiguousarray, patches)), self.xp.ascontiguousarray(rows)
+        given = program, self._constant(parameters), patches, rows, offsets, bool(variance)
+        return kriging.krige(self._launcher, *given, self.upload, self._room)
 
     def look_up(self, table: Lookup, points: Array, out: Array) -> int:
         (count, dim), columns = points.shape, out.shape[1]

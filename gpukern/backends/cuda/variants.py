@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.backends.cuda.source import Variant
-from gpukern.backends.protocol import BLOCK, Program, moment_count
+from gpukern.backends.protocol import BLOCK, LARGEST_PATCH, Program, moment_count
 
 #: Registers, of a thread's 255, that its rows and their sums may take. The rest go to the sample in hand
 #: and to temporaries. `tools.sass` shows no spill at this figure, and at least two blocks a processor.
@@ -26,6 +26,9 @@ _TERMS = 64
 CELL = 8
 #: A block's tile of a lattice, (z, y, x). It also visits samples a footprint away, so near-cubes waste least.
 _LATTICE_TILES = {1: (1, 1, 128), 2: (1, 16, 16), 3: (8, 8, 8)}
+
+#: What one pass of `krige` over a patch gives: means, and entries of L⁻¹ k. Both cover the usual patch.
+KRIGE_COLUMNS, KRIGE_SPAN = 8, 128
 
 
 def _words(dtype: np.dtype) -> int:
@@ -143,3 +146,12 @@ def scatter(dtype: np.dtype, dim: int, columns: int) -> Variant:
 
 def gather(dtype: np.dtype, dim: int) -> Variant:
     return Variant.of("gather", dtype, **_threads(128, 64 * _words(dtype)), DIM=dim, COLUMNS=2, UNROLL=2)
+
+
+def factor(program: Program) -> Variant:
+    return Variant.of("factor", program.dtype, program, **_threads(128), LARGEST=LARGEST_PATCH)
+
+
+def krige(program: Program, variance: bool) -> Variant:
+    sizes = {"COLUMNS": KRIGE_COLUMNS, "SPAN": KRIGE_SPAN, "UNROLL": 4}
+    return Variant.of("krige", program.dtype, program, **_threads(256), **sizes, VARIANCE=variance)

@@ -28,6 +28,7 @@ BOTH_TYPES(tanh, (T a), (a))
 BOTH_TYPES(exp2, (T a), (a))
 template <class T> __forceinline__ T fmin(T a, T b) { return b < a || a != a ? b : a; }
 template <class T> __forceinline__ T fmax(T a, T b) { return b > a || a != a ? b : a; }
+__forceinline__ double rsqrt(double a) { return 1 / __builtin_sqrt(a); }
 __forceinline__ float __fsub_rn(float a, float b) { return a - b; }
 __forceinline__ double __dsub_rn(double a, double b) { return a - b; }
 
