@@ -46,6 +46,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "min": np.minimum,
     "max": np.maximum,
     "sqrt": np.sqrt,
+    "log2": np.log2,
     "tanh": np.tanh,
     "decay": _decay,
 }

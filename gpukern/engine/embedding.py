@@ -66,7 +66,7 @@ class Embedding:
         """The work for one pair, in 2-D float32 Gaussian pairs."""
         formula = self.program.formula
         steps = [formula.steps[i].operation for i in formula.needed([formula.value])]
-        slow = sum(step in ("decay", "sqrt", "div", "tanh") for step in steps)
+        slow = sum(step in ("decay", "sqrt", "div", "log2", "tanh") for step in steps)
         functions = sum(metric.function is not None for metric in formula.metrics)
         per_function = 2000 if self.backend.name == "numpy" else 100
         cost = (self.program.features + 5 * slow + len(steps) / 2) / 8 + per_function * functions

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from gpukern.kernels import base, dot, stationary
 from gpukern.kernels.base import Kernel
+from gpukern.kernels.internal import InverseDistance
 
 _WITH_A_WIDTH = (
     "Gaussian",
@@ -19,3 +20,4 @@ _WITH_A_WIDTH = (
 SIMPLE: dict[str, type[Kernel]] = {name: getattr(stationary, name) for name in _WITH_A_WIDTH}
 SIMPLE |= {kind.__name__: kind for kind in (dot.Linear, dot.Polynomial, dot.Sigmoid)}
 STORED = SIMPLE | {kind.__name__: kind for kind in (base.Sum, base.Product, base.Scaled, dot.FeatureKernel)}
+STORED["InverseDistance"] = InverseDistance

@@ -16,7 +16,7 @@ MetricKind = Literal["squared", "l1", "dot", "function"]
 
 #: What a backend must supply to render a formula, beside ``constant``, ``parameter`` and ``metric``.
 #: ``decay(x)`` is 2 ** -x, and is only ever given x >= 0.
-OPERATIONS = ("add", "sub", "mul", "div", "min", "max", "sqrt", "decay", "tanh")
+OPERATIONS = ("add", "sub", "mul", "div", "min", "max", "sqrt", "decay", "log2", "tanh")
 _SOURCES = ("constant", "parameter", "metric")
 
 
@@ -119,6 +119,10 @@ def sqrt(x: Term) -> Term:
 def decay(x: Term) -> Term:
     """2 ** -x. Base two is what both CPUs and GPUs compute fastest."""
     return x.apply("decay")
+
+
+def log2(x: Term) -> Term:
+    return x.apply("log2")
 
 
 def tanh(x: Term) -> Term:

@@ -9,6 +9,7 @@ import gpukern as gk
 from gpukern.backends.cuda import source, variants
 from gpukern.backends.cuda.driver import Device
 from gpukern.kernels.formula import OPERATIONS
+from gpukern.kernels.internal import InverseDistance
 from tests import zoo
 from tests.cuda.device import cuda_device
 
@@ -18,8 +19,9 @@ from tools.sass import program
 
 F4, F8 = np.dtype(np.float32), np.dtype(np.float64)
 GAUSSIAN, MIXED = gk.Gaussian(gamma=1), zoo.POSITIVE[-1]
-#: With MIXED's log form, this has every operation and every kind of metric.
+#: With MIXED's log form and INVERSE, this has every operation and every kind of metric.
 SIGNED = gk.Sigmoid() * gk.Cressman(gamma=1) + gk.Wendland(gamma=1)
+INVERSE = InverseDistance(power=2.5, lengths=(1, 1), least=1e-12)
 
 
 def reduce(kernel, dim, dtype, columns, options=""):
@@ -42,6 +44,7 @@ def kinds():
         yield from (variants.scatter(dtype, dim, columns) for dim, columns in [(1, 2), (2, 2), (3, 4)])
         yield from (variants.gather(dtype, dim) for dim in (1, 2, 3))
     yield from (reduce(GAUSSIAN, 2, F4, 2, options) for options in ("moments", "labels"))
+    yield reduce(INVERSE, 2, F8, 2)
     yield reduce(GAUSSIAN, 3, F4, 2)  # the most that is held to 64 registers
     for patch_program in (program(MIXED, 3, F8), program(GAUSSIAN, 24, F8), program(SIGNED, 100, F8)):
         yield from (variants.factor(patch_program), variants.krige(patch_program, True))
@@ -56,11 +59,12 @@ def label(variant):
     )
 
 
-#: Compiled without ``--full``: each file's first kind, and two that add operations, options and float64.
+#: Compiled without ``--full``: each file's first kind, and three that add operations, options and float64.
 FEW = [
     *{variant.name: variant for variant in reversed(list(kinds()))}.values(),
     reduce(MIXED, 2, F4, 2, "shifted labels"),
     reduce(GAUSSIAN, 2, F8, 2, "split shifted moments labels"),
+    reduce(INVERSE, 2, F8, 2),
 ]
 
 

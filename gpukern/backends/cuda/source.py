@@ -32,6 +32,7 @@ _EXPRESSIONS = {
     "max": "fmax({}, {})",
     "sqrt": "sqrt({})",
     "decay": "decay({})",
+    "log2": "log2({})",
     "tanh": "tanh({})",
 }
 

@@ -50,7 +50,7 @@ def pair_instructions(program: Program) -> int:
     special = 8 if program.dtype == np.float32 else 30  # an issue slot's worth, or a polynomial
     steps = program.formula.steps
     return 2 * program.features + sum(
-        special if s.operation in ("decay", "sqrt", "div", "tanh") else 1 for s in steps
+        special if s.operation in ("decay", "sqrt", "div", "log2", "tanh") else 1 for s in steps
     )
 
 

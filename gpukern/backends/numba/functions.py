@@ -72,5 +72,6 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "max": Value.max,
     "sqrt": lambda x: x.call("sqrt"),
     "decay": decay,
+    "log2": lambda x: x.call("log2"),
     "tanh": tanh,
 }

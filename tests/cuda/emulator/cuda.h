@@ -24,6 +24,7 @@ BOTH_TYPES(fma, (T a, T b, T c), (a, b, c))
 BOTH_TYPES(fabs, (T a), (a))
 BOTH_TYPES(floor, (T a), (a))
 BOTH_TYPES(sqrt, (T a), (a))
+BOTH_TYPES(log2, (T a), (a))
 BOTH_TYPES(tanh, (T a), (a))
 BOTH_TYPES(exp2, (T a), (a))
 template <class T> __forceinline__ T fmin(T a, T b) { return b < a || a != a ? b : a; }
