@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from gpukern.models.machines.ridge import KernelRidge
     from gpukern.models.machines.svc import SVC
     from gpukern.models.machines.validity import check_kernel
+    from gpukern.models.maps.comparison import compare
     from gpukern.models.maps.regressor import GridRegressor
     from gpukern.models.selection.bandwidth import select_bandwidth
     from gpukern.models.smoothing.density import KernelDensity
@@ -48,6 +49,7 @@ __version__ = "0.1.0"
 _LAZY = {
     "KernelOperator": "operations.operator",
     "build": "building",
+    "compare": "models.maps.comparison",
     "load": "models.storage",
     "GridRegressor": "models.maps.regressor",
     "Kriging": "models.kriging.estimator",
@@ -92,6 +94,7 @@ __all__ = [
     "bases",
     "build",
     "check_kernel",
+    "compare",
     "custom_kernel",
     "features",
     "kernel_matrix",

@@ -27,6 +27,7 @@ from gpukern.kernels.base import Kernel
 from gpukern.models.base import result_type, settings_of
 from gpukern.models.maps import header
 from gpukern.models.maps.files import fit_at_once, fit_in_chunks
+from gpukern.models.maps.interpolators import NEED_ALL_SAMPLES, check_interpolator, chooses_kernel
 from gpukern.models.maps.regressor import GridRegressor
 from gpukern.models.storage import load
 from gpukern.operations.arguments import whole_number
@@ -69,6 +70,7 @@ def build(
     options = {"dtype": "float32", "cv": "groups" if groups else "loo"} | options
     model = GridRegressor(kernel, **options)
     result_type(model)  # a bad setting is refused before the files are read
+    check_interpolator(model, groups)
     if sum(place is not None for place in (workers, scheduler, model.client)) > 1:
         raise ValueError("give one of workers, scheduler and client")
     for name, count in (("train_rows", train_rows), ("workers", workers)):
@@ -166,7 +168,9 @@ def _read(
     model: GridRegressor, batches: Iterator[Samples], train_rows: int | None, in_chunks: bool
 ) -> tuple[Samples | None, Iterator[Samples] | None]:
     """All the samples, if they are few or must be in memory; or else their batches, if reading has begun."""
-    if model.kernel is None:
+    if model.interpolator in NEED_ALL_SAMPLES:
+        return many.whole(batches, f"for {model.interpolator}: the smooth reads them in batches"), None
+    if chooses_kernel(model):
         return many.whole(batches, "to choose a bandwidth: give --bandwidth, to read them in batches"), None
     if train_rows:
         return many.whole(batches, "for --train-rows: keep the rows to test on in a file of their own"), None

@@ -50,3 +50,10 @@ FAR_BLOCK = 1.5
 FAR_PRODUCTS = 130
 #: Array passes over a tile's window of that lattice, to find the part that matters and to tilt it.
 FAR_PASSES = 20
+
+#: Kriging, for its plan alone: one thread's seconds for a sample's patches, for a node with its standard
+#: error, and for each pair of samples in an exact one. These are from a Skylake Xeon at 2 GHz, and
+#: `bench costs` does not move them.
+KRIGING_SAMPLE = 1.5e-5
+KRIGING_NODE = 1.3e-6
+KRIGING_PAIR = 5e-11

@@ -15,12 +15,13 @@ from typing import Any, NoReturn
 import gpukern
 
 COMMANDS = {
-    "demo": "grid real terrain from scattered samples, score it and draw the map",
+    "demo": "krige real terrain from scattered samples, score it and draw the map and its errors",
     "build": "turn a table of samples into a grid model",
+    "compare": "find which interpolator predicts held-out samples best",
     "predict": "look up a model's values at the points in a table",
     "score": "measure a model's error on a table of known values",
     "tune": "search for the bandwidth, and show the error curve",
-    "plot": "draw a model: its map, a point's weights, residuals or a kernel matrix",
+    "plot": "draw a model: its map, variogram, a point's weights, residuals or a kernel matrix",
     "export": "write a model's grid as NetCDF, GeoTIFF, NumPy, MATLAB or a table",
     "info": "list the backends and devices, or describe a model",
     "bench": "time the backends on this machine",

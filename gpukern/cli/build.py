@@ -15,6 +15,7 @@ _KEYWORDS = (
     *("inputs", "targets", "weights", "groups", "train_rows", "plot", "dry_run"),
     *("resume", "chunks", "workers", "scheduler", "method", "tol", "lookup", "outside"),
     *("shape", "resolution", "bounds", "normalize", "max_distance", "effective_size", "gradients"),
+    *("interpolator", "noise", "trend", "power", "passes", "convergence"),
 )
 
 
@@ -32,6 +33,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--dry-run", action="store_true", help="show the method, tiles, memory and time, and build nothing")
     flags.add_json(parser)
     flags.add_columns(parser, fitting=True)
+    add = parser.add_argument_group(
+        "interpolator", "gpukern compare finds the one that suits a table"
+    ).add_argument
+    add("--interpolator", choices=("smooth", "kriging", "idw", "barnes"), help="default: smooth")
+    add(
+        "--noise",
+        type=flags.per_axis(float),
+        metavar="VARIANCE",
+        help="kriging: of a measurement (default: fitted)",
+    )
+    add("--trend", choices=("none", "constant", "linear"), help="kriging: the mean (default: constant)")
+    add("--power", type=float, help="idw: of the inverse distance (default: 2)")
+    add("--passes", type=flags.count, metavar="N", help="barnes: the smooth and its corrections (default: 2)")
+    add(
+        "--convergence",
+        type=float,
+        metavar="G",
+        help="barnes: later passes' variance over the first's (default: 0.3)",
+    )
     add_kernel(parser)
 
     group = parser.add_argument_group(
@@ -51,7 +71,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--effective-size", action="store_true", help="also store the effective sample size of each node")
     add("--gradients", action="store_true", help="with --degree 1, also store the slopes")
-    flags.add_method(group)
+    flags.add_method(group, "exact", "patches")
     add_cv(group)
     flags.add_lookup(parser)
     flags.add_engine(parser)
@@ -76,6 +96,10 @@ def run(args: argparse.Namespace) -> int:
             "--cv and --groups choose the bandwidth, so they do not apply when a kernel is given"
         )
     options = flags.given(args, *_KEYWORDS) | flags.engine_options(args) | vars(flags.read_options(args))
+    if args.trend == "none":
+        options["trend"] = None
+    if args.cv and args.interpolator in ("kriging", "idw"):
+        raise ValueError(f"--cv chooses a bandwidth, so it does not apply to {args.interpolator}")
     model = gpukern.build(args.tables, args.output or None, kernel, degree=degree, cv=cv_of(args), **options)
 
     report = Report()
@@ -98,7 +122,7 @@ def report_build(report: Report, model: Any) -> None:
     saved.report_rows(report, "samples", built.samples, built.dropped)
     saved.report_names(report, list(model.feature_names_in_), list(model.target_names_))
     kernel, grid = (model.kernel_, model.grid_) if plan is None else (plan.kernel, plan.grid)
-    saved.report_kernel(report, kernel, grid.ndim, f" (chosen by --cv {model.cv})" * (model.kernel is None))
+    saved.report_interpolator(report, model, kernel, f" (chosen by --cv {model.cv})" * (model.kernel is None))
     saved.report_grid(report, grid)
     if plan is not None:
         facts = {key: value for key, value in vars(plan).items() if key not in ("grid", "kernel")}

@@ -1,8 +1,9 @@
-"""`gpukern demo`: real terrain, from scattered samples to a scored map."""
+"""`gpukern demo`: real terrain, from scattered samples to a kriged map, its error map and scores."""
 
 import argparse
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from gpukern.plot.files import save_picture
 _NAMES = ["east_km", "north_km", "elevation_m"]
 _HELD_OUT = 10_000
 _KM_PER_DEGREE = 111.2
-# Half the samples' mean spacing: of 0.25 to 0.6, the best bandwidth for 5,000 to 60,000 samples.
+# The smooth's bandwidth in mean spacings: of 0.25 to 0.6, the best for 5,000 to 60,000 samples.
 _SPACINGS = 0.5
 
 
@@ -26,6 +27,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", default="gpukern-demo", metavar="FOLDER", help="default: gpukern-demo")
     add("--samples", type=flags.count, default=60_000, metavar="N", help="default: 60000")
     add("--shape", type=flags.per_axis(int), default=4096, metavar="N", help="nodes an axis (default: 4096)")
+    add(
+        "--interpolator",
+        choices=("smooth", "kriging", "idw", "barnes"),
+        default="kriging",
+        help="default: kriging",
+    )
     flags.add_json(parser)
     flags.add_engine(parser)
 
@@ -48,26 +55,59 @@ def run(args: argparse.Namespace) -> int:
     extent = terrain[:, :2].max(axis=0)
     for name, rows in (("samples.csv", train), ("test.csv", test)):
         write_sheet(folder / name, [pa.table(list(rows.T), _NAMES)])
-    kernel = gpukern.Gaussian(bandwidth=_SPACINGS * np.sqrt(extent.prod() / len(train)))
-    options = {"shape": args.shape, "bounds": [(0, side) for side in extent], "lookup": "linear"}
-    options |= flags.engine_options(args)
+    spacing, settings = np.sqrt(extent.prod() / len(train)), flags.engine_options(args)
+    kernel = gpukern.Gaussian(bandwidth=_SPACINGS * spacing) if args.interpolator == "smooth" else None
     start = time.perf_counter()
-    # This leaves the build that is reported free of loading and compiling.
-    gpukern.GridRegressor(kernel, **options).fit(train[:, :2], train[:, 2])
+    # This also leaves the build that is reported free of loading and compiling.
+    table, errors = _quality(train, test, settings | {"progress": False})
     first = time.perf_counter() - start
-    model = gpukern.build(folder / "samples.csv", folder / "model.npz", kernel, **options)
+    grid = {"shape": args.shape, "bounds": [(0, side) for side in extent], "lookup": "linear"}
+    model = gpukern.build(
+        folder / "samples.csv",
+        folder / "model.npz",
+        kernel,
+        interpolator=args.interpolator,
+        **grid,
+        **settings,
+    )
 
     report = Report()
     report.add("terrain", "the Jacksboro fault, Tennessee (matplotlib's sample elevation model)")
     report_build(report, model)
-    report.add("first run", f"{first:.2f} s, with loading and any compiling", first_seconds=first)
     report_errors(report, model, test[:, :2], test[:, 2:])
-    ax = gpukern.plot.grid(model, cmap="gist_earth")
-    ax.set_title(f"{len(train):,} scattered samples on {' x '.join(map(str, model.grid_.shape))} nodes")
-    save_picture(ax, picture)
+    if model.std_ is not None:
+        mean, std = model.predict(test[:, :2], return_std=True)
+        share = float(np.mean(np.abs(mean - test[:, 2]) <= 1.96 * std))
+        report.add("coverage", f"{share:.1%} of them lie within their 95% intervals", coverage=share)
+    report.add_table(table, held_out_rmse=errors)
+    report.add(
+        "first run", f"{first:.2f} s for that table, with loading and any compiling", first_seconds=first
+    )
+    nodes = " x ".join(map(str, model.grid_.shape))
+    title = f"{len(train):,} scattered samples on {nodes} nodes, by {args.interpolator}"
+    save_picture(gpukern.plot.grid(model, cmap="gist_earth"), picture, title)
     report.add("wrote", f"{picture}, and beside it model.npz, samples.csv and test.csv", plot=picture)
     report.show(args.json)
     return 0
+
+
+def _quality(train: np.ndarray, test: np.ndarray, settings: dict[str, Any]) -> tuple[str, dict[str, float]]:
+    """Each interpolator's error at the held-out points, with its defaults, beside SciPy's triangulation."""
+    from scipy.interpolate import griddata
+
+    from gpukern.models.maps.comparison import predictions
+    from gpukern.scale.batches import Arrays
+
+    X, y, points = train[:, :2], train[:, 2:], test[:, :2]
+    found = {
+        name: predictions(name, Arrays(X, y, None), points, settings)
+        for name in ("kriging", "barnes", "smooth", "idw")
+    }
+    linear = griddata(X, y, points)  # which has no value outside the samples' hull
+    found["SciPy griddata"] = np.where(np.isnan(linear), griddata(X, y, points, "nearest"), linear)
+    errors = {name: float(np.sqrt(np.mean((values - test[:, 2:]) ** 2))) for name, values in found.items()}
+    lines = [f"{name:<16}{errors[name]:>17.2f}" for name in sorted(errors, key=errors.__getitem__)]
+    return "\n".join([f"{'interpolator':<16}held-out RMSE (m)", *lines]), errors
 
 
 def _terrain() -> np.ndarray:

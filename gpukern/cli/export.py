@@ -1,11 +1,14 @@
 """`gpukern export`: a model's grid, for other programs."""
 
 import argparse
+from pathlib import Path
+
+import numpy as np
 
 from gpukern.cli import flags, saved
 from gpukern.cli.report import Report
 from gpukern.io.atomic import check_output
-from gpukern.io.names import model_names
+from gpukern.io.names import model_names, std_names
 from gpukern.io.rasters import write_grid
 
 
@@ -26,6 +29,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="write the effective sample sizes in place of the values",
     )
+    add(
+        "--std",
+        action=argparse.BooleanOptionalAction,
+        help="kriging's standard errors alone, or the values alone (default: both)",
+    )
     flags.add_json(parser)
 
 
@@ -40,6 +48,13 @@ def run(args: argparse.Namespace) -> int:
         values, targets = model.effective_size_, ["effective_size"]
         if values is None:
             raise ValueError(f"{args.model} holds no effective sample sizes; build it with --effective-size")
+    if args.std and (args.effective_size or model.std_ is None):
+        raise ValueError(f"{args.model} holds no standard errors; build it with --interpolator kriging")
+    if args.std:
+        values, targets = model.std_, std_names(model)
+    elif args.std is None and model.std_ is not None and Path(args.output).suffix.lower() != ".npy":
+        both = [np.reshape(np.asarray(table), (*model.grid_.shape, -1)) for table in (values, model.std_)]
+        values, targets = np.concatenate(both, axis=-1), targets + std_names(model)
     write_grid(args.output, model.grid_.axes, values, inputs, targets, crs=args.crs, nodata=args.nodata)
     if args.output != "-":
         report = Report()

@@ -48,13 +48,16 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
 
 
-def add_columns(parser: argparse.ArgumentParser, *, targets: bool = True, fitting: bool = False) -> None:
+def add_columns(
+    parser: argparse.ArgumentParser, *, targets: bool = True, weights: bool = False, fitting: bool = False
+) -> None:
     group = parser.add_argument_group("columns", "by name, by position from 1, or as a range such as 2-5")
     group.add_argument("--inputs", type=split_names, default=(), metavar="X,Y", help="the coordinates")
     if targets:
         group.add_argument("--targets", type=split_names, default=(), metavar="Z", help="the values")
-    if fitting:
+    if weights or fitting:
         group.add_argument("--weights", "--sample-weight", metavar="W", help="a weight for each sample")
+    if fitting:
         group.add_argument(
             "--groups", metavar="G", help="labels of samples to hold out together (--cv groups)"
         )
@@ -105,9 +108,9 @@ def add_engine(parser: argparse.ArgumentParser) -> None:
     add("--progress", action=argparse.BooleanOptionalAction, default=True, help="a bar, on a terminal only")
 
 
-def add_method(group: Any) -> None:
+def add_method(group: Any, *more: str) -> None:
     add = group.add_argument
-    add("--method", choices=("auto", "direct", "separable", "spread"), help="default: auto")
+    add("--method", choices=("auto", "direct", "separable", "spread", *more), help="default: auto")
     add("--tol", type=float, help="accuracy, as a share of the values' range (default: 1e-5 in float32)")
 
 

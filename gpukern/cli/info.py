@@ -19,7 +19,7 @@ def run(args: argparse.Namespace) -> int:
     if args.model:
         model = saved.load_model(args)
         saved.report_names(report, *model_names(model))
-        saved.report_kernel(report, model.kernel_, len(model.grid_.shape))
+        saved.report_interpolator(report, model, model.kernel_)
         saved.report_grid(report, model.grid_)
         report.add("dtype", str(model.values_.dtype), dtype=str(model.values_.dtype))
         report.add("lookup", model.lookup, lookup=model.lookup)

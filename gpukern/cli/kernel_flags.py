@@ -16,7 +16,7 @@ _EXAMPLE = "'2*gaussian(bandwidth=1) + matern(nu=2.5, bandwidth=5)'"
 
 def add_kernel(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group(
-        "kernel", "with none of these, a Gaussian's bandwidth is chosen for you"
+        "kernel", "with none of these, a Gaussian's bandwidth, or kriging's covariance, is fitted"
     )
     add = group.add_argument
     add("--kernel", metavar="NAME", help=f"{', '.join(_KERNELS)}; or a formula such as {_EXAMPLE}")
@@ -42,7 +42,7 @@ def kernel_and_degree(args: argparse.Namespace) -> tuple[Kernel | None, int]:
             raise ValueError("--kernel polynomial needs --degree")
         return _make(name, arguments | {"degree": args.degree}, "--"), 0
     degree = args.degree or 0
-    if name == "gaussian" and not arguments:
+    if name == "gaussian" and not arguments and not (args.kernel and args.interpolator in ("kriging", "idw")):
         return None, degree
     if name.isidentifier():
         return _make(name, arguments, "--"), degree

@@ -18,6 +18,7 @@ _KINDS = {
     "weights": ("point", set()),
     "hill": ("point", {"gammas", "cmap"}),
     "residuals": ("samples", {"target"}),
+    "variogram": ("samples", {"target"}),
     "matrix": ("samples", {"cmap"}),
 }
 
@@ -32,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="map",
         help="default: map, which is a curve in 1-D and slices in 3-D",
     )
-    add("--samples", metavar="TABLE", help="rows to draw on the map, or for residuals and matrix")
+    add("--samples", metavar="TABLE", help="rows to draw on the map, or for residuals, variogram and matrix")
     add("--point", type=flags.per_axis(float), metavar="X,Y", help="weights and hill: whose weights")
     add(
         "--gammas",
@@ -87,11 +88,29 @@ def _draw(model: Any, args: argparse.Namespace, options: dict[str, Any]) -> Any:
     if options.pop("samples", None):
         with saved.open_for(model, args.samples, args) as table:
             columns = saved.input_columns(model, table, args)
-            if args.kind == "residuals" or (args.kind == "map" and len(inputs) == 1):
+            if args.kind in ("residuals", "variogram") or (args.kind == "map" and len(inputs) == 1):
                 columns += saved.target_columns(model, table, args)
             values = table.read(columns).values
         X, y = values[:, : len(inputs)], values[:, len(inputs) :] if len(columns) > len(inputs) else None
+    if args.kind == "variogram":
+        if model.interpolator != "kriging" or model.kernel_ is None:
+            raise ValueError(f"{args.model} has no fitted curve: build it with --interpolator kriging")
+        noise = model.noise_ if np.size(model.noise_) <= len(targets) else np.mean(model.noise_)
+        return variogram_of(
+            gpukern.Kriging(model.kernel_, noise, model.trend), X, y, None, targets, **options
+        )
     if args.kind == "matrix":
+        if isinstance(model.kernel_, tuple):
+            raise ValueError(
+                f"{args.model} has a kernel for each target: build one target to draw its matrix"
+            )
         return gpukern.plot.matrix(model.kernel_, X, **options)
     draw_rows = gpukern.plot.residuals if args.kind == "residuals" else gpukern.plot.grid
     return draw_rows(model, X, y, **options)
+
+
+def variogram_of(kriging: Any, X: Any, y: Any, weights: Any, targets: list[str], **options: Any) -> Any:
+    kriging.fit(X, y[:, 0] if len(targets) == 1 else y, weights).target_names_ = np.array(
+        targets, dtype=object
+    )
+    return gpukern.plot.variogram(kriging, **options)

@@ -9,7 +9,7 @@ import numpy as np
 from gpukern.cli import flags, saved
 from gpukern.cli.report import Report
 from gpukern.io.atomic import atomic_path, check_output
-from gpukern.io.names import distinct, folded, model_names
+from gpukern.io.names import distinct, folded, model_names, std_names
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "(default: CSV on standard output)",
     )
     parser.add_argument("--gradients", action="store_true", help="add the slopes of a model built with them")
+    parser.add_argument("--std", action="store_true", help="add the standard errors of a kriged model")
     flags.add_json(parser)
     flags.add_columns(parser, targets=False)
     flags.add_lookup(parser)
@@ -44,10 +45,13 @@ def run(args: argparse.Namespace) -> int:
     model = saved.load_model(args)
     if args.gradients and model.gradients_ is None:
         raise ValueError(f"{args.model} holds no slopes; build it with --degree 1 --gradients")
+    if args.std and model.std_ is None:
+        raise ValueError(f"{args.model} holds no standard errors; build it with --interpolator kriging")
     with saved.open_for(model, args.table, args) as table:
         rows = table.read(saved.input_columns(model, table, args), keep=not bare)
-    predictions = model.predict(rows.values)
-    inputs, names = model_names(model)
+    predictions, (inputs, names) = model.predict(rows.values, return_std=args.std), model_names(model)
+    if args.std:
+        predictions, names = np.column_stack(predictions), names + std_names(model)
     if args.gradients:
         slopes = model.predict_gradient(rows.values)
         predictions = np.hstack([part.reshape(len(slopes), -1) for part in (predictions, slopes)])

@@ -10,7 +10,7 @@ import numpy as np
 
 class Report:
     def __init__(self) -> None:
-        self._lines: list[tuple[str, str]] = []
+        self._lines: list[tuple[str | None, str]] = []
         self._facts: dict[str, Any] = {}
 
     def add(self, label: str, text: str, **facts: Any) -> None:
@@ -18,13 +18,18 @@ class Report:
         self._lines.append((label, text))
         self._facts.update(facts)
 
+    def add_table(self, text: str, **facts: Any) -> None:
+        """Lines with a layout of their own, set apart."""
+        self._lines.append((None, f"\n{text}\n"))
+        self._facts.update(facts)
+
     def show(self, as_json: bool) -> None:
         if as_json:
             print(json.dumps(_plain(self._facts), indent=2, allow_nan=False))
             return
-        width = max(len(label) for label, _ in self._lines)
+        width = max(len(label or "") for label, _ in self._lines)
         for label, text in self._lines:
-            print(f"{label:<{width}}  {text}")
+            print(text if label is None else f"{label:<{width}}  {text}")
 
 
 def listed(values: Iterable[float], between: str = ", ") -> str:

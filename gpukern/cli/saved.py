@@ -1,9 +1,12 @@
 """A saved grid model, and the columns of a table that answer to its inputs and targets."""
 
 import argparse
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 import gpukern
 from gpukern.cli.flags import read_options
@@ -74,7 +77,31 @@ def report_names(report: Report, inputs: list[str], targets: list[str]) -> None:
     report.add("targets", ", ".join(targets), targets=targets)
 
 
-def report_kernel(report: Report, kernel: Any, dim: int, note: str = "") -> None:
+def report_interpolator(report: Report, model: Any, kernel: Any, note: str = "") -> None:
+    name = model.interpolator
+    own = {"idw": ("power",), "barnes": ("passes", "convergence"), "kriging": ("trend",)}.get(name, ())
+    facts = {key: getattr(model, key) for key in own}
+    text = ", ".join([name, *(f"{key} {value}" for key, value in facts.items())])
+    report.add("interpolator", text, interpolator=name, **facts)
+    if name == "kriging" and kernel is not None:
+        for one in kernel if isinstance(kernel, tuple) else [kernel]:
+            report.add(
+                "kernel",
+                re.sub(r"\d+\.\d+(e[-+]\d+)?", lambda m: f"{float(m[0]):.4g}", repr(one)),
+                kernel=repr(kernel),
+            )
+        if (noise := getattr(model, "noise_", None)) is not None:
+            text = (
+                listed(np.atleast_1d(noise))
+                if np.size(noise) <= len(model_names(model)[1])
+                else "one for each sample"
+            )
+            report.add("noise", f"{text} (variance)", noise=noise)
+    elif name != "idw":
+        _report_kernel(report, kernel, model.n_features_in_, note)
+
+
+def _report_kernel(report: Report, kernel: Any, dim: int, note: str) -> None:
     if kernel is None:
         report.add("kernel", "Python code, which a model file does not hold", kernel=None)
         return

@@ -92,3 +92,9 @@ def model_names(model: Any) -> tuple[list[str], list[str]]:
 def split_names(text: str) -> list[str]:
     """Names with commas between. One that holds a comma goes in double quotes, as in a CSV file."""
     return [name.strip() for name in next(csv.reader([text], skipinitialspace=True), [])]
+
+
+def std_names(model: Any) -> list[str]:
+    """A name for each target's standard error, unlike any of `model_names`."""
+    inputs, targets = model_names(model)
+    return distinct([*inputs, *targets, *(f"{name}_std" for name in targets)])[-len(targets) :]

@@ -14,17 +14,23 @@ PIXELS = 1024  # about the width of a figure; more values than this along a side
 _PANEL_INCHES = 4.2
 
 
-def panels(ax: Any, count: int = 1, **subplot: Any) -> list[Any]:
-    """The caller's `count` axes, or new ones side by side."""
+def panels(ax: Any, count: int = 1, rows: int = 1, **subplot: Any) -> list[Any]:
+    """The caller's `count` axes, or new ones side by side in so many `rows`."""
     if ax is not None:
         given = list(np.ravel(ax))
         if len(given) != count:
             raise ValueError(f"ax must hold {count} axes, not {len(given)}")
         return given
     pyplot = require("matplotlib.pyplot", "Plotting")
-    size = (7.2, 5.4) if count == 1 else (_PANEL_INCHES * count, _PANEL_INCHES)
-    _, axes = pyplot.subplots(1, count, figsize=size, layout="constrained", squeeze=False, subplot_kw=subplot)
-    return list(axes[0])
+    size = (
+        (7.2, 5.4)
+        if count == 1
+        else (max(_PANEL_INCHES * count / rows, 10.8 * (count == 2)), _PANEL_INCHES * rows)
+    )
+    _, axes = pyplot.subplots(
+        rows, count // rows, figsize=size, layout="constrained", squeeze=False, subplot_kw=subplot
+    )
+    return list(axes.ravel())
 
 
 def label(ax: Any, x: str, y: str) -> None:

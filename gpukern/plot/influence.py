@@ -77,6 +77,8 @@ def hill(
 
 def _kernels(model: Any, gammas: Sequence[float] | None) -> list[Kernel]:
     kernel = model.kernel_
+    if model.interpolator != "smooth":
+        raise ValueError(f"a hill shows the kernel of a smooth, and this model is {model.interpolator}")
     if kernel is None:
         raise ValueError("this model was saved without its kernel, which held Python code")
     if gammas is None:

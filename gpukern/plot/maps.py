@@ -26,6 +26,9 @@ def grid(
 
     One input gives a curve (and the samples if `y` is given too), and two a map with a colour bar. Three give
     maps at `slices` levels of the last input; `ax` and the result are then arrays of that many axes.
+
+    A kriged curve has a band of two standard errors. A kriged map has a second panel of them, and so twice
+    the axes; give `ax` for the values alone to leave that out.
     """
     inputs, targets = model_names(model)
     column = target_index(target, targets)
@@ -38,12 +41,33 @@ def grid(
         return _curve(model, column, points, heights, panels(ax)[0], inputs[0], targets[column])
 
     levels = [()] if len(axes) == 2 else [(i,) for i in _levels(len(axes[2]), slices)]
+    # Given axes say for themselves whether there is room for the standard errors.
+    both = model.std_ is not None and (ax is None or np.size(ax) != len(levels))
+    drawn = panels(ax, len(levels) * (1 + both), rows=1 + (both and len(levels) > 1))
+    _maps(model, model.values_, column, levels, points, drawn[: len(levels)], cmap, targets[column])
+    if both:
+        name = f"standard error of {targets[column]}"
+        _maps(model, model.std_, column, levels, None, drawn[len(levels) :], "magma", name)
+    return drawn[0] if len(drawn) == 1 and len(axes) == 2 else np.array(drawn)
+
+
+def _maps(
+    model: Any,
+    table: Any,
+    column: int,
+    levels: list[Any],
+    points: np.ndarray | None,
+    drawn: list[Any],
+    cmap: Any,
+    name: str,
+) -> None:
+    """One column of a table at each of ``levels``, on one colour scale."""
+    axes, inputs = model.grid_.axes, model_names(model)[0]
     shown = [slice(None, None, stride(len(axis))) for axis in axes[:2]]
-    last = (column,) if model.values_.ndim > len(axes) else ()
-    images = [np.asarray(model.values_[(*shown, *level, *last)]) for level in levels]
+    last = (column,) if table.ndim > len(axes) else ()
+    images = [np.asarray(table[(*shown, *level, *last)]) for level in levels]
     known = np.concatenate([image[np.isfinite(image)] for image in images])
     limits = {"vmin": known.min(), "vmax": known.max()} if known.size else {}
-    drawn = panels(ax, len(levels))
     east, north = map_axes(inputs[:2])
     for panel, image, level in zip(drawn, images, levels, strict=True):
         picture = panel.imshow(
@@ -64,9 +88,8 @@ def grid(
             _dots(panel, near[:, east], near[:, north], _radius(len(points) // len(levels)))
     # Inset in the last map, the bar is as tall as the map whatever its aspect.
     bar = drawn[-1].figure.colorbar(picture, cax=drawn[-1].inset_axes((1.03, 0, 0.035, 1)))
-    bar.set_label(targets[column], **PLAIN)
+    bar.set_label(name, **PLAIN)
     bar.formatter.set_useOffset(False)
-    return drawn[0] if len(axes) == 2 else np.array(drawn)
 
 
 def _curve(
@@ -78,7 +101,13 @@ def _curve(
         rows = some_rows(len(points), _MOST_SAMPLES)
         ax.plot(points[rows, 0], heights[rows], ".", color="0.55", markersize=2 * _radius(len(rows)))
     values = np.asarray(model.values_[shown])
-    ax.plot(axis[shown], values.reshape(len(values), -1)[:, column], linewidth=2)
+    values = values.reshape(len(values), -1)[:, column]
+    (line,) = ax.plot(axis[shown], values, linewidth=2)
+    if model.std_ is not None:
+        margin = 2 * np.asarray(model.std_[shown]).reshape(len(values), -1)[:, column]
+        ax.fill_between(
+            axis[shown], values - margin, values + margin, color=line.get_color(), alpha=0.2, lw=0
+        )
     label(ax, x, y)
     return ax
 

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy.spatial import cKDTree
 
 from gpukern.functions import kernel_matrix
 from gpukern.kernels.base import Kernel, finite_number
@@ -20,6 +19,8 @@ _SECTOR = 22.5
 
 def _pairs(points: np.ndarray, longest: float) -> tuple[np.ndarray, np.ndarray]:
     """Random pairs would nearly all be far apart, so each scale of distance is aimed at equally often."""
+    from scipy.spatial import cKDTree
+
     if len(points) <= _ALL_PAIRS_UP_TO:
         first, second = np.triu_indices(len(points), 1)
         return first, second

@@ -20,7 +20,7 @@ from gpukern.scale.batches import Arrays, Batch, Outline, task_memory
 
 @dataclass(eq=False)
 class Block:
-    """Finished rows: ``values`` (*rows, C), and maybe ``gradients`` (*rows, C, d) and ``sizes`` (*rows)."""
+    """Finished rows: ``values`` and ``std`` (*rows, C), ``gradients`` (*rows, C, d), ``sizes`` (*rows)."""
 
     tables: dict[str, np.ndarray]
     #: Rows that are NaN because their weights sum to zero, and rows beyond the recipe's ``far``.
@@ -73,12 +73,6 @@ class Recipe:
     def tolerance(self) -> float:
         return Call((), **self.settings()).tolerance(self.tol)
 
-    def trailing_shapes(self, dim: int, columns: int) -> dict[str, tuple[int, ...]]:
-        """What follows the rows in the shape of each of a block's tables."""
-        shapes = {"values": (columns,), "gradients": (columns, dim), "sizes": ()}
-        kept = {"values": True, "gradients": self.gradients, "sizes": self.sizes}
-        return {name: shape for name, shape in shapes.items() if kept[name]}
-
     def planes(self, dim: int, columns: int) -> int:
         """How many float64 numbers an accumulator needs for each row."""
         sums = moment_count(dim, 1 + columns) if self.degree else 1 + columns
@@ -102,6 +96,10 @@ class Recipe:
             gradients=self.gradients,
             box=box,
         )
+
+    def describe(self, where: Where, batch: Arrays | Batch) -> PlanSummary:
+        with Call((), **self.settings()) as call:
+            return self.smooth(call, where, batch).describe()
 
     def check(self, where: Where) -> None:
         """Refuse, before any work and without starting a backend, what every batch would refuse."""

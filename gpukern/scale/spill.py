@@ -22,6 +22,7 @@ from gpukern.geometry.grid import Grid
 from gpukern.io.many import columns_of, read_files, require_same_columns
 from gpukern.io.options import ReadOptions
 from gpukern.io.samples import Roles, Samples
+from gpukern.operations.plan import PlanSummary
 from gpukern.scale.accumulator import Accumulator
 from gpukern.scale.batches import Batch, Outline, batch_rows, regrouped
 from gpukern.scale.cluster.tasks import results, submit
@@ -46,6 +47,13 @@ class SpillFiles:
     def __call__(self, chunk: Grid) -> Block:
         reach = self.reaches(chunk)
         return Accumulator(self.recipe, chunk).finish(lambda mask: self.batches(reach.of_nodes(mask)))
+
+    def describe(self, chunk: Grid) -> PlanSummary:
+        """The plan for a chunk's first batch, with the time of all its batches."""
+        batches = self.batches(self.reaches(chunk))
+        first = next(batches, self.like)
+        each = self.recipe.describe(chunk, first)
+        return dataclasses.replace(each, seconds=each.seconds * (1 + sum(map(len, batches)) / len(first)))
 
     def _leaves(self, path: Path, rows: int, reach: Reach) -> np.ndarray:
         shape = 2, math.ceil(rows / LEAF), self.like.dim

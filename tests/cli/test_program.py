@@ -59,10 +59,12 @@ def test_info_says_why_a_backend_is_unavailable_and_build_says_the_same(cli, sur
 
 
 def test_the_demo_scores_real_terrain_on_points_that_it_never_saw(cli):
-    report = cli.json("demo --samples 5000 --shape 128")
+    report = cli.json("demo --samples 5000 --shape 256")
     train, test = (pd.read_csv(f"gpukern-demo/{name}.csv") for name in ("samples", "test"))
     assert (len(train), len(test), len(train.merge(test))) == (5000, 10_000, 0)
     assert report["r2"]["elevation_m"] > 0.9
+    assert min(report["held_out_rmse"], key=report["held_out_rmse"].get) == "kriging"
+    assert 0.92 < report["coverage"] < 0.98
     assert cli.json("score gpukern-demo/model.npz gpukern-demo/test.csv")["mse_sum"] == report["mse_sum"]
     assert Path(report["plot"]).read_bytes().startswith(b"\x89PNG")
 

@@ -206,8 +206,7 @@ class Kriging(MultiOutputMixin, RegressorMixin, Estimator):
             typed_by(call, self.samples_, self.targets_, None if isinstance(where, Grid) else where)
             shape = where.shape if isinstance(where, Grid) else (len(where),)
             call.require_room((*shape, self._targets * (1 + return_std)), "predict one window at a time")
-            kernels, _ = self._model()
-            job = self._start(call, kernels[0], math.prod(shape) * min(len(self.samples_), 256) * _PAIR_WORK)
+            job = self.prediction_job(call, math.prod(shape))
             if not hasattr(self, "_parts"):  # a file holds the samples, but not their factorisations
                 self._parts = self._condition(job.part(0))
             where = where if isinstance(where, Grid) else fetched(job.backend, where)
@@ -220,6 +219,10 @@ class Kriging(MultiOutputMixin, RegressorMixin, Estimator):
             if call.on_device:
                 results = [call.give(job.backend.upload(result)) for result in results]
         return tuple(results) if return_std else results[0]
+
+    def prediction_job(self, call: Call, rows: int) -> Job:
+        """The backend and threads that so many rows are worth. It is for gpukern's own use."""
+        return self._start(call, self._model()[0][0], rows * min(len(self.samples_), 256) * _PAIR_WORK)
 
     def sample_noise(self) -> np.ndarray:
         """Each sample's noise variance, shaped like the targets. It is infinite where the weight is 0."""

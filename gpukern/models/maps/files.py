@@ -17,11 +17,11 @@ from gpukern.io.samples import Samples
 from gpukern.io.store import StoreBuild
 from gpukern.models.base import result_type, settings_of, take_names
 from gpukern.models.maps import header
+from gpukern.models.maps.interpolators import NEED_ALL_SAMPLES, Surface
 from gpukern.models.maps.regressor import GridRegressor
-from gpukern.models.maps.setup import FAR_BANDWIDTHS, GridPlanSummary, Setup
-from gpukern.models.smoothing.smoother import select_for
+from gpukern.models.maps.setup import GridPlanSummary, Setup, far_distance
 from gpukern.operations.estimates import far_from_samples
-from gpukern.scale.batches import require_samples
+from gpukern.scale.batches import Arrays, require_samples
 from gpukern.scale.chunks import chunks
 from gpukern.scale.cluster.blocks import TASKS_PER_SLOT
 from gpukern.scale.cluster.tasks import slots
@@ -68,14 +68,12 @@ def fit_at_once(model: GridRegressor, samples: Samples, dry_run: bool) -> BuildR
         plan = model.fit(X, y, samples.weights, samples.groups).plan_
         assert plan is not None
         report.backend, report.method, report.seconds = plan.backend, plan.method, time.perf_counter() - start
-        if (widths := plan.kernel.bandwidths(X.shape[1])) is not None:
+        if (far := far_distance(model, plan.kernel, X.shape[1])) is not None:
             counted, settings = (
                 X if samples.weights is None else X[samples.weights > 0],
                 settings_of(model, progress=False),
             )
-            report.far_share = float(
-                np.mean(far_from_samples(model.grid_, counted, FAR_BANDWIDTHS * widths, **settings))
-            )
+            report.far_share = float(np.mean(far_from_samples(model.grid_, counted, far, **settings)))
     _take_names(model, samples)
     return report
 
@@ -90,22 +88,27 @@ def fit_in_chunks(
     to_store: bool,
     dry_run: bool,
 ) -> BuildReport:
-    """Into the model, or else into the ``store``. A model with no kernel needs the ``samples`` too."""
-    outline, columns, choose = require_samples(spill.outline), len(spill.target_names), None
+    """Into the model, or else into the ``store``. Some models need the ``samples`` too: see `Setup`."""
+    outline, columns, earlier = require_samples(spill.outline), len(spill.target_names), None
     if store is not None and store.header is not None:
         header.require_same_samples(store, spill)
-        choose, sides = functools.partial(header.earlier_choice, store.header), store.header["chunks"]
-    elif samples is not None:
-        given = samples.inputs, samples.targets, samples.weights, samples.groups
-        choose = functools.partial(select_for, model, *given, model.progress)
+        earlier, sides = header.earlier_choice(store.header), store.header["chunks"]
     _take_names(model, spill)
-    dtype = result_type(model, outline.extremes.rows)
-    setup = Setup(model, outline.extremes, (columns,) * (columns > 1), dtype, choose, in_memory=not to_store)
-    nodes, widths = setup.nodes, setup.kernel.bandwidths(setup.grid.ndim)
+    arrays = None if samples is None else Arrays(samples.inputs, samples.targets, samples.weights)
+    setup = Setup(
+        model,
+        arrays,
+        (columns,) * (columns > 1),
+        result_type(model, outline.extremes.rows),
+        outline=outline,
+        groups=None if samples is None else samples.groups,
+        progress=model.progress,
+        earlier=earlier,
+        in_memory=not to_store,
+    )
+    nodes, far = setup.nodes, far_distance(model, setup.kernel, setup.grid.ndim)
     recipe = setup.recipe.in_batches(
-        outline,
-        far=None if widths is None else FAR_BANDWIDTHS * widths,
-        threads=model.threads if client is None else model.threads or 1,
+        outline, far=far, threads=model.threads if client is None else model.threads or 1
     )
     recipe.check(nodes)
     # A store is cut the same way wherever it is built, so that its values are the same too.
@@ -115,7 +118,12 @@ def fit_in_chunks(
         if sides is None
         else header.stated_sides(sides, nodes.shape)
     )
-    source, count = SpillFiles(recipe, spill.files, outline), count_tiles(nodes.shape, sides)
+    whole, count = model.interpolator in NEED_ALL_SAMPLES, count_tiles(nodes.shape, sides)
+    source = (
+        setup.surface(arrays, recipe)
+        if whole and arrays is not None
+        else SpillFiles(recipe, spill.files, outline)
+    )
     if dry_run:
         return BuildReport(spill.rows, spill.dropped, _plan(setup, source, sides))
     if store is not None and store.finished:
@@ -134,22 +142,20 @@ def fit_in_chunks(
     backend, method = (
         " and ".join(dict(used.most_common())) or "none" for used in (totals.backends, totals.methods)
     )
-    far = None if recipe.far is None else totals.far / totals.rows
+    share = None if far is None else totals.far / totals.rows
     return BuildReport(
-        spill.rows, spill.dropped, None, backend, method, None, far, count, sides, totals.resumed
+        spill.rows, spill.dropped, None, backend, method, None, share, count, sides, totals.resumed
     )
 
 
-def _plan(setup: Setup, source: SpillFiles, sides: tuple[int, ...]) -> GridPlanSummary:
-    """The middle chunk's plan, for its first batch, scaled up to every batch and chunk."""
+def _plan(setup: Setup, source: Surface | SpillFiles, sides: tuple[int, ...]) -> GridPlanSummary:
+    """The middle chunk's plan, scaled up to every chunk."""
     middle = window(setup.nodes, middle_tile(setup.grid.shape, sides))
-    batches = source.batches(source.reaches(middle))
-    first = next(batches, source.like)
-    each, passes = setup.describe(middle, first, source.recipe), 1 + sum(map(len, batches)) / len(first)
+    each = setup.summary(source.describe(middle))
     return dataclasses.replace(
         each,
         tile=sides,
         tiles=count_tiles(setup.grid.shape, sides),
         result_memory=each.result_memory // middle.size * setup.grid.size,
-        seconds=each.seconds * passes * setup.grid.size / middle.size,
+        seconds=each.seconds * setup.grid.size / middle.size,
     )

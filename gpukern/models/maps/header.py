@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import json
-import math
 from typing import Any
 
 import numpy as np
@@ -12,24 +11,31 @@ import numpy as np
 from gpukern.io.store import Header, StoreBuild, array_names
 from gpukern.models import storage
 from gpukern.models.maps.setup import ATTRIBUTES, INCIDENTAL, Setup
-from gpukern.models.selection.bandwidth import Curve, Selection
 from gpukern.scale.spill import Spill
+
+
+def _listed(value: Any) -> Any:
+    """A header holds no arrays."""
+    return value.tolist() if isinstance(value, np.ndarray) else value
 
 
 def _parameters(model: Any) -> dict[str, Any]:
     """Those that a store depends on, as they come back from its header."""
-    own = {
-        k: v
-        for k, v in model.get_params(deep=False).items()
-        if k not in INCIDENTAL or k in ("lookup", "outside")
+    own = {k: _listed(v) for k, v in model.get_params(deep=False).items() if k not in INCIDENTAL}
+    own |= {
+        "lookup": model.lookup,
+        "outside": model.outside,
+        "dtype": model.dtype and np.dtype(model.dtype).name,
     }
+    own["kernel"] = own["kernel"] if storage.can_store(own["kernel"]) else repr(own["kernel"])
     return json.loads(json.dumps(storage.encode(own, {})))["dict"]
 
 
 def require_same_parameters(store: StoreBuild, model: Any, sides: Any) -> None:
     if store.header is None:
         return
-    before, now = store.header["parameters"], _parameters(model)
+    # A parameter that the store's version lacked had its default.
+    before, now = _parameters(type(model)()) | store.header["parameters"], _parameters(model)
     if sides is not None:
         chunks, shape = store.header["chunks"], store.header["shape"]
         before, now = before | {"chunks": chunks}, now | {"chunks": list(stated_sides(sides, shape))}
@@ -49,11 +55,10 @@ def stated_sides(sides: Any, shape: Any) -> tuple[int, ...]:
     return tuple(np.minimum(sides, shape).tolist())
 
 
-def earlier_choice(header: Header) -> Selection:
-    """The bandwidths that a store was begun with: a search need not end the same way on another backend."""
-    state = header["model"]["state"]
-    kernel = storage.decode(state["kernel_"], {})
-    return Selection(kernel.bandwidth, math.nan, Curve(*np.empty((3, 0))), state["cv"])
+def earlier_choice(header: Header) -> tuple[Any, Any] | None:
+    """The kernel and the noise that a store was begun with: a search need not end the same way again."""
+    kernel, noise = (storage.decode(header["model"]["state"].get(name), {}) for name in ("kernel_", "noise_"))
+    return None if kernel is None else (kernel, noise)
 
 
 def require_same_samples(store: StoreBuild, spill: Spill) -> None:
@@ -68,12 +73,14 @@ def header_for(model: Any, setup: Setup, spill: Spill, sides: tuple[int, ...]) -
         "values": (targets, setup.trailing),
         "gradients": ([f"d{t}_d{x}" for t in targets for x in inputs], (*setup.trailing, len(inputs))),
         "sizes": (["effective_size"], ()),
+        "std": ([f"{target}_std" for target in targets], setup.trailing),
     }
-    planes = {name: planes[name] for name in setup.recipe.trailing_shapes(len(inputs), len(targets))}
+    planes = {name: planes[name] for name in setup.tables}
     legal = iter(array_names([*inputs, *(name for names, _ in planes.values() for name in names)]))
     # The model is encoded with a token for each array, under the name by which loading will find it.
     arrays, stored = {name: np.empty(0) for name in ("scale", *planes)}, copy.copy(model)
     setup.install(stored, {})
+    vars(stored).update({name: _listed(value) for name, value in vars(stored).items() if "names" not in name})
     stored.scale_, stored.selection_ = arrays["scale"], None
     for name in planes:
         setattr(stored, ATTRIBUTES[name], arrays[name])

@@ -78,3 +78,9 @@ def resolving_grid(box: np.ndarray, bandwidths: np.ndarray | None) -> Grid:
             "give shape or resolution for a finer one",
         )
     return grid
+
+
+def mean_spacing(box: np.ndarray, count: int) -> np.ndarray:
+    """How far apart so many samples would be along each axis, were they spread evenly over the box."""
+    spans = np.ptp(box, axis=1)
+    return np.where(spans > 0, spans / count ** (1 / max(int(np.count_nonzero(spans)), 1)), 1.0)

@@ -1,9 +1,9 @@
-"""A smooth evaluated once at every node of a grid, and predicted by looking nodes up."""
+"""An interpolator evaluated once at every node of a grid, and predicted by looking nodes up."""
 
 from __future__ import annotations
 
 import copy
-import functools
+import dataclasses
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,28 +13,33 @@ from sklearn.utils.validation import check_is_fitted
 from gpukern.engine.job import Progress
 from gpukern.functions import kernel_sum
 from gpukern.geometry.grid import Grid
-from gpukern.io.names import stored_names
+from gpukern.geometry.tiles import tiles_of
+from gpukern.io.names import model_names, std_names
 from gpukern.kernels.base import Kernel
 from gpukern.models import storage
 from gpukern.models.base import all_or_nothing, check_weights, result_type, take_names
+from gpukern.models.maps.interpolators import NEED_ALL_SAMPLES, chooses_kernel
 from gpukern.models.maps.setup import GridPlanSummary, Setup, nodes_in, unit_box
 from gpukern.models.maps.stream import Stream, added, check_can_continue, is_weightless
-from gpukern.models.smoothing.smoother import Smoother, select_for
+from gpukern.models.smoothing.smoother import Smoother
 from gpukern.operations.arguments import Call, ShowProgress, on_host, warn
 from gpukern.operations.lookup import look_up
-from gpukern.scale.accumulator import block_of
-from gpukern.scale.batches import Arrays, Batch
-from gpukern.scale.cluster.blocks import ClusterSamples
+from gpukern.scale.batches import Arrays, Batch, task_memory
+from gpukern.scale.chunks import chunks
+from gpukern.scale.cluster.blocks import TASKS_PER_SLOT, ClusterSamples
 from gpukern.scale.cluster.parts import is_dask
-from gpukern.scale.cluster.tasks import require_client, results
+from gpukern.scale.cluster.tasks import require_client, results, slots
+from gpukern.scale.reach import chunk_sides
 from gpukern.scale.sinks import into_memory
 from gpukern.scale.stored_table import StoredTable
 
 if TYPE_CHECKING:
     import xarray
 
-#: The share of the progress bar that a bandwidth search fills.
-_SEARCH = 0.8
+#: The share of the progress bar that a bandwidth search fills, and that a kriging fit does.
+_SEARCH, _KRIGING_FIT = 0.8, 0.4
+#: A file from before there was kriging lacks these.
+_OF_KRIGING = "std_", "noise_", "trend_"
 
 
 class _CannotStream(ValueError, AttributeError):
@@ -42,12 +47,22 @@ class _CannotStream(ValueError, AttributeError):
 
 
 class GridRegressor(Smoother):
-    """Kernel regression on a regular grid, in planar coordinates.
+    """A map of scattered samples, kept as a table on a regular grid, in planar coordinates.
 
     Parameters
     ----------
     kernel
-        None chooses a Gaussian's bandwidths with `select_bandwidth`, by the scheme ``cv``.
+        None chooses a Gaussian's bandwidths with `select_bandwidth`, by the scheme ``cv``; for kriging, it
+        fits the covariance.
+    interpolator
+        ``"smooth"`` is a kernel-weighted mean, ``"kriging"`` is `Kriging`, ``"idw"`` weighs by inverse
+        distance, and ``"barnes"`` is a smooth with successive corrections.
+    noise, trend
+        For kriging, as in `Kriging`.
+    power
+        For idw: the weights are 1 / distance ** power.
+    passes, convergence
+        For barnes: the number of passes, and the variance of the later ones' kernel over the first's.
     resolution, shape
         The spacing of nodes, or their number: one, or one per axis. With neither, cells resolve the kernel.
     bounds
@@ -65,7 +80,7 @@ class GridRegressor(Smoother):
     gradients, effective_size
         Also keep the planes' slopes, or each node's effective number of samples.
     method, tol, backend, memory, dtype, threads, progress
-        As for `smooth`.
+        As for `smooth`. For kriging, ``method`` is as in `Kriging`.
     client
         A `dask.distributed` client, on whose cluster `fit` runs. It then takes Dask arrays and frames too.
 
@@ -73,6 +88,8 @@ class GridRegressor(Smoother):
     ----------
     grid_, values_
         The `Grid`, and the table: shaped like it, then (C,) if ``y`` had columns.
+    std_, noise_, trend_
+        From kriging, else None: the standard error of a new measurement at each node, and as in `Kriging`.
     gradients_, effective_size_
         Shaped like ``values_`` and then (d,), and like the grid; None unless asked for.
     kernel_, scale_
@@ -82,11 +99,13 @@ class GridRegressor(Smoother):
     """
 
     _fitted = ("grid_", "values_", "kernel_", "scale_", "selection_", "gradients_", "effective_size_")
+    _optional = ("feature_names_in_", "target_names_", *_OF_KRIGING)
     _stream: Stream | None = None
     grid_: Grid
-    kernel_: Kernel | None
+    kernel_: Any
     scale_: np.ndarray
     values_: Any
+    std_: Any
     gradients_: Any
     effective_size_: Any
     plan_: GridPlanSummary | None
@@ -96,6 +115,7 @@ class GridRegressor(Smoother):
         self,
         kernel: Kernel | None = None,
         *,
+        interpolator: str = "smooth",
         resolution: Any = None,
         shape: Any = None,
         bounds: Any = None,
@@ -107,6 +127,11 @@ class GridRegressor(Smoother):
         gradients: bool = False,
         effective_size: bool = False,
         cv: str = "loo",
+        noise: Any = None,
+        trend: str | None = "constant",
+        power: float = 2,
+        passes: int = 2,
+        convergence: float = 0.3,
         method: str = "auto",
         tol: float | None = None,
         backend: str | None = None,
@@ -116,7 +141,9 @@ class GridRegressor(Smoother):
         progress: ShowProgress = False,
         client: Any = None,
     ) -> None:
-        self.kernel = kernel
+        self.kernel, self.interpolator = kernel, interpolator
+        self.noise, self.trend = noise, trend
+        self.power, self.passes, self.convergence = power, passes, convergence
         self.resolution, self.shape, self.bounds = resolution, shape, bounds
         self.normalize, self.max_distance = normalize, max_distance
         self.lookup, self.outside = lookup, outside
@@ -132,12 +159,12 @@ class GridRegressor(Smoother):
         for name in ("_stream", "build_"):
             self.__dict__.pop(name, None)
         with Progress(self.progress) as bar:
-            table = bar.part(1 - _SEARCH * (self.kernel is None))
+            table = bar.part(1 - self._search_share)
             if self.client is not None:
                 self._fit_on_cluster(X, y, sample_weight, groups, bar, table)
                 return self
             setup, samples = self._set_up(X, y, sample_weight, groups, bar)
-            block = block_of(setup.recipe, setup.nodes, samples, table)
+            block = setup.surface(samples)(setup.nodes, table)
         setup.warn_of(block.lost)
         setup.install(self, block.tables, block.plan)
         return self
@@ -146,16 +173,26 @@ class GridRegressor(Smoother):
         """From samples that are all here."""
         X, y = self._check_regression(X, y)
         samples = Arrays(X, y.reshape(len(y), -1), check_weights(sample_weight, len(X)))
-        choose = functools.partial(select_for, self, X, y, samples.weights, groups, bar.part(_SEARCH))
-        return Setup(self, samples, y.shape[1:], result_type(self, *samples), choose, groups=groups), samples
+        dtype, progress = result_type(self, *samples), bar.part(self._search_share)
+        return Setup(self, samples, y.shape[1:], dtype, groups=groups, progress=progress), samples
+
+    @property
+    def _search_share(self) -> float:
+        """Of the progress bar."""
+        return _KRIGING_FIT if self.interpolator == "kriging" else _SEARCH * chooses_kernel(self)
 
     def _fit_on_cluster(
         self, X: Any, y: Any, weights: Any, groups: Any, bar: Progress, table: ShowProgress
     ) -> None:
-        client, setup = require_client(self.client), None
+        client, setup, threads = require_client(self.client), None, self.threads or 1
         if not any(map(is_dask, (X, y, weights))):
-            setup, (X, y, weights) = self._set_up(X, y, weights, groups, bar)
-        elif self.kernel is None:
+            setup, samples = self._set_up(X, y, weights, groups, bar)
+            X, y, weights = samples
+        elif self.interpolator in NEED_ALL_SAMPLES:
+            raise ValueError(
+                f"{self.interpolator} is fitted to samples in memory: compute the Dask inputs first"
+            )
+        elif chooses_kernel(self):
             raise ValueError("a bandwidth is chosen from samples in memory: with Dask inputs, give a kernel")
         else:
             series = [getattr(y, "name", None)] * hasattr(
@@ -163,15 +200,25 @@ class GridRegressor(Smoother):
             )  # a Dask array's name is its graph's key
             take_names(self, "feature_names_in_", getattr(X, "columns", ()))
             take_names(self, "target_names_", getattr(y, "columns", series))
-        with Call((), **self._settings()) as call:
-            source = ClusterSamples(client, call, X, y, weights, for_grid=True)
-        self.n_features_in_, trailing = source.dim, () if source.vector else (source.columns,)
-        setup = setup or Setup(self, source.outline.extremes, trailing, call.result_type, groups=groups)
-        recipe = setup.recipe.in_batches(source.outline, threads=self.threads or 1)
-        recipe.check(setup.nodes)
-        tiles, start = source.chunks(recipe, setup.nodes)
+        if setup is not None and self.interpolator in NEED_ALL_SAMPLES:
+            recipe = dataclasses.replace(setup.recipe, memory=task_memory(self.memory), threads=threads)
+            sides = chunk_sides(recipe, setup.nodes, y.shape[1], TASKS_PER_SLOT * slots(client))
+            blocks = chunks(
+                setup.surface(samples, recipe), setup.nodes, client, tiles_of(setup.grid.shape, sides)
+            )
+        else:
+            with Call((), **self._settings()) as call:
+                source = ClusterSamples(client, call, X, y, weights, for_grid=True)
+            self.n_features_in_, trailing = source.dim, () if source.vector else (source.columns,)
+            setup = setup or Setup(
+                self, None, trailing, call.result_type, outline=source.outline, groups=groups
+            )
+            recipe = setup.recipe.in_batches(source.outline, threads=threads)
+            recipe.check(setup.nodes)
+            tiles, start = source.chunks(recipe, setup.nodes)
+            blocks = results(client, start, tiles)
         with Progress(table) as own:
-            tables, totals = into_memory(setup.grid.shape, results(client, start, tiles), own)
+            tables, totals = into_memory(setup.grid.shape, blocks, own)
         setup.warn_of(totals.lost)
         setup.install(self, tables)
 
@@ -181,6 +228,8 @@ class GridRegressor(Smoother):
 
         The table is then that of one `fit` to them all, within ``tol``. It needs ``bounds`` and a kernel.
         """
+        if self.interpolator != "smooth":
+            raise _CannotStream(f"partial_fit needs interpolator='smooth', not {self.interpolator!r}")
         for name in ("bounds", "kernel"):
             if getattr(self, name) is None:
                 raise _CannotStream(
@@ -206,34 +255,41 @@ class GridRegressor(Smoother):
         return self
 
     def plan(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> GridPlanSummary:
-        """What `fit` would do, leaving this model as it is. With no kernel, the bandwidth search does run."""
+        """What `fit` would do, leaving this model as it is. The search for a kernel does run."""
         twin: GridRegressor = copy.copy(self)
         with Progress(self.progress) as bar:
             setup, samples = twin._set_up(X, y, sample_weight, groups, bar)
-        return setup.describe(setup.nodes, samples)
+        return setup.summary(setup.surface(samples).describe(setup.nodes))
 
-    def predict(self, X: Any) -> Any:
-        """The table at each row of ``X``, in the table's type."""
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The table at each row of ``X``, in its type. ``return_std`` adds kriging's standard error."""
         X = self._check_points(X, finite=False)
-        return self._look_up(self.values_, X)
+        if return_std and self.std_ is None:
+            raise ValueError("this model holds no standard errors: fit it with interpolator='kriging'")
+        values = self._look_up(self.values_, X, self.outside)
+        if not return_std:
+            return values
+        return values, self._look_up(self.std_, X, "edge" if self.outside == "warn" else self.outside)
 
     def predict_gradient(self, X: Any) -> Any:
         """The slopes at each row of ``X``: the shape of `predict`, then (d,)."""
         X = self._check_points(X, finite=False)
         if self.gradients_ is None:
             raise ValueError("this model holds no gradients: fit it with degree=1 and gradients=True")
-        return self._look_up(self.gradients_, X)
+        return self._look_up(self.gradients_, X, self.outside)
 
-    def _look_up(self, table: np.ndarray | StoredTable, X: Any) -> Any:
+    def _look_up(self, table: np.ndarray | StoredTable, X: Any, outside: str) -> Any:
         if not isinstance(table, StoredTable):
-            return look_up(self.grid_, table, X, self.lookup, self.outside, **self._settings())
-        return look_up(
-            self.grid_, table, on_host("X", X), self.lookup, self.outside, backend="numpy", threads=1
-        )
+            return look_up(self.grid_, table, X, self.lookup, outside, **self._settings())
+        return look_up(self.grid_, table, on_host("X", X), self.lookup, outside, backend="numpy", threads=1)
 
     def node_weights(self, x: Any) -> np.ndarray:
         """The kernel between the one point ``x`` and every node, shaped like the grid."""
         check_is_fitted(self)
+        if self.interpolator in NEED_ALL_SAMPLES:
+            raise ValueError(
+                f"under {self.interpolator}, a sample's weight is no one kernel: it depends on the others"
+            )
         if self.kernel_ is None:
             raise ValueError("this model was saved without its kernel, which held Python code")
         point = np.asarray(on_host("x", x), dtype=np.float64).reshape(1, -1)
@@ -245,13 +301,19 @@ class GridRegressor(Smoother):
         return kernel_sum(self.kernel_, nodes_in(box, self.grid_), point, [1.0], method="direct", **settings)
 
     def to_xarray(self) -> xarray.Dataset:
-        """The table as a dataset, with a variable for each target and a dimension for each input."""
+        """The table as a dataset, with a dimension for each input, and a variable for each target and std."""
         from gpukern.io.rasters import to_xarray
 
         check_is_fitted(self)
+        tables = [table for table in (self.values_, self.std_) if table is not None]
         if isinstance(self.values_, StoredTable):
-            return self.values_.to_xarray()
-        return to_xarray(self.grid_.axes, self.values_, *stored_names(self))
+            first, *others = (table.to_xarray() for table in tables)
+            return first.assign(*others)
+        (inputs, targets), axes = model_names(self), self.grid_.axes
+        first, *others = (
+            to_xarray(axes, t, inputs, n) for t, n in zip(tables, (targets, std_names(self)), strict=False)
+        )
+        return first.assign(*others)
 
     def __gpukern_state__(self) -> dict[str, Any]:
         state = {
@@ -279,11 +341,14 @@ class GridRegressor(Smoother):
 
     def _check_state(self) -> None:
         self.plan_ = None  # it described the machine that fitted
+        for name in _OF_KRIGING:
+            self.__dict__.setdefault(name, None)
         dim, shape = self.grid_.ndim, self.values_.shape
         if shape[:dim] != self.grid_.shape or len(shape) > dim + 1 or dim != self.n_features_in_:
             raise ValueError(f"a table of shape {shape} does not fit {self.grid_!r}")
         for table, expected in (
             (self.values_, shape),
+            (self.std_, shape),
             (self.gradients_, (*shape, dim)),
             (self.effective_size_, shape[:dim]),
         ):

@@ -111,7 +111,7 @@ def select_bandwidth(
         raise ValueError(f"block_size applies only to cv='blocks', not to cv={cv!r}")
     if limits is not None and cv in RULES:
         raise ValueError(f"limits bound a search, and cv={cv!r} is a rule")
-    X, y, weights, labels = _samples(X, y, sample_weight, groups)
+    X, y, weights, labels = checked_samples(X, y, sample_weight, groups)
     call = typed_by(Call((), backend, memory, dtype, threads, progress), X, y, weights)
     options = {"degree": degree, "method": method, "tol": tol, "backend": backend, "memory": memory}
     options |= {"dtype": call.result_type, "threads": threads, "passes": 1 if cv in RULES else USUAL_PASSES}
@@ -141,7 +141,7 @@ def select_bandwidth(
     return _selection(held_out, logs, scanned, cv, at_limit=bool(doubts[0]), block_size=block)
 
 
-def _samples(
+def checked_samples(
     X: Any, y: Any, sample_weight: Any, groups: Any
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, np.ndarray | None]:
     """Inputs (N, d), targets (N, C), weights, and groups numbered from 0, without samples of no weight."""
