@@ -6,9 +6,10 @@ from types import SimpleNamespace
 import cupy
 
 from tests.cuda.emulator import arrays, kernels
+from tests.cuda.emulator.ledger import Ledger
 from tests.cuda.emulator.machine import DeviceFault, Event, Machine, OutOfMemoryError, Pinned, Stream
 
-__all__ = ["DeviceFault", "Emulator", "Stream"]
+__all__ = ["DeviceFault", "Emulator", "Ledger", "Stream"]
 
 
 class Emulator:
@@ -17,14 +18,14 @@ class Emulator:
     __version__ = f"{cupy.__version__} (emulated)"
     ndarray = arrays.ndarray
 
-    def __init__(self, *, memory=1 << 30, processors=2, clock=1e9, float64_ratio=2):
+    def __init__(self, *, memory=1 << 30, processors=2, clock=1e9, float64_ratio=2, capability=(9, 0)):
         self.machine = machine = Machine(memory)
         real = cupy.cuda.runtime
         attributes = {
             real.cudaDevAttrClockRate: clock / 1e3,
             real.cudaDevAttrSingleToDoublePrecisionPerfRatio: float64_ratio,
         }
-        properties = {"name": b"Emulated GPU", "major": 9, "minor": 0}
+        properties = {"name": b"Emulated GPU", "major": capability[0], "minor": capability[1]}
         properties |= {"multiProcessorCount": processors, "totalGlobalMem": memory}
         runtime = SimpleNamespace(
             CUDARuntimeError=real.CUDARuntimeError,
@@ -40,7 +41,7 @@ class Emulator:
             runtimeGetVersion=lambda: 13000,
         )
 
-        def stream(non_blocking=False):
+        def stream(*, non_blocking=False):
             return Stream(machine)
 
         stream.from_external = lambda obj: machine.streams[obj.__cuda_stream__()[1]]
@@ -51,16 +52,21 @@ class Emulator:
             alloc_pinned_memory=lambda size: Pinned.allocate(machine, size),
             get_current_stream=lambda device_id=-1: machine.stream,
             memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
-            nvrtc=SimpleNamespace(getVersion=lambda: (13, 0)),
+            nvrtc=SimpleNamespace(getVersion=lambda: (13, 0), getSupportedArchs=lambda: (75, 80, 90, 120)),
             runtime=runtime,
         )
         self.RawModule = functools.partial(kernels.RawModule, machine)
         self.empty = functools.partial(arrays.empty, machine)
 
+    def new_ledger(self):
+        """Count from zero, in the ledger that this returns."""
+        self.machine.ledger = Ledger()
+        return self.machine.ledger
+
     def __getattr__(self, name):
         return self.__dict__.setdefault(name, arrays.function(self.machine, name))
 
-    def empty_like(self, prototype, dtype=None, shape=None):
+    def empty_like(self, prototype, dtype=None, *, shape=None):
         return self.empty(prototype.shape if shape is None else shape, dtype or prototype.dtype)
 
     def asnumpy(self, a):

@@ -15,6 +15,7 @@ import types
 import cupy
 import numpy as np
 
+from tests.cuda.emulator.ledger import off_the_clock
 from tests.cuda.emulator.machine import GUARD, Allocation, DeviceFault
 
 _DLPACK_CUDA = 2
@@ -24,8 +25,27 @@ _METHODS_THAT_WRITE = {"fill", "sort", "partition", "put"}
 _TAKE_HOST_ARRAYS = {"array", "asarray", "asanyarray"}
 _GIVE_HOST_VALUES = {"shape", "ndim", "size", "result_type", "can_cast", "may_share_memory", "shares_memory"}
 _BASIC_INDICES = (int, np.integer, slice, types.NoneType, types.EllipsisType)
+#: CuPy's source reads a number back from the device in each of these: a result's size, or a check's outcome.
+_WAIT = {
+    "argwhere", "bincount", "compress", "extract", "flatnonzero", "histogram", "nanmax", "nanmin", "nonzero",
+    "place", "ravel_multi_index", "unique", "unravel_index",
+}  # fmt: skip
 
 
+def _count_wait(machine, name, arguments):
+    """A boolean index, `where` of one argument and `repeat` by an array find their sizes the same way."""
+    arrays = [a for a in arguments if isinstance(a, ndarray | np.ndarray)]
+    if (
+        name in _WAIT
+        or (name == "index" and any(a.dtype == bool for a in arrays))
+        or (name, len(arguments)) == ("where", 1)
+        or (name, len(arrays)) == ("repeat", 2)
+    ):
+        machine.ledger.waits += 1
+        machine.ledger.down += 8
+
+
+@off_the_clock
 def empty(machine, shape, dtype=float, order="C"):
     shape, dtype = tuple(map(operator.index, shape if np.iterable(shape) else [shape])), np.dtype(dtype)
     if dtype.kind not in "biufc" or not dtype.isnative or dtype in (np.longdouble, np.clongdouble):
@@ -43,9 +63,10 @@ def _flush(values):
         values[np.abs(values) < _TINY] *= 0
 
 
+@off_the_clock
 def apply(machine, function, arguments, keywords=None, *, writes=(), host_arrays=False, flush=False):
     """``function`` on the arrays' values, in stream order. It returns views, or new device memory."""
-    keywords, given = keywords or {}, []
+    keywords, given, made = keywords or {}, [], []
     out = keywords.get("out")
     writes = [*writes, *(out if isinstance(out, tuple) else [] if out is None else [out])]
 
@@ -53,8 +74,10 @@ def apply(machine, function, arguments, keywords=None, *, writes=(), host_arrays
         if isinstance(value, ndarray):
             given.append(value)
             return value._values
-        if isinstance(value, np.ndarray) and not host_arrays:
-            _refuse(value)
+        if isinstance(value, np.ndarray):
+            if not host_arrays:
+                _refuse(value)
+            machine.ledger.up += value.nbytes
         return type(value)(map(unwrap, value)) if type(value) in (tuple, list) else value
 
     def wrap(value):
@@ -70,6 +93,7 @@ def apply(machine, function, arguments, keywords=None, *, writes=(), host_arrays
         fortran = value.flags.f_contiguous and not value.flags.c_contiguous
         array = empty(machine, value.shape, value.dtype.newbyteorder("="), "F" if fortran else "C")
         array._values[...] = value
+        made.append(value.nbytes)
         if flush:
             _flush(array._values)
         machine.stream.enqueue(tuple, writes=[array._allocation])
@@ -80,7 +104,11 @@ def apply(machine, function, arguments, keywords=None, *, writes=(), host_arrays
             result = function(*plain, **named)
             for array in writes if flush else ():
                 _flush(array._values)
-            return wrap(result)
+            result = wrap(result)
+        if made or writes:
+            machine.ledger.launches += 1
+            machine.ledger.traffic += sum(made) + _touched(function, given, sum(made))
+        return result
 
     try:
         plain, named = unwrap(tuple(arguments)), {key: unwrap(value) for key, value in keywords.items()}
@@ -88,6 +116,17 @@ def apply(machine, function, arguments, keywords=None, *, writes=(), host_arrays
     finally:
         given.clear()  # the recursive closures are a cycle, which would keep the arrays until a collection
         writes.clear()
+
+
+def _touched(function, operands, made):
+    """The bytes that a call reads or writes in its operands. Indexing reads only as much as it makes."""
+    sizes = [operand.nbytes for operand in operands]
+    return sum(min(size, made) for size in sizes) if function in (_indexed, np.ndarray.take) else sum(sizes)
+
+
+def _indexed(values, index):
+    """CuPy's results are C-contiguous, where NumPy's follow the order of its loops."""
+    return np.array(values[index], order="C")
 
 
 def _root(values):
@@ -121,6 +160,7 @@ class Ufunc:
     def __init__(self, machine, name):
         self._machine, self._name = machine, name
 
+    @off_the_clock
     def __call__(self, *arguments, **keywords):
         function = getattr(np, self._name)
         if unknown := set(keywords) - {"out", "dtype", "casting"}:
@@ -141,19 +181,23 @@ class Ufunc:
 
 
 def _wrapped(machine, name, plain, real):
+    @off_the_clock
     def call(*arguments, **keywords):
+        _count_wait(machine, name, arguments)
         if real is not None:
             _check_call(real, arguments, keywords)
         if name in _GIVE_HOST_VALUES:
             return plain(*(a._values if isinstance(a, ndarray) else a for a in arguments), **keywords)
         writes = arguments[:1] if name in _WRITE_THEIR_FIRST else ()
-        host = name in _TAKE_HOST_ARRAYS
+        if (host := name in _TAKE_HOST_ARRAYS) and isinstance(arguments[0], list | tuple):
+            arguments = np.array(arguments[0]), *arguments[1:]
         result = apply(machine, plain, arguments, keywords, writes=writes, host_arrays=host)
         return apply(machine, np.asarray, [result]) if isinstance(result, int | float) else result
 
     return call
 
 
+@off_the_clock
 def function(machine, name, real=cupy, plain=np):
     """CuPy's attribute ``name``, working on emulated arrays."""
     theirs, ours = getattr(real, name), getattr(plain, name)
@@ -182,6 +226,8 @@ class MemoryPointer:
         ends = (self.ptr, mem) if inward else (mem, self.ptr)
         stream.enqueue(lambda _=guarded: ctypes.memmove(*ends, size), [allocation], [allocation] * inward)
         machine.pinned[mem][1][stream] = stream.clock[stream]
+        machine.ledger.up += size * inward
+        machine.ledger.down += size * (not inward)
         machine.log.append(("upload" if inward else "download", stream, size))
 
     def copy_from_host_async(self, mem, size, stream=None):
@@ -222,10 +268,12 @@ class ndarray:
     def __dlpack_device__(self):
         return _DLPACK_CUDA, self._allocation.device
 
+    @off_the_clock
     def get(self):
         stream = self._machine.stream
         values = stream.run_now(self._values.copy, [self._allocation])
         stream.synchronize()
+        self._machine.ledger.down += values.nbytes
         self._machine.log.append(("download", stream, values.nbytes))
         return values
 
@@ -238,9 +286,13 @@ class ndarray:
         if not callable(found):
             return ndarray(found, self._allocation) if isinstance(found, np.ndarray) else found
 
+        @off_the_clock
         def method(*arguments, **keywords):
             if unknown := set(keywords) - _method_keywords(name):
                 raise TypeError(f"{name}() got an unexpected keyword argument {unknown}")
+            if name in ("sort", "partition") and not self._values.flags.c_contiguous:
+                raise NotImplementedError("Sorting non-contiguous array is not supported.")
+            _count_wait(self._machine, name, (self, *arguments))
             writes = [self] if name in _METHODS_THAT_WRITE else []
             plain = getattr(np.ndarray, name)
             return apply(
@@ -263,12 +315,13 @@ class ndarray:
         if all(isinstance(part, _BASIC_INDICES) for part in parts):
             whole = parts if any(part is ... for part in parts) else (*parts, ...)  # a view even if 0-d
             return ndarray(self._values[whole], self._allocation)
-        # CuPy's results are C-contiguous, where NumPy's follow the order of its loops.
-        return apply(self._machine, lambda a, i: np.array(a[i], order="C"), (self, index), host_arrays=True)
+        _count_wait(self._machine, "index", parts)
+        return apply(self._machine, _indexed, (self, index), host_arrays=True)
 
     def __setitem__(self, index, value):
         if isinstance(value, np.ndarray | list | tuple) and np.ndim(value):
             raise ValueError("non-scalar numpy.ndarray cannot be used for fill")
+        _count_wait(self._machine, "index", index if isinstance(index, tuple) else (index,))
         apply(self._machine, operator.setitem, (self, index, value), writes=[self], host_arrays=True)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from tests.cuda.emulator import build
 from tests.cuda.emulator.arrays import ndarray
+from tests.cuda.emulator.ledger import off_the_clock
 from tests.cuda.emulator.machine import GUARD, POISON, DeviceFault
 
 _MOST_GRID, _MOST_BLOCK, _MOST_THREADS, _MOST_SHARED = (
@@ -50,7 +51,10 @@ class RawKernel:
             raise DeviceFault(f"{where} must point to aligned {dtype}, not {argument.dtype}")
         return np.uint64(argument.data.ptr).tobytes()
 
+    @off_the_clock
     def __call__(self, grid, block, args):
+        if not all(isinstance(given, tuple) for given in (grid, block, args)):
+            raise TypeError("a kernel's grid, block and arguments must be tuples")
         grid, block = (*grid, 1, 1)[:3], (*block, 1, 1)[:3]
         sizes = zip(grid + block, _MOST_GRID + _MOST_BLOCK, strict=True)
         if not all(1 <= size <= most for size, most in sizes) or math.prod(block) > _MOST_THREADS:
@@ -66,7 +70,17 @@ class RawKernel:
         used, written = [a for _, a in arrays], [a for use, a in arrays if use == "w"]
         memory, outputs = [a.guarded for a in used], [a.guarded for a in written]
         stream = self.machine.stream
-        stream.enqueue(lambda: self._run(grid, block, slots, memory, outputs), used, written)
+        if self.name in self.machine.skipped:
+            results = [
+                a._values
+                for (use, _), a in zip(self.signature, args, strict=True)
+                if use == "w" and a is not None
+            ]
+            stream.enqueue(lambda: [result.fill(1) for result in results], used, written)
+        else:
+            stream.enqueue(lambda: self._run(grid, block, slots, memory, outputs), used, written)
+        self.machine.ledger.launches += 1
+        self.machine.ledger.traffic += sum(a.nbytes for a in args if isinstance(a, ndarray))
         self.machine.log.append((self.name, stream, math.prod(grid)))
 
     def _run(self, grid, block, slots, memory, outputs):
@@ -97,7 +111,10 @@ class RawKernel:
 
 class RawModule:
     def __init__(self, machine, code=None, *, options=()):
+        if not isinstance(options, tuple):
+            raise TypeError("Argument 'options' has incorrect type (expected tuple)")
         self.machine, self.code = machine, code
 
+    @off_the_clock
     def get_function(self, name):
         return RawKernel(self.machine, self.code, name)

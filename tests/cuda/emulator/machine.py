@@ -13,6 +13,8 @@ from collections import deque
 
 import numpy as np
 
+from tests.cuda.emulator.ledger import Ledger, off_the_clock
+
 GUARD = 256
 POISON = 0xFF  # as floats these bytes are NaN, and as integers -1
 #: Larger allocations are address space that is paid for only where it is touched, and start as zeros.
@@ -42,12 +44,16 @@ class _Current(threading.local):
 
 
 class Machine:
-    """One emulated card's state. ``log`` lists the launches and copies, in the order asked for."""
+    """One emulated card's state. ``log`` lists the launches and copies, in the order asked for.
+
+    Kernels named in ``skipped`` are checked and counted but not run: they write ones.
+    """
 
     def __init__(self, memory):
         self.memory, self.limit = memory, 0
         self.used = self.peak = self.pooled = 0
         self.host_clock, self.faults, self.log = {}, [], deque(maxlen=10_000)
+        self.ledger, self.skipped = Ledger(), ()
         self.lock = threading.RLock()
         self.streams = {}
         self.pinned = {}
@@ -55,9 +61,9 @@ class Machine:
         self.local = _Current(self.default_stream)
 
     @contextlib.contextmanager
-    def on_device(self, number):
+    def on_device(self, device=None):
         """Cards share one memory and one default stream here, but refuse each other's arrays."""
-        previous, self.local.device = self.local.device, number
+        previous, self.local.device = self.local.device, self.local.device if device is None else device
         try:
             yield
         finally:
@@ -82,9 +88,11 @@ class Event:
     def __init__(self, block=False, disable_timing=False, interprocess=False):
         self.stream = None
 
+    @off_the_clock
     def synchronize(self):
         machine = self.stream.machine
         with machine.lock:
+            machine.ledger.waits += 1
             self.stream.run_until(self.clock.get(self.stream, 0))
             _catch_up(machine.host_clock, self.clock)
             machine.raise_faults()
@@ -183,9 +191,10 @@ class Allocation:
         else:
             self.read[stream] = tick
 
+    @off_the_clock
     def __del__(self):
         if self.size:
-            machine = self.machine
+            machine, self.guarded = self.machine, None
             machine.used -= self.size
             for other, when in (*self.written.items(), *self.read.items()):
                 if max(self.stream.clock.get(other, 0), machine.host_clock.get(other, 0)) < when:
@@ -198,6 +207,7 @@ class Pinned(bytearray):
     """Page-locked host memory, which starts as NaN."""
 
     @classmethod
+    @off_the_clock
     def allocate(cls, machine, nbytes):
         self = cls(bytes([POISON]) * nbytes)
         self.machine, self.uses = machine, {}
