@@ -43,3 +43,10 @@ def test_the_extra_that_a_message_names_installs_the_missing_package(package, ex
 def test_the_manual_lists_every_extra():
     page = (ROOT / "docs" / "install.md").read_text(encoding="utf-8")
     assert [extra for extra in EXTRAS if f"`{extra}`" not in page] == []
+
+
+@pytest.mark.parametrize("cuda", ["cuda12", "cuda13"])
+def test_a_lite_extra_is_the_whole_one_without_numba_cuda_and_its_limit_on_numpy(cuda):
+    lite = " ".join(EXTRAS[f"{cuda}-lite"])
+    assert f"cupy-{cuda}x" in lite and "numba" not in lite and "numpy" not in lite
+    assert EXTRAS[cuda] == [f"gpukern[{cuda}-lite]", f"numba-cuda[cu{cuda[4:]}]>=0.30", "numpy<2.5"]

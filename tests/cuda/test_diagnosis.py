@@ -1,6 +1,7 @@
 """Where CUDA cannot run, ``auto`` falls back and everything else says why."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -71,7 +72,27 @@ def test_auto_falls_back_with_one_warning_and_cuda_raises(damage, reason, monkey
 
 def test_without_cupy_the_status_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    assert "not installed" in cuda.status().detail and ".[cuda13]" in cuda.status().detail
+    said = cuda.status().detail
+    assert "not installed" in said
+    assert re.search(r"cuda13-lite.* capability 7.5 or higher, and otherwise .*cuda12-lite", said)
+
+
+@pytest.mark.parametrize(("capability", "works"), [((6, 1), False), ((7, 0), False), ((7, 5), True)])
+def test_a_card_too_old_for_cuda_13_is_sent_to_cuda_12(capability, works):
+    with emulated(capability=capability):
+        found = cuda.status()
+    cause = "capability {}.{}, and CUDA 13 compiles only for 7.5 or higher".format(*capability)
+    assert (found.available, cause in found.detail, "cuda12" in found.detail) == (works, not works, not works)
+
+
+def test_only_a_custom_kernel_needs_numba_cuda(monkeypatch):
+    constant = gk.custom_kernel(lambda x, y: 1.0)()
+    with cuda_device():
+        monkeypatch.setitem(sys.modules, "numba_cuda", None)
+        monkeypatch.setitem(sys.modules, "gpukern.backends.cuda.functions", None)
+        assert gk.sqdist([[0.0], [3.0]], backend="cuda")[0, 1] == 9
+        with pytest.raises(gk.BackendUnavailable, match=r'needs numba-cuda.*"\.\[cuda13\]"'):
+            gk.kernel_matrix(constant, [[0.0]], backend="cuda")
 
 
 def test_a_cupy_that_does_not_load_gives_its_cause_in_one_line(monkeypatch):

@@ -12,10 +12,19 @@ from typing import Any
 from gpukern.backends.cuda import driver
 from gpukern.backends.protocol import Status
 
-INSTALL = 'in a clone of gpukern, pip install ".[cuda13]", or ".[cuda12]" if nvidia-smi shows CUDA 12'
 _NO_DEVICE = 100  # cudaErrorNoDevice
 #: Cards made for computing run float64 at half their float32 rate; the others at 1/32 or less.
 _SLOW_FLOAT64 = 8
+
+
+def install_hint(custom_kernels: bool = False) -> str:
+    """A new driver shows CUDA 13 beside any card, so the choice has to name the card's capability too."""
+    suffix = "" if custom_kernels else "-lite"
+    return (
+        f'in a clone of gpukern, pip install ".[cuda13{suffix}]" for driver 580 or newer and compute '
+        f'capability 7.5 or higher, and otherwise ".[cuda12{suffix}]" '
+        "(nvidia-smi --query-gpu=driver_version,compute_cap --format=csv shows both)"
+    )
 
 
 def status() -> Status:
@@ -23,8 +32,8 @@ def status() -> Status:
         cupy = driver.load()
     except ImportError as error:
         if error.name == "cupy":
-            return Status("cuda", False, f"CuPy is not installed: {INSTALL}")
-        return Status("cuda", False, f"CuPy does not load ({_gist(error)}): {INSTALL}")
+            return Status("cuda", False, f"CuPy is not installed: {install_hint()}")
+        return Status("cuda", False, f"CuPy does not load ({_gist(error)}): {install_hint()}")
     return _status_of(cupy)
 
 
@@ -51,16 +60,23 @@ def _obstacle(cupy: Any) -> str | None:
                 raise
             return (
                 f"the NVIDIA driver is too old: it offers CUDA {_version(offered)}, and this CuPy needs "
-                f"{needed // 1000}. Update it, or use the cuda12 extra with a CUDA 12 driver"
+                f"{needed // 1000}. Update it, or use the cuda12-lite or cuda12 extra with a CUDA 12 driver"
             )
         count = 0
     if not count:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         return "no GPU is visible" + ("" if visible is None else f" (CUDA_VISIBLE_DEVICES is {visible!r})")
     try:
-        cupy.cuda.nvrtc.getVersion()
+        version, oldest = cupy.cuda.nvrtc.getVersion()[0], min(cupy.cuda.nvrtc.getSupportedArchs())
     except (ImportError, OSError, RuntimeError) as error:
-        return f"NVRTC, CUDA's run-time compiler, is missing ({_gist(error)}): {INSTALL}"
+        return f"NVRTC, CUDA's run-time compiler, is missing ({_gist(error)}): {install_hint()}"
+    card = driver.device(cupy, runtime.getDevice()).card
+    if card.capability < divmod(oldest, 10):
+        remedy = "swap cupy-cuda13x for the cuda12-lite or cuda12 extra" if version > 12 else "use the CPU"
+        return (
+            f"{card.name} has compute capability {card.capability[0]}.{card.capability[1]}, and CUDA "
+            f"{version} compiles only for {oldest / 10} or higher: {remedy}"
+        )
     # One of CuPy's own kernels shows that there are headers, that NVRTC knows the card, and that it is free.
     int((cupy.arange(2) + 1)[1])
     return None

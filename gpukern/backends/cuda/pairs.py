@@ -12,7 +12,7 @@ import numpy as np
 from gpukern.backends import BackendUnavailable
 from gpukern.backends.cuda import variants
 from gpukern.backends.cuda.card import Card
-from gpukern.backends.cuda.diagnosis import INSTALL
+from gpukern.backends.cuda.diagnosis import install_hint
 from gpukern.backends.cuda.launcher import Launcher
 from gpukern.backends.protocol import BLOCK, Array, Partial, Program, moment_count
 from gpukern.backends.tree import Runs
@@ -57,7 +57,7 @@ def _functions(program: Program) -> Any:
         return None
     if importlib.util.find_spec("numba_cuda") is None:
         raise BackendUnavailable(
-            f'a custom kernel needs numba-cuda on a GPU: {INSTALL}; or use backend="numba"'
+            f'a custom kernel needs numba-cuda on a GPU: {install_hint(True)}; or use backend="numba"'
         )
     return importlib.import_module("gpukern.backends.cuda.functions")
 
