@@ -6,6 +6,8 @@
 //
 // SHIFTED: use the log form, and write each row's least depth. MOMENTS: also sum against the offsets
 // sample - row and their products. LABELS: leave out pairs with equal labels.
+// LINES: the rows are whole lines of a grid, `line` nodes each. A block owns SIDE nodes of SIDE lines, and a
+// thread 4 nodes of 2 lines. So its 8 pairs share 4 offsets along the last axis, and 2 along each other one.
 //
 // rows (row_count, FEATURES), samples (sample_count, FEATURES), values (sample_count, columns),
 // sums (shares, all sums, row_count) and shifts (shares, row_count) are C-contiguous.
@@ -15,6 +17,30 @@
 constexpr int LANES = BLOCK / ROWS, GROUPS = THREADS / LANES;
 constexpr int AXES = MOMENTS ? Metric<0>::WIDTH : 0;
 constexpr int LINEAR = COLUMNS * (1 + AXES), SUMS = LINEAR + AXES * (AXES + 1) / 2;
+static_assert(!LINES || (ROWS == 8 && SIDE * SIDE == BLOCK && !SHIFTED), "a thread owns 2 x 4 nodes");
+
+// Which row is in each of a block's places. A place past the edge repeats a row at the edge.
+struct Places {
+    int64 first, first_node, line, count;
+
+    INLINE Places(int64 first_row, int64 line, int64 count) : first(first_row), first_node(0), line(line), count(count) {
+        if constexpr (LINES) {
+            first /= BLOCK;
+            first_node = take_digit(first, pieces(line, SIDE)) * SIDE;
+            first *= SIDE * line;
+        }
+    }
+    INLINE static int of(int lane, int r) {
+        return LINES ? (lane / 2 * 2 + r / 4) * SIDE + lane % 2 * 4 + r % 4 : lane + r * LANES;
+    }
+    INLINE bool holds(int place) const {
+        return LINES ? first + place / SIDE * line < count && first_node + place % SIDE < line : first + place < count;
+    }
+    INLINE int64 row(int place) const {
+        if constexpr (LINES) return lesser(first + place / SIDE * line, count - line) + lesser(first_node + place % SIDE, line - 1);
+        else return lesser(first + place, count - 1);
+    }
+};
 
 struct alignas(16) Sample {
     real point[FEATURES], values[COLUMNS];
@@ -42,12 +68,14 @@ reduce(int64 first_block, const real* __restrict__ given, const real* __restrict
        const real* __restrict__ samples, int64 sample_count, const real* __restrict__ values, int columns,
        const int* __restrict__ row_labels, const int* __restrict__ sample_labels, const int64* offsets,
        const int64* before, const int64* starts, int chunks, int shares, real* __restrict__ out,
-       real* __restrict__ shifts) {
+       real* __restrict__ shifts, int64 line) {
     __shared__ Sample staged[STAGE];
     __shared__ int staged_labels[LABELS ? STAGE : 1];
     __shared__ real across[GROUPS][BLOCK];
 
-    const Visit visit(first_block + blockIdx.x, row_count, sample_count, chunks, shares, offsets, before, starts);
+    const int64 place_count = LINES ? pieces(row_count / line, SIDE) * pieces(line, SIDE) * BLOCK : row_count;
+    const Visit visit(first_block + blockIdx.x, place_count, sample_count, chunks, shares, offsets, before, starts);
+    const Places places(visit.first_row, line, row_count);
     const Parameters parameters(given);
     const int thread = threadIdx.x, lane = thread % LANES, group = thread / LANES;
     const int first_column = visit.chunk * COLUMNS;
@@ -57,9 +85,13 @@ reduce(int64 first_block, const real* __restrict__ given, const real* __restrict
     Sum sums[ROWS][SUMS];
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
-        const int64 row = lesser(visit.first_row + lane + r * LANES, row_count - 1);
+        const int64 row = places.row(Places::of(lane, r));
 #pragma unroll
-        for (int f = 0; f < FEATURES; ++f) x[r][f] = rows[row * FEATURES + f];
+        for (int f = 0; f < FEATURES; ++f) {
+            // Seeing that two rows hold the very same feature, the compiler takes their offset only once.
+            const int alike = !LINES ? r : (f + 1) % Metric<0>::WIDTH ? r / 4 * 4 : r % 4;
+            x[r][f] = alike == r ? rows[row * FEATURES + f] : x[alike][f];
+        }
         label[r] = LABELS ? row_labels[row] : 0;
         least[r] = level[r] = NO_SHIFT;
     }
@@ -134,16 +166,16 @@ reduce(int64 first_block, const real* __restrict__ given, const real* __restrict
         __syncthreads();
     }
 
-    const int64 linear = int64(columns) * (1 + AXES), row = visit.first_row + thread;
+    const int64 linear = int64(columns) * (1 + AXES), row = places.row(thread);
     real* const share = out + visit.share * (linear + (SUMS - LINEAR)) * row_count;
 #pragma unroll
     for (int s = 0; s < SUMS; ++s) {
 #pragma unroll
-        for (int r = 0; r < ROWS; ++r) across[group][lane + r * LANES] = sums[r][s].value();
+        for (int r = 0; r < ROWS; ++r) across[group][Places::of(lane, r)] = sums[r][s].value();
         __syncthreads();
         const int column = first_column + s % COLUMNS;
         const bool wanted = s < LINEAR ? column < columns : visit.chunk == 0;
-        if (wanted && thread < BLOCK && row < row_count) {
+        if (wanted && thread < BLOCK && places.holds(thread)) {
             real total = 0;
             for (int g = 0; g < GROUPS; ++g) total += across[g][thread];
             share[(s < LINEAR ? s / COLUMNS * columns + column : linear + (s - LINEAR)) * row_count + row] = total;

@@ -28,12 +28,12 @@ def program(kernel: gk.Kernel, dim: int, dtype: Any = np.float32, split: bool = 
 def main_variants() -> dict[str, Variant]:
     """A smooth of one value column sums two: the weights, and the weighted values."""
     gaussian = gk.Gaussian(gamma=1)
-    plane = program(gaussian, 2)
+    plane, split = program(gaussian, 2), program(gaussian, 2, split=True)
     return {
         "Gaussian smooth, 2-D": variants.reduce(plane, 2, False, False, False),
-        "  on a grid (split)": variants.reduce(program(gaussian, 2, split=True), 2, False, False, False),
+        "  on a grid (lines)": variants.reduce(split, 2, False, False, False, True),
+        "  nearby (shifted)": variants.reduce(split, 2, True, False, False),
         "  held out (labels)": variants.reduce(plane, 2, False, False, True),
-        "  far rows (shifted)": variants.reduce(plane, 2, True, False, False),
         "  local plane (moments)": variants.reduce(plane, 2, False, True, False),
         "  float64": variants.reduce(program(gaussian, 2, _FLOAT64), 2, False, False, False),
         "Gaussian smooth, 3-D": variants.reduce(program(gaussian, 3), 2, False, False, False),

@@ -205,6 +205,7 @@ class NumpyBackend(Backend):
         moments: bool = False,
         labels: tuple[np.ndarray, np.ndarray] | None = None,
         runs: Runs | None = None,
+        line: int = 0,
     ) -> Partial:
         formula, columns = program.formula, values.shape[1]
         sums = np.zeros((moment_count(formula.metrics[0].width, columns) if moments else columns, len(rows)))

@@ -25,6 +25,8 @@ Array = Any  # a NumPy array or a device array
 
 #: Rows that share one list of sample runs.
 BLOCK = 64
+#: On a grid, a device takes them as this many nodes of as many lines.
+SIDE = 8
 
 #: From this width on, a squared distance may be computed as |x|² + |y|² - 2 x·y.
 WIDE = 32
@@ -226,6 +228,7 @@ class Backend(ABC):
         moments: bool = False,
         labels: tuple[Array, Array] | None = None,
         runs: Runs | None = None,
+        line: int = 0,
     ) -> Partial:
         """``sums[c, i] = Σ_j k(rows[i], samples[j]) values[j, c]``, accumulated in blocks.
 
@@ -234,6 +237,8 @@ class Backend(ABC):
             with C sums for each u[a], then column 0's for each u[a] u[b], a <= b, in row-major order.
         labels: int32 labels of the rows and of the samples; pairs with equal labels are left out.
         runs: visit only these samples, for each `BLOCK` of rows.
+        line: if not 0, the rows are whole lines of a grid, of so many nodes each, and every metric is split.
+            The last axis's features are then the same in each line, and the others' the same along one.
         """
 
     @abstractmethod

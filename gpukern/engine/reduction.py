@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukern.backends.protocol import BLOCK, Array, Partial
+from gpukern.backends.protocol import BLOCK, SIDE, Array, Partial
 from gpukern.engine.embedding import Embedding
 from gpukern.engine.job import Job
 from gpukern.engine.partials import merge
 from gpukern.engine.problem import Problem
 from gpukern.engine.rows import ArrayRows, rows_of
+from gpukern.geometry.grid import Grid
 from gpukern.sizes import pieces, round_up
 
 #: Tasks per thread, so that threads finish close together.
@@ -44,6 +45,13 @@ class Reduction:
         self.job, self.problem, self.embedding, self.shifted = job, problem, embedding, shifted
         self._resident: dict[tuple[int, int], tuple[Array, Array, Array]] = {}
 
+    @functools.cached_property
+    def _line(self) -> int:
+        """The nodes in one line of the grid, if its lines share their features; else 0."""
+        where, program = self.problem.where, self.embedding.program
+        by_axis = all(map(program.is_split, range(len(program.formula.metrics))))
+        return where.shape[-1] if isinstance(where, Grid) and where.ndim > 1 and by_axis else 0
+
     def tiling(self, count: int) -> Tiling:
         job, problem, embedding = self.job, self.problem, self.embedding
         pace, total, size = job.backend.pace, len(problem.samples), job.dtype.itemsize
@@ -61,6 +69,8 @@ class Reduction:
             rows = min(rows, round_up(count / max(tasks, 1), BLOCK))
         else:
             spans = math.ceil(tasks)
+        if (strip := SIDE * self._line) and rows >= strip and not job.backend.on_host:
+            rows -= rows % strip
         rows = min(rows, count)
         samples = min(
             min(4 * pace.tile_bytes * max(1, embedding.program.features // 64), allowed) // sample_bytes,
@@ -116,7 +126,12 @@ class Reduction:
         backend, problem = self.job.backend, self.problem
         packed = self.packed("rows", index)
         labels = None if problem.labels is None else backend.upload(problem.labels[0][index])
-        partial = self._sum(tiling, packed, labels, self.shifted, share)
+        whole = (
+            self._line
+            and isinstance(index, slice)
+            and not (index.start % self._line or len(packed) % self._line)
+        )
+        partial = self._sum(tiling, packed, labels, self.shifted, share, self._line if whole else 0)
         if self.shifted or not problem.columns.mass or self.embedding.program.formula.depth is None:
             return partial
         if float(partial.sums[0].min()) >= too_small(self.job.dtype):
@@ -128,7 +143,7 @@ class Reduction:
         return Partial(partial.sums, shift)
 
     def _sum(
-        self, tiling: Tiling, packed: Array, labels: Array | None, shifted: bool, share: float
+        self, tiling: Tiling, packed: Array, labels: Array | None, shifted: bool, share: float, line: int = 0
     ) -> Partial:
         job, embedding, total = self.job, self.embedding, len(self.problem.samples)
         combine = functools.partial(merge, job.backend.xp)
@@ -144,6 +159,7 @@ class Reduction:
                 shifted=shifted,
                 moments=self.problem.moments,
                 labels=None if labels is None else (labels, sample_labels),
+                line=line,
             )
             job.advance(share * len(samples) / total)
             return partial

@@ -25,7 +25,7 @@ INVERSE = InverseDistance(power=2.5, lengths=(1, 1), least=1e-12)
 
 
 def reduce(kernel, dim, dtype, columns, options=""):
-    flags = [option in options for option in ("shifted", "moments", "labels")]
+    flags = [option in options for option in ("shifted", "moments", "labels", "lines")]
     return variants.reduce(program(kernel, dim, dtype, "split" in options), columns, *flags)
 
 
@@ -45,6 +45,8 @@ def kinds():
         yield from (variants.gather(dtype, dim) for dim in (1, 2, 3))
     yield from (reduce(GAUSSIAN, 2, F4, 2, options) for options in ("moments", "labels"))
     yield reduce(INVERSE, 2, F8, 2)
+    yield from (reduce(GAUSSIAN, 2, dtype, 2, "split lines") for dtype in (F4, F8))
+    yield reduce(gk.Matern(gamma=1) + GAUSSIAN, 2, F4, 4, "split lines")
     yield reduce(GAUSSIAN, 3, F4, 2)  # the most that is held to 64 registers
     for patch_program in (program(MIXED, 3, F8), program(GAUSSIAN, 24, F8), program(SIGNED, 100, F8)):
         yield from (variants.factor(patch_program), variants.krige(patch_program, True))
@@ -151,3 +153,15 @@ def test_the_report_has_a_line_for_each_variant(monkeypatch, capsys):
     head, *lines = capsys.readouterr().out.splitlines()
     assert head.split()[:5] == ["sm_80", "registers", "spilled", "shared", "occupancy"]
     assert [line[:24].strip() for line in lines] == list(some)
+
+
+def test_a_gaussian_smooth_on_a_grid_takes_at_most_seven_and_a_half_instructions_a_pair(monkeypatch, rng):
+    launched, launch = [], Device.launch
+    monkeypatch.setattr(Device, "launch", lambda *given: launched.append(given[1]) or launch(*given))
+    X, grid = rng.random((100, 2), "f4"), gk.Grid([(0, 1), (0, 1)], shape=(300, 70))
+    with cuda_device():
+        gk.smooth(GAUSSIAN, grid, X, X[:, 0], method="direct", backend="cuda")
+    (variant,) = {variant for variant in launched if variant.name == "reduce"}
+    assert variant == sass.main_variants()["  on a grid (lines)"]
+    loop = sass.inner_loop(variant, nvrtc.compile_variant(variant, "sm_90"))
+    assert 4 <= loop.instructions <= 7.5 and loop.special == 1

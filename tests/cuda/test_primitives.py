@@ -87,6 +87,19 @@ def test_reduce_serves_any_width_and_any_number_of_columns(dim, columns, options
     assert_reduces(device, rng, dtype, dim, columns, **dict.fromkeys(options.split(), True))
 
 
+@pytest.mark.parametrize("shape", [(21, 30), pytest.param((3, 5, 13), marks=pytest.mark.full)], ids=str)
+def test_reduce_gives_the_same_sums_when_told_of_a_grids_lines(shape, device, rng):
+    coarse, fine = (
+        np.stack(np.meshgrid(*(size * rng.random(n) for n in shape), indexing="ij"), -1) for size in (2, 0.01)
+    )
+    nodes = np.concatenate([coarse, fine], axis=-1).reshape(-1, 2 * len(shape))
+    arrays = [x.astype("f4") for x in (nodes, rng.random((2300, nodes.shape[1])), rng.random((2300, 2)))]
+    split = program(GAUSSIAN, len(shape), split=True)
+    found = device.reduce(split, np.float32([]), *map(device.upload, arrays), line=shape[-1])
+    truth = PLAIN.reduce(split, np.float32([]), *arrays)
+    np.testing.assert_allclose(device.to_host(found.sums), truth.sums, rtol=TOL[np.float32])
+
+
 @pytest.mark.parametrize("dim", [2, 37])
 def test_fill_writes_its_window_and_nothing_else(dim, device, dtype, rng):
     X, Y = ((rng.random((n, dim)) / np.sqrt(dim)).astype(dtype) for n in (70, 131))

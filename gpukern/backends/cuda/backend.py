@@ -130,13 +130,14 @@ class CudaBackend(Backend):
         moments: bool = False,
         labels: tuple[Array, Array] | None = None,
         runs: Runs | None = None,
+        line: int = 0,
     ) -> Partial:
         # A kernel sees bare pointers, and CuPy's indexing does not promise NumPy's layouts.
         arrays = map(self.xp.ascontiguousarray, (rows, samples, values, *(labels or ())))
         operands = pairs.Operands(self._constant(parameters), *arrays)
         visits = pairs.Visits.of(len(rows), len(samples), runs, self.upload)
         return pairs.reduce(
-            self._launcher, program, operands, visits, bool(shifted), bool(moments), self._room
+            self._launcher, program, operands, visits, bool(shifted), bool(moments), line, self._room
         )
 
     def search(self, samples: Tree, low: np.ndarray, high: np.ndarray, rule: Rule) -> tuple[Runs, np.ndarray]:

@@ -14,11 +14,14 @@ from gpukern.backends.cuda import variants
 from gpukern.backends.cuda.card import Card
 from gpukern.backends.cuda.diagnosis import install_hint
 from gpukern.backends.cuda.launcher import Launcher
-from gpukern.backends.protocol import BLOCK, Array, Partial, Program, moment_count
+from gpukern.backends.protocol import BLOCK, SIDE, Array, Partial, Program, moment_count
 from gpukern.backends.tree import Runs
+from gpukern.sizes import round_up
 
 #: The fewest samples in a share of a sum: below it, a block's start and end cost more than its pairs.
 _LEAST_SAMPLES = 1024
+#: Square blocks take two thirds of the instructions a pair, so they may cover half as many nodes again.
+_MOST_OVERHANG = 1.5
 
 
 class Operands(NamedTuple):
@@ -87,6 +90,10 @@ def fill(
         )
 
 
+def _fills_its_blocks(lines: int, nodes: int) -> bool:
+    return round_up(lines, SIDE) * round_up(nodes, SIDE) <= _MOST_OVERHANG * lines * nodes
+
+
 def reduce(
     launcher: Launcher,
     program: Program,
@@ -94,6 +101,7 @@ def reduce(
     visits: Visits,
     shifted: bool,
     moments: bool,
+    line: int,
     room: int,
 ) -> Partial:
     """``room`` is the bytes that shares of the sums may take."""
@@ -101,13 +109,14 @@ def reduce(
     parameters, rows, samples, values, *labels = operands
     columns, labelled = values.shape[1], labels[0] is not None
     sums = moment_count(program.formula.metrics[0].width, columns) if moments else columns
-    variant = variants.reduce(program, columns, shifted, moments, labelled)
+    lines = bool(line) and not functions and _fills_its_blocks(len(rows) // line, line)
+    variant = variants.reduce(program, columns, shifted, moments, labelled, lines)
     chunks = -(-columns // functions.COLUMNS) if functions else variants.reduce_chunks(variant, columns, sums)
 
     seconds = BLOCK * visits.longest * _pair_seconds(launcher.card, program, sums / chunks)
     most = min(visits.longest / _LEAST_SAMPLES, room / ((sums + shifted) * len(rows) * dtype.itemsize))
     shares = launcher.shares(visits.full_blocks * chunks, seconds, most)
-    blocks, seconds = -(-len(rows) // BLOCK) * chunks * shares, seconds / shares
+    blocks, seconds = variants.reduce_blocks(variant, len(rows), line) * chunks * shares, seconds / shares
     parts = xp.empty((shares, sums, len(rows)), dtype)
     shifts = xp.empty((shares, len(rows)), dtype) if shifted else None
 
@@ -120,5 +129,6 @@ def reduce(
     else:
         points = rows, np.int64(len(rows)), samples, np.int64(len(samples)), values, np.int32(columns)
         plan = *labels, *visits.tables, np.int32(chunks), np.int32(shares)
-        launcher.run(variant, blocks, seconds, parameters, *points, *plan, parts, shifts)
+        last = [np.int64(line)] * (variant.name == "reduce")
+        launcher.run(variant, blocks, seconds, parameters, *points, *plan, parts, shifts, *last)
     return launcher.merged(parts, shifts)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.backends.cuda.source import Variant
-from gpukern.backends.protocol import BLOCK, LARGEST_PATCH, Program, moment_count
+from gpukern.backends.protocol import BLOCK, LARGEST_PATCH, SIDE, Program, moment_count
 
 #: Registers, of a thread's 255, that its rows and their sums may take. The rest go to the sample in hand
 #: and to temporaries. `tools.sass` shows no spill at this figure, and at least two blocks a processor.
@@ -69,7 +69,10 @@ def fill_width(variant: Variant) -> int:
 
 
 @functools.lru_cache(256)
-def reduce(program: Program, columns: int, shifted: bool, moments: bool, labels: bool) -> Variant:
+def reduce(
+    program: Program, columns: int, shifted: bool, moments: bool, labels: bool, lines: bool = False
+) -> Variant:
+    """``lines`` says that the rows are whole lines of a grid. LINES says if the variant uses that."""
     dtype, words = program.dtype, _words(program.dtype)
     options = {"SHIFTED": shifted, "MOMENTS": moments, "LABELS": labels}
     # Columns come in chunks of a power of two, so that few variants serve every number of them.
@@ -80,12 +83,14 @@ def reduce(program: Program, columns: int, shifted: bool, moments: bool, labels:
         owned = 1 if moments or columns <= 16 else 4 // words
         block = _panel_threads(program, owned == 1 and not moments)
         return Variant.of("reduce_wide", dtype, program, **block, OWNED=owned, UNROLL=8 // words, **options)
-    rows = next(rows for rows in (4, 2, 1) if rows * row <= _REGISTERS)
+    # Of a thread's 8 nodes, the features amount to those of 3 points at most.
+    lines = lines and not any(options.values()) and (3 * program.features + 16 * sums) * words <= _REGISTERS
+    rows = 8 if lines else next(rows for rows in (4, 2, 1) if rows * row <= _REGISTERS)
     threads, record = 128, -(-(program.features + chunk) * dtype.itemsize // 16) * 16
     stage = min(_TERMS * threads * rows // BLOCK, 1 << (_STAGE_BYTES // record).bit_length() - 1)
     # Enough pairs in one turn of the loop to hide its counter and branch, and no more.
     body = rows * (pair_instructions(program) + sums)
-    unroll = 8 if body <= 80 else 2 if body <= 200 else 1
+    unroll = 8 if body <= 80 else 4 if lines and body <= 200 else 2 if body <= 200 else 1
     light = words == 1 and unroll == 8 and not (shifted or moments) and rows * row <= _LIGHT_REGISTERS
     return Variant.of(
         "reduce",
@@ -93,11 +98,20 @@ def reduce(program: Program, columns: int, shifted: bool, moments: bool, labels:
         program,
         **_threads(threads, 64 if light else 256),
         ROWS=rows,
+        LINES=lines,
+        SIDE=SIDE,
         COLUMNS=chunk,
         STAGE=stage,
         UNROLL=unroll,
         **options,
     )
+
+
+def reduce_blocks(variant: Variant, rows: int, line: int) -> int:
+    """How many blocks share out the rows."""
+    if variant.name == "reduce" and variant["LINES"]:
+        return -(-(rows // line) // SIDE) * -(-line // SIDE)
+    return -(-rows // BLOCK)
 
 
 def reduce_chunks(variant: Variant, columns: int, sums: int) -> int:

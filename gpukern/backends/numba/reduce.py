@@ -191,6 +191,7 @@ def reduce(
     moments: bool = False,
     labels: tuple[np.ndarray, np.ndarray] | None = None,
     runs: Runs | None = None,
+    line: int = 0,
 ) -> Partial:
     variant = _Variant(program, values.shape[1], shifted, moments, labels is not None)
     count, padded = len(rows), len(rows) + -len(rows) % BLOCK
