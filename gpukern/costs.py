@@ -50,6 +50,9 @@ FAR_BLOCK = 1.5
 FAR_PRODUCTS = 130
 #: Array passes over a tile's window of that lattice, to find the part that matters and to tilt it.
 FAR_PASSES = 20
+#: Calls to carry one tile along one axis. A device takes a whole window, in some 80 launches.
+FAR_CALLS = 5
+FAR_DEVICE_CALLS = 20
 
 #: Kriging, for its plan alone: one thread's seconds for a sample's patches, for a node with its standard
 #: error, and for each pair of samples in an exact one. These are from a Skylake Xeon at 2 GHz, and

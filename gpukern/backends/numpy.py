@@ -130,7 +130,7 @@ def _visits(
         yield from itertools.product(_pieces(rows, height), _pieces(samples, width))
         return
     for block, part in enumerate(_pieces(rows, BLOCK)):
-        indices = runs.indices(block)
+        indices = runs.part(slice(block, block + 1)).indices()
         yield from ((part, indices[piece]) for piece in _pieces(len(indices), width))
 
 

@@ -112,6 +112,22 @@ class Stencil(NamedTuple):
     rate: float
 
 
+class Taps(NamedTuple):
+    """Weights from the ``reached`` points of a lattice's axis to nodes at ``positions`` along it.
+
+    The positions are a float64 backend array, in lattice steps, and increase by ``step``. With u for a
+    lattice point less a position, a weight is ``2 ** -(rate * u²)`` times a polynomial in u, and zero
+    beyond ``radius``.
+    """
+
+    positions: Array
+    step: float
+    reached: range
+    radius: float
+    rate: float
+    polynomial: tuple[float, float, float]  # from the constant term up
+
+
 class Lookup(NamedTuple):
     """Values on a regular grid, (nodes, C), with how to read them. The rest are host arrays, per axis."""
 
@@ -149,6 +165,7 @@ class Pace(NamedTuple):
     elements: float  # elements through one array operation, a second
     tile_seconds: float  # how long one call of a primitive should take
     tile_bytes: int  # the most that one tile's rows and results should take
+    planning: float = 1.0  # how many times faster than one CPU thread it sorts, searches and makes weights
 
 
 def moment_count(dim: int, columns: int) -> int:
@@ -236,7 +253,7 @@ class Backend(ABC):
         moments: with u = samples[j] - rows[i] in the first metric's features, follow the C plain sums
             with C sums for each u[a], then column 0's for each u[a] u[b], a <= b, in row-major order.
         labels: int32 labels of the rows and of the samples; pairs with equal labels are left out.
-        runs: visit only these samples, for each `BLOCK` of rows.
+        runs: visit only these samples, from the backend's `search`, for each `BLOCK` of rows.
         line: if not 0, the rows are whole lines of a grid, of so many nodes each, and every metric is split.
             The last axis's features are then the same in each line, and the others' the same along one.
         """
@@ -245,11 +262,33 @@ class Backend(ABC):
     def matmul(self, a: Array, b: Array) -> Array:
         """The product of two matrices, whose rows may be any distance apart, in their own precision."""
 
+    def band(self, taps: Taps, dtype: np.dtype, transposed: bool) -> Any:
+        """The weights (nodes, reached) or their transpose, as one operand of `matmul`. It has ``nbytes``.
+
+        On the host it is a full matrix, so it should have few nodes. A device stores only the band.
+        """
+        u = np.arange(taps.reached.start, taps.reached.stop) - taps.positions[:, None]
+        # Zeros, and not merely small numbers, outside the band: denormals are slow on many CPUs.
+        inside = np.abs(u) <= taps.radius
+        u *= inside
+        weights = np.exp(u**2 * (-taps.rate * math.log(2)))
+        weights *= inside
+        constant, linear, square = taps.polynomial
+        weights *= constant + u * (linear + u * square) if linear or square else constant
+        return np.ascontiguousarray(weights.T if transposed else weights, dtype)
+
+    def binned(self, stencil: Stencil, positions: Array, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+        """``positions`` made ready to `scatter`, once or often, onto lattices of ``shape``, (C, ...).
+
+        Another C will do too. The result has ``nbytes`` and a length.
+        """
+        return positions
+
     @abstractmethod
     def scatter(self, stencil: Stencil, positions: Array, values: Array, lattice: Array) -> None:
         """Add each row of ``values`` (n, C), times its footprint, to ``lattice`` (C, *shape).
 
-        ``positions`` is (n, d) in float64 with d <= 3, and every footprint is inside the lattice. The
+        ``positions`` is `binned` from (n, d) in float64, d <= 3, with every footprint on the lattice. The
         lattice's last axis is contiguous; the others may be strided. A million positions may share a
         lattice point, and must sum as well as a hundred, in an order that is the same on every run.
         """
@@ -285,8 +324,20 @@ class Backend(ABC):
         result depends neither on the other rows and patches nor on ``variance``, but for rounding.
         """
 
-    def search(self, samples: Tree, low: np.ndarray, high: np.ndarray, rule: Rule) -> tuple[Runs, np.ndarray]:
-        """`gpukern.backends.tree.search`, on host arrays."""
+    def curve(self, points: Array, low: np.ndarray, scale: np.ndarray, bits: int) -> Array:
+        """Int64 places along a Z curve: ``bits`` bits of ``(points - low) * scale``, interleaved."""
+        return tree.curve(points, low, scale, bits)
+
+    def boxed(self, points: Array, size: int) -> tuple[Array, Array]:
+        """The least and the greatest of each ``size`` float64 points; the last group may be short."""
+        return tree.boxed(points, size)
+
+    def branched(self, low: Array, high: Array) -> tuple[Array, Array]:
+        """The boxes of a whole `Tree`, from those of its leaves."""
+        return tree.branched(low, high)
+
+    def search(self, samples: Tree, low: Array, high: Array, rule: Rule) -> tuple[Runs, Array]:
+        """`gpukern.backends.tree.search`, for float64 boxes. Backends may differ in their references."""
         return tree.search(samples, low, high, rule)
 
     def look_up(self, table: Lookup, points: Array, out: Array) -> int:

@@ -1,4 +1,4 @@
-"""Finding the samples that matter to a box of rows. This is planning, so its arrays are the host's.
+"""Finding the samples that matter to a box of rows. This is the statement of it on host arrays.
 
 Samples are sorted along a space-filling curve and boxed in leaves of `LEAF`, then `FAN` boxes to a box.
 A search walks down the levels. It keeps as its *reference* the sample nearest the rows' centre so far,
@@ -8,7 +8,8 @@ excess is linear in the row's position, so its least is at a corner.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,32 +21,37 @@ FAN = 4
 SLACK = 1e-9
 #: Samples looked at in one pass, which bounds the temporaries to about a megabyte.
 _AT_ONCE = 8192
+#: Bits of a coordinate that one table look-up interleaves. A curve has at most twice as many.
+TABLE_BITS = 11
 
 
 class Runs(NamedTuple):
     """Which samples each block of rows meets: ``starts[i]:stops[i]``, i in ``offsets[b]:offsets[b + 1]``.
 
-    All three are int64 host arrays. A block may have no runs, and the last may be short of rows.
+    All three are a backend's int64 arrays. A block may have no runs, and the last may be short of rows.
     """
 
-    offsets: np.ndarray
-    starts: np.ndarray
-    stops: np.ndarray
+    offsets: Any
+    starts: Any
+    stops: Any
+
+    def total(self) -> int:
+        """How many samples the blocks meet in all."""
+        return int(np.sum(self.stops - self.starts))
+
+    def indices(self) -> Any:
+        """The samples of every run, end to end."""
+        lengths = self.stops - self.starts
+        return np.repeat(self.stops - np.cumsum(lengths), lengths) + np.arange(lengths.sum())
 
     def counts(self) -> np.ndarray:
-        """How many samples each block meets."""
+        """How many samples each block meets. This and `part` are for host arrays."""
         return np.diff(np.append(0, np.cumsum(self.stops - self.starts))[self.offsets])
 
     def part(self, blocks: slice) -> Runs:
         offsets = self.offsets[blocks.start : blocks.stop + 1]
         own = slice(offsets[0], offsets[-1])
         return Runs(offsets - offsets[0], self.starts[own], self.stops[own])
-
-    def indices(self, block: int) -> np.ndarray:
-        _, starts, stops = self.part(slice(block, block + 1))
-        return np.repeat(stops - np.cumsum(stops - starts), stops - starts) + np.arange(
-            np.sum(stops - starts)
-        )
 
 
 class Tree(NamedTuple):
@@ -55,11 +61,60 @@ class Tree(NamedTuple):
     so that every row has one that it does not leave out.
     """
 
-    points: np.ndarray
-    labels: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-    levels: np.ndarray
+    points: Any
+    labels: Any
+    low: Any
+    high: Any
+    levels: np.ndarray  # on the host, whatever the backend
+
+
+@functools.cache
+def _spaced_bits(dim: int) -> np.ndarray:
+    """Each number with its bits moved ``dim`` places apart."""
+    numbers = np.arange(1 << TABLE_BITS)
+    return sum(((numbers >> bit) & 1) << (bit * dim) for bit in range(min(TABLE_BITS, 62 // dim)))  # type: ignore[return-value]
+
+
+def curve(points: np.ndarray, low: np.ndarray, scale: np.ndarray, bits: int) -> np.ndarray:
+    (count, dim), table = points.shape, _spaced_bits(points.shape[1])
+    places = np.zeros(count, np.int64)
+    for axis in range(dim):
+        cell = ((points[:, axis] - low[axis]) * scale[axis]).astype(np.int64)
+        for shift in range(0, bits, TABLE_BITS):
+            places |= table.take((cell >> shift) & (len(table) - 1)) << (shift * dim + axis)
+    return places
+
+
+def _grouped(ufunc: np.ufunc, boxes: np.ndarray, size: int) -> np.ndarray:
+    """``ufunc`` over each ``size`` rows; the last group may be short."""
+    if size > LEAF:  # `reduceat` is slow to start each group, which only long ones repay
+        return ufunc.reduceat(boxes, np.arange(0, len(boxes), size))
+    out = boxes[::size].copy()
+    for offset in range(1, size):
+        for axis in range(boxes.shape[1]):
+            some = boxes[offset::size, axis]
+            ufunc(out[: len(some), axis], some, out=out[: len(some), axis])
+    return out
+
+
+def boxed(points: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    return _grouped(np.minimum, points, size), _grouped(np.maximum, points, size)
+
+
+def levels_above(leaves: int) -> np.ndarray:
+    """The ``levels`` of a tree with so many leaves."""
+    sizes = [leaves]
+    while sizes[-1] > 1:
+        sizes.append(-(-sizes[-1] // FAN))
+    return np.cumsum([0, *sizes])
+
+
+def branched(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    lows, highs = [low], [high]
+    while len(lows[-1]) > 1:
+        lows.append(_grouped(np.minimum, lows[-1], FAN))
+        highs.append(_grouped(np.maximum, highs[-1], FAN))
+    return np.concatenate(lows), np.concatenate(highs)
 
 
 def _least_per_box(box: np.ndarray, distance: np.ndarray, count: int) -> np.ndarray:

@@ -41,6 +41,10 @@ class Columns:
         values, weights = (None if array is None else array[index] for array in (self.values, self.weights))
         return dataclasses.replace(self, count=len(range(self.count)[index]), values=values, weights=weights)
 
+    def uploaded(self, backend: Backend) -> Columns:
+        values, weights = (None if a is None else backend.upload(a) for a in (self.values, self.weights))
+        return dataclasses.replace(self, values=values, weights=weights)
+
     def restore(self, column: int, scaled: Array) -> Array:
         """Undo the centring and scaling of one column of values, in place."""
         assert self.centre is not None and self.scale is not None
@@ -49,7 +53,7 @@ class Columns:
         return scaled
 
     def take(self, backend: Backend, index: Any, dtype: np.dtype) -> Array:
-        """The columns at a slice or at host indices, (n, width)."""
+        """The columns at a slice or at indices, (n, width)."""
         count = len(range(self.count)[index] if isinstance(index, slice) else index)
         out = backend.xp.empty((count, self.width), dtype)
         if self.values is not None:

@@ -95,6 +95,12 @@ class Job:
         if share * self.share:
             self.progress.advance(share * self.share)
 
+    def scratch(self, tiles: int, parts: int) -> int:
+        """The bytes for one thread's step: one in ``parts`` of its budget. On the host that is also at most
+        so many ``tiles``, to stay in cache. A device does better with few, large steps."""
+        share = self.memory // (parts * self.threads)
+        return min(tiles * self.backend.pace.tile_bytes, share) if self.backend.on_host else share
+
     def part(self, share: float, **changes: Any) -> Job:
         """The job for a step that is ``share`` of this one."""
         return dataclasses.replace(self, share=self.share * share, **changes)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import itertools
 import math
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
 
-from gpukern.backends.protocol import Array, moment_count
+from gpukern.backends.protocol import Array, Backend, moment_count
 from gpukern.engine.columns import Columns
 from gpukern.engine.job import Job
 from gpukern.engine.rows import Where, column_ranges, shape_of
@@ -27,6 +28,12 @@ _MOST_NOTES = 64
 _OVERHEAD = 1024
 
 
+@dataclass
+class _Shelf:
+    room: int = 0
+    kept: dict[Hashable, Any] = field(default_factory=dict)
+
+
 class Sites:
     """The rows and the samples of a job, and whatever follows from their coordinates alone.
 
@@ -36,9 +43,16 @@ class Sites:
 
     def __init__(self, where: Where, samples: Array, box: np.ndarray | None = None) -> None:
         self.where, self.samples, self._box = where, samples, box
-        self.room = 0
         self._notes: dict[Hashable, Any] = {}
-        self._kept: dict[Hashable, Any] = {}
+        self._shelf = _Shelf()
+
+    @property
+    def room(self) -> int:
+        return self._shelf.room
+
+    @room.setter
+    def room(self, room: int) -> None:
+        self._shelf.room = room
 
     @property
     def box(self) -> np.ndarray:
@@ -56,6 +70,18 @@ class Sites:
         """The same samples, at other rows."""
         return Sites(where, self.samples, self._box)
 
+    def uploaded(self, backend: Backend) -> Sites:
+        """The same sites, with the same notes and the same things kept, whose arrays are the backend's."""
+
+        def own(name: str, array: Where) -> Where:
+            on_host = isinstance(array, np.ndarray)
+            return self.keep((name, backend.name), lambda: backend.upload(array)) if on_host else array
+
+        twin = copy.copy(self)
+        twin.samples = own("samples", self.samples)
+        twin.where = twin.samples if self.where is self.samples else own("rows", self.where)
+        return twin
+
     def note(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
         if (found := self._notes.get(key)) is None:
             if len(self._notes) >= _MOST_NOTES:
@@ -65,17 +91,17 @@ class Sites:
 
     def keep(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
         """``make`` gives something that has ``nbytes``, or a tuple of such and of None."""
-        if (found := self._kept.get(key)) is None:
+        if (found := self._shelf.kept.get(key)) is None:
             found = make()
             parts: Any = found if isinstance(found, tuple) else [found]
             size = sum(part.nbytes + _OVERHEAD for part in parts if part is not None)
             if size <= self.room:
-                self._kept[key], self.room = found, self.room - size
+                self._shelf.kept[key], self.room = found, self.room - size
         return found
 
     def release(self) -> None:
         """Let go of all that is kept, and keep no more: a device has run out of memory."""
-        self._kept, self.room = {}, 0
+        self._shelf.kept, self.room = {}, 0
 
 
 @dataclass(frozen=True, eq=False)

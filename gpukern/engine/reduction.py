@@ -14,7 +14,7 @@ from gpukern.engine.embedding import Embedding
 from gpukern.engine.job import Job
 from gpukern.engine.partials import merge
 from gpukern.engine.problem import Problem
-from gpukern.engine.rows import ArrayRows, rows_of
+from gpukern.engine.rows import ArrayRows, picked, rows_of
 from gpukern.geometry.grid import Grid
 from gpukern.sizes import pieces, round_up
 
@@ -83,8 +83,8 @@ class Reduction:
         memory = job.threads * (rows * row_bytes + samples * sample_bytes) + resident * kept
         return Tiling(rows, samples, spans, resident, memory, seconds / job.threads)
 
-    def run(self, sink: Callable[[Any, Partial], None], chosen: np.ndarray | None = None) -> None:
-        """Hand ``sink`` the sums of each tile of the rows, or of ``chosen`` host indices, from any thread."""
+    def run(self, sink: Callable[[Any, Partial], None], chosen: Array | None = None) -> None:
+        """Hand ``sink`` the sums of each tile of the rows, or of ``chosen`` indices, from any thread."""
         job, done, count = self.job, 0, self.problem.rows if chosen is None else len(chosen)
 
         def tile(tiling: Tiling, part: slice) -> None:
@@ -106,7 +106,7 @@ class Reduction:
         job.shrinking(attempt, self.problem.sites.release)
 
     def at(self, index: Any) -> Partial:
-        """The sums at one tile's worth of rows: a slice, or host indices."""
+        """The sums at one tile's worth of rows: a slice, or indices."""
         count = len(range(self.problem.rows)[index] if isinstance(index, slice) else index)
         return self._tile(self.tiling(count)._replace(resident=False), index, 0)
 
@@ -125,7 +125,7 @@ class Reduction:
     def _tile(self, tiling: Tiling, index: Any, share: float) -> Partial:
         backend, problem = self.job.backend, self.problem
         packed = self.packed("rows", index)
-        labels = None if problem.labels is None else backend.upload(problem.labels[0][index])
+        labels = None if problem.labels is None else backend.upload(picked(backend, problem.labels[0], index))
         whole = (
             self._line
             and isinstance(index, slice)

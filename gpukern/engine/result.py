@@ -9,6 +9,7 @@ import numpy as np
 
 from gpukern.backends.protocol import Array, Partial, no_shift
 from gpukern.engine.job import Job
+from gpukern.engine.rows import beside, module_of, picked
 from gpukern.sizes import pieces
 
 #: Turns sums (S, *rows) into K arrays shaped like the rows. It may overwrite the sums.
@@ -16,42 +17,44 @@ Finish = Callable[[Any, Partial], list[Array]]
 
 
 class Sink(Protocol):
-    def __call__(self, index: Any, partial: Partial, mask: np.ndarray | None = None) -> None:
+    def __call__(self, index: Any, partial: Partial, mask: Array | None = None) -> None:
         """Take the sums of some rows, in place of any given for them before.
 
-        ``index`` is a tuple of slices of a grid, or else a slice or host indices of the flattened rows.
-        ``mask``, on the host, picks which of them to take. The sums may be a list of arrays.
+        ``index`` is a tuple of slices of a grid, or else a slice or indices of the flattened rows.
+        A row that is given twice has the same sums each time. ``mask`` picks which of them to take.
+        Indices and mask may be on either side of the bus, and the sums may be a list of arrays.
         """
 
 
 class Result:
     """A `Sink` that finishes sums into ``array``, (*rows, K), on the host or on the device.
 
-    Rows that the host mask ``wanted`` leaves out are NaN, whether or not they are given.
+    Rows that the mask ``wanted`` leaves out are NaN, whether or not they are given.
     """
 
-    def __init__(self, job: Job, array: Array, finish: Finish, wanted: np.ndarray | None = None) -> None:
+    def __init__(self, job: Job, array: Array, finish: Finish, wanted: Array | None = None) -> None:
         self.backend, self.array, self.finish, self.wanted = job.backend, array, finish, wanted
         if wanted is not None:
             job.map(lambda part: array[part].fill(np.nan), pieces(len(array), -(-len(array) // job.threads)))
 
-    def __call__(self, index: Any, partial: Partial, mask: np.ndarray | None = None) -> None:
+    def __call__(self, index: Any, partial: Partial, mask: Array | None = None) -> None:
         backend = self.backend
         target = self.array if isinstance(index, tuple) else self.array.reshape(-1, self.array.shape[-1])
         if self.wanted is not None:
-            wanted = (self.wanted if isinstance(index, tuple) else self.wanted.reshape(-1))[index]
-            mask = mask if wanted.all() else wanted if mask is None else mask & wanted
+            wanted = picked(
+                backend, self.wanted if isinstance(index, tuple) else self.wanted.reshape(-1), index
+            )
+            if not (isinstance(wanted, np.ndarray) and wanted.all()):  # a device would have to be waited for
+                mask = wanted if mask is None else beside(backend, mask, wanted) & wanted
         finished = self.finish(backend.xp, partial)
         if isinstance(target, np.ndarray) and not backend.on_host:
             block = backend.xp.stack(finished, axis=-1).astype(target.dtype, copy=False)
-            if mask is None and not isinstance(index, np.ndarray):
+            if mask is None and isinstance(index, slice | tuple):
                 backend.download(block, target[index])
                 return
             finished = list(np.moveaxis(backend.to_host(block), -1, 0))
-        elif not backend.on_host:
-            index = backend.upload(index) if isinstance(index, np.ndarray) else index
-            mask = None if mask is None else backend.upload(mask)
-        where = np.where if isinstance(target, np.ndarray) else backend.xp.where
+        index, mask = beside(backend, index, target), beside(backend, mask, target)
+        where = module_of(backend, target).where
         for k, column in enumerate(finished):
             plane = target[..., k]
             if mask is None:

@@ -13,6 +13,9 @@ from gpukern.geometry.tiles import Tile
 #: Where sums are wanted: a grid, or an (M, d) array of points.
 Where = Grid | Array
 
+#: CuPy gives one block to each few results of a reduction, so it takes about this many to fill a card.
+_REDUCED_AT_ONCE = 4096
+
 
 class Rows(Protocol):
     """Points that can be fetched a few at a time: an array's rows, or a grid's nodes."""
@@ -20,7 +23,7 @@ class Rows(Protocol):
     def __len__(self) -> int: ...
 
     def take(self, backend: Backend, index: Any) -> Array:
-        """The points at a slice or at host indices, (n, d), as a backend array of any real type."""
+        """The points at a slice or at indices, (n, d), as a backend array of any real type."""
 
 
 class ArrayRows:
@@ -33,11 +36,12 @@ class ArrayRows:
     def take(self, backend: Backend, index: Any) -> Array:
         if isinstance(index, slice):
             return backend.upload(self.array[index])
+        index = beside(backend, index, self.array)
         if isinstance(self.array, np.ndarray):
             return backend.upload(
                 self.array.take(index, axis=0) if self.array.flags.c_contiguous else self.array[index]
             )
-        return self.array[backend.upload(index)]
+        return self.array[index]
 
 
 class Nodes:
@@ -66,6 +70,17 @@ class Nodes:
         return points
 
 
+def axes_of(backend: Backend, grid: Grid) -> list[Array]:
+    """``grid.axes`` as backend arrays. A device works them out by the same steps, so to the same bits."""
+    if backend.on_host:
+        return list(grid.axes)
+    axes = []
+    for (low, _, step, _, nodes), (_, last) in zip(grid.definition, grid.bounds, strict=True):
+        axes.append(backend.xp.arange(nodes.start, nodes.stop, dtype=np.int64) * step + low)
+        axes[-1][-1:] = last
+    return axes
+
+
 def shape_of(where: Where) -> tuple[int, ...]:
     return where.shape if isinstance(where, Grid) else (len(where),)
 
@@ -76,7 +91,9 @@ def rows_of(where: Where) -> Rows:
 
 def column_ranges(array: Array) -> np.ndarray:
     """The least and the greatest of each column, (2, columns), on the host."""
-    if not isinstance(array, np.ndarray) or (array.shape[1] < 16 and not array.flags.c_contiguous):
+    if not isinstance(array, np.ndarray):
+        return _device_ranges(array)
+    if array.shape[1] < 16 and not array.flags.c_contiguous:
         return np.array(
             [[float(array[:, c].min()), float(array[:, c].max())] for c in range(array.shape[1])]
         ).T
@@ -89,6 +106,27 @@ def column_ranges(array: Array) -> np.ndarray:
     return np.array([array.min(axis=0), array.max(axis=0)], np.float64)
 
 
+def _device_ranges(array: Array) -> np.ndarray:
+    """With one wait. NumPy's functions hand a CuPy array to CuPy's."""
+    count = -(-_REDUCED_AT_ONCE // array.shape[1])
+    if (whole := len(array) // count * count) > 2 * count:
+        stacked = array[:whole].reshape(-1, count, array.shape[1])
+        array = np.concatenate([array[whole:], stacked.min(axis=0), stacked.max(axis=0)])
+    return np.stack([array.min(axis=0), array.max(axis=0)]).get().astype(np.float64)  # type: ignore[attr-defined]
+
+
+def module_of(backend: Backend, array: Array) -> Any:
+    """NumPy or the backend's module, whichever ``array`` belongs to."""
+    return np if isinstance(array, np.ndarray) else backend.xp
+
+
+def beside(backend: Backend, index: Any, array: Array) -> Any:
+    """Indices or a mask, on the same side of the bus as ``array``. Slices and None are on both."""
+    if index is None or isinstance(index, slice | tuple):
+        return index
+    return fetched(backend, index) if isinstance(array, np.ndarray) else backend.upload(index)
+
+
 def fetched(backend: Backend, array: Array) -> np.ndarray:
     return array if isinstance(array, np.ndarray) else backend.to_host(array)
 
@@ -96,14 +134,13 @@ def fetched(backend: Backend, array: Array) -> np.ndarray:
 def central_point(backend: Backend, points: Array) -> np.ndarray:
     """The median of some sixty points, per axis. Unlike a mean, an outlier cannot drag it off the data."""
     some = points[:: len(points) // 64 + 1]
-    xp = np if isinstance(some, np.ndarray) else backend.xp
-    return fetched(backend, xp.sort(some, axis=0)[len(some) // 2]).astype(np.float64)
+    return fetched(backend, module_of(backend, some).sort(some, axis=0)[len(some) // 2]).astype(np.float64)
 
 
 def region(where: Where, tile: Tile) -> Where:
     return window(where, tile) if isinstance(where, Grid) else where[tile]
 
 
-def picked(backend: Backend, array: Array, index: np.ndarray) -> Array:
-    """The rows at host indices, on the same side of the bus as ``array``."""
-    return array[index if isinstance(array, np.ndarray) else backend.upload(index)]
+def picked(backend: Backend, array: Array, index: Any) -> Array:
+    """The rows at a slice or at indices, on the same side of the bus as ``array``."""
+    return array[beside(backend, index, array)]

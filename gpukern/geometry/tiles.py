@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -37,8 +38,24 @@ def halved(
     return tuple(sides)
 
 
-def any_per_block(mask: np.ndarray, sides: Sequence[int]) -> np.ndarray:
-    """Whether each block of ``sides`` nodes has a true one."""
+def unravelled(flat: Any, shape: Sequence[int]) -> Sequence[Any]:
+    """`numpy.unravel_index`, for a device's arrays too. CuPy's own waits to check them."""
+    if isinstance(flat, np.ndarray):
+        return np.unravel_index(flat, shape)
+    places = []
+    for count in reversed(shape[1:]):
+        flat, place = divmod(flat, count)
+        places.append(place)
+    return [flat, *reversed(places)]
+
+
+def any_per_block(mask: Any, sides: Sequence[int], xp: Any = np) -> Any:
+    """Whether each block of ``sides`` nodes has a true one. ``xp`` is the module of ``mask``."""
+    if xp is not np:  # a device pays for each call, where NumPy pays for each short row
+        split = [(-(-n // side), side) for n, side in zip(mask.shape, sides, strict=True)]
+        padded = xp.zeros([count * side for count, side in split], bool)
+        padded[tuple(map(slice, mask.shape))] = mask
+        return padded.reshape(*itertools.chain(*split)).any(axis=tuple(range(1, 2 * mask.ndim, 2)))
     for axis, side in enumerate(sides):
         mask = np.moveaxis(mask, axis, 0)
         found = mask[::side].copy(order="K")

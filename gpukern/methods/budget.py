@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukern.backends.protocol import Partial
+from gpukern.backends.protocol import Array, Partial
 from gpukern.engine.job import Job
 from gpukern.engine.partials import merge
 from gpukern.engine.problem import Problem, Sites
 from gpukern.engine.result import Collector, Sink
 from gpukern.engine.rows import region, shape_of
 from gpukern.geometry.grid import Grid
-from gpukern.geometry.tiles import Tile, count_tiles, halved, middle_tile, size_of, tiles_of
+from gpukern.geometry.tiles import Tile, count_tiles, halved, middle_tile, size_of, tiles_of, unravelled
 from gpukern.methods.protocol import Estimate, Method
 from gpukern.sizes import pieces
 
@@ -90,18 +90,21 @@ def divide(
 
 
 def run(
-    method: Method, job: Job, problem: Problem, sink: Sink, wanted: np.ndarray | None, division: Division
+    method: Method, job: Job, problem: Problem, sink: Sink, wanted: Array | None, division: Division
 ) -> None:
     shape, batches = shape_of(problem.where), pieces(len(problem.samples), division.batch)
     own, _ = _own_job(job, problem, division.sides, division.batch)
     for tile in tiles_of(shape, division.sides):
         mask, total = None if wanted is None else wanted[tile], None
-        if mask is not None and not mask.any():
-            continue
+        if mask is not None:
+            # Asking a device is worth the wait only if it can save one region of several.
+            if (isinstance(mask, np.ndarray) or division.sides != shape) and not mask.any():
+                continue
+            mask = job.backend.upload(mask)
         own.share = job.share * size_of(tile) / problem.rows / len(batches)
         for part in (_part(problem, tile, batch) for batch in batches):
             if len(batches) == 1:
-                method.run(own, part, sink if part is problem else _moved(sink, tile, shape), mask)
+                method.run(own, part, sink if part is problem else _moved(job, sink, tile, shape), mask)
             else:
                 collector = Collector(job, shape_of(part.where), problem.sums)
                 method.run(own, part, collector, mask)
@@ -110,20 +113,21 @@ def run(
             sink(tile, total, mask)
 
 
-def _moved(sink: Sink, tile: Tile, shape: tuple[int, ...]) -> Sink:
+def _moved(job: Job, sink: Sink, tile: Tile, shape: tuple[int, ...]) -> Sink:
     """``sink`` as a region's rows see it."""
 
-    def moved(index: Any, partial: Partial, mask: np.ndarray | None = None) -> None:
+    def moved(index: Any, partial: Partial, mask: Array | None = None) -> None:
         if isinstance(index, tuple):
             index = tuple(
                 slice(r.start + i.start, r.start + i.stop) for r, i in zip(tile, index, strict=True)
             )
         else:
-            flat = np.arange(index.start, index.stop) if isinstance(index, slice) else index
-            places = np.unravel_index(flat, [r.stop - r.start for r in tile])
-            index = np.ravel_multi_index(
-                [place + r.start for place, r in zip(places, tile, strict=True)], shape
-            )
+            flat = job.backend.xp.arange(index.start, index.stop) if isinstance(index, slice) else index
+            index = 0
+            for place, r, count in zip(
+                unravelled(flat, [r.stop - r.start for r in tile]), tile, shape, strict=True
+            ):
+                index = index * count + (place + r.start)
         sink(index, partial, mask)
 
     return moved

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukern import costs
+from gpukern.backends.protocol import Array
 from gpukern.engine.job import Job
 from gpukern.engine.problem import Problem
 from gpukern.engine.result import Sink
@@ -100,7 +101,7 @@ def run(
     job: Job,
     problem: Problem,
     sink: Sink,
-    wanted: np.ndarray | None = None,
+    wanted: Array | None = None,
 ) -> None:
     """Carry out a choice made for ``name``. If a device runs out of memory, choose again with less."""
     if choice.name == "direct":

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from gpukern.backends.protocol import Partial
+from gpukern.backends.protocol import Array, Partial
 from gpukern.engine.columns import Columns
 from gpukern.engine.job import Job
 from gpukern.engine.problem import Problem, Sites
-from gpukern.engine.rows import fetched, shape_of
+from gpukern.engine.rows import beside, shape_of
 from gpukern.geometry.grid import Grid
 from gpukern.kernels.internal import Nearest
 from gpukern.methods import choice, direct
@@ -22,21 +22,30 @@ from gpukern.sizes import pieces
 _WITHIN = 1 + 1e-12
 #: Cells to the distance, by dimension. Finer cells leave fewer nodes in doubt, but cost more themselves.
 _CELLS = {1: 16, 2: 10, 3: 5}
+#: A mask stays on a device if it takes at most one part in this many of the budget.
+_MASK_PARTS = 16
 
 
-def covered(job: Job, sites: Sites, distance: np.ndarray) -> np.ndarray:
-    """A host mask of the rows with a sample inside the ellipsoid whose half-axes are ``distance``."""
+def covered(job: Job, sites: Sites, distance: np.ndarray) -> Array:
+    """A mask of the rows with a sample inside the ellipsoid whose half-axes are ``distance``.
+
+    It is the backend's array, unless it would take too much of a device's budget.
+    """
     job = job.part(0.0, dtype=np.dtype(np.float64))
-    return sites.keep(("covered", distance.tobytes()), lambda: _covered(job, sites.at(sites.where), distance))
+    key = "covered", job.backend.on_host, distance.tobytes()
+    return sites.keep(key, lambda: _covered(job, sites.at(sites.where), distance))
 
 
-def _covered(job: Job, sites: Sites, distance: np.ndarray) -> np.ndarray:
-    where, problem = sites.where, _nearest(sites, distance)
-    mask, doubtful = np.zeros(shape_of(where), bool), None
+def _covered(job: Job, sites: Sites, distance: np.ndarray) -> Array:
+    backend, where, problem = job.backend, sites.where, _nearest(sites, distance)
+    xp = backend.xp if problem.rows * _MASK_PARTS <= job.memory else np
+    mask, doubtful = xp.zeros(shape_of(where), bool), None
     if not mask.size:
         return mask
-    if isinstance(where, Grid) and where.ndim in _CELLS and not choice.only_direct("auto", job, problem):
-        sorted_out = _by_cells(job, where, fetched(job.backend, sites.samples), distance)
+    # Cells take hundreds of small passes, in which time a device has searched for every node.
+    has_cells = backend.on_host and isinstance(where, Grid) and where.ndim in _CELLS
+    if has_cells and not choice.only_direct("auto", job, problem):
+        sorted_out = _by_cells(job, where, sites.samples, distance)
         if sorted_out is not None:
             mask, doubtful, samples = sorted_out
             if not len(samples):
@@ -45,7 +54,8 @@ def _covered(job: Job, sites: Sites, distance: np.ndarray) -> np.ndarray:
     flat = mask.reshape(-1)
 
     def sink(index: Any, partial: Partial, _: np.ndarray | None = None) -> None:
-        (mask if isinstance(index, tuple) else flat)[index] |= job.backend.to_host(partial.shift) <= _WITHIN
+        within = beside(backend, cast(Array, partial.shift) <= _WITHIN, mask)
+        (mask if isinstance(index, tuple) else flat)[beside(backend, index, mask)] |= within
 
     chosen = choice.choose("auto", job, problem)
     if chosen.name == "direct":

@@ -6,12 +6,13 @@ import math
 
 import numpy as np
 
+from gpukern.backends.protocol import Array
 from gpukern.engine.embedding import Embedding
 from gpukern.engine.job import Job
 from gpukern.engine.problem import Problem
 from gpukern.engine.reduction import Reduction
 from gpukern.engine.result import Sink
-from gpukern.engine.rows import central_point
+from gpukern.engine.rows import central_point, module_of
 from gpukern.geometry.grid import Grid
 from gpukern.methods.protocol import Estimate
 from gpukern.sizes import pieces
@@ -43,12 +44,13 @@ def prepare(job: Job, problem: Problem) -> None:
         summed.packed("samples", part)
 
 
-def run(job: Job, problem: Problem, sink: Sink, wanted: np.ndarray | None = None) -> None:
-    if wanted is None or wanted.all():
+def run(job: Job, problem: Problem, sink: Sink, wanted: Array | None = None) -> None:
+    xp = module_of(job.backend, wanted)
+    if wanted is None or (count := int(xp.count_nonzero(wanted))) == wanted.size:
         reduction(job, problem).run(sink)
         return
     # The wanted rows' indices are listed a stretch at a time, to keep them within the budget.
-    flat, count = wanted.reshape(-1), np.count_nonzero(wanted)
+    flat = wanted.reshape(-1)
     for part in pieces(len(flat), job.memory // 64):
-        if len(chosen := np.flatnonzero(flat[part]) + part.start):
+        if len(chosen := xp.flatnonzero(flat[part]) + part.start):
             reduction(job.part(len(chosen) / count, memory=job.memory * 7 // 8), problem).run(sink, chosen)

@@ -11,16 +11,16 @@ from collections.abc import Callable
 import numpy as np
 
 from gpukern import costs
-from gpukern.backends.protocol import BLOCK, Array, Partial
+from gpukern.backends.protocol import BLOCK, Array
 from gpukern.backends.tree import LEAF, Runs
 from gpukern.engine.embedding import Embedding
 from gpukern.engine.job import Job
 from gpukern.engine.problem import Problem
 from gpukern.engine.reduction import TASKS_PER_THREAD
 from gpukern.engine.result import Sink
-from gpukern.engine.rows import ArrayRows, fetched
+from gpukern.engine.rows import axes_of
 from gpukern.geometry.grid import Grid
-from gpukern.geometry.tiles import any_per_block, block_boxes
+from gpukern.geometry.tiles import any_per_block, unravelled
 from gpukern.kernels.traits import Rule
 from gpukern.methods.census import census
 from gpukern.methods.index import SampleIndex, chunk_size, index_of, spatial_order
@@ -63,9 +63,7 @@ def _row_bytes(job: Job, problem: Problem) -> int:
 
 
 def _blocks_per_task(job: Job, problem: Problem, blocks: int) -> int:
-    room = min(4 * job.backend.pace.tile_bytes, job.memory // (4 * job.threads)) // (
-        BLOCK * _row_bytes(job, problem)
-    )
+    room = job.scratch(4, 4) // (BLOCK * _row_bytes(job, problem))
     # Among few samples a block is over at once, and threads that share many short tasks wait for the GIL.
     longest = blocks * BLOCK * len(problem.samples) / job.backend.pace.pairs
     each = min(max(int(longest / job.threads / _LEAST_TASK_SECONDS), 1), TASKS_PER_THREAD)
@@ -83,7 +81,7 @@ def block_seconds(job: Job, problem: Problem, visited: np.ndarray) -> np.ndarray
     search = costs.SEARCH_BLOCK * 2.0 ** (problem.dim - 2) + costs.SEARCH_LEAF * visited / LEAF
     rows = BLOCK * (12 + 4 * problem.dim + 3 * problem.sums) / job.backend.pace.elements
     return (
-        search * (costs.UNCOMPILED_SEARCH if job.backend.name == "numpy" else 1)
+        search * (costs.UNCOMPILED_SEARCH if job.backend.name == "numpy" else 1 / job.backend.pace.planning)
         + rows
         + BLOCK * visited / pair_rate(job, problem)
     )
@@ -118,7 +116,9 @@ def sample_memory(job: Job, problem: Problem) -> int:
         * (2 * problem.dim * _metrics(problem) + problem.columns.width)
         * job.dtype.itemsize
     )
-    return SampleIndex.memory(problem) + packed + job.threads * 64 * chunk_size(job)
+    return (
+        SampleIndex.memory(problem) + packed + job.threads * 64 * min(chunk_size(job), len(problem.samples))
+    )
 
 
 def memory(job: Job, problem: Problem) -> int:
@@ -140,7 +140,7 @@ def estimate(job: Job, problem: Problem, within: np.ndarray | None = None) -> Es
     rows, where = problem.rows, problem.where
     blocks = math.ceil(rows / BLOCK)
     each = (block_seconds(job, problem, visits(job, problem)) * census(job, problem).wanted(within)).mean()
-    ordering = 0 if isinstance(where, Grid) else rows * costs.ORDER_POINT
+    ordering = 0 if isinstance(where, Grid) else rows * costs.ORDER_POINT / job.backend.pace.planning
     size = _blocks_per_task(job, problem, blocks)
     tasks = math.ceil(blocks / size)
     seconds = (
@@ -156,14 +156,14 @@ def prepare(job: Job, problem: Problem) -> None:
     Nearby(job, problem, index_of(job, problem)).prepare()
 
 
-def run(job: Job, problem: Problem, sink: Sink, wanted: np.ndarray | None = None) -> None:
+def run(job: Job, problem: Problem, sink: Sink, wanted: Array | None = None) -> None:
     Nearby(job, problem, index_of(job, problem)).run(sink, wanted)
 
 
 #: Given a range of blocks: their rows' flat indices, their features, and their boxes' two corners.
-_Blocks = Callable[[slice], tuple[np.ndarray, Array, np.ndarray, np.ndarray]]
+_Blocks = Callable[[slice], tuple[Array, Array, Array, Array]]
 #: Their rows' flat indices, their features, and the samples that they meet.
-_Visit = tuple[np.ndarray, Array, Runs]
+_Visit = tuple[Array, Array, Runs]
 
 
 class Nearby:
@@ -177,7 +177,7 @@ class Nearby:
         self.rule, self._key = problem.rule(index.bandwidths), (embedding.key, index.bandwidths.tobytes())
 
         def features(part: slice) -> Array:
-            return embedding.pack(job.backend.upload(index.samples[part]))
+            return embedding.pack(index.samples[part])
 
         self.samples = problem.sites.keep(
             self._key, lambda: self._filled(embedding.program.features, features)
@@ -190,10 +190,10 @@ class Nearby:
 
     def values(self) -> Array:
         """The problem's columns, in the same order."""
-        job, columns, order = self.job, self.problem.columns, self.index.order
+        job, columns, order = self.job, self.problem.columns.uploaded(self.job.backend), self.index.order
         return self._filled(columns.width, lambda part: columns.take(job.backend, order[part], job.dtype))
 
-    def _tasks(self, wanted: np.ndarray | None) -> tuple[list[slice], Callable[[slice], _Visit]]:
+    def _tasks(self, wanted: Array | None) -> tuple[list[slice], Callable[[slice], _Visit]]:
         """Ranges of blocks, and what each visits. That is kept only where every row is wanted."""
         job, problem, where = self.job, self.problem, self.problem.where
         count, blocks = self._nodes(where, wanted) if isinstance(where, Grid) else self._points(where, wanted)
@@ -211,19 +211,16 @@ class Nearby:
         parts, visit = self._tasks(None)
         self.job.map(lambda part: self.problem.sites.room and len(visit(part)), parts)
 
-    def run(self, sink: Sink, wanted: np.ndarray | None = None) -> None:
+    def run(self, sink: Sink, wanted: Array | None = None) -> None:
         job, problem, embedding = self.job, self.problem, self.embedding
         values, rate, (parts, visit) = self.values(), pair_rate(job, problem), self._tasks(wanted)
-        labels = None if problem.labels is None else job.backend.upload(self.index.tree.labels)
+        labels = None if problem.labels is None else job.backend.upload(problem.labels[0])
 
         def task(part: slice) -> None:
             flat, rows, runs = visit(part)
-            # No call may run so long that Ctrl-C, or a display's watchdog, has to wait.
-            calls = np.cumsum(runs.counts()) * (BLOCK / rate / job.backend.pace.tile_seconds) // 1
-            cuts = [0, *(np.flatnonzero(np.diff(calls)) + 1).tolist(), len(calls)]
-            for some in map(slice, cuts, cuts[1:]):
+            for some, their_runs in self._calls(runs, rate):
                 own = slice(some.start * BLOCK, some.stop * BLOCK)
-                partial: Partial = job.backend.reduce(
+                partial = job.backend.reduce(
                     embedding.program,
                     embedding.parameters,
                     rows[own],
@@ -231,69 +228,64 @@ class Nearby:
                     values,
                     shifted=embedding.program.formula.depth is not None,
                     moments=problem.moments,
-                    labels=None
-                    if problem.labels is None
-                    else (job.backend.upload(problem.labels[0][flat[own]]), labels),
-                    runs=runs.part(some),
+                    labels=None if labels is None else (labels[flat[own]], self.index.tree.labels),
+                    runs=their_runs,
                 )
-                index = flat[own]
-                if index.min() < 0:  # blocks that overhang the grid's edge
-                    real = np.flatnonzero(index >= 0)
-                    index, keep = index[real], job.backend.upload(real)
-                    partial = Partial(
-                        partial.sums[:, keep], None if partial.shift is None else partial.shift[keep]
-                    )
-                sink(index, partial)
+                sink(flat[own], partial)
                 job.advance((some.stop - some.start) / parts[-1].stop)
 
         job.map(task, parts)
 
-    def _nodes(self, grid: Grid, wanted: np.ndarray | None) -> tuple[int, _Blocks]:
-        backend, dim = self.job.backend, grid.ndim
+    def _calls(self, runs: Runs, rate: float) -> list[tuple[slice, Runs]]:
+        """Ranges of blocks, none so long that Ctrl-C has to wait. A device cuts its launches short itself."""
+        backend = self.job.backend
+        if not backend.on_host:
+            return [(slice(0, len(runs.offsets) - 1), runs)]
+        calls = np.cumsum(runs.counts()) * (BLOCK / rate / backend.pace.tile_seconds) // 1
+        cuts = [0, *(np.flatnonzero(np.diff(calls)) + 1).tolist(), len(calls)]
+        return [(some, runs.part(some)) for some in map(slice, cuts, cuts[1:])]
+
+    def _nodes(self, grid: Grid, wanted: Array | None) -> tuple[int, _Blocks]:
+        xp, dim, axes = self.job.backend.xp, grid.ndim, axes_of(self.job.backend, grid)
         sides = block_sides(grid, self.index.bandwidths)
         lattice = [-(-n // side) for n, side in zip(grid.shape, sides, strict=True)]
-        chosen = None if wanted is None else np.flatnonzero(any_per_block(wanted, sides))
+        chosen = None if wanted is None else xp.flatnonzero(any_per_block(wanted, sides, xp))
 
-        def blocks(part: slice) -> tuple[np.ndarray, Array, np.ndarray, np.ndarray]:
-            numbers = np.unravel_index(
-                np.arange(part.start, part.stop) if chosen is None else chosen[part], lattice
+        def blocks(part: slice) -> tuple[Array, Array, Array, Array]:
+            numbers = unravelled(
+                xp.arange(part.start, part.stop) if chosen is None else chosen[part], lattice
             )
-            count = part.stop - part.start
-            flat = np.zeros((count,) + (1,) * dim, np.int64)
-            rows = backend.xp.empty((count, *sides, self.embedding.program.features), self.job.dtype)
-            for axis, (number, side, nodes) in enumerate(zip(numbers, sides, grid.axes, strict=True)):
+            count, flat = part.stop - part.start, 0
+            rows = xp.empty((count, *sides, self.embedding.program.features), self.job.dtype)
+            low, high = xp.empty((2, count, dim), np.float64)
+            for axis, (number, side, nodes) in enumerate(zip(numbers, sides, axes, strict=True)):
                 shape = (count, *(side if a == axis else 1 for a in range(dim)))
-                along = (number[:, None] * side + np.arange(side)).reshape(shape)
-                flat = flat + np.where(
-                    along < len(nodes), along * math.prod(grid.shape[axis + 1 :]), -grid.size
-                )
-                features = self.embedding.pack_axis(
-                    backend.upload(nodes.take(along.ravel(), mode="clip")), axis
-                )
+                # A block that overhangs the grid's edge repeats the nodes at the edge.
+                along = xp.minimum(number[:, None] * side + xp.arange(side), len(nodes) - 1)
+                flat, coordinates = flat * len(nodes) + along.reshape(shape), nodes.take(along)
+                low[:, axis], high[:, axis] = coordinates[:, 0], coordinates[:, -1]
+                features = self.embedding.pack_axis(coordinates.ravel(), axis)
                 for i in range(features.shape[1]):
                     rows[..., i * dim + axis] = features[:, i].reshape(shape)
-            return flat.ravel(), rows.reshape(-1, rows.shape[-1]), *block_boxes(grid, sides, numbers)
+            return xp.ravel(flat), rows.reshape(-1, rows.shape[-1]), low, high
 
         return math.prod(lattice) if chosen is None else len(chosen), blocks
 
-    def _points(self, points: Array, wanted: np.ndarray | None) -> tuple[int, _Blocks]:
-        backend = self.job.backend
+    def _points(self, points: Array, wanted: Array | None) -> tuple[int, _Blocks]:
+        job, backend, sites = self.job, self.job.backend, self.problem.sites
 
-        def in_order() -> tuple[np.ndarray, np.ndarray]:
-            given, units = fetched(backend, points), self.index.bandwidths
+        def in_order() -> tuple[Array, Array]:
+            given, units = backend.upload(points), self.index.bandwidths
             if wanted is None:
-                return given, spatial_order(self.job, given, units)
-            some = np.flatnonzero(wanted)
-            return given, some[spatial_order(self.job, given[some], units)] if len(some) else some
+                return given, spatial_order(job, given, units, sites.row_box)
+            some = backend.xp.flatnonzero(wanted)
+            return given, some[spatial_order(job, given[some], units)] if len(some) else some
 
-        given, order = (
-            self.problem.sites.keep((self._key, "order"), in_order) if wanted is None else in_order()
-        )
+        given, order = sites.keep((self._key, "order"), in_order) if wanted is None else in_order()
 
-        def blocks(part: slice) -> tuple[np.ndarray, Array, np.ndarray, np.ndarray]:
+        def blocks(part: slice) -> tuple[Array, Array, Array, Array]:
             flat = order[part.start * BLOCK : part.stop * BLOCK]
-            some, starts = given[flat].astype(np.float64), np.arange(0, len(flat), BLOCK)
-            rows = self.embedding.pack(ArrayRows(some).take(backend, slice(None)))
-            return flat, rows, np.minimum.reduceat(some, starts), np.maximum.reduceat(some, starts)
+            some = given[flat].astype(np.float64)
+            return flat, self.embedding.pack(some), *backend.boxed(some, BLOCK)
 
         return -(-len(order) // BLOCK), blocks

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from gpukern.backends.protocol import Array
 from gpukern.engine.job import Job
 from gpukern.engine.problem import Problem
 from gpukern.engine.result import Sink
@@ -32,5 +33,5 @@ class Method(Protocol):
     def prepare(self, job: Job, problem: Problem) -> None:
         """Do now the part of `run` that does not depend on the columns, for the problem's sites to keep."""
 
-    def run(self, job: Job, problem: Problem, sink: Sink, wanted: np.ndarray | None = None) -> None:
-        """Give ``sink`` the sums of every row, or of those in the host mask ``wanted`` at least."""
+    def run(self, job: Job, problem: Problem, sink: Sink, wanted: Array | None = None) -> None:
+        """Give ``sink`` the sums of every row, or at least of those in the backend's mask ``wanted``."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.backends.protocol import BLOCK, Partial
+from gpukern.backends.protocol import BLOCK, Array, Partial
 from gpukern.engine.job import Job
 from gpukern.engine.problem import Problem
 from gpukern.engine.result import Sink
@@ -23,28 +23,30 @@ from gpukern.methods.protocol import Estimate
 class Screen:
     """Passes sums on to ``sink``, and remembers the wanted rows whose mass is below a least value."""
 
-    def __init__(self, job: Job, problem: Problem, sink: Sink, wanted: np.ndarray | None) -> None:
+    def __init__(self, job: Job, problem: Problem, sink: Sink, wanted: Array | None) -> None:
         self.job, self.problem, self.sink, self.wanted = job, problem, sink, wanted
-        self.weak, self.found = np.zeros(shape_of(problem.where), bool), False
+        #: ``suspect`` is whether any row may be ``weak``.
+        self.weak, self.suspect = job.backend.xp.zeros(shape_of(problem.where), bool), False
 
     def __call__(self, index: Any, partial: Partial | None, least: Any) -> None:
+        """The host looks at the sums, to save itself work. A device is asked only once, in `repair`."""
         weak: Any = True
+        looking = self.job.backend.on_host
         if partial is not None:
-            if isinstance(least, float) and float(partial.sums[0].min()) >= least:
+            if looking and isinstance(least, float) and float(partial.sums[0].min()) >= least:
                 self.sink(index, partial)
                 return
-            weak = ~self.job.backend.to_host(partial.sums[0] >= least)
-            if not weak.all():
+            weak = ~(partial.sums[0] >= least)
+            if not (looking and weak.all()):
                 self.sink(index, partial)
         weak = weak if self.wanted is None else weak & self.wanted[index]
-        if np.any(weak):
-            self.weak[index], self.found = weak, True
+        if not looking or np.any(weak):
+            self.weak[index], self.suspect = weak, True
 
     def repair(self, share: float) -> None:
-        if not self.found:
-            return
         job, problem = self.job.part(share), self.problem
-        count = np.count_nonzero(self.weak)
+        if not (self.suspect and (count := int(job.backend.xp.count_nonzero(self.weak)))):
+            return
         brute = direct.estimate(job, problem).seconds * count / self.weak.size
         division = None
         if brute > nearby.preparation_seconds(job, problem) / 2:
@@ -67,7 +69,7 @@ class _Repair:
     estimate = staticmethod(nearby.estimate)
 
     @staticmethod
-    def run(job: Job, problem: Problem, sink: Sink, wanted: np.ndarray | None = None) -> None:
+    def run(job: Job, problem: Problem, sink: Sink, wanted: Array | None = None) -> None:
         assert wanted is not None
         index = index_of(job, problem)
         if _has_far_field(problem) and (fields := far.fields(job, problem, index, wanted)):

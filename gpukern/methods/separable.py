@@ -17,6 +17,7 @@ from gpukern.engine.job import Job
 from gpukern.engine.problem import Problem
 from gpukern.engine.reduction import too_small
 from gpukern.engine.result import Sink
+from gpukern.engine.rows import axes_of
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.tiles import Tile, count_tiles, halved, size_of, tiles_of
 from gpukern.kernels.traits import Radial
@@ -26,7 +27,8 @@ from gpukern.methods.index import index_of
 from gpukern.methods.protocol import Estimate
 from gpukern.sizes import pieces
 
-#: Samples in one matrix product, whose result then joins a float64 total.
+#: Samples in one matrix product, whose result then joins a float64 total. A device's product needs no
+#: such limit, as it compensates its own sums.
 _TERMS = 2048
 
 
@@ -48,8 +50,8 @@ def _terms(job: Job, problem: Problem, sides: tuple[int, ...]) -> tuple[int, int
     """Samples in one product, and one thread's memory."""
     each = (problem.columns.width * math.prod(sides[:-1]) * 2 + sum(sides)) * job.dtype.itemsize + 64
     pace, tile = job.backend.pace, problem.columns.width * math.prod(sides)
-    room = min(2 * pace.tile_bytes, job.memory // (8 * job.threads)) // each
-    terms = max(int(min(_TERMS, room, pace.tile_seconds * pace.products / tile)), 16)
+    room, most = job.scratch(2, 8) // each, _TERMS if job.backend.on_host else len(problem.samples)
+    terms = max(int(min(most, room, pace.tile_seconds * pace.products / tile)), 16)
     return terms, terms * each + tile * (16 + 2 * job.dtype.itemsize)
 
 
@@ -112,13 +114,13 @@ def prepare(job: Job, problem: Problem) -> None:
     nearby.Nearby(job, problem, index_of(job, problem))
 
 
-def run(job: Job, problem: Problem, sink: Sink, wanted: np.ndarray | None = None) -> None:
+def run(job: Job, problem: Problem, sink: Sink, wanted: Array | None = None) -> None:
     screen = repair.Screen(job, problem, sink, wanted)
     _run(job, problem, screen, wanted)
     screen.repair(0.1)
 
 
-def _run(job: Job, problem: Problem, screen: repair.Screen, wanted: np.ndarray | None) -> None:
+def _run(job: Job, problem: Problem, screen: repair.Screen, wanted: Array | None) -> None:
     backend, xp, grid, dim = job.backend, job.backend.xp, problem.where, problem.dim
     kernel: Radial = problem.traits.radial
     sides, index = _best(job, problem, None).tile, index_of(job, problem)
@@ -126,7 +128,7 @@ def _run(job: Job, problem: Problem, screen: repair.Screen, wanted: np.ndarray |
     reach, values = kernel.reach(problem.fall - math.log(too_small(job.dtype))), packed.values()
     rule = packed.rule._replace(cap=reach**2 if packed.rule.squared else reach)
     line = Embedding(backend, kernel.replace(bandwidth=1.0), job.dtype, np.zeros(1), split=True)
-    nodes = [packed.embedding.pack_axis(backend.upload(axis), a) for a, axis in enumerate(grid.axes)]
+    nodes = [packed.embedding.pack_axis(axis, a) for a, axis in enumerate(axes_of(backend, grid))]
 
     def factor(rows: Array, columns: Array) -> Array:
         out = xp.empty((len(rows), len(columns)), job.dtype)
@@ -149,9 +151,9 @@ def _run(job: Job, problem: Problem, screen: repair.Screen, wanted: np.ndarray |
             low, high = np.array(
                 [[axis[part.start], axis[part.stop - 1]] for axis, part in zip(grid.axes, tile, strict=True)]
             ).T
-            chosen, total = index.search(job, low[None], high[None], rule)[0].indices(0), None
+            chosen, total = index.search(job, low[None], high[None], rule)[0].indices(), None
             for part in pieces(len(chosen), terms):
-                sums = product(tile, backend.upload(chosen[part]))
+                sums = product(tile, chosen[part])
                 if total is None:
                     total = sums if len(chosen) <= terms else sums.astype(np.float64)
                 else:

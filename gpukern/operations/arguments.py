@@ -17,7 +17,7 @@ import numpy as np
 from gpukern import backends
 from gpukern.backends.protocol import Array, Backend
 from gpukern.engine.job import LEAST_MEMORY, Job, Progress, default_threads
-from gpukern.engine.rows import picked
+from gpukern.engine.rows import column_ranges, picked
 from gpukern.geometry.grid import Grid
 from gpukern.kernels.base import Kernel, finite_number
 from gpukern.kernels.traits import Traits
@@ -114,6 +114,7 @@ class Call(contextlib.ExitStack):
             )
         self.device_arrays = [value for value in self.inputs if backends.is_device_array(value)]
         self._backend: Backend | None = None
+        self._ranges: dict[int, tuple[Array, np.ndarray]] = {}
         #: The largest coordinate so far, in magnitude.
         self.extent = 0.0
         #: Whether every input so far fits float32 exactly.
@@ -151,9 +152,14 @@ class Call(contextlib.ExitStack):
             self.enter_context(self._backend.active())
         return self._backend
 
-    def picked(self, array: Array, index: np.ndarray) -> Array:
-        """The rows at host indices. For a host array, this starts no backend."""
-        return array[index] if isinstance(array, np.ndarray) else picked(self.open_backend(), array, index)
+    def picked(self, array: Array, index: Array) -> Array:
+        """The rows at some indices. If both are on the host, this starts no backend."""
+        on_host = isinstance(array, np.ndarray) and isinstance(index, np.ndarray)
+        return array[index] if on_host else picked(self.open_backend(), array, index)
+
+    def known_ranges(self, array: Array) -> np.ndarray | None:
+        """The `column_ranges` of a device array that this call has checked, which saves a second wait."""
+        return self._ranges.get(id(array), (None, None))[1]
 
     def numbers(self, name: str, value: Any, shape: str) -> Checked:
         """A finite real array of one or two dimensions."""
@@ -165,7 +171,11 @@ class Call(contextlib.ExitStack):
         if array.ndim not in (1, 2) or 0 in array.shape[1:]:
             raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
         self.narrow = self.narrow and np.can_cast(array.dtype, FLOAT32)
-        low, high = (float(array.min()), float(array.max())) if array.size else (0.0, 0.0)
+        ends = array
+        if array.size and not isinstance(array, np.ndarray):
+            ends = column_ranges(array[:, None] if array.ndim == 1 else array)
+            self._ranges[id(array)] = array, ends
+        low, high = (float(ends.min()), float(ends.max())) if array.size else (0.0, 0.0)
         if not math.isfinite(high - low):
             self._refuse_not_finite(name, array)
         return Checked(array, low, high)

@@ -11,7 +11,7 @@ import numpy as np
 from gpukern.backends.protocol import Array, Partial
 from gpukern.engine.job import Progress
 from gpukern.engine.problem import Sites
-from gpukern.engine.rows import shape_of
+from gpukern.engine.rows import fetched, shape_of
 from gpukern.kernels.base import Kernel, distance_per_axis, unscaled
 from gpukern.methods.coverage import covered
 from gpukern.operations.arguments import Call, Settings, work_of
@@ -74,7 +74,7 @@ def held_out_smooth(
         smooth = Smooth(call, plan, values, sample_weight, degree=degree)
         pair = (
             labels if rows is None else labels[rows],
-            labels if smooth.kept is None else labels[smooth.kept],
+            labels if smooth.kept is None else call.picked(labels, smooth.kept),
         )
         smooth.problem = dataclasses.replace(smooth.problem, labels=pair, own_labels=groups is None)
         smooth.passes = passes
@@ -144,5 +144,5 @@ def far_from_samples(points: Any, samples: Any, distance: Any, **settings: Unpac
         job = call.start(
             None, samples.shape[1], work_of(math.prod(shape_of(where)), len(samples), samples.shape[1])
         )
-        mask = covered(job, Sites(where, samples), reach)
+        mask = fetched(job.backend, covered(job, Sites(where, samples), reach))
         return np.logical_not(mask, out=mask)

@@ -24,7 +24,8 @@ class Plan:
         self.method, self.tol = choice.requested(method), tol
         require_kernel("k", k)
         samples = call.samples(samples)
-        self.sites = Sites(samples if points is None else call.where(points, samples), samples)
+        where = samples if points is None else call.where(points, samples)
+        self.sites = Sites(where, samples, call.known_ranges(samples))
         self.kernel, self.factor = unscaled(k, samples.shape[1])
 
 

@@ -8,7 +8,7 @@ from gpukern.engine.job import LEAST_MEMORY
 from gpukern.engine.problem import Sites
 from gpukern.geometry.grid import Grid
 from gpukern.kernels.base import Kernel
-from gpukern.methods import choice
+from gpukern.methods import choice, residence
 from gpukern.operations.arguments import Call, Settings, required
 from gpukern.operations.plan import Plan, PlanSummary
 from gpukern.operations.smooths import Smooth
@@ -48,7 +48,8 @@ class PreparedPlan:
                 smooth = self._one_column(call)
                 call.require_room(smooth.shape)
                 if smooth.problem.rows:
-                    choice.prepare(smooth.chosen, smooth.job, smooth.problem)
+                    problem = residence.with_inputs(smooth.job, smooth.chosen, smooth.problem)
+                    choice.prepare(smooth.chosen, smooth.job, problem)
 
     def _call(self, *inputs: Any, **changes: Any) -> Call:
         """A call that has seen the points and the samples already."""

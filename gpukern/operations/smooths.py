@@ -14,11 +14,11 @@ from gpukern.engine.columns import Columns
 from gpukern.engine.job import Job
 from gpukern.engine.problem import Problem, Sites
 from gpukern.engine.result import Finish, Result, Sink
-from gpukern.engine.rows import Where, column_ranges, shape_of
+from gpukern.engine.rows import Where, column_ranges, module_of, shape_of
 from gpukern.geometry.grid import Grid
 from gpukern.kernels.base import Kernel, distance_per_axis
 from gpukern.kernels.internal import Magnitude
-from gpukern.methods import choice, direct
+from gpukern.methods import choice, direct, residence
 from gpukern.methods.coverage import covered
 from gpukern.operations.arguments import DEFAULT_TOL, FLOAT32, Call, Checked, warn, work_of
 from gpukern.operations.plan import Plan, PlanSummary
@@ -61,7 +61,7 @@ class Smooth:
         self.call, self.plan, self.gradients = call, plan, gradients
         sites, (count, dim) = plan.sites, plan.sites.samples.shape
         checked = None if values is None else call.per_sample("values", values, count)
-        self.kept: np.ndarray | None = None
+        self.kept: Array | None = None
         columns = Columns(count, mass=True)
         if sample_weight is not None:
             columns = self._weigh(call.per_sample("sample_weight", sample_weight, count))
@@ -99,9 +99,9 @@ class Smooth:
             )
         if low == 0:
             xp = np if isinstance(array, np.ndarray) else self.call.open_backend().xp
-            (kept,) = xp.nonzero(array)
-            array = array[kept]
-            self.kept, low = kept if xp is np else self.call.open_backend().to_host(kept), float(array.min())
+            (self.kept,) = xp.nonzero(array)
+            array = array[self.kept]
+            low = float(array.min())
         return Columns(len(array), mass=True, weights=array, weight_scale=high, lightest=low / high)
 
     @property
@@ -130,9 +130,12 @@ class Smooth:
         how = self.chosen.name, job.backend.name, job.dtype.name, job.threads
         return PlanSummary(*how, tile, tiles, memory, result, float(seconds))
 
-    def run(self, sink: Sink, wanted: np.ndarray | None = None) -> None:
+    def run(self, sink: Sink, wanted: Array | None = None) -> None:
         """Give ``sink`` the unfinished sums."""
-        choice.run(self.chosen, self.plan.method, self.job, self.problem, sink, wanted)
+        self._run(residence.with_inputs(self.job, self.chosen, self.problem), sink, wanted)
+
+    def _run(self, problem: Problem, sink: Sink, wanted: Array | None) -> None:
+        choice.run(self.chosen, self.plan.method, self.job, problem, sink, wanted)
 
     def finisher(self) -> Finish:
         problem = self.problem
@@ -147,26 +150,31 @@ class Smooth:
         job, out = self.job, self.call.allocate(self.shape)
         if not out.size:
             return out
-        choice.require_able(self.plan.method, problem)
+        masked = self.distance is not None
+        problem = residence.with_inputs(job, self.chosen, problem, masked)
         wanted = None if self.distance is None else covered(job, problem.sites, self.distance)
-        sink: Sink = Result(job, out, finish, wanted)
-        if not ratio or problem.traits.log_form:
-            self.run(sink, wanted)
-            return out
-        magnitudes = None
+        with residence.standing_in(job, self.chosen, out, masked) as target:
+            sink = Result(job, target, finish, wanted)
+            if not ratio or problem.traits.log_form:
+                self._run(problem, sink, wanted)
+            else:
+                self._run(problem, self._guarded(problem, sink), wanted)
+                self.lost = count_lost(job, target, wanted)
+        return out
+
+    def _guarded(self, problem: Problem, sink: Sink) -> Sink:
+        """``sink``, for a ratio whose denominator may be lost."""
+        job, magnitudes = self.job, None
         if problem.traits.signed:
             masses = dataclasses.replace(problem.columns, values=None)
             unsigned = dataclasses.replace(problem, kernel=Magnitude(kernel=problem.kernel), columns=masses)
             magnitudes = direct.reduction(job.part(0.0), unsigned)
 
-        def guarded(index: Any, partial: Partial, mask: np.ndarray | None = None) -> None:
+        def guarded(index: Any, partial: Partial, mask: Array | None = None) -> None:
             magnitude = 0.0 if magnitudes is None else magnitudes.at(index).sums[0]
             sink(index, without_lost(job.backend.xp, partial, job.dtype, magnitude), mask)
 
-        self.run(guarded, wanted)
-        job.backend.to_host(job.backend.xp.zeros(1))  # wait for downloads
-        self.lost = count_lost(job, out, wanted)
-        return out
+        return guarded
 
     def result(self) -> Any:
         """What the caller gets: the values or, with ``gradients``, those and the slopes."""
@@ -185,11 +193,15 @@ def without_lost(xp: Any, partial: Partial, dtype: np.dtype, magnitude: Array) -
     return partial
 
 
-def count_lost(job: Job, out: Array, wanted: np.ndarray | None) -> int:
+def count_lost(job: Job, out: Array, wanted: Array | None) -> int:
     """The rows that are NaN although they are ``wanted``."""
-    xp, first = np if isinstance(out, np.ndarray) else job.backend.xp, out.reshape(-1, out.shape[-1])[:, 0]
+    xp, first = module_of(job.backend, out), out.reshape(-1, out.shape[-1])[:, 0]
+    if xp is not job.backend.xp:
+        job.backend.to_host(first)  # wait for downloads
     blank = sum(int(xp.count_nonzero(xp.isnan(first[part]))) for part in pieces(len(first), job.memory // 2))
-    return blank - (0 if wanted is None else wanted.size - int(np.count_nonzero(wanted)))
+    return blank - (
+        0 if wanted is None else wanted.size - int(module_of(job.backend, wanted).count_nonzero(wanted))
+    )
 
 
 def warn_of_lost(lost: int, where: Where, kernel: Kernel) -> None:

@@ -18,8 +18,8 @@ from gpukern.engine.columns import Columns
 from gpukern.engine.job import Job
 from gpukern.engine.problem import Problem, Sites
 from gpukern.engine.result import Result
-from gpukern.engine.rows import column_ranges, fetched, picked, shape_of
-from gpukern.methods import choice, direct
+from gpukern.engine.rows import column_ranges, module_of, picked, shape_of
+from gpukern.methods import choice, direct, residence
 from gpukern.operations.arguments import DEFAULT_TOL, FLOAT32, Call, work_of
 from gpukern.operations.plan import Plan
 
@@ -40,7 +40,7 @@ def _finish(scales: list[float], xp: Any, partial: Partial) -> list[Array]:
 
 def _with_mass(job: Job, problem: Problem, weights: Array) -> tuple[Job, Problem] | None:
     """The problem for columns that are zero for the same samples, which are dropped; None if all are."""
-    xp, samples = np if isinstance(weights, np.ndarray) else job.backend.xp, problem.samples
+    xp, samples = module_of(job.backend, weights), problem.samples
     sites = problem.sites
     scale = np.abs(column_ranges(weights)).max(axis=0)
     if not scale.any():
@@ -50,7 +50,7 @@ def _with_mass(job: Job, problem: Problem, weights: Array) -> tuple[Job, Problem
     )
     if float(mass.min()) == 0:
         (kept,) = xp.nonzero(weights[:, 0])
-        samples = picked(job.backend, samples, fetched(job.backend, kept))
+        samples = picked(job.backend, samples, kept)
         sites, weights, mass = Sites(sites.where, samples), weights[kept], mass[kept]
     # A power of 16, so that a solver's vectors mostly find the design and the search of an earlier one.
     lightest = 16.0 ** math.floor(math.log2(max(float(mass.min()), _LIGHTEST)) / 4)
@@ -87,7 +87,11 @@ def _sum_into(out: Array, plan: Plan, job: Job, problem: Problem) -> None:
             continue
         scale = np.ones(out.shape[-1]) if part[1].columns.scale is None else part[1].columns.scale
         finish = functools.partial(_finish, (scale * plan.factor).tolist())
-        choice.run(chosen[group.start], plan.method, *part, Result(job, out[..., group], finish))
+        own, its = part[0], chosen[group.start]
+        with residence.standing_in(own, its, out[..., group]) as target:
+            choice.run(
+                its, plan.method, own, residence.with_inputs(own, its, part[1]), Result(job, target, finish)
+            )
 
 
 def summed(call: Call, plan: Plan, weights: Any) -> Any:

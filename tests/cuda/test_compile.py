@@ -40,7 +40,7 @@ def kinds():
         yield reduce(GAUSSIAN, 784, dtype, 64)
         yield reduce(MIXED, 9, dtype, 3, "split shifted moments labels")
         yield from (variants.fill(program(SIGNED, dim, dtype)) for dim in (2, 100))
-        yield from (variants.merge(dtype), variants.matmul(dtype))
+        yield from (variants.merge(dtype), variants.matmul(dtype), variants.band(dtype))
         yield from (variants.scatter(dtype, dim, columns) for dim, columns in [(1, 2), (2, 2), (3, 4)])
         yield from (variants.gather(dtype, dim) for dim in (1, 2, 3))
     yield from (reduce(GAUSSIAN, 2, F4, 2, options) for options in ("moments", "labels"))
@@ -51,6 +51,8 @@ def kinds():
     for patch_program in (program(MIXED, 3, F8), program(GAUSSIAN, 24, F8), program(SIGNED, 100, F8)):
         yield from (variants.factor(patch_program), variants.krige(patch_program, True))
     yield variants.krige(program(GAUSSIAN, 2, F8), False)
+    yield from (variants.curve(), variants.boxes(2, False), variants.boxes(6, True))
+    yield from (variants.search(2, True, False), variants.search(6, False, True))
     yield from (variants.pack(*types) for types in itertools.product((F4, F8), repeat=2))
     yield from (variants.look_up(F4, F4, 2), variants.look_up(F8, F8, 5), *map(variants.cells, (1, 2, 3)))
 

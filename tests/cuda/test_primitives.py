@@ -7,9 +7,11 @@ import pytest
 
 import gpukern as gk
 from gpukern.backends import cuda
+from gpukern.backends.cuda.trees import DeviceRuns
 from gpukern.backends.numpy import NumpyBackend
-from gpukern.backends.protocol import BLOCK, Lookup, Stencil, no_shift
-from gpukern.backends.tree import Runs
+from gpukern.backends.protocol import BLOCK, Lookup, Stencil, Taps, no_shift
+from gpukern.backends.tree import LEAF, Runs, Tree, levels_above
+from gpukern.kernels.traits import Rule
 from tests import oracle
 from tests.cuda.device import cuda_device
 from tools.sass import program
@@ -35,23 +37,36 @@ def short_runs(rng, rows, samples):
     return Runs(np.r_[0, counts.cumsum()], starts, starts + 8 * rng.integers(26, size=len(starts)))
 
 
+def on_device(device, runs):
+    found = DeviceRuns(*map(device.upload, runs))
+    found.before = device.upload(np.r_[0, np.cumsum(runs.stops - runs.starts)])
+    found.longest, found.visited = int(runs.counts().max()), runs.total()
+    return found
+
+
+def scatter(device, stencil, positions, values, lattice):
+    binned = device.binned(stencil, device.upload(positions), lattice.shape, lattice.dtype)
+    device.scatter(stencil, binned, device.upload(values), lattice)
+
+
 def assert_reduces(device, rng, dtype, dim, columns, *, split=False, labels=False, runs=False, **options):
     rows, samples = (rng.normal(size=(n, dim)) * 2 / np.sqrt(dim) for n in (150, 2300))
     if split:
         rows, samples = (np.c_[x, rng.normal(size=x.shape) * 1e-3] for x in (rows, samples))
     arrays = [x.astype(dtype) for x in (rows, samples, rng.normal(size=(2300, columns)))]
     both = tuple(rng.integers(3, size=n, dtype=np.int32) for n in (150, 2300)) if labels else None
-    options["runs"] = short_runs(rng, 150, 2300) if runs else None
+    runs = short_runs(rng, 150, 2300) if runs else None
     found = device.reduce(
         program(GAUSSIAN, dim, dtype, split),
         np.zeros(0, dtype),
         *map(device.upload, arrays),
         labels=both and tuple(map(device.upload, both)),
+        runs=runs and on_device(device, runs),
         **options,
     )
     exact = [x.astype(np.float64) for x in arrays]
     truth = PLAIN.reduce(
-        program(GAUSSIAN, dim, np.float64, split), np.zeros(0), *exact, labels=both, **options
+        program(GAUSSIAN, dim, np.float64, split), np.zeros(0), *exact, labels=both, runs=runs, **options
     )
     assert found.sums.dtype == dtype
     scale = np.abs(truth.sums).max(axis=0)
@@ -149,12 +164,12 @@ def test_scatter_and_gather_on_a_window_of_a_lattice(shape, width, columns, devi
     values = rng.random((len(positions), columns)).astype(dtype)
     whole = rng.random((columns, *np.add(shape, 3))).astype(dtype)
     window = (slice(None), *[slice(1, -2)] * len(shape))
-    on_device, truth = device.upload(whole), whole.astype(np.float64)
+    lattice, truth = device.upload(whole), whole.astype(np.float64)
 
-    device.scatter(stencil, device.upload(positions), device.upload(values), on_device[window])
+    scatter(device, stencil, positions, values, lattice[window])
     PLAIN.scatter(stencil, positions, values.astype(np.float64), truth[window])
-    np.testing.assert_allclose(device.to_host(on_device), truth, rtol=TOL[dtype])
-    found = device.gather(stencil, device.upload(positions), on_device[window])
+    np.testing.assert_allclose(device.to_host(lattice), truth, rtol=TOL[dtype])
+    found = device.gather(stencil, device.upload(positions), lattice[window])
     np.testing.assert_allclose(
         device.to_host(found), PLAIN.gather(stencil, positions, truth[window]), TOL[dtype]
     )
@@ -164,7 +179,7 @@ def test_a_million_samples_on_one_lattice_point_sum_as_well_as_one(device):
     stencil, count = Stencil(8, 0.5), 1_000_000
     lattice, truth = device.xp.zeros((1, 8), np.float32), np.zeros((1, 8))
     positions, values = np.full((count, 1), 3.3), np.full((count, 1), 0.1, np.float32)
-    device.scatter(stencil, device.upload(positions), device.upload(values), lattice)
+    scatter(device, stencil, positions, values, lattice)
     PLAIN.scatter(stencil, positions[:1], values[:1], truth)
     np.testing.assert_allclose(device.to_host(lattice), count * truth, rtol=2e-6)
 
@@ -192,3 +207,65 @@ def test_look_up_reads_no_node_that_has_no_weight(shape, linear, blank, device, 
     count = device.look_up(table._replace(values=device.upload(values)), device.upload(points), found)
     assert count == PLAIN.look_up(table, points, truth) > 0
     np.testing.assert_allclose(device.to_host(found), truth, rtol=TOL[dtype])
+
+
+@pytest.mark.parametrize("step", [0.07, 3.1])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_band_multiplies_as_the_full_matrix_does(step, transposed, device, dtype, rng):
+    """The first nodes are off the lattice, and the last block of them is short."""
+    positions = np.arange(150) * step - 4.3
+    taps = Taps(positions, step, range(2, int(positions[-1]) + 3), 5.5, 0.2, (0.7, 0.05, 0.01))
+    source = rng.random((len(taps.reached), 70)).astype(dtype)
+    band = device.band(taps._replace(positions=device.upload(positions)), np.dtype(dtype), transposed)
+    found = (
+        device.matmul(device.upload(source.T), band).T
+        if transposed
+        else device.matmul(band, device.upload(source))
+    )
+    truth = PLAIN.band(taps, np.dtype(np.float64), False) @ source
+    np.testing.assert_allclose(device.to_host(found), truth, rtol=TOL[dtype])
+
+
+@pytest.mark.parametrize("count", [1, 9, 2100])
+def test_curve_and_boxes_give_the_hosts_tree(count, device, rng):
+    points, frame = rng.random((count, 3)), (np.zeros(3), np.full(3, 16000.0), 14)
+    places = device.curve(device.upload(points), *frame)
+    np.testing.assert_array_equal(device.to_host(places), PLAIN.curve(points, *frame))
+    found = device.branched(*device.boxed(device.upload(points), LEAF))
+    np.testing.assert_array_equal(
+        list(map(device.to_host, found)), PLAIN.branched(*PLAIN.boxed(points, LEAF))
+    )
+
+
+@pytest.mark.parametrize(
+    ("rule", "labelled"),
+    [(Rule(True, 2.0, 0.5, 0.1), False), (Rule(True, np.inf, cap=9.0), False), (Rule(False, 1.5), True)],
+    ids=["growing", "compact", "l1-labelled"],
+)
+def test_search_keeps_each_sample_that_matters_and_few_others(rule, labelled, device, rng):
+    points = rng.random((3001, 2)) * 30
+    points = points[np.argsort(PLAIN.curve(points, np.zeros(2), np.full(2, 30.0), 10))]
+    labels = (points[:, 0] // 4).astype(np.int32)[: len(points) * labelled]
+    low, high = PLAIN.boxed(points, LEAF)
+    host = Tree(points, labels, *PLAIN.branched(low, high), levels_above(len(low)))
+    low = rng.uniform(-10, 40, (70, 2))
+    high = low + rng.random((70, 2))
+    tree = Tree(*map(device.upload, host[:4]), host.levels)
+    found, farthest = device.search(tree, device.upload(low), device.upload(high), rule)
+    runs, fold = Runs(*map(device.to_host, found)), np.square if rule.squared else np.abs
+
+    np.testing.assert_array_equal(device.to_host(found.indices()), runs.indices())
+    assert (found.total(), found.longest) == (runs.total(), runs.counts().max())
+    assert runs.total() <= 1.05 * PLAIN.search(host, low, high, rule)[0].total() < 70 * len(points) / 4
+    for box, bound in enumerate(device.to_host(farthest)):
+        kept = runs.part(slice(box, box + 1)).indices()
+        assert (np.diff(kept) > 0).all()
+        for row in (low[box], high[box], rng.uniform(low[box], high[box])):
+            distances = fold(points - row).sum(axis=1)
+            assert distances.min() <= bound * (1 + 1e-12)
+            if labelled:  # a row that leaves out the label of its nearest sample
+                distances[labels == labels[distances.argmin()]] = np.inf
+            power = 1 + rule.squared
+            assert np.isin(
+                np.flatnonzero(distances <= rule.limit(distances.min() ** (1 / power)) ** power), kept
+            ).all()

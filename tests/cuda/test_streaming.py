@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpukern as gk
-from gpukern.backends import cuda, tree
+from gpukern.backends import cuda
 from gpukern.backends.cuda import card, launcher, transfers
 from gpukern.backends.protocol import Stencil
 from tests import oracle
@@ -70,14 +70,6 @@ def test_so_does_the_plain_memory_error_of_cupys_sort(rng):
         xp.argsort = argsort
         found = gk.smooth(GAUSSIAN, grid, Y, Y[:, 0], method="spread", backend="cuda")
     oracle.assert_smooth(found.ravel(), GAUSSIAN, grid.points(), Y, Y[:, 0])
-
-
-def test_the_search_for_nearby_samples_is_numbas(monkeypatch, rng):
-    monkeypatch.setattr(tree, "search", None)
-    X = rng.random((90, 2), "f4")
-    with cuda_device():
-        found = gk.smooth(GAUSSIAN, X, X, X[:, 0], method="nearby", backend="cuda")
-    oracle.assert_smooth(found, GAUSSIAN, X, X, X[:, 0])
 
 
 def test_free_memory_counts_what_the_pool_holds_and_keeps_its_limit():
@@ -184,7 +176,8 @@ def test_offsets_past_two_to_the_31(rng):
 
         stencil, position = Stencil(8, 0.5), backend.upload(np.array([[7.5]]))
         far[...] = 0
-        backend.scatter(stencil, position, backend.upload(np.float32([[1, 2, 3]])), far)
+        binned = backend.binned(stencil, position, far.shape, far.dtype)
+        backend.scatter(stencil, binned, backend.upload(np.float32([[1, 2, 3]])), far)
         overlap = np.exp2(-((np.arange(8) - 3.5) ** 2)).sum()
         found = backend.to_host(backend.gather(stencil, position, far))
         np.testing.assert_allclose(found[:, 0], overlap * np.array([1, 2, 3]), rtol=1e-6)

@@ -8,21 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from gpukern import backends
 from gpukern.backends.cuda import lattice as lattices
-from gpukern.backends.cuda import pairs, variants
+from gpukern.backends.cuda import pairs, products, trees, variants
 from gpukern.backends.cuda import patches as kriging
 from gpukern.backends.cuda.driver import Device
 from gpukern.backends.cuda.launcher import Launcher
 from gpukern.backends.cuda.transfers import Transfers
-from gpukern.backends.protocol import BLOCK, Array, Backend, Lookup, Partial, Patches, Program, Stencil
+from gpukern.backends.protocol import Array, Backend, Lookup, Partial, Patches, Program, Stencil, Taps
 from gpukern.backends.tree import Runs, Tree
 from gpukern.kernels.traits import Rule
 
 #: The share of the budget for each of the backend's own needs: staged uploads, and shared-out sums.
 _OWN_SHARE = 8
-#: The shortest share of a product's inner axis: below it, writing the share costs more than finding it.
-_LEAST_INNER = 256
 _MOST_CONSTANTS = 16
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
@@ -135,44 +132,39 @@ class CudaBackend(Backend):
         # A kernel sees bare pointers, and CuPy's indexing does not promise NumPy's layouts.
         arrays = map(self.xp.ascontiguousarray, (rows, samples, values, *(labels or ())))
         operands = pairs.Operands(self._constant(parameters), *arrays)
-        visits = pairs.Visits.of(len(rows), len(samples), runs, self.upload)
+        visits = pairs.Visits.of(len(rows), len(samples), runs)
         return pairs.reduce(
             self._launcher, program, operands, visits, bool(shifted), bool(moments), line, self._room
         )
 
-    def search(self, samples: Tree, low: np.ndarray, high: np.ndarray, rule: Rule) -> tuple[Runs, np.ndarray]:
-        """This is planning, on the host, where NumPy alone would keep the card waiting."""
-        host = backends.choose("numba" if backends.status("numba").available else "numpy", 0)
-        return host.search(samples, low, high, rule)
+    def curve(self, points: Array, low: np.ndarray, scale: np.ndarray, bits: int) -> Array:
+        cells = self.xp.empty(points.shape, np.float64)
+        self.pack(points, low, scale, cells)
+        return trees.curve(self._launcher, cells, bits)
+
+    def boxed(self, points: Array, size: int) -> tuple[Array, Array]:
+        return trees.boxed(self._launcher, self.xp.ascontiguousarray(points), size)
+
+    def branched(self, low: Array, high: Array) -> tuple[Array, Array]:
+        return trees.branched(self._launcher, *map(self.xp.ascontiguousarray, (low, high)))
+
+    def search(self, samples: Tree, low: Array, high: Array, rule: Rule) -> tuple[Runs, Array]:
+        low, high = map(self.xp.ascontiguousarray, (low, high))
+        return trees.search(self._launcher, samples, self._constant(samples.levels), low, high, rule)
 
     def matmul(self, a: Array, b: Array) -> Array:
-        launcher, dtype = self._launcher, np.result_type(a.dtype, b.dtype)
-        a, b = (
-            m if m.dtype == dtype and m.strides[1] == m.itemsize else self.xp.ascontiguousarray(m, dtype)
-            for m in (a, b)
-        )
-        (height, inner), width = a.shape, b.shape[1]
-        blocks = -(-height // BLOCK) * -(-width // BLOCK)
-        seconds = launcher.card.seconds(2 * BLOCK * BLOCK * inner, dtype)
-        room = self._room / (height * width * dtype.itemsize)
-        shares = launcher.shares(blocks, seconds, min(inner / _LEAST_INNER, room))
-        parts = self.xp.empty((shares, height, width), dtype)
-        launcher.run(
-            variants.matmul(dtype),
-            blocks * shares,
-            seconds / shares,
-            a,
-            _strides(a)[0],
-            b,
-            _strides(b)[0],
-            *map(np.int64, (height, inner, width)),
-            np.int32(shares),
-            parts,
-        )
-        return launcher.merged(parts).sums
+        return products.matmul(self._launcher, a, b, self._room)
+
+    def band(self, taps: Taps, dtype: np.dtype, transposed: bool) -> products.BandedMatrix:
+        return products.band(self._launcher, taps, dtype, transposed)
+
+    def binned(
+        self, stencil: Stencil, positions: Array, shape: tuple[int, ...], dtype: np.dtype
+    ) -> lattices.Binned:
+        return lattices.binned(self._launcher, stencil, self.xp.ascontiguousarray(positions), shape, dtype)
 
     def scatter(self, stencil: Stencil, positions: Array, values: Array, lattice: Array) -> None:
-        positions, values = map(self.xp.ascontiguousarray, (positions, values))
+        values = self.xp.ascontiguousarray(values)
         lattices.scatter(self._launcher, stencil, positions, values, lattice, self._room)
 
     def gather(self, stencil: Stencil, positions: Array, lattice: Array) -> Array:

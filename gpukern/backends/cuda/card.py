@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpukern import costs
 from gpukern.backends.protocol import Pace
 
 #: The longest that one launch is planned to take. Desktops reset a card after two seconds.
@@ -38,11 +39,13 @@ class Card(NamedTuple):
     @property
     def pace(self) -> Pace:
         """Speeds from the kernels' instruction counts, with a margin; none is a measurement."""
+        elements = self.processors * self.clock / 2  # cards have about 8 bytes a cycle for each processor
         return Pace(
             pairs=self.instructions / 10,
             products=self.instructions / 2,
             stencil_points=self.instructions / 40,
-            elements=self.processors * self.clock / 2,  # cards have about 8 bytes a cycle for each processor
+            elements=elements,
             tile_seconds=LAUNCH_SECONDS / 2,
             tile_bytes=min(max(self.processors, 4), 128) << 19,
+            planning=elements / costs.NUMBA_ELEMENTS,
         )

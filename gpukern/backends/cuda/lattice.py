@@ -3,55 +3,94 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from gpukern.backends.cuda import variants
+from gpukern.backends.cuda.card import Card
 from gpukern.backends.cuda.launcher import Launcher
+from gpukern.backends.cuda.source import Variant
 from gpukern.backends.protocol import Array, Stencil
+from gpukern.sizes import pieces
 
 #: Instructions for one sample, lattice point and column, with their share of loads and weights.
 _POINT_INSTRUCTIONS = 3
 
 
-def _three_axes(lattice: Array) -> tuple[list[np.int64], list[np.int64]]:
-    """The sizes of z, y and x, and the strides, in entries, of the columns, z and y."""
-    missing = 4 - lattice.ndim
+def _three_sizes(shape: tuple[int, ...]) -> list[np.int64]:
+    """The sizes of z, y and x in a lattice of ``shape``, (C, ...)."""
+    return list(map(np.int64, [1] * (4 - len(shape)) + list(shape[1:])))
+
+
+def _three_strides(lattice: Array) -> list[np.int64]:
+    """The strides, in entries, of the columns, z and y."""
     column, *strides = (stride // lattice.itemsize for stride in lattice.strides[:-1])
-    sizes = [1] * missing + list(lattice.shape[1:])
-    return list(map(np.int64, sizes)), list(map(np.int64, [column, *[0] * missing, *strides]))
+    return list(map(np.int64, [column, *[0] * (4 - lattice.ndim), *strides]))
 
 
-def _sorted(
-    launcher: Launcher, stencil: Stencil, positions: Array, sizes: list[np.int64]
-) -> tuple[Array, Array]:
-    """The samples' stable order by cell, and where each cell's begin in it."""
-    xp, (count, dim) = launcher.device.cupy, positions.shape
-    variant, cells = variants.cells(dim), xp.empty(count, np.int32)
-    blocks = -(-count // variant["THREADS"])
-    launcher.run(variant, blocks, 0, positions, np.int64(count), np.int32(stencil.width), *sizes[1:], cells)
-    order = xp.argsort(cells, kind="stable")
-    cell_count = math.prod(-(-int(size) // variants.CELL) for size in sizes)
-    return order, xp.searchsorted(cells[order], xp.arange(cell_count + 1, dtype=np.int32))
+@dataclass(frozen=True)
+class Binned:
+    """Positions in batches. Each has its stable order by cell, and where each cell's begin in that."""
+
+    positions: Array
+    batches: list[tuple[slice, Array, Array]]
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    @property
+    def nbytes(self) -> int:
+        return self.positions.nbytes + sum(order.nbytes + bounds.nbytes for _, order, bounds in self.batches)
+
+
+class _Blocks(NamedTuple):
+    """The blocks that own a lattice."""
+
+    variant: Variant
+    number: int
+    visits: int  # how many of them visit one sample, at most
+    seconds: float  # for one such visit
+
+    @classmethod
+    def of(cls, card: Card, stencil: Stencil, shape: tuple[int, ...], dtype: np.dtype) -> _Blocks:
+        variant = variants.scatter(dtype, len(shape) - 1, shape[0])
+        tile, chunks = [variant[f"TILE_{axis}"] for axis in "ZYX"], -(-shape[0] // variant["COLUMNS"])
+        sides = list(zip(shape[1:], tile[1 - len(shape) :], strict=True))
+        number = chunks * math.prod(-(-size // side) for size, side in sides)
+        visits = chunks * math.prod(-(-(stencil.width + variants.CELL) // side) + 1 for _, side in sides)
+        seconds = card.seconds(math.prod(tile) * variant["COLUMNS"] * _POINT_INSTRUCTIONS, dtype)
+        return cls(variant, number, min(visits, number), seconds)
+
+
+def binned(
+    launcher: Launcher, stencil: Stencil, positions: Array, shape: tuple[int, ...], dtype: np.dtype
+) -> Binned:
+    xp, variant, sizes = launcher.device.cupy, variants.cells(positions.shape[1]), _three_sizes(shape)
+    owners, batches = _Blocks.of(launcher.card, stencil, shape, dtype), []
+    cell_count = math.prod(-(-size // variants.CELL) for size in shape[1:])
+    # Only the device knows how samples cluster, so a batch is what one block could take alone.
+    batch = launcher.longest(owners.seconds * max(launcher.card.processors, owners.visits))
+    for part in pieces(len(positions), batch):
+        count = part.stop - part.start
+        cells, blocks = xp.empty(count, np.int32), -(-count // variant["THREADS"])
+        launcher.run(
+            variant, blocks, 0, positions[part], np.int64(count), np.int32(stencil.width), *sizes[1:], cells
+        )
+        order = xp.argsort(cells, kind="stable")
+        batches.append(
+            (part, order, xp.searchsorted(cells[order], xp.arange(cell_count + 1, dtype=np.int32)))
+        )
+    return Binned(positions, batches)
 
 
 def scatter(
-    launcher: Launcher, stencil: Stencil, positions: Array, values: Array, lattice: Array, room: int
+    launcher: Launcher, stencil: Stencil, samples: Binned, values: Array, lattice: Array, room: int
 ) -> None:
-    card, dim, columns = launcher.card, positions.shape[1], len(lattice)
-    variant = variants.scatter(lattice.dtype, dim, columns)
-    tile = [variant[f"TILE_{axis}"] for axis in "ZYX"]
-    sizes, _ = _three_axes(lattice)
-    chunks = -(-columns // variant["COLUMNS"])
-    blocks = chunks * math.prod(-(-int(size) // side) for size, side in zip(sizes, tile, strict=True))
-    # A sample is visited by this many blocks, at most.
-    visits = chunks * math.prod(-(-(stencil.width + variants.CELL) // side) + 1 for side in tile[-dim:])
-    visit_seconds = card.seconds(math.prod(tile) * variant["COLUMNS"] * _POINT_INSTRUCTIONS, lattice.dtype)
-    # Only the device knows how samples cluster, so a batch is what one block could take alone.
-    batch = launcher.longest(max(visit_seconds * card.processors, visit_seconds * min(visits, blocks)))
-    for first in range(0, len(positions), batch):
-        some, their_values = positions[first : first + batch], values[first : first + batch]
-        most = min(len(some) * min(visits / blocks, 1) / (4 * variant["STAGE"]), room / lattice.nbytes)
+    variant, blocks, visits, seconds = _Blocks.of(launcher.card, stencil, lattice.shape, lattice.dtype)
+    for part, order, bounds in samples.batches:
+        most = min(len(order) * visits / blocks / (4 * variant["STAGE"]), room / lattice.nbytes)
         shares = launcher.shares(blocks, 0, most)
         parts = (
             lattice[None]
@@ -61,18 +100,19 @@ def scatter(
         launcher.run(
             variant,
             blocks * shares,
-            len(some) * visit_seconds * min(visits, blocks) / (blocks * shares),
+            len(order) * seconds * visits / (blocks * shares),
             np.int32(stencil.width),
             lattice.dtype.type(stencil.rate),
-            some,
-            their_values,
-            np.int32(columns),
-            *_sorted(launcher, stencil, some, sizes),
+            samples.positions[part],
+            values[part],
+            np.int32(len(lattice)),
+            order,
+            bounds,
             np.int32(shares),
             parts,
-            *sizes,
+            *_three_sizes(lattice.shape),
             np.int64(lattice.size),
-            *_three_axes(parts[0])[1],
+            *_three_strides(parts[0]),
         )
         if shares > 1:
             lattice += launcher.merged(parts.reshape(shares, 1, -1)).sums.reshape(lattice.shape)
@@ -93,7 +133,7 @@ def gather(launcher: Launcher, stencil: Stencil, positions: Array, lattice: Arra
         np.int64(count),
         lattice,
         np.int32(columns),
-        *_three_axes(lattice)[1],
+        *_three_strides(lattice),
         out,
     )
     return out

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from gpukern.backends.cuda import variants
 from gpukern.backends.cuda.card import Card
 from gpukern.backends.cuda.diagnosis import install_hint
 from gpukern.backends.cuda.launcher import Launcher
+from gpukern.backends.cuda.trees import DeviceRuns
 from gpukern.backends.protocol import BLOCK, SIDE, Array, Partial, Program, moment_count
 from gpukern.backends.tree import Runs
 from gpukern.sizes import round_up
@@ -41,17 +41,12 @@ class Visits(NamedTuple):
     full_blocks: float  # how many blocks of that length all of them amount to
 
     @classmethod
-    def of(cls, rows: int, samples: int, runs: Runs | None, upload: Callable[[np.ndarray], Array]) -> Visits:
+    def of(cls, rows: int, samples: int, runs: Runs | None) -> Visits:
         if runs is None:
             return cls((None,) * 3, samples, -(-rows // BLOCK))
-        before = np.concatenate([[0], np.cumsum(runs.stops - runs.starts)])
-        lengths = np.diff(before[runs.offsets])
-        table = upload(np.concatenate([runs.offsets, before, runs.starts, [0]], dtype=np.int64))
-        first, second = len(runs.offsets), len(runs.offsets) + len(before)
-        longest = max(int(lengths.max()), 1)
-        return cls(
-            (table[:first], table[first:second], table[second:]), longest, max(lengths.sum() / longest, 1)
-        )
+        assert isinstance(runs, DeviceRuns)
+        longest = max(runs.longest, 1)
+        return cls((runs.offsets, runs.before, runs.starts), longest, max(runs.visited / longest, 1))
 
 
 def _functions(program: Program) -> Any:
@@ -123,7 +118,9 @@ def reduce(
     if functions:  # a formula with a function has no log form and no moments; Numba has no null arrays
         assert not shifted and not moments
         labels = [xp.empty(1, np.int32) if array is None else array for array in labels]
-        tables = [xp.empty(1, np.int64) if array is None else array for array in visits.tables]
+        tables = [
+            xp.empty(1, np.int64) if array is None or not array.size else array for array in visits.tables
+        ]
         arguments = parameters, rows, samples, values, np.int32(labelled), *labels, *tables, parts
         functions.run(launcher, functions.reduce_source, program, blocks, seconds, *arguments)
     else:

@@ -51,7 +51,7 @@ class Variant:
         return cls(name, np.dtype(dtype), tuple(constants.items()), program)
 
     def __getitem__(self, constant: str) -> Any:
-        return dict(self.constants)[constant]
+        return next(value for name, value in self.constants if name == constant)
 
     def text(self) -> str:
         """One self-contained text. CuPy keys its disk cache by it, and would not see a header change."""

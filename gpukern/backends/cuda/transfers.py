@@ -25,6 +25,8 @@ _UPLOADS_AHEAD = 16
 _DOWNLOADS_AHEAD = 3
 #: A smaller upload takes less time than the events that would let it overlap, so it is copied in line.
 SMALL_BYTES = 1 << 16
+#: So many of those may be under way, which take no more pinned memory than one piece.
+_SMALL_AHEAD = PIECE_BYTES // SMALL_BYTES
 
 
 class _Upload(NamedTuple):
@@ -62,12 +64,17 @@ class Transfers:
                 self._upload_piece(host[index], array[index], room)
         return array
 
+    def _is_full(self, staged: int, room: int) -> bool:
+        """Whether one more upload, of so many staged bytes, must wait for an earlier one."""
+        if not staged:
+            return len(self._uploads) >= _SMALL_AHEAD
+        large = [upload.device_bytes for upload in self._uploads if upload.device_bytes]
+        return bool(large) and (len(large) >= _UPLOADS_AHEAD or staged + sum(large) > room)
+
     def _upload_piece(self, host: np.ndarray, target: Array, room: int) -> None:
         device, uploads = self.device, self._uploads
         staged = target.nbytes if target.nbytes > SMALL_BYTES else 0
-        while uploads and (
-            len(uploads) >= _UPLOADS_AHEAD or staged + sum(upload.device_bytes for upload in uploads) > room
-        ):
+        while uploads and self._is_full(staged, room):
             uploads[0].done.synchronize()
             uploads.popleft()
         pinned, staging = device.pinned(target.shape, target.dtype), None

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpukern.backends.cuda.source import Variant
 from gpukern.backends.protocol import BLOCK, LARGEST_PATCH, SIDE, Program, moment_count
+from gpukern.backends.tree import FAN, LEAF
 
 #: Registers, of a thread's 255, that its rows and their sums may take. The rest go to the sample in hand
 #: and to temporaries. `tools.sass` shows no spill at this figure, and at least two blocks a processor.
@@ -169,3 +170,21 @@ def factor(program: Program) -> Variant:
 def krige(program: Program, variance: bool) -> Variant:
     sizes = {"COLUMNS": KRIGE_COLUMNS, "SPAN": KRIGE_SPAN, "UNROLL": 4}
     return Variant.of("krige", program.dtype, program, **_threads(256), **sizes, VARIANCE=variance)
+
+
+def band(dtype: np.dtype) -> Variant:
+    return Variant.of("band", dtype, THREADS=256)
+
+
+def curve() -> Variant:
+    return Variant.of("curve", np.dtype(np.float64), THREADS=256)
+
+
+def boxes(dim: int, together: bool) -> Variant:
+    """``together``: a block's threads share one box."""
+    return Variant.of("boxes", np.dtype(np.float64), THREADS=64, TEAM=64 if together else 1, DIM=dim, FAN=FAN)
+
+
+def search(dim: int, squared: bool, labels: bool) -> Variant:
+    options: dict[str, Any] = {"DIM": dim, "LEAF": LEAF, "FAN": FAN, "SQUARED": squared, "LABELS": labels}
+    return Variant.of("search", np.dtype(np.float64), **_threads(64), **options)

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from gpukern import costs
-from gpukern.backends.protocol import Array
+from gpukern.backends.protocol import BLOCK, Array, Taps
 from gpukern.engine.job import Job
 from gpukern.engine.problem import Problem
 from gpukern.engine.reduction import TASKS_PER_THREAD
 from gpukern.geometry.tiles import Tile, count_tiles, halved
-from gpukern.kernels.stationary import Gaussian
+from gpukern.kernels.stationary import LN2, Gaussian
 from gpukern.sizes import pieces, round_up
 
 #: Bands are multiples of this many nodes, which whole vectors and whole groups of rows both divide.
@@ -27,34 +26,44 @@ _RIMS = 8
 Band = tuple[Tile, list[Array] | None]
 
 
-def offset_weights(offsets: np.ndarray, variance: float, power: int) -> np.ndarray | float:
+def offset_polynomial(variance: float, power: int) -> tuple[float, float, float]:
     """What turns a carry's weights into those of the samples' offsets from the row, to a power.
 
-    ``offsets`` are the lattice's, in bandwidths. Under the integrand their mean is ``variance`` times the
-    sample's offset, and their own variance is ``variance * (1 - variance)``.
+    It is a polynomial in the lattice's offsets, in bandwidths, from the constant term up. Under the integrand
+    their mean is ``variance`` times the sample's offset, and their variance ``variance * (1 - variance)``.
     """
-    scaled = offsets * (Gaussian.unit / variance)
-    return (1.0, scaled, scaled**2 - Gaussian.unit**2 * (1 - variance) / variance)[power]
+    scale, spread = Gaussian.unit / variance, Gaussian.unit**2 * (1 - variance) / variance
+    return ((1.0, 0.0, 0.0), (0.0, scale, 0.0), (-spread, 0.0, scale**2))[power]
 
 
 class CarrySizes(NamedTuple):
-    """A carry's sizes, for plans. The targets' ``steps`` and the band's ``radius`` are in lattice steps."""
+    """A carry's sizes, for plans. The targets' ``steps`` and the band's ``radius`` are in lattice steps.
+
+    ``banded`` says that the backend stores only a matrix's band, so that one matrix serves a whole axis.
+    """
 
     lattice: tuple[int, ...]
     shape: tuple[int, ...]
     steps: tuple[float, ...]
     radius: float
+    banded: bool
 
     def window(self, axis: int, nodes: int) -> int:
         return min(self.lattice[axis], math.ceil((nodes - 1) * self.steps[axis] + 2 * self.radius + 1))
 
     def band(self, axis: int) -> int:
         """Enough nodes to widen the band by about a third."""
+        if self.banded:
+            return self.shape[axis]
         unit = _BAND[axis == len(self.shape) - 1 and axis > 0]
         return min(
             round_up(0.6 * self.radius / max(self.steps[axis], 1e-9) / 2, unit // (1 if axis else 2)),
             8 * unit,
         )
+
+    def taps(self, axis: int, nodes: int) -> int:
+        """The weights that each of so many nodes is multiplied by, zeros included."""
+        return self.window(axis, min(nodes, BLOCK if self.banded else self.band(axis)))
 
     def band_elements(self, sides: Sequence[int]) -> int:
         """The nodes of a task that are emitted at once."""
@@ -66,9 +75,7 @@ class CarrySizes(NamedTuple):
         return max(math.prod(windows[:axis]) * math.prod(sides[axis:]) for axis in range(1, len(sides) + 1))
 
     def task_sides(self, job: Job, sums: int) -> tuple[int, ...]:
-        room = min(8 * job.backend.pace.tile_bytes, job.memory // (4 * job.threads)) // (
-            3 * sums * job.dtype.itemsize
-        )
+        room = job.scratch(8, 4) // (3 * sums * job.dtype.itemsize)
         cached = max(job.backend.pace.tile_bytes // (2 * sums * job.dtype.itemsize), 1 << 16)
         nodes = math.prod(self.shape)
         # A thread gets several tasks only where each is long enough to repay its calls.
@@ -76,7 +83,7 @@ class CarrySizes(NamedTuple):
 
         def fits(sides: list[int]) -> bool:
             band = self.band_elements(sides)
-            return max(self.task_elements(sides), band) <= room and band <= 4 * cached
+            return max(self.task_elements(sides), band) <= room and (self.banded or band <= 4 * cached)
 
         # Cutting the first axis, which is carried last, repeats the other passes on a rim of the lattice.
         # Cutting another shortens every band, and so every call, which pays only until a band is in cache.
@@ -98,18 +105,20 @@ class CarrySizes(NamedTuple):
         for axis, side in enumerate(sides):
             count = len({(column, powers[axis:]) for column, powers in problem.terms})
             made = count * math.prod(windows[:axis]) * math.prod(sides[axis:])
-            taps = self.window(axis, min(side, self.band(axis)))
+            taps = self.taps(axis, side)
             lanes = max(1, 64 / math.prod(sides[1:])) if axis == 0 else 1
             work += made * (
                 taps * lanes * size / 4 / pace.products + (1.5 if axis else 2) * size / 4 / pace.elements
             )
             calls += math.ceil(side / self.band(axis)) * (count + 1) * (0.4 if axis else 1)
         weights = sum(
-            n * self.window(a, self.band(a)) * (1 + 2 * problem.moments) for a, n in enumerate(self.shape)
+            n * self.taps(a, max(n, self.band(a))) * (1 + 2 * problem.moments)
+            for a, n in enumerate(self.shape)
         )
         tasks = count_tiles(self.shape, sides)
         seconds = (
-            tasks * (work / min(job.threads, tasks) + calls * costs.CALL / 2) + weights * costs.CARRY_WEIGHT
+            tasks * (work / min(job.threads, tasks) + calls * costs.CALL / 2)
+            + weights * costs.CARRY_WEIGHT / pace.planning
         )
         band = self.band_elements(sides)
         memory = job.threads * 3 * problem.sums * max(self.task_elements(sides), band) * size + weights * size
@@ -117,9 +126,10 @@ class CarrySizes(NamedTuple):
 
 
 class Carry:
-    """From ``lattice`` (C, *shape) to ``targets``: one increasing host array of lattice coordinates per axis.
+    """From ``lattice`` (C, *shape) to nodes whose lattice coordinates increase along each axis.
 
-    ``factor`` multiplies the weights along each axis. ``key`` tells it from the other carries of its sites.
+    ``targets(on_host)`` gives those. ``factor`` multiplies the weights along each axis.
+    ``key`` tells it from the other carries of its sites.
     """
 
     def __init__(
@@ -127,16 +137,22 @@ class Carry:
         job: Job,
         problem: Problem,
         sizes: CarrySizes,
-        targets: Sequence[np.ndarray],
+        targets: Callable[[bool], list[Array]],
         spacing: float,
         variance: float,
         factor: float,
         key: Hashable,
     ) -> None:
-        self.job, self.problem, self.sizes, self.targets = job, problem, sizes, targets
+        self.job, self.problem, self.sizes, self.targets = job, problem, sizes, targets(True)
+        self._make_targets = targets
         self.spacing, self.variance, self.factor = spacing, variance, factor
         self._key = key
         self._weights: dict[tuple[int, int, int, int], Array] = {}
+
+    @functools.cached_property
+    def _positions(self) -> list[Array]:
+        """The targets as backend arrays. A plan that has kept its matrices never needs them."""
+        return self.targets if self.job.backend.on_host else self._make_targets(False)
 
     def _reached(self, axis: int, nodes: slice) -> slice:
         """The lattice points within the band of some nodes."""
@@ -148,20 +164,17 @@ class Carry:
         """(nodes, taps), but transposed for the last of several axes, which it multiplies from the right."""
 
         def make() -> Array:
-            reached = self._reached(axis, nodes)
-            offsets = (
-                np.arange(reached.start, reached.stop) - self.targets[axis][nodes, None]
-            ) * self.spacing
-            # Zeros, and not merely small numbers, outside the band: denormals are slow on many CPUs.
-            inside = np.abs(offsets) <= self.sizes.radius * self.spacing
-            offsets *= inside
-            weights = np.exp(offsets**2 * (-0.5 / self.variance))
-            weights *= inside
-            weights *= self.factor * (offset_weights(offsets, self.variance, power) if power else 1)
-            last = 0 < axis == len(self.targets) - 1
-            return self.job.backend.upload(
-                np.ascontiguousarray(weights.T if last else weights, self.job.dtype)
+            reached, spacing = self._reached(axis, nodes), self.spacing
+            a, b, c = (self.factor * term for term in offset_polynomial(self.variance, power))
+            taps = Taps(
+                self._positions[axis][nodes],
+                self.sizes.steps[axis],
+                range(reached.start, reached.stop),
+                self.sizes.radius,
+                spacing**2 / (2 * self.variance * LN2),
+                (a, b * spacing, c * spacing**2),
             )
+            return self.job.backend.band(taps, self.job.dtype, 0 < axis == len(self.targets) - 1)
 
         key = axis, nodes.start, nodes.stop, power
         if key not in self._weights:
@@ -171,6 +184,9 @@ class Carry:
     def _trailing(self, array: Array, axis: int, nodes: slice, power: int) -> Array:
         """Carry one axis of a window of one column, other than its first."""
         backend, xp, last = self.job.backend, self.job.backend.xp, axis == array.ndim - 1
+        if last and self.sizes.banded:  # one product gives every node
+            product = backend.matmul(array.reshape(-1, array.shape[-1]), self._matrix(axis, nodes, power))
+            return product.reshape(*array.shape[:-1], -1)
         out = xp.zeros((*array.shape[:axis], nodes.stop - nodes.start, *array.shape[axis + 1 :]), array.dtype)
         first = self._reached(axis, nodes).start
         source = xp.ascontiguousarray(array if last else array.swapaxes(0, 1))

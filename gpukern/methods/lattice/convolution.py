@@ -18,7 +18,7 @@ from gpukern import costs
 from gpukern.backends.protocol import Array
 from gpukern.engine.job import Job
 from gpukern.engine.problem import Problem
-from gpukern.engine.rows import Where, rows_of
+from gpukern.engine.rows import Where, axes_of, rows_of
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.tiles import Tile, count_tiles, size_of, tiles_of
 from gpukern.methods.lattice.carry import Band, Carry, CarrySizes
@@ -78,7 +78,7 @@ class Convolution:
         else:
             shape, steps = self.target.shape, (1.0,) * problem.dim
         radius = footprint.carry_radius(self.variance) / footprint.spacing
-        self.sizes = CarrySizes(self.source.shape, shape, steps, radius)
+        self.sizes = CarrySizes(self.source.shape, shape, steps, radius, not job.backend.on_host)
         self._key = job.backend.name, job.dtype, bandwidths.tobytes(), footprint
 
     @classmethod
@@ -104,7 +104,7 @@ class Convolution:
     def _chunk(self, sums: int, lattice: Lattice) -> int:
         """Points handled at once: at least enough to outweigh a pass over the lattice."""
         job, point_bytes = self.job, self._point_bytes(sums)
-        wished = max(4 * job.backend.pace.tile_bytes // point_bytes, math.prod(lattice.shape) // 2)
+        wished = max(job.scratch(4, 4) // point_bytes, math.prod(lattice.shape) // 2)
         timely = 4 * job.backend.pace.tile_seconds / self._point_seconds(sums)
         return max(int(min(wished, timely, job.memory // (4 * job.threads) // point_bytes)), 1)
 
@@ -151,9 +151,15 @@ class Convolution:
         return Estimate(seconds, max(scattering, carrying), sides, tiles)
 
     def _located(self, lattice: Lattice, points: Where, part: slice) -> tuple[Array, Array | None]:
+        job, stencil = self.job, self.footprint.stencil
+
         def locate() -> tuple[Array, Array | None]:
-            some = rows_of(points).take(self.job.backend, part)
-            return lattice.locate(self.job, some, self.footprint.stencil.width)
+            some = rows_of(points).take(job.backend, part)
+            positions, kept = lattice.locate(job, some, stencil.width)
+            if lattice is self.source:
+                shape = self.problem.columns.width, *lattice.shape
+                positions = job.backend.binned(stencil, positions, shape, job.dtype)
+            return positions, kept
 
         return self.problem.sites.keep((self._key, lattice is self.source, part.start, part.stop), locate)
 
@@ -197,21 +203,14 @@ class Convolution:
 
     @functools.cached_property
     def _carry(self) -> Carry:
-        source, target, spacing, narrow = (
-            self.source,
-            self.target,
-            self.footprint.spacing,
-            self.footprint.variance,
-        )
-        if target is None:
-            axes = zip(self.problem.where.axes, source.origin, source.step, strict=True)
-            targets = [(x - origin) / step for x, origin, step in axes]
+        spacing, narrow = self.footprint.spacing, self.footprint.variance
+        if self.target is None:
             factor = spacing / math.sqrt(2 * math.pi * narrow * self.variance)
         else:
-            shifts = (target.origin - source.origin) / source.step
-            targets = [np.arange(count) + shift for count, shift in zip(target.shape, shifts, strict=True)]
             factor = spacing**2 / (2 * math.pi * narrow * math.sqrt(self.variance))
-        return Carry(self.job, self.problem, self.sizes, targets, spacing, self.variance, factor, self._key)
+        job, problem = self.job, self.problem
+        targets = functools.partial(_targets, job, problem, self.source, self.target)
+        return Carry(job, problem, self.sizes, targets, spacing, self.variance, factor, self._key)
 
     def task_sides(self) -> tuple[int, ...]:
         """The tile of rows that one thread reads at a time."""
@@ -255,6 +254,18 @@ class Convolution:
             sums = backend.xp.zeros((len(found), size_of(tile)), found.dtype)
             sums[:, kept] = found
         yield tile, list(sums)
+
+
+def _targets(
+    job: Job, problem: Problem, source: Lattice, target: Lattice | None, on_host: bool
+) -> list[Array]:
+    """The coordinates on ``source`` that a carry reaches along each axis, on the host or else on a device."""
+    if target is None:
+        grid = problem.where
+        axes = grid.axes if on_host else problem.sites.note("axes", lambda: axes_of(job.backend, grid))
+        return [(x - origin) / step for x, origin, step in zip(axes, source.origin, source.step, strict=True)]
+    xp, shifts = np if on_host else job.backend.xp, (target.origin - source.origin) / source.step
+    return [xp.arange(count) + shift for count, shift in zip(target.shape, shifts, strict=True)]
 
 
 def _gathers(where: Where) -> bool:

@@ -17,6 +17,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,12 +27,13 @@ from gpukern.engine.job import Job
 from gpukern.engine.partials import merge
 from gpukern.engine.problem import Problem
 from gpukern.engine.result import Collector, Sink
+from gpukern.engine.rows import axes_of, fetched
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.tiles import Tile, any_per_block, block_boxes, count_tiles, halved, size_of, tiles_of
 from gpukern.kernels.stationary import LN2, Gaussian
 from gpukern.methods import nearby
 from gpukern.methods.index import SampleIndex, index_of
-from gpukern.methods.lattice.carry import offset_weights
+from gpukern.methods.lattice.carry import offset_polynomial
 from gpukern.methods.lattice.footprint import SERVED, Quadrature
 from gpukern.sizes import pieces
 
@@ -54,7 +56,7 @@ def _cells(problem: Problem) -> np.ndarray:
 
 
 def _tile_sides(job: Job, problem: Problem) -> tuple[int, ...]:
-    room = min(4 * job.backend.pace.tile_bytes, job.memory // (8 * job.threads)) // (16 * (problem.sums + 1))
+    room = job.scratch(4, 8) // (16 * (problem.sums + 1))
     cells = _cells(problem)
     return halved(
         problem.where.shape, cells, lambda sides: math.prod(sides) <= room and (cells * sides).max() <= 16
@@ -73,7 +75,8 @@ def seconds(job: Job, problem: Problem, nodes: float, distance: float, block_sec
     window = math.prod((np.array(sides) * cells + 2 * (_VARIANCE * distance + 2)) / spacing)
     passes = math.prod(sides) * (6 + 4 * problem.sums) + window * costs.FAR_PASSES
     each = math.prod(sides) * problem.sums * costs.FAR_PRODUCTS / pace.products + passes / pace.elements
-    return (summing + tiles * each) / job.threads + (40 + 5 * problem.dim * tiles) * costs.CALL
+    calls = costs.FAR_CALLS if job.backend.on_host else costs.FAR_DEVICE_CALLS
+    return (summing + tiles * each) / job.threads + (40 + calls * problem.dim * tiles) * costs.CALL
 
 
 def _felt(problem: Problem) -> list[tuple[float, np.ndarray]]:
@@ -90,16 +93,16 @@ def _felt(problem: Problem) -> list[tuple[float, np.ndarray]]:
     return [term for term in gaussians if felt(*term)]
 
 
-def fields(job: Job, problem: Problem, index: SampleIndex, weak: np.ndarray) -> list[FarField] | None:
+def fields(job: Job, problem: Problem, index: SampleIndex, weak: Array) -> list[FarField] | None:
     """The ``weak`` nodes' far field for each Gaussian, unless visiting their samples directly is quicker."""
     grid, gaussians = problem.where, _felt(problem)
     sides = nearby.block_sides(grid, index.bandwidths)
-    blocks = any_per_block(weak, sides)
+    blocks = fetched(job.backend, any_per_block(weak, sides, job.backend.xp))
     chosen = np.flatnonzero(blocks)
     probes = np.unravel_index(chosen[np.linspace(0, len(chosen) - 1, _PROBES).astype(int)], blocks.shape)
     runs, distances = index.search(job, *block_boxes(grid, sides, probes), problem.rule(index.bandwidths))
-    each = nearby.block_seconds(job, problem, runs.counts()).mean()
-    own = seconds(job, problem, len(chosen) * BLOCK, distances.max(), each)
+    each = nearby.block_seconds(job, problem, np.array(runs.total() / _PROBES)).item()
+    own = seconds(job, problem, len(chosen) * BLOCK, float(distances.max()), each)
     if len(gaussians) * own >= len(chosen) * each / job.threads:
         return None
     found = []
@@ -117,19 +120,33 @@ def fields(job: Job, problem: Problem, index: SampleIndex, weak: np.ndarray) -> 
     return found if fits and all(field.is_precise for field in found) else None
 
 
-def run(job: Job, found: list[FarField], sink: Sink, weak: np.ndarray) -> None:
+def run(job: Job, found: list[FarField], sink: Sink, weak: Array) -> None:
     xp, carriers = job.backend.xp, [field.carrier() for field in found]
 
+    sides = np.min([_tile_sides(job, field.problem) for field in found], axis=0).tolist()
+    tiles, on_host = tiles_of(weak.shape, sides), job.backend.on_host
+    if not on_host:  # one wait serves every tile
+        tiles = list(itertools.compress(tiles, job.backend.to_host(any_per_block(weak, sides, xp)).ravel()))
+
     def task(tile: Tile) -> None:
-        if weak[tile].any():
+        if not on_host or weak[tile].any():
             total, *others = (carry(tile) for carry in carriers)
             for other in others:  # a field's sums come as a list, which `merge` cannot scale
                 total = merge(xp, *(Partial(xp.stack(list(p.sums)), p.shift) for p in (total, other)))
-            sink(tile, total, None if weak[tile].all() else weak[tile])
+            sink(tile, total, None if on_host and weak[tile].all() else weak[tile])
         job.advance(size_of(tile) / weak.size / 2)
 
-    sides = np.min([_tile_sides(job, field.problem) for field in found], axis=0)
-    job.map(task, tiles_of(weak.shape, sides.tolist()))
+    job.map(task, tiles)
+
+
+class _Line(NamedTuple):
+    """Coordinates along an axis: on the host, to plan from, and the same as the backend's ``own`` array."""
+
+    host: np.ndarray
+    own: Array
+
+    def part(self, index: slice) -> _Line:
+        return _Line(self.host[index], self.own[index])
 
 
 class FarField:
@@ -174,25 +191,28 @@ class FarField:
             np.cumsum(signs, axis=axis, out=signs)
         return signs[tuple(map(slice, self.shape))] > 0
 
-    def _lattice(self) -> tuple[np.ndarray, np.ndarray]:
-        """Depths, and each column's mean, on the host."""
-        index, bandwidths = self.index.centred(), self.index.bandwidths
+    def _lattice(self) -> tuple[Array, Array]:
+        """Depths, and each column's mean."""
+        index, bandwidths = self.index.centred(self.job), self.index.bandwidths
         ends = self.origin + self.spacing * np.array([np.zeros(len(self.shape)), np.subtract(self.shape, 1)])
         kernel = Gaussian(bandwidth=bandwidths * math.sqrt(1 - _VARIANCE))
         job, sites = self.job.part(0.5), self.problem.sites.at(Grid((ends * bandwidths).T, shape=self.shape))
         problem = dataclasses.replace(self.problem, kernel=kernel, sites=sites, moments=False)
-        collector = Collector(job, self.shape, problem.columns.width, on_host=True)
-        nearby.Nearby(job, problem, index).run(collector, self._needed())
+        collector = Collector(job, self.shape, problem.columns.width)
+        nearby.Nearby(job, problem, index).run(collector, job.backend.upload(self._needed()))
         sums, shift = collector.partial()
-        return _normalised(np, sums, shift)
+        return _normalised(job.backend.xp, sums, shift)
 
     def carrier(self) -> Callable[[Tile], Partial]:
         """Sum the lattice, and return what carries it to a tile that has a weak node."""
         grid, index, (depth, means) = self.problem.where, self.index, self._lattice()
+        backend = self.job.backend
         lattice = [
-            origin + self.spacing * np.arange(n) for origin, n in zip(self.origin, self.shape, strict=True)
+            _Line(*(origin + self.spacing * xp.arange(n) for xp in (np, backend.xp)))
+            for origin, n in zip(self.origin, self.shape, strict=True)
         ]
-        nodes = [(x - c) / h for x, c, h in zip(grid.axes, index.centre, index.bandwidths, strict=True)]
+        axes = zip(grid.axes, axes_of(backend, grid), index.centre, index.bandwidths, strict=True)
+        nodes = [_Line((x - c) / h, (own - c) / h) for x, own, c, h in axes]
         first, last = (
             np.full((*(p.max() + 1 for p in self.patches), grid.ndim), fill) for fill in (max(self.shape), -1)
         )
@@ -204,11 +224,11 @@ class FarField:
         def carry(tile: Tile) -> Partial:
             own = tuple(slice(p.start // n, -(-p.stop // n)) for p, n in zip(tile, self.patch, strict=True))
             low, high = (ends[own].reshape(-1, grid.ndim) for ends in (first, last))
-            x = [axis[part] for axis, part in zip(nodes, tile, strict=True)]
-            window = self._narrowed(
-                tuple(map(slice, low.min(axis=0), high.max(axis=0) + 1)), depth, lattice, x
-            )
-            z = [axis[part] for axis, part in zip(lattice, window, strict=True)]
+            x = [axis.part(part) for axis, part in zip(nodes, tile, strict=True)]
+            window = tuple(map(slice, low.min(axis=0).tolist(), (high.max(axis=0) + 1).tolist()))
+            if backend.on_host:  # a device carries the whole window sooner than it could be asked
+                window = self._narrowed(window, depth, [a.host for a in lattice], [a.host for a in x])
+            z = [axis.part(part) for axis, part in zip(lattice, window, strict=True)]
             return self._carry(depth[window] - constant, means[:, *window], z, x)
 
         return carry
@@ -234,47 +254,34 @@ class FarField:
             for part, i in zip(window, matters, strict=True)
         )
 
-    def _carry(
-        self, depth: np.ndarray, means: np.ndarray, z: Sequence[np.ndarray], x: Sequence[np.ndarray]
-    ) -> Partial:
+    def _carry(self, shift: Array, means: Array, z: Sequence[_Line], x: Sequence[_Line]) -> Partial:
         """Each pass carries the last axis that is left, after moving it to the front."""
-        backend, terms = self.job.backend, self.problem.terms
-        xp, shift = backend.xp, backend.upload(depth)
-        stages: dict[tuple[int, tuple[int, ...]], Array] = {
-            (c, ()): backend.upload(mean) for c, mean in enumerate(means)
-        }
+        backend, xp, terms = self.job.backend, self.job.backend.xp, self.problem.terms
+        stages: dict[tuple[int, tuple[int, ...]], Array] = {(c, ()): mean for c, mean in enumerate(means)}
         for axis in reversed(range(len(x))):
             keys = list(dict.fromkeys((column, powers[axis:]) for column, powers in terms))
             rest = shift.shape[:-1]
             shift, *arrays = (
                 xp.ascontiguousarray(a.reshape(-1, a.shape[-1]).T) for a in (shift, *stages.values())
             )
-            sources, middle = dict(zip(stages, arrays, strict=True)), (z[axis][0] + z[axis][-1]) / 2
-            span = (x[axis][-1] - x[axis][0]) * _RATE * (z[axis][-1] - middle)
+            sources, (along, points) = dict(zip(stages, arrays, strict=True)), (x[axis].host, z[axis].own)
+            middle = (z[axis].host[0] + z[axis].host[-1]) / 2
+            span = (along[-1] - along[0]) * _RATE * (z[axis].host[-1] - middle)
             bands = []
-            for band in pieces(len(x[axis]), max(int(len(x[axis]) * _TILT / max(span, _TILT)), 1)):
-                nodes = x[axis][band]
-                centre = (nodes[0] + nodes[-1]) / 2
-                exponent = shift + backend.upload(_RATE * (z[axis] - centre)[:, None] ** 2)
+            for band in pieces(len(along), max(int(len(along) * _TILT / max(span, _TILT)), 1)):
+                nodes, centre = x[axis].own[band, None], (along[band.start] + along[band.stop - 1]) / 2
+                exponent = shift + _RATE * (points - centre)[:, None] ** 2
                 least = exponent.min(axis=0)
                 scale = xp.exp2(least - exponent)
-                tilt = np.exp2(2 * _RATE * np.outer(nodes - centre, z[axis] - middle))
+                tilt = xp.exp2(2 * _RATE * ((nodes - centre) * (points - middle)))
                 sums = [
                     backend.matmul(
-                        backend.upload(
-                            tilt * offset_weights(z[axis] - nodes[:, None], _VARIANCE, p[0]) if p[0] else tilt
-                        ),
+                        tilt * _offset_weights(points - nodes, p[0]) if p[0] else tilt,
                         sources[c, p[1:]] * scale,
                     )
                     for c, p in keys
                 ]
-                bands.append(
-                    [
-                        least
-                        + backend.upload(_RATE * ((nodes - centre) * (nodes + centre - 2 * middle))[:, None]),
-                        *sums,
-                    ]
-                )
+                bands.append([least + _RATE * ((nodes - centre) * (nodes + centre - 2 * middle)), *sums])
             shift, *sums = (
                 (xp.concatenate(parts) if len(parts) > 1 else parts[0]).reshape(-1, *rest)
                 for parts in zip(*bands, strict=True)
@@ -283,6 +290,11 @@ class FarField:
                 shift, sums = _normalised(xp, sums, shift)
             stages = dict(zip(keys, sums, strict=True))
         return Partial([stages[term] for term in terms], shift)
+
+
+def _offset_weights(offsets: Array, power: int) -> Array:
+    constant, linear, square = offset_polynomial(_VARIANCE, power)
+    return constant + offsets * (linear + offsets * square) if square else offsets * linear
 
 
 def _normalised(xp: Array, sums: Array, shift: Array) -> tuple[Array, Array]:

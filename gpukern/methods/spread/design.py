@@ -108,7 +108,7 @@ class Design(NamedTuple):
 
 def total_bytes(job: Job) -> int:
     """The most for one tile's total of several layers. More would fall out of the last cache."""
-    return min(4 * job.backend.pace.tile_bytes, job.memory // (16 * job.threads))
+    return job.scratch(4, 16)
 
 
 def _gaussian_reach(count: int, tol: float) -> float:

@@ -14,7 +14,7 @@ from gpukern.backends.protocol import Array, Partial
 from gpukern.engine.job import Job
 from gpukern.engine.problem import Problem
 from gpukern.engine.result import Sink
-from gpukern.engine.rows import shape_of
+from gpukern.engine.rows import fetched, shape_of
 from gpukern.geometry.tiles import Tile, halved, size_of, tiles_of
 from gpukern.methods import nearby, repair
 from gpukern.methods.index import index_of
@@ -85,7 +85,7 @@ def prepare(job: Job, problem: Problem) -> None:
         convolution.prepare(layers.sides)
 
 
-def run(job: Job, problem: Problem, sink: Sink, wanted: np.ndarray | None = None) -> None:
+def run(job: Job, problem: Problem, sink: Sink, wanted: Array | None = None) -> None:
     design, near = _settled(job, problem)
     total = job.backend.xp.zeros((problem.sums, *shape_of(problem.where)), np.float64) if near else None
     for field in design.near:
@@ -98,17 +98,17 @@ def run(job: Job, problem: Problem, sink: Sink, wanted: np.ndarray | None = None
 
 
 def run_streamed(
-    job: Job, first: Problem, batches: Iterable[Problem], count: int, sink: Sink, wanted: np.ndarray | None
+    job: Job, first: Problem, batches: Iterable[Problem], count: int, sink: Sink, wanted: Array | None
 ) -> np.ndarray | None:
     """Scatter ``batches`` of at most ``count`` samples in all onto the same lattices, and carry those once.
 
-    They must have the box and the columns' scales of ``first``. It returns a mask of the nodes that are too
+    They must have the box and the columns' scales of ``first``. It returns a host mask of the nodes too
     weak to trust; or None, having done nothing, if the kernel or the budget rules that out.
     """
     if first.traits.gaussians is None or obstacle(first):
         return None
     design = of_gaussians(job, first, first.traits.gaussians, count)
-    layers, screen = _Layers(job, first, design), repair.Screen(job, first, sink, wanted)
+    layers = _Layers(job, first, design)
     shapes = [(first.columns.width, *convolution.source.shape) for convolution in layers.convolutions]
     if design.estimate(job, first).memory + 8 * sum(map(math.prod, shapes)) > job.memory:
         return None
@@ -116,8 +116,9 @@ def run_streamed(
     for batch in batches:
         for total, layer in zip(totals, design.layers, strict=True):
             total += layer.convolution(job, batch).scatter(0.0)
+    screen = repair.Screen(job, first, sink, None if wanted is None else job.backend.upload(wanted))
     layers.read((total.astype(job.dtype) for total in totals), screen)
-    return screen.weak
+    return fetched(job.backend, screen.weak)
 
 
 def _scales(problem: Problem, part: Layer | NearField) -> list[float]:
@@ -127,7 +128,7 @@ def _scales(problem: Problem, part: Layer | NearField) -> list[float]:
 def _add_near(
     job: Job, problem: Problem, total: Array, field: NearField, index: Any, partial: Partial, mask: Any = None
 ) -> None:
-    index, planes = job.backend.upload(index), total.reshape(len(total), -1)
+    planes = total.reshape(len(total), -1)
     factor = 1.0 if partial.shift is None else job.backend.xp.exp2(-partial.shift.astype(np.float64))
     for plane, sums, scale in zip(planes, partial.sums, _scales(problem, field), strict=True):
         plane[index] += sums.astype(np.float64) * (scale * factor)
@@ -157,7 +158,8 @@ class _Layers:
         ]
 
         def skip(tile: Tile) -> bool:
-            return wanted is not None and not wanted[tile].any()
+            """Waiting for a device to answer would take longer than the tile."""
+            return wanted is not None and job.backend.on_host and not wanted[tile].any()
 
         def added(tile: Tile, skip: Callable[[Tile], bool]) -> Iterator[Band]:
             shape = problem.sums, *(part.stop - part.start for part in tile)
