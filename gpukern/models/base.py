@@ -111,7 +111,8 @@ class Estimator(BaseEstimator):
         return super().set_params(**params)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return all(hasattr(self, name) for name in ("n_features_in_", *self._fitted))
+        # Reading an attribute may fetch it from a GPU, so that comes second.
+        return all(name in vars(self) or hasattr(self, name) for name in ("n_features_in_", *self._fitted))
 
     def _check_samples(self, X: Any, *, reset: bool = True) -> np.ndarray:
         """Training inputs as a finite host array of floats. It may be the caller's own array."""

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from gpukern.backends.protocol import Lookup
-from gpukern.engine.rows import ArrayRows
+from gpukern.engine.rows import ArrayRows, module_of
 from gpukern.geometry.grid import Grid
 from gpukern.operations.arguments import FLOAT32, Call, Settings, warn
 from gpukern.sizes import pieces
@@ -30,6 +30,7 @@ def look_up(
 ) -> Any:
     """``values``, a float array shaped like ``grid`` and then any columns, at ``points``, in its own type.
 
+    It may be on the GPU that holds the points.
     For the ``numpy`` backend it may instead have ``by_node``, which is indexed by flat nodes and a column.
     """
     check_lookup(lookup, outside)
@@ -46,7 +47,8 @@ def look_up(
         own = FLOAT32 if call.narrow else np.dtype(np.float64)
         slack = np.maximum(np.abs(low), np.abs(high)) * (np.finfo(own).eps * (0.5 if call.narrow else 4))
         snap = np.minimum(slack * inverse, 1e-9)
-        flat = getattr(values, "by_node", None) or np.ascontiguousarray(values.reshape(grid.size, -1))
+        stored = getattr(values, "by_node", None)
+        flat = stored or module_of(backend, values).ascontiguousarray(values.reshape(grid.size, -1))
         table = Lookup(
             backend.upload(flat),
             grid.shape,
@@ -72,10 +74,8 @@ def look_up(
             return count
 
         point_bytes = 16 * (2 + 2**grid.ndim if table.linear else 4)
-        size = max(min(job.memory // job.threads, 4 * backend.pace.tile_bytes) // point_bytes, 1)
-        count = sum(
-            job.map(tile, pieces(len(points), size if isinstance(flat, np.ndarray) else _STORED_POINTS))
-        )
+        size = max(job.scratch(4, 1) // point_bytes, 1)
+        count = sum(job.map(tile, pieces(len(points), _STORED_POINTS if stored else size)))
         message = f"{count:,} of {len(points):,} points are outside the grid's bounds {list(grid.bounds)}"
         if count and outside == "raise":
             raise ValueError(message)

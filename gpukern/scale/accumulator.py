@@ -169,7 +169,8 @@ class Accumulator:
     def _at_once(self, batch: Arrays | Batch, progress: ShowProgress) -> Block:
         recipe = self.recipe
         with Progress(progress) as bar:
-            with Call((), **recipe.settings(progress=bar.part(1 - recipe.sizes / 2))) as call:
+            inputs = batch.samples, batch.values, batch.weights  # from a GPU, the table stays there
+            with Call(inputs, **recipe.settings(progress=bar.part(1 - recipe.sizes / 2))) as call:
                 smooth = recipe.smooth(call, self.where, batch)
                 plan, out = smooth.describe(), smooth.compute()
             self._take_others(

@@ -31,7 +31,7 @@ def batch_rows(memory: int | str | None, width: int) -> int:
 
 
 class Arrays(NamedTuple):
-    """Checked host arrays that stand for a `Batch`, without being copied into one."""
+    """Checked arrays that stand for a `Batch`, without being copied into one. A sole one may be on a GPU."""
 
     samples: np.ndarray
     values: np.ndarray

@@ -19,6 +19,7 @@ from gpukern.kernels.base import Kernel
 from gpukern.models import storage
 from gpukern.models.base import all_or_nothing, check_weights, result_type, take_names
 from gpukern.models.maps.interpolators import NEED_ALL_SAMPLES, chooses_kernel
+from gpukern.models.maps.resident import TableAttribute, fitted_on_device, table_beside
 from gpukern.models.maps.setup import GridPlanSummary, Setup, nodes_in, unit_box
 from gpukern.models.maps.stream import Stream, added, check_can_continue, is_weightless
 from gpukern.models.smoothing.smoother import Smoother
@@ -87,7 +88,8 @@ class GridRegressor(Smoother):
     Attributes
     ----------
     grid_, values_
-        The `Grid`, and the table: shaped like it, then (C,) if ``y`` had columns.
+        The `Grid`, and the table: shaped like it, then (C,) if ``y`` had columns. A table fitted to
+        arrays on a GPU stays there, and this is a read-only copy, made when it is first asked for.
     std_, noise_, trend_
         From kriging, else None: the standard error of a new measurement at each node, and as in `Kriging`.
     gradients_, effective_size_
@@ -104,9 +106,9 @@ class GridRegressor(Smoother):
     grid_: Grid
     kernel_: Any
     scale_: np.ndarray
-    values_: Any
+    values_: Any = TableAttribute()
+    gradients_: Any = TableAttribute()
     std_: Any
-    gradients_: Any
     effective_size_: Any
     plan_: GridPlanSummary | None
     build_: Any
@@ -163,16 +165,27 @@ class GridRegressor(Smoother):
             if self.client is not None:
                 self._fit_on_cluster(X, y, sample_weight, groups, bar, table)
                 return self
-            setup, samples = self._set_up(X, y, sample_weight, groups, bar)
-            block = setup.surface(samples)(setup.nodes, table)
-        setup.warn_of(block.lost)
-        setup.install(self, block.tables, block.plan)
+
+            def fit_checked(X: Any, y: Any, weights: Any) -> None:
+                setup, samples = self._set_up_checked(X, y, weights, groups, bar)
+                block = setup.surface(samples)(setup.nodes, table)
+                setup.warn_of(block.lost)
+                setup.install(self, block.tables, block.plan)
+
+            if not fitted_on_device(self, X, y, sample_weight, fit_checked):
+                X, y = self._check_regression(X, y)
+                fit_checked(X, y, check_weights(sample_weight, len(X)))
         return self
 
     def _set_up(self, X: Any, y: Any, sample_weight: Any, groups: Any, bar: Progress) -> tuple[Setup, Arrays]:
         """From samples that are all here."""
         X, y = self._check_regression(X, y)
-        samples = Arrays(X, y.reshape(len(y), -1), check_weights(sample_weight, len(X)))
+        return self._set_up_checked(X, y, check_weights(sample_weight, len(X)), groups, bar)
+
+    def _set_up_checked(
+        self, X: Any, y: Any, weights: Any, groups: Any, bar: Progress
+    ) -> tuple[Setup, Arrays]:
+        samples = Arrays(X, y.reshape(len(y), -1), weights)
         dtype, progress = result_type(self, *samples), bar.part(self._search_share)
         return Setup(self, samples, y.shape[1:], dtype, groups=groups, progress=progress), samples
 
@@ -266,7 +279,7 @@ class GridRegressor(Smoother):
         X = self._check_points(X, finite=False)
         if return_std and self.std_ is None:
             raise ValueError("this model holds no standard errors: fit it with interpolator='kriging'")
-        values = self._look_up(self.values_, X, self.outside)
+        values = self._look_up(table_beside(self, "values_", X), X, self.outside)
         if not return_std:
             return values
         return values, self._look_up(self.std_, X, "edge" if self.outside == "warn" else self.outside)
@@ -274,9 +287,9 @@ class GridRegressor(Smoother):
     def predict_gradient(self, X: Any) -> Any:
         """The slopes at each row of ``X``: the shape of `predict`, then (d,)."""
         X = self._check_points(X, finite=False)
-        if self.gradients_ is None:
+        if (gradients := table_beside(self, "gradients_", X)) is None:
             raise ValueError("this model holds no gradients: fit it with degree=1 and gradients=True")
-        return self._look_up(self.gradients_, X, self.outside)
+        return self._look_up(gradients, X, self.outside)
 
     def _look_up(self, table: np.ndarray | StoredTable, X: Any, outside: str) -> Any:
         if not isinstance(table, StoredTable):
