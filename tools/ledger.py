@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
-import gc
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -67,6 +66,7 @@ def _predict(s: Survey) -> Callable[[], Any]:
 
 
 WORKLOADS = {
+    "auto": Workload(_smooth(_GAUSSIAN)),
     "spread": Workload(_smooth(_GAUSSIAN, method="spread")),
     "prepared": Workload(_prepared),
     "host arrays": Workload(_smooth(_GAUSSIAN, method="spread"), on_device=False),
@@ -81,8 +81,10 @@ WORKLOADS = {
 }
 
 
-def measure(workload: Workload, side: int, samples: int, repeats: int = 1) -> tuple[Ledger, float]:
-    """The job's ledger, and the least of its host's CPU seconds over ``repeats`` runs."""
+def measure(
+    workload: Workload, side: int, samples: int, repeats: int = 1, begin: Callable[[], Any] = tuple
+) -> tuple[Ledger, float]:
+    """The job's ledger, and the least of its host's CPU seconds over runs that each follow ``begin()``."""
     X = np.random.default_rng(0).random((samples // workload.shrink**2, 2), np.float32)
     arrays, seconds = (X, np.sin(9 * X[:, 0]) + X[:, 1]), []
     with emulated(**H100) as xp:
@@ -91,7 +93,7 @@ def measure(workload: Workload, side: int, samples: int, repeats: int = 1) -> tu
         gk.sqdist([[0.0]], backend="cuda")  # the check that the card works is made once in a process
         call = workload.start(Survey(*(map(xp.asarray, arrays) if workload.on_device else arrays), grid))
         for _ in range(repeats):
-            gc.collect()
+            begin()
             ledger, start = xp.new_ledger(), host_seconds()
             result = call()
             seconds.append(host_seconds() - start)
@@ -99,8 +101,8 @@ def measure(workload: Workload, side: int, samples: int, repeats: int = 1) -> tu
         return dataclasses.replace(ledger), min(seconds)
 
 
-def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="python -m tools.ledger", description=__doc__)
+def parse(program: str, description: str | None, arguments: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog=program, description=description)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"some of: {', '.join(WORKLOADS)}")
     parser.add_argument("--side", type=int, default=4096, help="nodes along each axis (default: 4096)")
     parser.add_argument("--samples", type=int, default=10**6, help="default: a million")
@@ -110,9 +112,15 @@ def main(arguments: list[str] | None = None) -> None:
         parser.error(f"there is no job {unknown[0]!r}: choose from {', '.join(WORKLOADS)}")
     if given.side < 8 or given.samples < 16 or given.repeats < 1:
         parser.error("--side must be at least 8, --samples at least 16 and --repeats at least 1")
+    given.jobs = given.jobs or list(WORKLOADS)
+    return given
+
+
+def main(arguments: list[str] | None = None) -> None:
+    given = parse("python -m tools.ledger", __doc__, arguments)
     row = "{:<14}{:>6}{:>11}{:>13}{:>13}{:>7}{:>10}{:>9}".format
     print(row("job", "side", "samples", "bytes up", "bytes down", "waits", "launches", "host ms"))
-    for name in given.jobs or WORKLOADS:
+    for name in given.jobs:
         workload = WORKLOADS[name]
         ledger, seconds = measure(workload, given.side, given.samples, given.repeats)
         sizes = given.side // workload.shrink, f"{given.samples // workload.shrink**2:,}"

@@ -1,4 +1,4 @@
-"""The targets are an H100's. Our arrays start and end on the device, except in the grid.
+"""The targets are an H100's. Our arrays start and end on the device, unless the title says otherwise.
 
 Errors are as on the CPU. The device is synchronised before and after each call, and memory is the host's.
 """
@@ -10,6 +10,8 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 import gpukern as gk
 from bench import peers
 from bench.case import Case, Tool
@@ -20,14 +22,16 @@ from bench.workloads import (
     grid_error,
     grid_method,
     gridding,
+    on_host,
     scattered_call,
     scattered_case,
     uniform,
 )
+from gpukern import backends
 
 TITLE = "On a GPU"
 
-_SIDE = 20_000
+_SIDE, _PRODUCT_SIDE = 20_000, 4096
 Call = Callable[[], Any]
 
 
@@ -54,6 +58,39 @@ def _copy(data: SimpleNamespace) -> Call:
 
 def _grid(quick: bool) -> SimpleNamespace:
     return gridding(uniform(400 if quick else 1_000_000, 2, "float32"), 64 if quick else 4096, 0.01)
+
+
+def _grid_on_device(data: SimpleNamespace) -> Call:
+    import cupy
+
+    kernel, X, y = (
+        gk.Gaussian(bandwidth=data.bandwidth),
+        cupy.asarray(data.samples),
+        cupy.asarray(data.values),
+    )
+    return lambda: gk.smooth(kernel, data.grid, X, y)
+
+
+def _factors(quick: bool) -> np.ndarray:
+    side = 70 if quick else _PRODUCT_SIDE
+    return np.random.default_rng(0).random((2, side, side), np.float32)
+
+
+def _product(factors: np.ndarray, ours: bool) -> Call:
+    import cupy
+
+    (a, b), backend = cupy.asarray(factors), backends.choose("cuda", 0)
+
+    def multiply() -> Any:
+        with backend.active():
+            return backend.matmul(a, b)
+
+    return multiply if ours else lambda: a @ b
+
+
+def _product_error(factors: np.ndarray, result: Any) -> float:
+    truth = factors[0, :16].astype(np.float64) @ factors[1]
+    return float(np.abs(on_host(result[:16]) / truth - 1).max())
 
 
 def _tools(part: int) -> list[Tool]:
@@ -91,6 +128,29 @@ CASES = [
         dtype="float32",
         pairs=_SIDE**2,
         bytes=4 * _SIDE**2,
+    ),
+    Case(
+        name="gpu/product",
+        title=f"The matrix product of `spread` and `separable`, {_PRODUCT_SIDE:,}³, float32",
+        workload=_factors,
+        tools=[
+            Tool("gpukern", partial(_product, ours=True)),
+            Tool("cupy", partial(_product, ours=False), note="cuBLAS"),
+        ],
+        error=_product_error,
+        tolerance=1e-6,
+        gpu=True,
+        dtype="float32",
+        flops=2 * _PRODUCT_SIDE**3,
+    ),
+    Case(
+        name="gpu/grid-on-device",
+        title="4096² from a million uniform samples, Gaussian, bandwidth 0.01",
+        workload=_grid,
+        tools=[Tool("gpukern", _grid_on_device)],
+        error=grid_error,
+        targets=[Under(0.005, "seconds")],
+        gpu=True,
     ),
     Case(
         name="gpu/grid",

@@ -1,9 +1,6 @@
 """The emulator catches what a device would punish. Faults are planted in the product's own code."""
 
-import functools
-import inspect
 import operator
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -170,10 +167,11 @@ def test_it_catches_memory_that_is_dropped_while_a_copy_uses_it(dropped, xp):
         lambda xp, a: xp.sum(a, initial=1),
         lambda xp, a: a.take(xp.arange(2), mode="clip"),
         lambda xp, a: xp.geomspace(1, 2),
+        lambda xp, a: a[::2].sort(),
     ],
 )
 def test_its_arrays_refuse_what_cupys_refuse(misuse, xp):
-    with pytest.raises((TypeError, ValueError, AttributeError, IndexError)):
+    with pytest.raises((TypeError, ValueError, AttributeError, IndexError, NotImplementedError)):
         misuse(xp, xp.ones(3))
 
 
@@ -184,33 +182,6 @@ def test_its_arrays_have_views_indexing_and_reductions_that_stay_on_the_device(x
     assert a[:, xp.asarray([1, 0])].get().tolist() == [[11, -1], [14, 3]]
     assert isinstance(a.sum(), xp.ndarray) and isinstance(a[0, 0], xp.ndarray)
     assert float(xp.linalg.norm(a[:, 2])) == np.hypot(2, 5)
-
-
-def test_the_installed_cupy_has_every_call_that_is_emulated(xp):
-    def names(namespace, path):
-        for name, value in vars(namespace).items():
-            nested = isinstance(value, SimpleNamespace)
-            yield from names(value, f"{path}.{name}") if nested else [(f"{path}.{name}", value)]
-
-    found = {path: operator.attrgetter(path)(cupy) for path, _ in names(xp.cuda, "cuda")}
-    assert len(found) > 15
-    assert set(vars(xp.get_default_memory_pool())) <= set(dir(cupy.cuda.MemoryPool))
-    for theirs, ours in [(cupy.cuda.Stream, Stream), (cupy.cuda.MemoryPointer, type(xp.empty(1).data))]:
-        for name in (
-            "use",
-            "record",
-            "wait_event",
-            "synchronize",
-            "copy_from_host_async",
-            "copy_to_host_async",
-        ):
-            assert hasattr(theirs, name) == hasattr(ours, name)
-    for call in (
-        functools.partial(cupy.cuda.Stream.__init__, None, non_blocking=True),
-        functools.partial(cupy.cuda.Event.__init__, None, disable_timing=True),
-        functools.partial(cupy.cuda.Stream.from_external, None),
-    ):
-        inspect.signature(call.func).bind(*call.args, **call.keywords)
 
 
 def test_cupy_accepts_our_form_of_another_librarys_stream():

@@ -216,6 +216,7 @@ class MemoryPointer:
     def __init__(self, array):
         self.ptr, self._allocation = array._values.ctypes.data, array._allocation
 
+    @off_the_clock
     def _copy(self, mem, size, stream, inward):
         allocation, machine = self._allocation, self._allocation.machine
         stream, guarded = stream or machine.stream, allocation.guarded
@@ -277,6 +278,7 @@ class ndarray:
         self._machine.log.append(("download", stream, values.nbytes))
         return values
 
+    @off_the_clock
     def __getattr__(self, name):
         if name.startswith("_") or not hasattr(cupy.ndarray, name) or name in ("flat", "base", "device"):
             raise AttributeError(f"'ndarray' object has no attribute {name!r}")
@@ -318,6 +320,7 @@ class ndarray:
         _count_wait(self._machine, "index", parts)
         return apply(self._machine, _indexed, (self, index), host_arrays=True)
 
+    @off_the_clock
     def __setitem__(self, index, value):
         if isinstance(value, np.ndarray | list | tuple) and np.ndim(value):
             raise ValueError("non-scalar numpy.ndarray cannot be used for fill")
@@ -350,6 +353,8 @@ def _add_operators():
     for short, name in arithmetic.items():
         setattr(ndarray, f"__r{short}__", reflected(name))
         setattr(ndarray, f"__i{short}__", in_place(name))
+    for name in ("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides"):  # as quick as CuPy's
+        setattr(ndarray, name, property(operator.attrgetter(f"_values.{name}")))
     for kind in (bool, int, float, complex):
         setattr(ndarray, f"__{kind.__name__}__", lambda self, kind=kind: kind(self.get()))
 
