@@ -65,6 +65,12 @@ def _predict(s: Survey) -> Callable[[], Any]:
     return lambda: model.predict(s.X)
 
 
+def _kriged(s: Survey) -> Callable[[], Any]:
+    model = gk.Kriging(gk.Matern(bandwidth=5 * _BANDWIDTH), noise=1e-4, method="patches", backend="numba")
+    model.fit(s.X, s.y).set_params(backend="cuda")
+    return lambda: model.predict(s.grid, return_std=True)
+
+
 WORKLOADS = {
     "auto": Workload(_smooth(_GAUSSIAN)),
     "spread": Workload(_smooth(_GAUSSIAN, method="spread")),
@@ -78,6 +84,7 @@ WORKLOADS = {
     "mixture": Workload(_smooth(gk.Matern(bandwidth=_BANDWIDTH), method="spread"), shrink=4),
     "separable": Workload(_smooth(_GAUSSIAN, method="separable"), shrink=4),
     "direct": Workload(_smooth(_GAUSSIAN, method="direct"), shrink=4),
+    "kriging": Workload(_kriged, on_device=False),
 }
 
 

@@ -71,6 +71,28 @@ def _grid_on_device(data: SimpleNamespace) -> Call:
     return lambda: gk.smooth(kernel, data.grid, X, y)
 
 
+def _survey(quick: bool) -> SimpleNamespace:
+    return gridding(uniform(100 if quick else 1_000_000, 2, "float64"), 16 if quick else 4096, 0.05)
+
+
+def _fitted(data: SimpleNamespace, backend: str) -> gk.Kriging:
+    model = gk.Kriging(gk.Matern(bandwidth=data.bandwidth), noise=1e-4, backend="numba")
+    return model.fit(data.samples, data.values).set_params(backend=backend)
+
+
+def _kriged(data: SimpleNamespace) -> Call:
+    model = _fitted(data, "cuda")
+    return lambda: model.predict(data.grid, return_std=True)[0]
+
+
+def _kriging_error(data: SimpleNamespace, result: np.ndarray) -> float:
+    """The greatest difference from the NumPy backend's prediction, at some nodes."""
+    model = _fitted(data, "numpy")
+    nodes = np.random.default_rng(0).integers(data.grid.shape, size=(100, 2)).T
+    points = np.column_stack([axis[i] for axis, i in zip(data.grid.axes, nodes, strict=True)])
+    return float(np.abs(result[tuple(nodes)] - model.predict(points)).max())
+
+
 def _factors(quick: bool) -> np.ndarray:
     side = 70 if quick else _PRODUCT_SIDE
     return np.random.default_rng(0).random((2, side, side), np.float32)
@@ -150,6 +172,16 @@ CASES = [
         tools=[Tool("gpukern", _grid_on_device)],
         error=grid_error,
         targets=[Under(0.005, "seconds")],
+        gpu=True,
+    ),
+    Case(
+        name="gpu/kriged-grid",
+        title="Kriging's prediction and standard errors on 4096², from a million samples, to the host",
+        workload=_survey,
+        tools=[Tool("gpukern", _kriged)],
+        error=_kriging_error,
+        tolerance=1e-6,
+        targets=[Under(0.5, "seconds")],
         gpu=True,
     ),
     Case(

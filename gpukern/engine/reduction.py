@@ -48,8 +48,10 @@ class Reduction:
     @functools.cached_property
     def _line(self) -> int:
         """The nodes in one line of the grid, if its lines share their features; else 0."""
-        where, program = self.problem.where, self.embedding.program
-        by_axis = all(map(program.is_split, range(len(program.formula.metrics))))
+        where, embedding = self.problem.where, self.embedding
+        by_axis = all(
+            embedding.program.is_split(i) and not leaf.angle for i, leaf in enumerate(embedding.leaves)
+        )
         return where.shape[-1] if isinstance(where, Grid) and where.ndim > 1 and by_axis else 0
 
     def tiling(self, count: int) -> Tiling:

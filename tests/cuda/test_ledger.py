@@ -167,3 +167,20 @@ def test_the_tools_print_a_line_for_each_job_asked_for(capsys):
     pairs = 256**2 * 10_000
     seconds = estimate.estimate(ledger.WORKLOADS["direct"], 4 * 256, 16 * 10_000, 1).arithmetic
     assert pairs / seconds == pytest.approx(0.7 * 132 * 16 * 1.98e9)  # one special-function result a pair
+
+
+@pytest.mark.parametrize("method", ["exact", "patches"])
+def test_a_kriged_grid_uploads_no_nodes_and_comes_down_once(method, xp, rng):
+    X, grid = rng.random((90, 2)), gk.Grid([(-0.2, 1.2), (0, 1)], shape=(150, 120))
+    model = gk.Kriging(gk.Matern(bandwidth=0.2), 0.01, "linear", method=method, backend="numpy")
+    truth = model.fit(X, np.sin(5 * X[:, 0])).predict(grid, return_std=True)
+    counted = xp.new_ledger()
+    found = model.set_params(backend="cuda").predict(grid, return_std=True)
+    assert counted.up < 8 * grid.size and 0 <= counted.down - 16 * grid.size < 100 and counted.waits <= 10
+    np.testing.assert_allclose(found, truth, rtol=0, atol=1e-10)
+
+
+def test_a_turned_kernel_shares_no_offsets_along_a_grids_lines(xp, rng):
+    X, kernel = rng.random((50, 2), "f4"), gk.Gaussian(bandwidth=(0.3, 0.1), angle=30)
+    found = gk.smooth(kernel, GRID, X, X[:, 0], method="direct", backend="cuda")
+    oracle.assert_smooth(found.ravel(), kernel, GRID.points(), X, X[:, 0])

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from gpukern.backends.protocol import LARGEST_PATCH, Array
 from gpukern.engine.job import Job
 from gpukern.engine.rows import column_ranges
+from gpukern.geometry.grid import Grid
 from gpukern.kernels.base import Kernel
-from gpukern.methods.patches.boxes import Boxes, ranges
+from gpukern.methods.patches.blending import blended, cover_of, listed
+from gpukern.methods.patches.boxes import Boxes
 from gpukern.methods.patches.covariance import Covariance, semivariances
 from gpukern.methods.patches.frame import Frame
 from gpukern.methods.patches.levels import Levels
@@ -45,6 +45,8 @@ _BETWEEN = 0.1
 _DRAWN, _TRIED = 1024, 16
 #: The most points in a tile, and samples in a batch of patches. Either is some tenths of a second on a core.
 _TILE, _BATCH = 1 << 17, 1 << 16
+#: A device's tile is as large as a 2048² grid, so that few patches lie in two tiles.
+_DEVICE_TILE = 1 << 22
 #: What a point takes for each feature or column, over its patches; and what one sample of a patch takes.
 _NUMBER_BYTES, _MEMBER_BYTES = 64, 400
 
@@ -84,16 +86,14 @@ class BlendedPosterior(Posterior):
 
     def _krige(
         self, covariance: Covariance, members: np.ndarray, rows: Array, counts: np.ndarray, variance: bool
-    ) -> np.ndarray:
+    ) -> Array:
         data, backend, offsets = self._data, covariance.backend, np.r_[0, counts.cumsum()]
         values = data.values[members, : None if variance else self.trend.coefficients.shape[1]]
         patches = covariance.patches(
             data.points[members], np.where(members < 0, np.inf, data.noise[members]), values
         )
-        return backend.to_host(
-            backend.krige(
-                covariance.program, covariance.parameters, patches, rows, offsets, variance=variance
-            )
+        return backend.krige(
+            covariance.program, covariance.parameters, patches, rows, offsets, variance=variance
         )
 
     def _choose_sizes(self, job: Job, noise: float) -> list[int]:
@@ -120,7 +120,7 @@ class BlendedPosterior(Posterior):
                 sums = self._krige(
                     covariance, around.members(tried, size), covariance.features(points), counts, True
                 )
-                return np.maximum(covariance.variances(points) - sums[-1], 0) + noise
+                return np.maximum(covariance.variances(points) - job.backend.to_host(sums[-1]), 0) + noise
 
             most = _MOST_MEMBERS[number] / (len(leaves) * np.mean(classes == number))
             most = max(most / (_THRIFT if self._neighbours.tree.n > _MANY else 1), _ALWAYS_ALLOWED[number])
@@ -136,21 +136,14 @@ class BlendedPosterior(Posterior):
     def tile_size(self, job: Job) -> int:
         features = Covariance(job.backend, self.kernel, self.frame.centre).program.features
         each = _NUMBER_BYTES * (features + self._data.values.shape[1] + 2)
-        return min(job.memory // (2 * job.threads * each), _TILE)
+        return min(job.memory // (2 * job.threads * each), _TILE if job.backend.on_host else _DEVICE_TILE)
 
-    def sums(
-        self, job: Job, points: np.ndarray, axes: Sequence[np.ndarray] | None, variance: bool
-    ) -> np.ndarray:
-        if axes is None:
-            cover = self.boxes.cover_points(self.frame.scaled(points))
-        else:
-            cover = self.boxes.cover_grid(
-                [(a - c) / u for a, c, u in zip(axes, *self.frame[:2], strict=True)]
-            )
+    def sums(self, job: Job, where: Grid | np.ndarray, points: Array, variance: bool) -> Array:
         backend, covariance = job.backend, Covariance(job.backend, self.kernel, self.frame.centre)
+        cover = cover_of(backend, self.boxes, self.frame, where)
         features, starts = covariance.features(points), cover.counts.cumsum() - cover.counts
         lines = self.trend.coefficients.shape[1] + variance * (self.trend.basis.size + 1)
-        found = np.empty((lines, len(cover.points)))
+        found = backend.xp.empty((lines, len(cover.points)), np.float64)
         most = min(job.memory // (2 * job.threads * _MEMBER_BYTES), _BATCH)
         for batch in pieces(len(cover.boxes), most // max(self.sizes) + 1):
             around, classes = self._surroundings(cover.boxes[batch])
@@ -158,12 +151,10 @@ class BlendedPosterior(Posterior):
             for size in np.unique(sizes).tolist():
                 some = np.flatnonzero(sizes == size)
                 counts = cover.counts[batch][some]
-                places = ranges(starts[batch][some], counts)
-                rows = backend.xp.take(features, backend.upload(cover.points[places]), axis=0)
+                places = listed(backend, starts[batch][some], counts)
+                rows = backend.xp.take(features, cover.points[places], axis=0)
                 sums = self._krige(covariance, around.members(some, size), rows, counts, variance)
                 for line, part in zip(found, sums, strict=True):
                     line[places] = part
                 job.advance()
-        # Each point's patches are added in the order of their boxes, whatever else is in the tile.
-        totals = [np.bincount(cover.points, line * cover.weights, len(points)) for line in found]
-        return np.array(totals) / np.bincount(cover.points, cover.weights, len(points))
+        return blended(backend, cover, found, len(points))

@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpukern.backends.protocol import Array
 from gpukern.engine.job import Job
 from gpukern.methods.patches.frame import Frame
 from gpukern.methods.patches.members import Neighbours, corners
@@ -47,8 +48,8 @@ class Cover(NamedTuple):
 
     boxes: np.ndarray
     counts: np.ndarray
-    points: np.ndarray
-    weights: np.ndarray
+    points: Array
+    weights: Array
 
 
 def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -56,7 +57,7 @@ def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return np.repeat(starts - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
 
 
-def _weight(offsets: np.ndarray, margins: np.ndarray) -> np.ndarray:
+def weight_along(offsets: Array, margins: Array) -> Array:
     """Along one axis, at offsets from the centre in half-sides. Its slope is continuous."""
     t = np.clip((1 + margins - np.abs(offsets)) / (2 * margins), 0, 1)
     return t * t * (3 - 2 * t)
@@ -139,24 +140,33 @@ class Boxes:
     def cover_points(self, points: np.ndarray) -> Cover:
         points = points.clip(self.low, self.high)
         box, index = self._meeting(points, points)
-        weights = _weight(
+        weights = weight_along(
             (points[index] - self.centres[box]) / self.halves[box], self.margins[box, None]
         ).prod(axis=1)
         return Cover(
             *np.unique(box[weights > 0], return_counts=True), index[weights > 0], weights[weights > 0]
         )
 
-    def cover_grid(self, axes: Sequence[np.ndarray]) -> Cover:
-        """`cover_points` of a grid's nodes, found axis by axis."""
-        axes = [axis.clip(low, high) for axis, low, high in zip(axes, self.low, self.high, strict=True)]
+    def windows(self, axes: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The boxes that have a say in a grid within the cube, and each one's first node and number of
+        nodes along each axis, (d, boxes)."""
         boxes, _ = self._meeting(*(np.array([[axis[end] for axis in axes]]) for end in (0, -1)))
+        centres, reaches = self.centres[boxes].T, (1 + self.margins[boxes]) * self.halves[boxes].T
+        starts, stops = (
+            np.array(list(map(np.searchsorted, axes, centres + side * reaches))) for side in (-1, 1)
+        )
+        some = (starts < stops).all(axis=0)
+        return boxes[some], starts[:, some], (stops - starts)[:, some]
+
+    def cover_grid(
+        self, axes: Sequence[np.ndarray], boxes: np.ndarray, firsts: np.ndarray, sizes: np.ndarray
+    ) -> Cover:
+        """`cover_points` of a grid's nodes, found axis by axis from its `windows`."""
         counts, index, weights = np.ones(len(boxes), np.int64), np.zeros_like(boxes), np.ones(len(boxes))
-        margins = self.margins[boxes]
-        for axis, centre, half in zip(axes, self.centres[boxes].T, self.halves[boxes].T, strict=True):
-            starts, stops = (np.searchsorted(axis, centre + side * (1 + margins) * half) for side in (-1, 1))
-            lengths = stops - starts
+        margins, centres, halves = self.margins[boxes], self.centres[boxes].T, self.halves[boxes].T
+        for axis, starts, lengths, centre, half in zip(axes, firsts, sizes, centres, halves, strict=True):
             nodes = ranges(starts, lengths)
-            along = _weight(
+            along = weight_along(
                 (axis[nodes] - centre.repeat(lengths)) / half.repeat(lengths), margins.repeat(lengths)
             )
             each = lengths.repeat(counts)
@@ -166,4 +176,4 @@ class Boxes:
                 weights.repeat(each) * along[places],
             )
             counts = counts * lengths
-        return Cover(boxes[counts > 0], counts[counts > 0], index, weights)
+        return Cover(boxes, counts, index, weights)

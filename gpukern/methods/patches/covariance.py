@@ -24,7 +24,7 @@ class Covariance(Embedding):
         super().__init__(backend, kernel, FLOAT64, centre)
         self.kernel = kernel
 
-    def features(self, points: np.ndarray) -> Array:
+    def features(self, points: Array) -> Array:
         return self.pack(self.backend.upload(points))
 
     def between(self, rows: Array, samples: Array) -> Array:
@@ -32,9 +32,19 @@ class Covariance(Embedding):
         self.backend.fill(self.program, self.parameters, rows, samples, out)
         return out
 
+    @property
+    def _is_stationary(self) -> bool:
+        return all(metric.kind in ("squared", "l1") for metric in self.program.formula.metrics)
+
+    def own_variances(self, points: Array) -> Array | float:
+        """`variances` of the backend's points: one number if they are all the same, else its array."""
+        if self._is_stationary:
+            return float(self.variances(self.centre[None])[0])
+        return self.backend.upload(self.variances(self.backend.to_host(points)))
+
     def variances(self, points: np.ndarray) -> np.ndarray:
         """k(x, x) at each point, on the host."""
-        if all(metric.kind in ("squared", "l1") for metric in self.program.formula.metrics):
+        if self._is_stationary:
             anywhere, out = np.zeros((1, self.program.features)), np.empty((1, 1))
             NumpyBackend().fill(self.program, self.parameters, anywhere, anywhere, out)
             return np.broadcast_to(out[0], len(points))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 from scipy.linalg import cho_solve, lapack, solve_triangular
 
+from gpukern.backends.protocol import Array
 from gpukern.engine.job import Job
+from gpukern.geometry.grid import Grid
 from gpukern.kernels.base import Kernel
 from gpukern.methods.patches.covariance import Covariance
 from gpukern.methods.patches.measurements import Measurements
@@ -21,6 +21,8 @@ _RETRIES = (1.0, 1e2, 1e4)
 _BAND = 192
 #: Covariances in a tile: 16 MB, and some tenths of a second with the variance.
 _ENTRIES = 1 << 21
+#: On a device 2 GB, since each tile uploads the inverse factor, of up to 16 MB.
+_DEVICE_ENTRIES = 1 << 28
 
 
 class ExactPosterior(Posterior):
@@ -51,18 +53,17 @@ class ExactPosterior(Posterior):
         raise ValueError(f"{self.kernel!r} is not positive definite on these samples, so it is no covariance")
 
     def tile_size(self, job: Job) -> int:
-        return min(job.memory // (32 * job.threads), _ENTRIES) // (len(self._points) + _BAND)
+        most = _ENTRIES if job.backend.on_host else _DEVICE_ENTRIES
+        return min(job.memory // (32 * job.threads), most) // (len(self._points) + _BAND)
 
-    def sums(
-        self, job: Job, points: np.ndarray, axes: Sequence[np.ndarray] | None, variance: bool
-    ) -> np.ndarray:
+    def sums(self, job: Job, where: Grid | np.ndarray, points: Array, variance: bool) -> Array:
         backend, covariance = job.backend, Covariance(job.backend, self.kernel, self.trend.basis.centre)
         K = covariance.between(covariance.features(self._points), covariance.features(points))
-        lines = [backend.to_host(backend.matmul(backend.upload(self._weights), K))]
+        lines = [backend.matmul(backend.upload(self._weights), K)]
         if variance:
             explained = backend.xp.zeros(len(points))
             for band in self._bands:
                 whitened = backend.matmul(backend.upload(band), K[: band.shape[1]])
                 explained += (whitened * whitened).sum(axis=0)
-            lines.append(backend.to_host(explained)[None])
-        return np.vstack(lines)
+            lines.append(explained[None])
+        return backend.xp.concatenate(lines)

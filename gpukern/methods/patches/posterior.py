@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from gpukern.backends.protocol import Array, Backend
 from gpukern.engine.job import Job
-from gpukern.geometry.grid import Grid
+from gpukern.engine.rows import axes_of
+from gpukern.geometry.grid import Grid, window
 from gpukern.geometry.tiles import halved, tiles_of
 from gpukern.kernels.base import Kernel
 from gpukern.methods.patches.covariance import Covariance
@@ -35,12 +36,10 @@ class Posterior(ABC):
         """The most points to predict at once."""
 
     @abstractmethod
-    def sums(
-        self, job: Job, points: np.ndarray, axes: Sequence[np.ndarray] | None, variance: bool
-    ) -> np.ndarray:
+    def sums(self, job: Job, where: Grid | np.ndarray, points: Array, variance: bool) -> Array:
         """`Backend.krige` of the values less the trend, and with ``variance`` of the basis too.
 
-        ``axes`` are those of the grid whose nodes the points are, if they are.
+        ``points`` are the nodes or the host points ``where``, as a backend array.
         """
 
     def _tiles(self, job: Job, where: Grid | np.ndarray, count: int) -> list[Any]:
@@ -56,23 +55,33 @@ class Posterior(ABC):
     ) -> None:
         """Fill ``mean`` and ``std``, (*shape, C). ``noise`` is added to the field's own variance."""
         columns, count = mean.shape[-1], math.prod(mean.shape[:-1])
-        covariance = Covariance(job.backend, self.kernel, self.trend.basis.centre)
+        backend, xp = job.backend, job.backend.xp
+        covariance = Covariance(backend, self.kernel, self.trend.basis.centre)
 
         def predict_tile(tile: Any) -> None:
             if isinstance(where, Grid):
-                axes = [axis[part] for axis, part in zip(where.axes, tile, strict=True)]
-                nodes = np.stack(np.meshgrid(*axes, indexing="ij", copy=False), axis=-1)
+                own = window(where, tile)
+                nodes = xp.stack(xp.meshgrid(*axes_of(backend, own), indexing="ij", copy=False), axis=-1)
             else:
-                axes, nodes = None, where[tile].astype(np.float64)
+                nodes = backend.upload(own := where[tile].astype(np.float64))
             points, shape = nodes.reshape(-1, nodes.shape[-1]), (*nodes.shape[:-1], -1)
-            sums = self.sums(job, points, axes, std is not None)
-            mean[tile] = (sums[:columns] + self.trend.at(points)).T.reshape(shape)
+            sums = self.sums(job, own, points, std is not None)
+            _store(backend, (sums[:columns] + self.trend.at(points, xp)).T.reshape(shape), mean, tile)
             if std is not None:
-                left = np.maximum(covariance.variances(points) - sums[-1], 0)
-                std[tile] = np.sqrt(left + self.trend.variance(points, sums[columns:-1]) + noise).reshape(
-                    shape
-                )
+                left = xp.maximum(covariance.own_variances(points) - sums[-1], 0)
+                total = left + self.trend.variance(points, sums[columns:-1], xp) + noise
+                _store(backend, xp.sqrt(total).reshape(shape), std, tile)
             job.advance(len(points) / count)
 
         if count:
             job.map(predict_tile, self._tiles(job, where, count))
+            backend.to_host(mean)  # wait for downloads
+
+
+def _store(backend: Backend, block: Array, out: np.ndarray, tile: Any) -> None:
+    """A grid's tile comes down from a device while the next is computed."""
+    block = block.astype(out.dtype, copy=False)
+    if isinstance(tile, tuple):
+        backend.download(block, out[tile])
+    else:
+        out[tile] = backend.to_host(block)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import operator
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpukern.backends.protocol import Array
 from gpukern.engine.rows import column_ranges
 
 TRENDS = (None, "constant", "linear")
@@ -27,11 +29,11 @@ class TrendBasis(NamedTuple):
     def size(self) -> int:
         return (0, 1, 1 + len(self.centre))[TRENDS.index(self.trend)]
 
-    def at(self, points: np.ndarray) -> np.ndarray:
-        """(size, n)."""
-        out = np.ones((self.size, len(points)))
-        if self.trend == "linear":
-            out[1:] = ((points - self.centre) / self.units).T
+    def at(self, points: Array, xp: Any = np) -> Array:
+        """(size, n). ``xp`` is the module of ``points``, here and below."""
+        out = xp.ones((self.size, len(points)))
+        for axis in range(self.size - 1):
+            out[1 + axis] = (points[:, axis] - self.centre[axis]) / self.units[axis]
         return out
 
     def level(self, values: np.ndarray) -> np.ndarray:
@@ -55,11 +57,12 @@ class Trend(NamedTuple):
         coefficients[:1] += level
         return cls(basis, coefficients, inverse.T)
 
-    def at(self, points: np.ndarray) -> np.ndarray:
+    def at(self, points: Array, xp: Any = np) -> Array:
         """(C, n). It is no matrix product, whose rounding would depend on the other points."""
-        out = np.zeros((self.coefficients.shape[1], len(points)))
-        for coefficients, function in zip(self.coefficients, self.basis.at(points), strict=True):
-            out += coefficients[:, None] * function
+        out = xp.zeros((self.coefficients.shape[1], len(points)))
+        for coefficients, function in zip(self.coefficients, self.basis.at(points, xp), strict=True):
+            for line, coefficient in zip(out, coefficients, strict=True):
+                line += coefficient * function
         return out
 
     def in_data_units(self) -> np.ndarray:
@@ -73,7 +76,7 @@ class Trend(NamedTuple):
         """What is kriged: the values less the trend, then the basis. (n, C + size)."""
         return np.hstack([values - self.at(points).T, self.basis.at(points).T])
 
-    def variance(self, points: np.ndarray, kriged_basis: np.ndarray) -> np.ndarray:
+    def variance(self, points: Array, kriged_basis: Array, xp: Any = np) -> Array:
         """What not knowing the coefficients adds: it counts where the samples do not reproduce the basis."""
-        missed = self.basis.at(points) - kriged_basis
-        return sum(((row[:, None] * missed).sum(axis=0) ** 2 for row in self.spread), np.zeros(len(points)))
+        missed = self.basis.at(points, xp) - kriged_basis
+        return sum(sum(map(operator.mul, row, missed)) ** 2 for row in self.spread)
