@@ -22,7 +22,7 @@ from gpukern.sizes import pieces
 _WITHIN = 1 + 1e-12
 #: Cells to the distance, by dimension. Finer cells leave fewer nodes in doubt, but cost more themselves.
 _CELLS = {1: 16, 2: 10, 3: 5}
-#: A mask stays on a device if it takes at most one part in this many of the budget.
+#: A mask stays on a device if it takes at most one part in this many of the budget, and of what is free.
 _MASK_PARTS = 16
 
 
@@ -38,7 +38,8 @@ def covered(job: Job, sites: Sites, distance: np.ndarray) -> Array:
 
 def _covered(job: Job, sites: Sites, distance: np.ndarray) -> Array:
     backend, where, problem = job.backend, sites.where, _nearest(sites, distance)
-    xp = backend.xp if problem.rows * _MASK_PARTS <= job.memory else np
+    stays = not backend.on_host and problem.rows * _MASK_PARTS <= min(job.memory, backend.free_memory())
+    xp = backend.xp if stays else np
     mask, doubtful = xp.zeros(shape_of(where), bool), None
     if not mask.size:
         return mask

@@ -53,6 +53,16 @@ def test_running_out_of_memory_shrinks_the_tile_and_goes_on(method, rng):
     oracle.assert_smooth(found.ravel()[::7], GAUSSIAN, grid.points()[::7], Y, Y[:, 0])
 
 
+@pytest.mark.parametrize("method", ["spread", pytest.param("direct", marks=pytest.mark.full)])
+def test_a_mask_and_a_result_too_large_for_the_device_stay_on_the_host(method, rng):
+    grid, Y = gk.Grid([(0, 1), (0, 1)], shape=(300, 250)), rng.random((50, 2))
+    with emulated(memory=1 << 20, processors=132):
+        found = gk.smooth(GAUSSIAN, grid, Y, Y[:, 0], 0.1, method=method, backend="cuda", memory="1GB")
+    truth = gk.smooth(GAUSSIAN, grid, Y, Y[:, 0], 0.1, method="direct", backend="numpy")
+    assert 0.05 < np.isnan(truth).mean() < 0.5
+    np.testing.assert_allclose(found, truth, rtol=0, atol=1e-11)
+
+
 def test_running_out_of_memory_shrinks_a_matrixs_tile_too(rng):
     X = rng.random((600, 2))
     with emulated(memory=1 << 20):
