@@ -121,12 +121,12 @@ def test_a_model_fitted_on_the_device_stays_there_until_its_table_is_asked_for(x
 
     np.testing.assert_allclose(found[0].get(), truth.predict(X), atol=1e-9)
     np.testing.assert_allclose(found[1].get(), truth.predict_gradient(X), atol=1e-7)
-    assert type(model.values_) is np.ndarray and not model.values_.flags.writeable
+    assert type(model.values_) is np.ndarray
     model.save(tmp_path / "model.npz")
     for twin in (model, gk.load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(model))):
         np.testing.assert_array_equal(twin.predict(X), found[0].get())
         np.testing.assert_allclose(twin.gradients_, truth.gradients_, atol=1e-7)
-    model.values_ = np.zeros_like(truth.values_)
+    model.values_[:] = 0
     assert not model.predict(x).get().any()
 
 
@@ -136,7 +136,7 @@ def test_a_table_too_large_for_the_card_is_fitted_to_the_host(rng):
     with watched(memory=1 << 20) as xp:
         x = xp.asarray(X)
         model = gk.GridRegressor(gk.Gaussian(bandwidth=0.3), shape=520, method="direct").fit(x, x[:, 0])
-    assert model.values_.flags.writeable
+    assert type(vars(model)["values_"]) is np.ndarray
     nodes = model.grid_.points()[::999]
     oracle.assert_smooth(model.values_.ravel()[::999], model.kernel_, nodes, X, X[:, 0])
 

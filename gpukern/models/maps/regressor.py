@@ -89,7 +89,7 @@ class GridRegressor(Smoother):
     ----------
     grid_, values_
         The `Grid`, and the table: shaped like it, then (C,) if ``y`` had columns. A table fitted to
-        arrays on a GPU stays there, and this is a read-only copy, made when it is first asked for.
+        arrays on a GPU stays there until it is asked for here, or saved.
     std_, noise_, trend_
         From kriging, else None: the standard error of a new measurement at each node, and as in `Kriging`.
     gradients_, effective_size_

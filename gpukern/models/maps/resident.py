@@ -24,17 +24,17 @@ class DeviceTable:
 
     @functools.cached_property
     def on_host(self) -> np.ndarray:
-        """It is read-only, since a change would not reach the device's."""
-        copy = on_host("the table", self.array)
-        copy.flags.writeable = False
-        return copy
+        return on_host("the table", self.array)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return np.array, (self.on_host,)
 
 
 class TableAttribute:
-    """A model's attribute that may be set to an array on a GPU, and then reads as a NumPy array."""
+    """A model's attribute that may be set to an array on a GPU, and then reads as a NumPy array.
+
+    The reader may change that array, so from then on it is the model's only table.
+    """
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
@@ -44,8 +44,9 @@ class TableAttribute:
             return self
         if self.name not in vars(model):
             raise AttributeError(f"{self.name} is set by fit")
-        table = vars(model)[self.name]
-        return table.on_host if isinstance(table, DeviceTable) else table
+        if isinstance(table := vars(model)[self.name], DeviceTable):
+            table = vars(model)[self.name] = table.on_host
+        return table
 
     def __set__(self, model: Any, table: Any) -> None:
         vars(model)[self.name] = DeviceTable(table) if backends.is_device_array(table) else table
@@ -56,10 +57,10 @@ class TableAttribute:
 
 def table_beside(model: Any, name: str, points: Any) -> Any:
     """The model's table ``name``: the one on the GPU that holds ``points``, if there is one."""
-    table = vars(model)[name]
-    both = isinstance(table, DeviceTable) and backends.is_device_array(points)
-    together = both and table.array.__dlpack_device__()[1] == points.__dlpack_device__()[1]
-    return table.array if together else getattr(model, name)
+    if not isinstance(table := vars(model)[name], DeviceTable):
+        return table
+    device = points.__dlpack_device__()[1] if backends.is_device_array(points) else None
+    return table.array if device == table.array.__dlpack_device__()[1] else table.on_host
 
 
 def _can_stay(model: Any, X: Any, y: Any, weights: Any) -> bool:
