@@ -11,6 +11,7 @@ import gpukern as gk
 from gpukern.backends import cuda
 from gpukern.backends.tree import Runs
 from tests.cuda.device import cuda_device
+from tests.cuda.test_primitives import on_device
 from tests.operations.test_custom_kernels import great_circle, lopsided, lopsided_matrix, within
 from tools.sass import program
 
@@ -80,7 +81,7 @@ def test_runs_choose_each_blocks_samples(rng):
     met = np.zeros((130, 90))
     met[:64, 8:16] = met[:64, 40:48] = met[128:, :8] = met[128:, 16:88] = 1
     with cuda_device(), (backend := cuda.start(())).active():
-        arrays = map(backend.upload, (X, Y, w))
+        arrays, runs = map(backend.upload, (X, Y, w)), on_device(backend, runs)
         sums = backend.to_host(
             backend.reduce(program(lopsided(a=2), 1, "f8"), np.array([2.0]), *arrays, runs=runs).sums
         )
