@@ -53,7 +53,8 @@ def resume(path: Path | None, described: dict[str, Any], quick: bool) -> Results
     if not quick:  # a busy moment can only lower a limit, so the best of all runs stands
         for key, limit in machine.limits(bool(described["gpu"])).items():
             results["limits"][key] = max(limit, results["limits"].get(key, 0))
-    return results | {"versions": machine.versions()}
+    # The records that stand may be of peers that are not installed now.
+    return results | {"versions": results.get("versions", {}) | machine.versions()}
 
 
 def write(path: Path, results: Results) -> None:

@@ -22,7 +22,8 @@ def time_text(record: dict[str, Any]) -> str:
 def error_text(record: dict[str, Any]) -> str:
     if "error" not in record:
         return ""
-    parts = ["NaN" if record["error"] is None else f"{record['error']:.2g}"]
+    # Held-out errors, in a survey's own units, differ between tools in their third digit.
+    parts = ["NaN" if (error := record["error"]) is None else f"{error:.{4 if error > 0.5 else 2}g}"]
     if share := record.get("nan_share"):
         parts.append(f"{figure(100 * share)}% NaN")
     return ", ".join(parts + ["WRONG"] * (record["status"] == "wrong"))
