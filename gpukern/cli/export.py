@@ -1,15 +1,11 @@
 """`gpukern export`: a model's grid, for other programs."""
 
 import argparse
-from pathlib import Path
-
-import numpy as np
 
 from gpukern.cli import flags, saved
 from gpukern.cli.report import Report
 from gpukern.io.atomic import check_output
-from gpukern.io.names import model_names, std_names
-from gpukern.io.rasters import write_grid
+from gpukern.io.rasters import write_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,20 +38,15 @@ def run(args: argparse.Namespace) -> int:
     if args.json and args.output == "-":
         raise ValueError("--json needs -o FILE, since the grid would go to standard output too")
     model = saved.load_model(args)
-    inputs, targets = model_names(model)
-    values = model.values_
-    if args.effective_size:
-        values, targets = model.effective_size_, ["effective_size"]
-        if values is None:
-            raise ValueError(f"{args.model} holds no effective sample sizes; build it with --effective-size")
-    if args.std and (args.effective_size or model.std_ is None):
-        raise ValueError(f"{args.model} holds no standard errors; build it with --interpolator kriging")
-    if args.std:
-        values, targets = model.std_, std_names(model)
-    elif args.std is None and model.std_ is not None and Path(args.output).suffix.lower() != ".npy":
-        both = [np.reshape(np.asarray(table), (*model.grid_.shape, -1)) for table in (values, model.std_)]
-        values, targets = np.concatenate(both, axis=-1), targets + std_names(model)
-    write_grid(args.output, model.grid_.axes, values, inputs, targets, crs=args.crs, nodata=args.nodata)
+    write_model(
+        args.output,
+        model,
+        crs=args.crs,
+        nodata=args.nodata,
+        std=args.std,
+        effective_size=args.effective_size,
+        label=args.model,
+    )
     if args.output != "-":
         report = Report()
         report.add("wrote", args.output, output=args.output)

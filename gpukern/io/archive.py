@@ -17,7 +17,7 @@ from numpy.lib import format as npy
 from gpukern.io.atomic import atomic_path
 from gpukern.sizes import format_bytes, free_host_memory
 
-FORMAT, VERSION = "gpukern", 1
+FORMAT, VERSION = "gpukern", 2
 _HEADER = "header"
 #: What zipfile and NumPy raise on broken bytes. A broken flag reads as encryption, a RuntimeError.
 _BROKEN = (
@@ -59,13 +59,13 @@ def read_archive(path: FilePath) -> tuple[dict[str, Any], dict[str, np.ndarray]]
             header = json.loads(str(_read_member(archive, members.pop(_HEADER))))
             if not isinstance(header, dict) or header.get("format") != FORMAT:
                 raise ValueError("its header is another program's")
-            if header.get("version") == VERSION:
+            if header.get("version") in range(1, VERSION + 1):
                 return header, {name: _read_member(archive, member) for name, member in members.items()}
         except _BROKEN as error:
             raise damaged(path, error) from error
     raise ValueError(
         f"{os.fspath(path)} has format version {header.get('version')!r}, and this gpukern reads "
-        f"version {VERSION}: upgrade gpukern"
+        f"versions up to {VERSION}: upgrade gpukern"
     )
 
 

@@ -1,5 +1,6 @@
 """Samples from several files as one run of batches, and batches joined where they are few enough."""
 
+import copy
 import dataclasses
 import errno
 import itertools
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from gpukern.io.crs import crs_label, same_crs
 from gpukern.io.options import ReadOptions
 from gpukern.io.samples import Roles, Samples, sample_batches
 from gpukern.sizes import free_host_memory
@@ -30,24 +32,31 @@ def check_paths(paths: Sequence[str]) -> None:
         seen.add(real)
 
 
-def columns_of(samples: Any) -> str:
-    return f"inputs {','.join(samples.input_names)} and targets {','.join(samples.target_names)}"
-
-
-def require_same_columns(first_path: str, expected: str, path: str, found: str) -> None:
+def require_alike(first_path: str, first: Any, path: str, other: Any) -> None:
+    """Refuse samples, or spills, that differ in their columns or in what their coordinates mean."""
+    expected, found = _columns_of(first), _columns_of(other)
     if found != expected:
         raise ValueError(
             f"{path} gives {found}, but {first_path} gives {expected}; name them with --inputs and --targets"
         )
+    if first.crs != other.crs and not (first.crs and other.crs and same_crs(first.crs, other.crs)):
+        expected, found = (crs_label(part.crs) if part.crs else "no stated CRS" for part in (first, other))
+        remedy = "--to-crs projects them into one" if first.crs and other.crs else "--crs states it"
+        raise ValueError(f"{path} is in {found}, but {first_path} is in {expected}; {remedy}")
+
+
+def _columns_of(samples: Any) -> str:
+    inputs = (name + " (times)" * time for name, time in zip(samples.input_names, samples.times, strict=True))
+    return f"inputs {','.join(inputs)} and targets {','.join(samples.target_names)}"
 
 
 def read_files(paths: Sequence[str], roles: Roles, options: ReadOptions) -> Iterator[Samples]:
     """Each file's samples in turn, a batch at a time."""
-    expected = None
+    first = None
     for path in paths:
         for samples in sample_batches(path, roles, options):
-            expected = expected or columns_of(samples)
-            require_same_columns(paths[0], expected, path, columns_of(samples))
+            first = first or copy.deepcopy(samples.first(0))  # a view would keep the batch in memory
+            require_alike(paths[0], first, path, samples)
             yield samples
 
 

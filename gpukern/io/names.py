@@ -9,11 +9,33 @@ from typing import Any
 
 _LATITUDE = {"lat", "latitude"}
 _LONGITUDE = {"lon", "long", "lng", "longitude"}
+_BESIDE_LONG = {"long", "deg", "degree", "degrees", "dd", "dec", "decimal", "e", "east", "gps", "wgs", "x"}
+_BESIDE_LONG |= {"site", "station", "stn", "start", "end", "pickup", "dropoff", "centroid", "coord"}
+_NOT_ON_A_MAP = {"time", "date", "datetime", "timestamp", "year", "month", "day", "hour", "t"}
+_NOT_ON_A_MAP |= {"depth", "height", "elevation", "altitude", "level", "pressure", "z"}
 
 
 def folded(name: str) -> str:
     """`name` without what retyping changes: case, spacing, and a leading apostrophe or hash."""
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold()).lstrip("'#")
+
+
+def choose(label: str, noun: str, names: list[str], wanted: str | None, likely: list[str]) -> str:
+    """The sheet or layer, of `names`, that is `wanted` by name or position; or else the only `likely` one."""
+    listed = ", ".join(map(repr, names))
+    if not names:
+        raise ValueError(f"{label} has no {noun} to read")
+    if wanted is None:
+        if len(likely) != 1:
+            raise ValueError(f"{label} has the {noun}s {listed}; choose with --{noun}")
+        return likely[0]
+    wanted = str(wanted)
+    matches = [name for name in names if name == wanted] or [n for n in names if folded(n) == folded(wanted)]
+    if not matches and wanted.isdecimal() and 1 <= int(wanted) <= len(names):
+        return names[int(wanted) - 1]
+    if len(matches) != 1:
+        raise ValueError(f"{label}: no {noun} {wanted!r}; its {noun}s are {listed}")
+    return matches[0]
 
 
 def positional_name(index: int) -> str:
@@ -55,24 +77,49 @@ def _words(name: str) -> set[str]:
     return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
 
 
+def _is_called(name: str, calls: set[str]) -> bool:
+    """Whether `name` is one of `calls`, or has one as a word. "Long" is also English, as in long_wave."""
+    words = _words(name)
+    return bool(words & calls - {"long"} or ("long" in words & calls and words <= _BESIDE_LONG))
+
+
 def is_latitude(name: str) -> bool:
-    return bool(_words(name) & _LATITUDE)
+    return _is_called(name, _LATITUDE)
 
 
 def is_longitude(name: str) -> bool:
-    return bool(_words(name) & _LONGITUDE)
+    return _is_called(name, _LONGITUDE)
 
 
-def map_axes(names: Sequence[str]) -> tuple[int, int]:
-    """Which of two inputs runs across a map and which up it: in the order given, unless named otherwise."""
-    first, second = map(_words, names)
-    north, east = _LATITUDE | {"northing"}, _LONGITUDE | {"easting"}
+def map_axes(names: Sequence[str], times: Sequence[bool] = ()) -> tuple[int, int]:
+    """Which of two or more inputs runs across a map and which up it.
+
+    They are the first two, in order, unless they are named otherwise or `times` marks them as times.
+    """
+
+    def is_east(name: str) -> bool:
+        return _is_called(name, _LONGITUDE | {"easting"})
+
+    def is_north(name: str) -> bool:
+        return _is_called(name, _LATITUDE | {"northing"})
+
+    def unlikeliness(axis: int) -> tuple[bool, ...]:
+        name, words = names[axis], _words(names[axis])
+        return (
+            any(times[axis : axis + 1]),
+            not (is_east(name) or is_north(name)),
+            not words & {"x", "y", "east", "north"},
+            bool(words & _NOT_ON_A_MAP),
+        )
+
+    a, b = sorted(sorted(range(len(names)), key=unlikeliness)[:2])
+    first, second = names[a], names[b]
     swapped = (
-        (first & north and not second & north)
-        or (second & east and not first & east)
-        or (first & {"y", "north"} and second & {"x", "east"})
+        (is_north(first) and not is_north(second))
+        or (is_east(second) and not is_east(first))
+        or (_words(first) & {"y", "north"} and _words(second) & {"x", "east"})
     )
-    return (1, 0) if swapped else (0, 1)
+    return (b, a) if swapped else (a, b)
 
 
 def stored_names(model: Any) -> tuple[list[str] | None, list[str] | None]:

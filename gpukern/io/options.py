@@ -3,7 +3,9 @@
 import codecs
 from dataclasses import dataclass
 
-FORMATS = ("text", "parquet", "npy", "npz", "mat", "libsvm")
+from gpukern.io.crs import parse_crs
+
+FORMATS = ("text", "parquet", "npy", "npz", "mat", "libsvm", "las", "vector", "excel")
 WHITESPACE = " "  # as a delimiter: any run of spaces and tabs
 
 
@@ -21,6 +23,12 @@ class ReadOptions:
     skip_rows: int = 0
     nodata: tuple[str, ...] = ()
     drop_missing: bool = False
+    sheet: str | None = None
+    layer: str | None = None
+    classes: tuple[int, ...] = ()
+    #: The CRS of a file that names none, and the one into which the inputs are projected as they are read.
+    crs: str | None = None
+    to_crs: str | None = None
 
     def __post_init__(self) -> None:
         if self.format not in (None, *FORMATS):
@@ -35,6 +43,11 @@ class ReadOptions:
             raise ValueError(f"--decimal and --thousands must differ, got {self.decimal!r} for both")
         if self.skip_rows < 0:
             raise ValueError(f"--skip-rows must not be negative, got {self.skip_rows}")
+        if not all(code in range(256) for code in self.classes):
+            raise ValueError(f"--classes are whole numbers from 0 to 255, got {self.classes}")
+        for name, flag in (("crs", "--crs"), ("to_crs", "--to-crs")):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, parse_crs(getattr(self, name), flag))
         try:
             codecs.lookup(self.encoding)
         except LookupError:

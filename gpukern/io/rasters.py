@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpukern.io.atomic import atomic_path
+from gpukern.io.crs import crs_label, parse_crs, same_crs
 from gpukern.io.extras import require
-from gpukern.io.names import distinct, grid_names, is_latitude, is_longitude, map_axes
+from gpukern.io.names import distinct, grid_names, is_latitude, is_longitude, map_axes, model_names, std_names
 
 if TYPE_CHECKING:
     import pyarrow
     import xarray
 
 _GEOTIFF, _NETCDF = (".tif", ".tiff"), (".nc", ".nc4")
+RASTER_SUFFIXES = (*_GEOTIFF, *_NETCDF)
 _TILE = 256  # GDAL's own choice of tile side
 _NODES_AT_ONCE = 1 << 20
 _MAT_BYTES = 2**31  # MATLAB reads no larger variable from a v5 file
@@ -38,6 +40,71 @@ def to_xarray(
         {name: (inputs, stack[..., c]) for c, name in enumerate(targets)},
         {name: (name, axis, _geographic(name, axis)) for name, axis in zip(inputs, axes, strict=True)},
     )
+
+
+def check_raster(path: str | os.PathLike[str], dim: int | None = None) -> None:
+    """Refuse, before any work, a file that cannot hold a grid (of `dim` inputs, if that is known)."""
+    from gpukern.io.sheets import SHEET_SUFFIXES, is_sheet
+
+    suffix = Path(path).suffix.lower()
+    if suffix in _GEOTIFF:
+        if dim not in (None, 2):
+            raise ValueError(f"a GeoTIFF holds a grid of two inputs, and this has {dim}; write NetCDF (.nc)")
+        require("rasterio", "Writing a GeoTIFF")
+    elif suffix in _NETCDF:
+        require("netCDF4", "Writing NetCDF")
+    elif suffix not in (".npy", ".mat") and not is_sheet(path):
+        known = ", ".join((".nc", ".tif", ".npy", ".mat", *SHEET_SUFFIXES))
+        raise ValueError(f"{path}: the suffix must be one of {known}")
+
+
+def write_model(
+    path: str | os.PathLike[str],
+    model: Any,
+    *,
+    crs: str | None = None,
+    nodata: float | None = None,
+    std: bool | None = None,
+    effective_size: bool = False,
+    label: str = "the model",
+) -> None:
+    """Write a fitted grid model's values and standard errors, or the one of its tables that is asked for."""
+    (inputs, targets), values, suffix = model_names(model), model.values_, Path(path).suffix.lower()
+    if effective_size:
+        values, targets = model.effective_size_, ["effective_size"]
+        if values is None:
+            raise ValueError(f"{label} holds no effective sample sizes; build it with --effective-size")
+    if std and (effective_size or model.std_ is None):
+        raise ValueError(f"{label} holds no standard errors; build it with --interpolator kriging")
+    if std:
+        values, targets = model.std_, std_names(model)
+    elif std is None and model.std_ is not None and suffix != ".npy":
+        both = [np.reshape(np.asarray(table), (*model.grid_.shape, -1)) for table in (values, model.std_)]
+        values, targets = np.concatenate(both, axis=-1), targets + std_names(model)
+    own = getattr(model, "crs_", None)
+    if own and crs and not same_crs(own, crs := parse_crs(crs)):
+        raise ValueError(
+            f"{label} is in {crs_label(own)}, but --crs says {crs_label(crs)}; "
+            "a grid is not reprojected, so build it with --to-crs"
+        )
+    crs = crs or (own if suffix in RASTER_SUFFIXES else None)
+    write_grid(path, model.grid_.axes, values, inputs, targets, crs=crs, nodata=nodata)
+
+
+def model_to_xarray(model: Any, north_up: bool = False) -> "xarray.Dataset":
+    """A fitted grid model's values and standard errors. A table that is in a store stays there."""
+    tables = [table for table in (model.values_, model.std_) if table is not None]
+    (inputs, targets), axes = model_names(model), model.grid_.axes
+    first, *others = (
+        table.to_xarray() if hasattr(table, "to_xarray") else to_xarray(axes, table, inputs, names)
+        for table, names in zip(tables, (targets, std_names(model)), strict=False)
+    )
+    dataset = first.assign(*others)
+    if north_up and len(axes) > 1:
+        dims = next(iter(dataset.values())).dims
+        east, north = map_axes(inputs)
+        dataset = dataset.transpose(..., dims[north], dims[east])
+    return dataset
 
 
 def write_grid(

@@ -33,6 +33,8 @@ class Samples:
     input_names: list[str]
     target_names: list[str]
     dropped: int  # rows left out for a missing value
+    crs: str | None = None  # of the inputs, as they now are
+    times: tuple[bool, ...] = ()  # for each input, whether it is a time, in seconds since 1970-01-01 UTC
 
     def first(self, rows: int) -> "Samples":
         arrays: Any = {
@@ -62,7 +64,7 @@ class _Cast:
     """The columns of one table that play each role."""
 
     def __init__(self, table: Table, roles: Roles) -> None:
-        self.names = table.names
+        self.table, self.names = table, table.names
         self.inputs = table.find(roles.inputs, "--inputs")
         self.targets = table.find(roles.targets, "--targets")
         self.weights = table.find([roles.weights] if roles.weights else [], "--weights")
@@ -91,12 +93,15 @@ class _Cast:
         groups = None
         if self.groups and rows.cells is not None:
             groups = rows.cells[self.groups[0]].cast("string").fill_null("").to_numpy().astype(str)
+        inputs, crs = self.table.placed(self.inputs, rows.values[:, :d])
         return Samples(
-            rows.values[:, :d],
+            inputs,
             rows.values[:, d : d + c],
             rows.values[:, d + c] if self.weights else None,
             groups,
             [self.names[i] for i in self.inputs],
             [self.names[i] for i in self.targets],
             rows.dropped,
+            crs,
+            self.table.are_times(self.inputs),
         )

@@ -21,13 +21,14 @@ from typing import Any
 
 import numpy as np
 
+from gpukern.geometry.grid import Grid
 from gpukern.geometry.tiles import Tile
 from gpukern.io.archive import FilePath, damaged
 from gpukern.io.atomic import atomic_path
 from gpukern.io.extras import require
 from gpukern.io.names import distinct
 
-FORMAT, VERSION = "gpukern-grid", 1
+FORMAT, VERSION = "gpukern-grid", 2
 _GROUP, _WORK, _ATTRIBUTE = "zarr.json", ".unfinished", "gpukern"
 
 Header = dict[str, Any]
@@ -51,9 +52,9 @@ def _read_header(path: Path, file: Path) -> Header:
         version = header["version"]
     except (KeyError, TypeError, ValueError) as error:
         raise damaged(path, f"{file.name} has no header of gpukern's") from error
-    if version != VERSION:
+    if version not in range(1, VERSION + 1):
         raise ValueError(
-            f"{path} has format version {version!r}, and this gpukern reads version {VERSION}: "
+            f"{path} has format version {version!r}, and this gpukern reads versions up to {VERSION}: "
             "upgrade gpukern"
         )
     return header
@@ -168,7 +169,7 @@ class StoreBuild:
                 shutil.rmtree(self.path / Path(name).name, ignore_errors=True)
         shutil.rmtree(staged.parent, ignore_errors=True)
 
-    def begin(self, header: Header, axes: Sequence[np.ndarray]) -> None:
+    def begin(self, header: Header, grid: Grid, crs: str | None = None) -> None:
         """``header`` has the ``axes``' names, the ``shape``, ``chunks`` and ``dtype``, and the ``tables``."""
         zarr, staged = _zarr(), self._work / "new"
         header = {"format": FORMAT, "version": VERSION, **header}
@@ -176,7 +177,7 @@ class StoreBuild:
         group = zarr.create_group(
             staged, zarr_format=3, attributes={_ATTRIBUTE: json.dumps(header, allow_nan=False)}
         )
-        for name, axis in zip(header["axes"], axes, strict=True):
+        for name, axis in zip(header["axes"], grid.axes, strict=True):
             coordinate = group.create_array(
                 name,
                 shape=axis.shape,

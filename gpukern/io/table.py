@@ -1,6 +1,7 @@
 """A table of any format: finding its columns, and the rules for missing values."""
 
 import re
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from gpukern.io.names import folded, position_in, positional_name
+from gpukern.io.crs import check_coordinates, crs_label, project, same_crs
+from gpukern.io.names import folded, map_axes, position_in, positional_name
 from gpukern.io.options import ReadOptions
 
 BATCH_BYTES = 16 << 20  # enough for every core to parse a share, and small beside any grid
@@ -30,6 +32,10 @@ class Table(ABC):
     """An open table, to be read once. A column without a name gets one from its position."""
 
     decimal = "."
+    #: Where the format says so: the columns that hold x and y, their CRS, and the column of heights.
+    position: tuple[int, int] | None = None
+    crs: str | None = None
+    height: int | None = None
 
     def __init__(self, label: str, names: Sequence[str], options: ReadOptions) -> None:
         self.label = label
@@ -125,6 +131,35 @@ class Table(ABC):
             pa.concat_tables([part.cells for part in parts]) if keep else None,
             sum(part.dropped for part in parts),
         )
+
+    def are_times(self, columns: Sequence[int]) -> tuple[bool, ...]:
+        """Which of `columns` hold times. Those are read as seconds since 1970-01-01 UTC."""
+        return (False,) * len(columns)
+
+    def placed(self, inputs: Sequence[int], values: np.ndarray) -> tuple[np.ndarray, str | None]:
+        """The `values` of the columns `inputs`, projected as the options ask, and their CRS after that."""
+        stated, wanted = self.options.crs, self.options.to_crs
+        own = self.crs if self.position and set(self.position) <= set(inputs) else None
+        if own and stated and not same_crs(own, stated):
+            clash = f"{self.label} is in {crs_label(own)}, but --crs says {crs_label(stated)}"
+            if wanted is None:
+                raise ValueError(f"{clash}; to project it, give --to-crs in place of --crs")
+            warnings.warn(f"{clash}, which is taken only for files that name no CRS", stacklevel=2)
+        crs = own or stated
+        if crs is None:
+            if wanted:
+                raise ValueError(f"{self.label} names no CRS to project from; give --crs, such as EPSG:4326")
+            return values, None
+        times = self.are_times(inputs)
+        if times.count(False) < 2:
+            raise ValueError(f"{self.label}: a CRS needs two inputs that hold x and y")
+        if own and self.position:
+            axes = inputs.index(self.position[0]), inputs.index(self.position[1])
+        else:
+            axes = map_axes([self.names[c] for c in inputs], times)
+        x, y = (self.names[inputs[axis]] for axis in axes)
+        check_coordinates(crs, values[:, axes[0]], values[:, axes[1]], f"{self.label}: {x!r} and {y!r}")
+        return (project(values, crs, wanted, axes), wanted) if wanted else (values, crs)
 
     def typed(self, cells: pa.Table) -> pa.Table:
         """Kept `cells` with their numbers as numbers, for a format that has types."""

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.geometry.grid import Grid
-from gpukern.io.many import columns_of, read_files, require_same_columns
+from gpukern.io.many import read_files, require_alike
 from gpukern.io.options import ReadOptions
 from gpukern.io.samples import Roles, Samples
 from gpukern.operations.plan import PlanSummary
@@ -98,9 +98,11 @@ class Spill:
     digest: str
     files: list[tuple[Path, int]]
     outline: Outline | None
+    crs: str | None
+    times: tuple[bool, ...]
 
     def then(self, other: Spill) -> Spill:
-        require_same_columns(self.label, columns_of(self), other.label, columns_of(other))
+        require_alike(self.label, self, other.label, other)
         return dataclasses.replace(
             self,
             rows=self.rows + other.rows,
@@ -139,7 +141,7 @@ def spill_samples(parts: Iterable[Samples], label: str, stem: Path, memory: int 
             raise OSError(error.errno, error.strerror, str(path)) from None
         files.append((path, len(batch)))
         outline = Outline.merged(outline, Outline.of(batch))
-    return Spill(label, *names, rows, dropped, digest.hexdigest(), files, outline)
+    return Spill(label, *names, rows, dropped, digest.hexdigest(), files, outline, first.crs, first.times)
 
 
 def _groups(paths: Sequence[str]) -> list[list[str]]:

@@ -136,7 +136,7 @@ def fit_in_chunks(
             setup.install(model, tables)
         else:
             if store.header is None:
-                store.begin(header.header_for(model, setup, spill, sides), setup.grid.axes)
+                store.begin(header.header_for(model, setup, spill, sides), setup.grid)
             totals = into_store(store, nodes, blocks, bar)
     setup.warn_of(totals.lost)
     backend, method = (

@@ -1,0 +1,124 @@
+import json
+import pickle
+
+import geopandas
+import numpy as np
+import pyproj
+import pytest
+import shapely
+
+from gpukern.io import many
+from gpukern.io.crs import check_coordinates, parse_crs, project, same_crs
+from gpukern.io.names import is_longitude, map_axes
+from gpukern.io.options import ReadOptions
+from gpukern.io.samples import Roles, read_samples
+from gpukern.io.vectors import read_region
+
+RADIUS = 6378137
+
+
+def mercator(lon, lat):
+    """EPSG:3857, from its definition."""
+    return RADIUS * np.radians(lon), RADIUS * np.log(np.tan(np.pi / 4 + np.radians(lat) / 2))
+
+
+@pytest.mark.parametrize(
+    "given", [32633, "32633", "epsg:32633", pyproj.CRS(32633), pyproj.CRS(32633).to_wkt()]
+)
+def test_a_crs_has_one_name_however_it_is_given(given):
+    assert parse_crs(given) == "EPSG:32633"
+
+
+def test_axis_order_and_heights_do_not_tell_two_crss_apart():
+    assert same_crs("EPSG:4326", "OGC:CRS84")
+    assert same_crs(parse_crs("EPSG:28992+5709"), "EPSG:28992")
+    assert not same_crs("EPSG:32633", "EPSG:32634")
+
+
+def test_points_are_projected_x_then_y_in_either_longitude_convention():
+    points = np.array([[7.0, 50, -20], [7, 50, 340], [7, np.nan, 0]])
+    x, y = mercator(-20, 50)
+    expected = [[7, y, x], [7, y, x], [7, np.nan, np.nan]]
+    np.testing.assert_allclose(project(points, "EPSG:4326", "EPSG:3857", (2, 1)), expected, rtol=1e-12)
+
+
+def test_a_point_with_no_place_in_the_other_crs_is_named():
+    with pytest.raises(ValueError, match=r"\(170, 0\) of EPSG:4326 has no place in a custom CRS"):
+        project(np.array([[0.0, 0], [170, 0]]), "EPSG:4326", parse_crs("+proj=ortho"))
+
+
+@pytest.mark.parametrize("x", [(-180, 180), (0, 360), (-180, 360), (350, 370), (-190, -170)])
+def test_longitudes_of_any_convention_are_accepted(x):
+    assert check_coordinates("EPSG:4326", x, (-90, 90), "they") is None
+
+
+@pytest.mark.parametrize(
+    ("crs", "x", "y", "message"),
+    [
+        ("EPSG:4326", (178605, 181390), (329714, 333611), "may be metres"),
+        ("EPSG:4326", (400, 500), (0, 50), "may be metres"),
+        ("EPSG:4326", (30, 40), (100, 120), "may be swapped"),
+        ("EPSG:32633", (5e8, 6e8), (5e6, 6e6), "off the Earth"),
+    ],
+)
+def test_coordinates_that_cannot_be_in_a_crs_are_refused(crs, x, y, message):
+    with pytest.raises(ValueError, match=f"cannot be in {crs}.*{message}"):
+        check_coordinates(crs, x, y, "they")
+
+
+def test_degrees_called_metres_are_warned_of():
+    with pytest.warns(UserWarning, match="look like degrees"):
+        check_coordinates("EPSG:32633", (14, 16), (45, 50), "they")
+
+
+def test_samples_are_projected_as_they_are_read_and_keep_their_columns(tmp_path):
+    (tmp_path / "a.csv").write_text("lat,lon,v\n50,10,1\n51,11,2\n")
+    samples = read_samples(tmp_path / "a.csv", Roles(), ReadOptions(crs="4326", to_crs="3857"))
+    np.testing.assert_allclose(samples.inputs.T[::-1], mercator([10, 11], [50, 51]))
+    assert samples.crs == "EPSG:3857"
+    with pytest.raises(ValueError, match="names no CRS to project from"):
+        many.whole(many.read_files([str(tmp_path / "a.csv")], Roles(), ReadOptions(to_crs="3857")), "")
+
+
+@pytest.mark.parametrize(
+    ("names", "axes"),
+    [
+        (("time", "lat", "lon"), (2, 1)),
+        (("x", "y", "z"), (0, 1)),
+        (("depth", "a", "b"), (1, 2)),
+        (("northing", "day", "easting"), (2, 0)),
+        (("short_wave", "long_wave"), (0, 1)),
+    ],
+)
+def test_the_two_inputs_of_a_map_are_found_among_others(names, axes):
+    assert map_axes(names) == axes
+
+
+def test_long_is_a_longitude_only_by_itself():
+    assert all(map(is_longitude, ["long", "LONG_DD", "pickup_longitude", "Lon (deg)"]))
+    assert not any(map(is_longitude, ["long_wave", "longTermMean", "along"]))
+
+
+def test_a_region_has_holes_and_parts_and_masks_points_of_another_crs(tmp_path):
+    shapes = [shapely.box(-20, 40, -10, 50) - shapely.box(-17, 43, -13, 47), None, shapely.box(0, 40, 2, 50)]
+    geopandas.GeoSeries(shapes, crs=4326).to_file(tmp_path / "area.gpkg")
+    region = pickle.loads(pickle.dumps(read_region(tmp_path / "area.gpkg")))
+    lon, lat = np.array([-25, -19, -15, -5, 1.0]), np.array([41, 45, 55.0])
+    expected = [[0, 0, 0], [1, 1, 0], [1, 0, 0], [0, 0, 0], [1, 1, 0]]
+    np.testing.assert_array_equal(region.mask(lon, lat), expected)
+    np.testing.assert_array_equal(region.mask(lon % 360, lat, "EPSG:4326"), expected)
+    np.testing.assert_array_equal(region.mask(*mercator(lon, lat), "EPSG:3857"), expected)
+
+
+def test_geojson_in_metres_is_not_taken_for_degrees(tmp_path):
+    bow = [[1000, 0], [2000, 1000], [2000, 0], [1000, 1000], [1000, 0]]
+    (tmp_path / "a.geojson").write_text(json.dumps({"type": "Polygon", "coordinates": [bow]}))
+    region = read_region(tmp_path / "a.geojson")
+    assert region.crs is None
+    assert region.contains([1100, 1500, 1900], [500, 100, 500], "EPSG:28992").tolist() == [True, False, True]
+
+
+def test_only_polygons_clip(tmp_path):
+    geopandas.GeoSeries([shapely.LineString([(0, 0), (1, 1)])], crs=4326).to_file(tmp_path / "road.shp")
+    with pytest.raises(ValueError, match=r"road\.shp holds a LineString"):
+        read_region(tmp_path / "road.shp")
