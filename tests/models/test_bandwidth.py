@@ -177,7 +177,8 @@ def test_an_input_that_does_not_matter_is_smoothed_away():
 def test_constant_inputs_or_targets_give_a_usable_bandwidth(hills, cv):
     X, y = hills
     assert gk.select_bandwidth(X, np.full(200, 3.0), cv=cv).error == 0
-    found = gk.select_bandwidth(np.ones((200, 2)), y, cv=cv)
+    with pytest.warns(UserWarning, match="all at one place"):
+        found = gk.select_bandwidth(np.ones((200, 2)), y, cv=cv)
     assert found.bandwidth == (1, 1)
     assert found.error == pytest.approx(held_out_error(1, np.ones(200), y))
 
@@ -239,6 +240,7 @@ def test_the_descent_finds_the_least_of_a_skewed_bowl_without_leaving_its_box(se
         ({"limits": (0, 1)}, "limits must be positive"),
         ({"limits": (1, 2), "cv": "scott"}, "is a rule"),
         ({"limits": 3}, "limits must be a pair"),
+        ({"cv": "scott", "sample_weight": 1 + 1e30 * np.eye(200)[0]}, "nearly all of the weight"),
         ({"degree": 2}, "degree must be 0 or 1"),
         ({"sample_weight": np.eye(200)[0]}, "from 1 sample"),
     ],

@@ -97,3 +97,27 @@ def test_float32_stays_float32(hills):
 def test_a_bad_argument_is_named(hills, options, message):
     with pytest.raises(ValueError, match=message):
         gk.KernelDensity(**options).fit(hills[0])
+
+
+@pytest.mark.parametrize("rule", ["scott", "silverman"])
+@pytest.mark.parametrize(
+    ("X", "weights", "cause"),
+    [
+        ([[5e6, 0.1]] * 9, None, "all equal"),
+        ([[0.3], [0.1 + 0.2]], None, "all equal"),
+        ([[1], [1], [7]], [1, 1, 0], "all equal"),
+        ([[4.0]], None, "only 1 sample"),
+        *(([[1], [2], [7]], [1, light, light], "of the weight") for light in (0, 1e-300, 1e-20, 1e-4)),
+    ],
+)
+def test_samples_with_no_spread_need_a_bandwidth(X, weights, cause, rule):
+    with pytest.raises(ValueError, match=f"{cause}.*no spread.*give a bandwidth"):
+        gk.KernelDensity(bandwidth=rule).fit(X, sample_weight=weights)
+    assert gk.KernelDensity(bandwidth=2).fit(X, sample_weight=weights).kernel_.bandwidth == 2
+
+
+def test_a_constant_input_is_named_and_its_bandwidth_follows_the_units(hills):
+    X = np.column_stack([hills[0][:, 0], np.full(200, 7.0)])
+    with pytest.warns(UserWarning, match="no spread along input 2 of 2.*give a bandwidth"):
+        metres, kilometres = (gk.KernelDensity().fit(X * unit).kernel_.bandwidth for unit in (1000, 1))
+    assert metres == pytest.approx(np.multiply(kilometres, 1000))

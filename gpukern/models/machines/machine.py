@@ -19,7 +19,8 @@ from gpukern.kernels.dot import FeatureKernel, Linear, Polynomial, Sigmoid
 from gpukern.kernels.stationary import Gaussian, Laplacian
 from gpukern.models.base import Estimator
 from gpukern.models.machines.expansion import KernelExpansion
-from gpukern.operations.arguments import FLOAT64, Settings, on_host
+from gpukern.operations.arguments import FLOAT64, Settings, on_host, warn
+from gpukern.operations.overrides import changed, warn_overridden
 from gpukern.sizes import format_bytes, free_host_memory
 from gpukern.solvers.gram import Gram, KernelGram, PrecomputedGram, divide_budget
 
@@ -54,6 +55,12 @@ _NAMED: dict[str, Any] = {
     "chi2": lambda gamma, degree, coef0: chi2(gamma=gamma),
     "additive_chi2": lambda gamma, degree, coef0: additive_chi2(),
     "precomputed": lambda gamma, degree, coef0: None,
+}
+#: The names that each of those arguments applies to.
+_TAKEN_BY = {
+    "gamma": ("poly", "polynomial", "rbf", "laplacian", "sigmoid", "chi2"),
+    "degree": ("poly", "polynomial"),
+    "coef0": ("poly", "polynomial", "sigmoid"),
 }
 
 
@@ -120,11 +127,18 @@ class KernelMachine(Estimator, ABC):
             return 1 / X.shape[1]
         if self.gamma != "scale":
             raise ValueError(f"gamma must be a positive number, 'scale' or 'auto', not {self.gamma!r}")
-        variance = 0.0 if self.kernel == "precomputed" else float(X.var(dtype=np.float64))
-        return 1 / (X.shape[1] * variance) if variance else 1.0
+        if self.kernel not in _TAKEN_BY["gamma"]:
+            return 1.0
+        if X.min() < X.max() and (variance := float(X.var(dtype=np.float64))):
+            return 1 / (X.shape[1] * variance)
+        warn("X has no spread from which to find gamma='scale', so gamma is 1: give gamma as a number")
+        return 1.0
 
     def _choose_kernel(self, X: np.ndarray) -> Kernel | tuple[str, Any, Any, Any]:
         if isinstance(self.kernel, Kernel):
+            unused = changed(self, *_TAKEN_BY)
+            own = " and ".join(f"kernel__{name}" for name in unused if name in self.kernel.get_params())
+            warn_overridden(f"kernel={self.kernel!r}" + f": set {own}" * bool(own), **unused)
             return self.kernel
         if not isinstance(self.kernel, str):
             raise TypeError(
@@ -133,6 +147,8 @@ class KernelMachine(Estimator, ABC):
             )
         if self.kernel not in _NAMED:
             raise ValueError(f"kernel must be a gpukern kernel or {', '.join(_NAMED)}, not {self.kernel!r}")
+        unused = changed(self, *(name for name, takers in _TAKEN_BY.items() if self.kernel not in takers))
+        warn_overridden(f"kernel={self.kernel!r}", **unused)
         whole = (
             isinstance(self.degree, Real) and not isinstance(self.degree, Integral) and self.degree % 1 == 0
         )

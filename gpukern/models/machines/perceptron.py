@@ -15,6 +15,7 @@ from gpukern.engine.job import Progress
 from gpukern.models.base import all_or_nothing
 from gpukern.models.machines.machine import KernelMachine, dense, encode_classes
 from gpukern.operations.arguments import ShowProgress, whole_number
+from gpukern.operations.overrides import changed, warn_overridden
 from gpukern.sizes import pieces
 from gpukern.solvers.gram import RowCache
 
@@ -72,6 +73,8 @@ class KernelPerceptron(ClassifierMixin, KernelMachine):
     @all_or_nothing
     def fit(self, X: Any, y: Any) -> Self:
         passes, random = whole_number("max_iter", self.max_iter, 1), check_random_state(self.random_state)
+        if not self.shuffle:
+            warn_overridden("shuffle=False", **changed(self, "random_state"))
         X, y = self._check_labelled(dense(X), y)
         self.classes_, codes = encode_classes(y)
         targets = np.arange(len(self.classes_))[len(self.classes_) == 2 :]

@@ -17,6 +17,7 @@ from gpukern.kernels.base import Kernel
 from gpukern.models.base import all_or_nothing, check_weights
 from gpukern.models.machines.machine import KernelMachine, dense
 from gpukern.operations.arguments import FLOAT32, ShowProgress, positive_number, whole_number
+from gpukern.operations.overrides import changed, warn_overridden
 from gpukern.solvers import cholesky, conjugate
 from gpukern.solvers.gram import Gram, too_little_memory
 
@@ -65,7 +66,19 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMachine):
 
     def _choose_kernel(self, X: np.ndarray) -> Any:
         kernel = super()._choose_kernel(X)
-        return kernel.replace(**self.kernel_params or {}) if isinstance(kernel, Kernel) else kernel
+        if isinstance(kernel, Kernel):
+            return kernel.replace(**self.kernel_params or {})
+        warn_overridden(f"kernel={self.kernel!r}", kernel_params=self.kernel_params or None)
+        return kernel
+
+    def set_params(self, **params: Any) -> Self:
+        super().set_params(**params)
+        stated = set(self.kernel_params) if isinstance(self.kernel_params, dict) else set()
+        if stated & {"gamma", "bandwidth"}:  # two ways to state one width
+            stated |= {"gamma", "bandwidth"}
+        hidden = {key: params.get(key) for key in sorted(f"kernel__{name}" for name in stated)}
+        warn_overridden(f"kernel_params={self.kernel_params!r}", **hidden)
+        return self
 
     def _alphas(self, columns: int) -> np.ndarray:
         if isinstance(self.alpha, Kernel):
@@ -82,6 +95,8 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMachine):
     def _choose_solver(self, count: int, columns: int, budget: int) -> str:
         if self.solver not in ("auto", "cholesky", "cg"):
             raise ValueError(f"solver must be auto, cholesky or cg, not {self.solver!r}")
+        if self.solver == "cholesky":
+            warn_overridden("solver='cholesky'", **changed(self, "tol", "max_iter"))
         needs = {"cholesky": 8 * count * (count + 4 * columns), "cg": 8 * count * _VECTORS * columns}
         solver = self.solver if self.solver != "auto" else "cholesky" if needs["cholesky"] <= budget else "cg"
         if needs[solver] > budget:

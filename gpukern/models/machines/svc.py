@@ -18,6 +18,7 @@ from gpukern.models.machines.expansion import KernelExpansion
 from gpukern.models.machines.machine import KernelMachine, dense, encode_classes
 from gpukern.models.machines.validity import dense_size, examine
 from gpukern.operations.arguments import DEFAULT_TOL, FLOAT32, ShowProgress, positive_number, whole_number
+from gpukern.operations.overrides import changed, warn_overridden
 from gpukern.solvers.gram import Gram, RowCache
 from gpukern.solvers.smo import Solution, Solver
 
@@ -79,6 +80,10 @@ class SVC(ClassifierMixin, KernelMachine):
     def _check_parameters(self) -> None:
         if math.inf != self.C:
             positive_number("C", self.C)
+        elif not (isinstance(self.class_weight, dict) and 0 in self.class_weight.values()):
+            warn_overridden("C=inf, which no weight changes", class_weight=self.class_weight)
+        if callable(self.progress):
+            warn_overridden("a function as progress", **changed(self, "verbose"))
         positive_number("tol", self.tol)
         whole_number("max_iter", self.max_iter, -1)
         if self.decision_function_shape not in ("ovr", "ovo"):

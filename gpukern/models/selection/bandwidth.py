@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import warnings
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,13 +11,14 @@ import numpy as np
 from sklearn.utils.validation import check_array
 
 from gpukern.engine.job import Progress
+from gpukern.engine.rows import column_ranges
 from gpukern.kernels.base import distance_per_axis
 from gpukern.kernels.stationary import Gaussian
 from gpukern.models.base import as_floats, check_weights, typed_by
 from gpukern.models.selection.held_out import USUAL_PASSES, HeldOut
 from gpukern.models.selection.search import Search
-from gpukern.models.selection.spacing import RULES, block_labels, rule_of_thumb
-from gpukern.operations.arguments import Call, ShowProgress, on_host
+from gpukern.models.selection.spacing import RULES, block_labels, fill_constant_axes, rule_of_thumb
+from gpukern.operations.arguments import Call, ShowProgress, on_host, warn
 
 CVS = ("loo", "groups", "blocks", *RULES)
 #: Where no lattice can serve, a pass costs rows times samples, and only this many rows are scored.
@@ -116,13 +116,15 @@ def select_bandwidth(
     options = {"degree": degree, "method": method, "tol": tol, "backend": backend, "memory": memory}
     options |= {"dtype": call.result_type, "threads": threads, "passes": 1 if cv in RULES else USUAL_PASSES}
     weights = None if weights is None else weights / np.float64(weights.max())  # so that their sum fits
+    if not np.ptp(column_ranges(X), axis=0).any():
+        warn("the samples are all at one place, so every bandwidth gives their mean, and none is the best")
 
     with Progress(progress) as bar:
         held_out = HeldOut(X, y - y.mean(axis=0, dtype=np.float64), weights, labels, options, bar)
         if cv != "loo" or degree or X.shape[1] > _MOST_LATTICE_AXES:
             held_out = held_out.scoring(MOST_SCORED)
         if cv in RULES:
-            widths = rule_of_thumb(cv, X, weights)
+            widths = fill_constant_axes(rule_of_thumb(cv, X, weights))
             logs = np.log(widths) if per_axis else np.full(len(widths), np.log(widths).mean())
             return _selection(held_out, logs, [logs], cv)
         search = Search(held_out, per_axis, _limits(limits, X.shape[1]))
@@ -136,7 +138,7 @@ def select_bandwidth(
         logs, scanned = search.run()
         doubts = [search.limit_reached(logs), search.blocks_disagree(logs) if cv == "loo" else None]
     for doubt in filter(None, doubts):
-        warnings.warn(doubt, UserWarning, stacklevel=2)
+        warn(doubt)
     block = None if side is None else tuple(side.tolist())
     return _selection(held_out, logs, scanned, cv, at_limit=bool(doubts[0]), block_size=block)
 

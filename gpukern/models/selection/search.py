@@ -9,7 +9,7 @@ import numpy as np
 
 from gpukern.engine.rows import column_ranges
 from gpukern.models.selection.held_out import HeldOut
-from gpukern.models.selection.spacing import block_labels, fill_constant_axes, spacing_of
+from gpukern.models.selection.spacing import block_labels, fill_constant_axes, named_inputs, spacing_of
 from gpukern.solvers.descent import descend
 
 #: The scan runs from this share of the distance between neighbours, where a smooth is the nearest sample,
@@ -123,7 +123,7 @@ class Search:
             ("upper", logs >= self.high - slack, "the targets change too little to need a narrower one"),
         ):
             if len(axes := np.flatnonzero(reached & self.varies)):
-                inputs = f"input{'s' * (len(axes) > 1)} {', '.join(str(a + 1) for a in axes)} of {len(logs)}"
+                inputs = named_inputs(axes, len(logs))
                 return (
                     f"the best bandwidth, {_text(logs[axes])} for {inputs}, is at the {end} end of the "
                     f"range searched: {meaning}"

@@ -11,6 +11,10 @@ from scipy.spatial import KDTree
 RULES = ("scott", "silverman")
 #: Enough for a median to within a few per cent.
 _PROBES = 512
+#: A standard deviation within this share of the coordinates is their rounding.
+_ROUNDING = 4 * np.finfo(np.float64).eps
+#: Weights that are worth fewer samples than this rest on one of them, to 99.5 %.
+_ONE_SAMPLE = 1.01
 
 
 def spread_of(X: np.ndarray, weights: np.ndarray | None = None) -> tuple[np.ndarray, float]:
@@ -21,8 +25,8 @@ def spread_of(X: np.ndarray, weights: np.ndarray | None = None) -> tuple[np.ndar
     for column in X.T:
         offsets = column - np.float64(column[heaviest])
         offsets -= (share * offsets).sum()  # a dot product would wait longer for BLAS's threads to wake
-        variance = (share * offsets**2).sum()
-        deviations.append(math.sqrt(variance * count / (count - 1)) if count > 1 else 0.0)
+        deviation = math.sqrt((share * offsets**2).sum() * count / (count - 1)) if count > 1 else 0.0
+        deviations.append(deviation if deviation > _ROUNDING * abs(float(column[heaviest])) else 0.0)
     return np.array(deviations), count
 
 
@@ -32,13 +36,23 @@ def fill_constant_axes(widths: np.ndarray) -> np.ndarray:
     return np.where(widths > 0, widths, np.exp(np.log(known).mean()) if len(known) else 1.0)
 
 
+def named_inputs(axes: np.ndarray, dim: int) -> str:
+    return f"input{'s' * (len(axes) > 1)} {', '.join(str(a + 1) for a in axes)} of {dim}"
+
+
 def rule_of_thumb(rule: str, X: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    """Scott's bandwidths, σ n^(-1/(d+4)), or Silverman's, which has n (d + 2) / 4 in place of n."""
+    """Scott's bandwidths, σ n^(-1/(d+4)), or Silverman's, which has n (d + 2) / 4 in place of n.
+
+    An axis without spread gets 0.
+    """
     deviations, count = spread_of(X, weights)
+    if count < _ONE_SAMPLE:
+        cause = "there is only 1 sample" if len(X) == 1 else "1 sample has all or nearly all of the weight"
+        raise ValueError(f"{cause}, which leaves no spread for {rule!r} to scale: give a bandwidth")
     dim = max(int(np.count_nonzero(deviations)), 1)
     if rule == "silverman":
         count *= (dim + 2) / 4
-    return fill_constant_axes(deviations * count ** (-1 / (dim + 4)))
+    return deviations * count ** (-1 / (dim + 4))
 
 
 class Spacing(NamedTuple):

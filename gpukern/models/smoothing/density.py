@@ -14,8 +14,8 @@ from gpukern.kernels.base import Kernel, require_kernel
 from gpukern.kernels.stationary import Gaussian
 from gpukern.methods import choice
 from gpukern.models.base import Estimator, all_or_nothing, check_weights, result_type
-from gpukern.models.selection.spacing import RULES, rule_of_thumb
-from gpukern.operations.arguments import ShowProgress, on_host
+from gpukern.models.selection.spacing import RULES, fill_constant_axes, named_inputs, rule_of_thumb
+from gpukern.operations.arguments import ShowProgress, on_host, warn
 from gpukern.operations.estimates import log_kernel_sum
 
 
@@ -27,6 +27,22 @@ def _log_volume(kernel: Kernel, dim: int) -> float:
     return found
 
 
+def _by_rule(rule: str, X: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    widths = rule_of_thumb(rule, X, weights)
+    if not widths.any():
+        raise ValueError(
+            f"the samples are all equal, which leaves no spread for {rule!r} to scale: give a bandwidth"
+        )
+    filled = fill_constant_axes(widths)
+    if len(flat := np.flatnonzero(widths == 0)):
+        warn(
+            f"the samples have no spread along {named_inputs(flat, len(widths))}, so the density's height "
+            f"rests on a bandwidth of {filled[flat[0]]:.3g} borrowed from the others: give a bandwidth, "
+            "or drop what is constant"
+        )
+    return filled
+
+
 class KernelDensity(DensityMixin, Estimator):
     """The weighted mean of a kernel centred on each sample, scaled to integrate to 1.
 
@@ -36,7 +52,7 @@ class KernelDensity(DensityMixin, Estimator):
         Any kernel with a bandwidth, or a sum of positive multiples of such. By default a Gaussian.
     bandwidth
         That default Gaussian's: a number, one per axis, ``"scott"`` (the default) or ``"silverman"``. The
-        rules scale with each axis's standard deviation.
+        rules scale with each axis's standard deviation, so samples with no spread need a number.
     method, tol, backend, memory, dtype, threads, progress
         As for `kernel_sum`.
 
@@ -87,7 +103,7 @@ class KernelDensity(DensityMixin, Estimator):
         if isinstance(bandwidth, str):
             if bandwidth not in RULES:
                 raise ValueError(f"bandwidth must be numbers, {' or '.join(RULES)}, not {bandwidth!r}")
-            bandwidth = rule_of_thumb(bandwidth, X, weights)
+            bandwidth = _by_rule(bandwidth, X, weights)
         return Gaussian(bandwidth=bandwidth)
 
     def score_samples(self, X: Any) -> Any:

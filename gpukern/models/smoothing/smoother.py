@@ -12,6 +12,7 @@ from gpukern.kernels.base import Kernel, require_kernel
 from gpukern.models.base import Estimator, settings_of
 from gpukern.models.selection.bandwidth import Selection, check_cv, check_degree, select_bandwidth
 from gpukern.operations.arguments import ShowProgress, on_host
+from gpukern.operations.overrides import changed, warn_overridden
 
 
 class Smoother(MultiOutputMixin, RegressorMixin, Estimator):
@@ -45,6 +46,9 @@ def check_smoother(model: Any, dim: int, groups: Any) -> None:
         require_kernel("kernel", model.kernel).bandwidths(dim)
         if groups is not None:
             raise ValueError("groups serve to choose the bandwidth, so they do not apply with a kernel")
+        warn_overridden(
+            f"kernel={model.kernel!r}, which leaves no bandwidth to choose", **changed(model, "cv")
+        )
 
 
 def select_for(model: Any, X: Any, y: Any, weights: Any, groups: Any, progress: ShowProgress) -> Selection:
