@@ -5,18 +5,44 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
+import importlib.util
+import os
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpukern.backends.cuda.card import Card
-from gpukern.backends.cuda.source import OPTIONS, Variant
+from gpukern.backends.cuda.source import FOLDER, OPTIONS, Variant
 from gpukern.backends.protocol import Array
+
+#: More than the kernels of one job take in CuPy's cache.
+_CACHE_ROOM = 1 << 20
+
+
+def _compile_in_memory() -> None:
+    """CuPy notices a damaged file in its cache, but a file that it cannot write fails the kernel's call."""
+    os.environ["CUPY_CACHE_IN_MEMORY"] = "1"
+
+
+@functools.cache
+def _check_cache() -> None:
+    folder = os.environ.get("CUPY_CACHE_DIR", os.path.expanduser("~/.cupy/kernel_cache"))
+    try:
+        os.makedirs(folder, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.write(bytes(_CACHE_ROOM))
+    except OSError:
+        _compile_in_memory()
+        if not os.path.isdir(folder):  # importing CuPy would try to make it
+            os.environ["CUPY_CACHE_DIR"] = str(FOLDER)
 
 
 def load() -> Any:
+    if importlib.util.find_spec("cupy") is not None:
+        _check_cache()
     return importlib.import_module("cupy")
 
 
@@ -77,9 +103,15 @@ class Device:
     def launch(self, variant: Variant, blocks: int, arguments: tuple[Any, ...]) -> None:
         """Scalars must be NumPy's, of the signature's own types: CuPy checks nothing."""
         if variant not in self._kernels:
-            module = self.cupy.RawModule(code=variant.text(), options=OPTIONS)
-            self._kernels[variant] = module.get_function(variant.name)
+            try:
+                self._kernels[variant] = self._compiled(variant)
+            except OSError:  # the disk has filled since the cache was checked
+                _compile_in_memory()
+                self._kernels[variant] = self._compiled(variant)
         self._kernels[variant]((blocks,), (variant["THREADS"],), arguments)
+
+    def _compiled(self, variant: Variant) -> Any:
+        return self.cupy.RawModule(code=variant.text(), options=OPTIONS).get_function(variant.name)
 
     def free_memory(self) -> int:
         """What the driver has free, and what CuPy's pool holds unused, within the pool's limit."""

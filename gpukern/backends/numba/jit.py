@@ -19,6 +19,7 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
@@ -39,6 +40,22 @@ def target() -> tuple[str, str, str]:
 @functools.cache
 def _source_digest(*files: Path) -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+class _ForgivingCache(FunctionCache):
+    """A cache only saves time, so a file that cannot be read or written costs a compile and no more."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:  # unpickling a damaged file can raise nearly anything
+            with contextlib.suppress(OSError):
+                self.flush()  # saving reads the index first
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with contextlib.suppress(Exception):
+            super().save_overload(sig, data)
 
 
 def build(
@@ -64,7 +81,7 @@ def build(
     dispatcher = numba.njit(nogil=True, error_model="numpy")(copy)
     if cache:
         with contextlib.suppress(RuntimeError):  # no folder can be written, so compile in every process
-            dispatcher.enable_caching()
+            dispatcher._cache = _ForgivingCache(copy)  # noqa: SLF001 (as `enable_caching` does)
     if signature is not None:
         dispatcher.compile(signature)
         dispatcher.disable_compile()
