@@ -1,6 +1,5 @@
-"""Tables stored as numbers: Parquet, NumPy, MATLAB and LIBSVM files."""
+"""Tables stored as numbers: NumPy, MATLAB and LIBSVM files."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -10,8 +9,9 @@ import psutil
 import pyarrow as pa
 
 from gpukern.io import table
+from gpukern.io.cells import seconds_of
 from gpukern.io.extras import require
-from gpukern.io.options import ReadOptions
+from gpukern.io.options import MOST_COLUMNS, ReadOptions, too_wide
 from gpukern.io.table import Records, Table
 
 NamedColumns = list[tuple[str, np.ndarray]]  # a name, or "" for none, and the values
@@ -26,47 +26,24 @@ class ArrayTable(Table):
         super().__init__(label, [name for name, _ in columns], options)
         self._columns = [values for _, values in columns]
 
+    def are_times(self, columns: Sequence[int]) -> tuple[bool, ...]:
+        return tuple(self._columns[c].dtype.kind == "M" for c in columns)
+
     def _parse(self, columns: Sequence[int], keep: bool) -> Iterator[tuple[Records, Sequence[int]]]:
         for c in columns:
-            if self._columns[c].dtype.kind not in "biuf":
+            if self._columns[c].dtype.kind not in "biufM":
                 kind = self._columns[c].dtype.name
                 raise ValueError(f"{self.label}: column {self.names[c]!r} holds {kind}, not real numbers")
         step = max(1, table.BATCH_BYTES // (8 * len(columns)))
         for start in range(0, len(self._columns[0]), step):
             part = [values[start : start + step] for values in self._columns]
-            values = np.array([part[c] for c in columns], np.float64).T
-            native = (np.asarray(p, p.dtype.newbyteorder("=")) for p in part)
+            chosen = [seconds_of(part[c]) if part[c].dtype.kind == "M" else part[c] for c in columns]
+            values = np.array(chosen, np.float64).T
+            native = (
+                np.asarray(p, "M8[us]" if p.dtype.kind == "M" else p.dtype.newbyteorder("=")) for p in part
+            )
             cells = pa.table(list(native), self.names) if keep else None
             yield Records(values, cells), range(start + 1, start + 1 + len(values))
-
-
-class ParquetTable(Table):
-    def __init__(self, label: str, source: Path | BinaryIO, options: ReadOptions) -> None:
-        from pyarrow import parquet
-
-        # Buffered and without read-ahead, or Arrow holds whole row groups in memory.
-        self._file = parquet.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False)
-        # pandas stores a frame's row labels under such a name once the frame has been sorted or filtered.
-        self._fields = [
-            f for f in self._file.schema_arrow if not re.fullmatch(r"__index_level_\d+__", f.name)
-        ]
-        super().__init__(label, [field.name for field in self._fields], options)
-
-    def _parse(self, columns: Sequence[int], keep: bool) -> Iterator[tuple[Records, Sequence[int]]]:
-        fields = [self._fields[c] for c in columns]
-        tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
-        for field in fields:
-            if not any(test(field.type) for test in tests):
-                raise ValueError(f"{self.label}: column {field.name!r} holds {field.type}, not numbers")
-        step = max(1, table.BATCH_BYTES // (8 * len(columns)))
-        first = 1
-        for batch in self._file.iter_batches(
-            step, columns=[f.name for f in (self._fields if keep else fields)]
-        ):
-            chosen = [batch[field.name].cast(pa.float64(), safe=False) for field in fields]
-            values = np.array([column.to_numpy(zero_copy_only=False) for column in chosen]).T
-            yield Records(values, pa.table(batch) if keep else None), range(first, first + len(values))
-            first += len(values)
 
 
 def npy_columns(source: Path | BinaryIO) -> NamedColumns:
@@ -121,6 +98,8 @@ def _dense(matrix: Any) -> np.ndarray:
     if isinstance(matrix, np.ndarray):
         return matrix
     rows, columns = matrix.shape
+    if columns > MOST_COLUMNS:
+        raise ValueError(too_wide(columns))
     if 8 * rows * columns > psutil.virtual_memory().available:
         raise ValueError(f"its sparse {rows:,} x {columns:,} matrix would not fit in memory as a table")
     return matrix.toarray()
@@ -166,4 +145,6 @@ def _columns_of(name: str, array: np.ndarray) -> NamedColumns:
         raise ValueError(
             f"{name or 'the array'} has shape {array.shape}, but a table has a row for each sample"
         )
+    if array.shape[1] > MOST_COLUMNS:
+        raise ValueError(too_wide(array.shape[1]))
     return [("", column) for column in array.T]

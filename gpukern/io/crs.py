@@ -143,7 +143,7 @@ def project(points: np.ndarray, source: str, target: str, axes: tuple[int, int] 
     given = np.isfinite(x) & np.isfinite(y)
     check_coordinates(source, x[given], y[given], "the points")
     result[:, axes[0]], result[:, axes[1]] = projected(x, y, source, target)
-    result[np.ix_(np.flatnonzero(~given), list(axes))] = np.nan
+    result[~given, axes[0]] = result[~given, axes[1]] = np.nan
     for row in np.flatnonzero(given & ~np.isfinite(result[:, axes]).all(axis=1))[:1]:
         raise ValueError(
             f"the point ({x[row]:.10g}, {y[row]:.10g}) of {crs_label(source)} "

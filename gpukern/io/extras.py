@@ -7,6 +7,7 @@ _EXTRA_OF = {
     "filelock": "zarr",
     "h5py": "matlab",
     "laspy": "las",
+    "lazrs": "las",
     "matplotlib": "plot",
     "netCDF4": "netcdf",
     "openpyxl": "excel",

@@ -4,13 +4,20 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpukern.io.names import folded
-from gpukern.io.options import WHITESPACE, ReadOptions
+from gpukern.io.options import MOST_COLUMNS, WHITESPACE, ReadOptions, too_wide
 
 # What people, R, pandas and spreadsheets (#N/A, #DIV/0!) write for "no value". Matched in any letter case.
-MISSING = r"|na|n/a|n\.a\.|[+-]?nan|<na>|null|none|-+|\?|#[a-z/0]+[!?]|#n/[avd]"
+MISSING = r"|na|n/a|n\.a\.|[+-]?nan|nat|<na>|null|none|-+|\?|#[a-z/0]+[!?]|#n/[avd]"
+
+# ISO 8601, and its plain relatives with the year first: 2024/2/1 9:30 can be read in only one way.
+TIME = (
+    r"(?P<year>\d{4})[-/](?P<month>\d\d?)(?:[-/](?P<day>\d\d?)"
+    r"(?:[Tt ](?P<hour>\d\d?)(?::(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?)?"
+    r" ?(?:[Zz]|UTC|GMT|(?P<zone_hours>[-+]\d\d)(?::?(?P<zone_minutes>\d\d))?)?)?)?"
+)
 
 _DELIMITERS = ("\t", ";", "|", ",", WHITESPACE)
 # Loose on purpose: it tells a row of data from a row of names, whatever the locale. Arrow does the parsing.
@@ -46,7 +53,18 @@ def find_layout(lines: Sequence[str], options: ReadOptions, expected: Iterable[s
     """The layout of a table that begins with `lines`. A row with `expected` names is its header."""
     wanted = {folded(name) for name in expected}
     delimiters = (options.delimiter,) if options.delimiter else _DELIMITERS
-    splits = {delimiter: _split(lines, delimiter, options) for delimiter in delimiters}
+    splits, obstacles = {}, []
+    for delimiter in delimiters:
+        try:
+            splits[delimiter] = _split(lines, delimiter, options)
+        except (ValueError, csv.Error) as error:  # the fault of the file, or of this delimiter
+            obstacles.append(error)
+    if not any(map(_usual_width, splits.values())):
+        for obstacle in sorted(obstacles, key=lambda error: isinstance(error, csv.Error)):
+            long = f"a cell has more than {csv.field_size_limit():,} characters"
+            raise ValueError(long if isinstance(obstacle, csv.Error) else obstacle)
+        # Times stand for numbers only where there are none, since they also head columns and date titles.
+        splits = {d: list(map(_with_times, splits[d])) for d in splits if d != WHITESPACE or len(splits) == 1}
     delimiter = max(splits, key=lambda d: _plausibility(splits[d], d, wanted))
     rows = splits[delimiter]
     width = _usual_width(rows)
@@ -110,17 +128,23 @@ def _split(lines: Sequence[str], delimiter: str, options: ReadOptions) -> list[_
         texts = [re.sub(r"[ \t]+", " ", text.strip()) + "\n" for text in texts]
     reader = csv.reader(texts, delimiter=delimiter, skipinitialspace=True)
     rows, line = [], 0
-    try:
-        for cells in reader:
-            cells = [cell.strip() for cell in cells]
-            if any(cells) and line >= options.skip_rows:
-                kinds = "".join(_kind(cell, options) for cell in cells)
-                label = "n" in kinds and re.match(r"\s*#\w", lines[line])  # "#a,1,2" is data
-                rows.append(_Row(line, cells, kinds, bool(marked[line] and not label)))
-            line = reader.line_num
-    except csv.Error:  # a cell longer than any table has: this is not the delimiter
-        return []
+    for cells in reader:
+        cells = [cell.strip() for cell in cells]
+        if any(cells) and line >= options.skip_rows:
+            if len(cells) > MOST_COLUMNS:
+                raise ValueError(too_wide(len(cells)))
+            kinds = "".join(_kind(cell, options) for cell in cells)
+            label = "n" in kinds and re.match(r"\s*#\w", lines[line])  # "#a,1,2" is data
+            rows.append(_Row(line, cells, kinds, bool(marked[line] and not label)))
+        line = reader.line_num
     return rows
+
+
+def _with_times(row: _Row) -> _Row:
+    kinds = (
+        "n" if re.fullmatch(TIME, cell) else kind for cell, kind in zip(row.cells, row.kinds, strict=True)
+    )
+    return replace(row, kinds="".join(kinds))
 
 
 def _kind(cell: str, options: ReadOptions) -> str:

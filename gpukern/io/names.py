@@ -51,14 +51,14 @@ def position_in(name: str) -> int | None:
 
 def distinct(names: Sequence[str]) -> list[str]:
     """`names`, with a number after each repeat."""
-    result: list[str] = []
+    result: dict[str, None] = {}
     for name in names:
         candidate, count = name, 1
         while candidate in result:
             count += 1
             candidate = f"{name}_{count}"
-        result.append(candidate)
-    return result
+        result[candidate] = None
+    return list(result)
 
 
 def grid_names(
@@ -133,7 +133,10 @@ def model_names(model: Any) -> tuple[list[str], list[str]]:
     if not hasattr(model, "grid_"):
         raise TypeError(f"model must be a fitted GridRegressor, not {model!r}")
     dim = len(model.grid_.shape)
-    return grid_names(dim, math.prod(model.values_.shape[dim:]), *stored_names(model))
+    inputs, targets = stored_names(model)
+    if (own := getattr(model, "axis_names_", None)) is not None:  # projected axes are not the input columns
+        inputs = list(own)
+    return grid_names(dim, math.prod(model.values_.shape[dim:]), inputs, targets)
 
 
 def split_names(text: str) -> list[str]:

@@ -3,10 +3,21 @@
 import codecs
 from dataclasses import dataclass
 
+import numpy as np
+
 from gpukern.io.crs import parse_crs
 
 FORMATS = ("text", "parquet", "npy", "npz", "mat", "libsvm", "las", "vector", "excel")
+MOST_COLUMNS = 16_384  # as many as a spreadsheet holds
+MOST_ROW_BYTES = 1 << 20  # of text: 64 for each of those
 WHITESPACE = " "  # as a delimiter: any run of spaces and tabs
+
+
+def too_wide(columns: int) -> str:
+    return (
+        f"it has {columns:,} columns, and a table may have at most {MOST_COLUMNS:,}; "
+        "if each sample is a column, transpose it"
+    )
 
 
 @dataclass(frozen=True)
@@ -29,6 +40,10 @@ class ReadOptions:
     #: The CRS of a file that names none, and the one into which the inputs are projected as they are read.
     crs: str | None = None
     to_crs: str | None = None
+    #: As `to_crs`, but a file of no known CRS is taken to be in this one already.
+    to_crs_if_known: str | None = None
+    #: "skip" lets targets have gaps, which are read as NaN.
+    missing: str = "raise"
 
     def __post_init__(self) -> None:
         if self.format not in (None, *FORMATS):
@@ -43,9 +58,10 @@ class ReadOptions:
             raise ValueError(f"--decimal and --thousands must differ, got {self.decimal!r} for both")
         if self.skip_rows < 0:
             raise ValueError(f"--skip-rows must not be negative, got {self.skip_rows}")
+        object.__setattr__(self, "classes", tuple(np.atleast_1d(self.classes).tolist()))
         if not all(code in range(256) for code in self.classes):
             raise ValueError(f"--classes are whole numbers from 0 to 255, got {self.classes}")
-        for name, flag in (("crs", "--crs"), ("to_crs", "--to-crs")):
+        for name, flag in (("crs", "--crs"), ("to_crs", "--to-crs"), ("to_crs_if_known", "--to-crs")):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, parse_crs(getattr(self, name), flag))
         try:

@@ -1,8 +1,10 @@
 """Samples from a file: inputs, targets, and optionally weights and groups, whole or in batches."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -27,7 +29,7 @@ class Roles:
 @dataclass
 class Samples:
     inputs: np.ndarray  # (N, d), float64, finite
-    targets: np.ndarray  # (N, C), float64, finite
+    targets: np.ndarray  # (N, C), float64, finite, or NaN under missing="skip"
     weights: np.ndarray | None
     groups: np.ndarray | None
     input_names: list[str]
@@ -47,16 +49,16 @@ def read_samples(path: str | os.PathLike[str], roles: Roles, options: ReadOption
     """Every sample in the file at `path`."""
     with open_table(path, options, [*roles.inputs, *roles.targets]) as table:
         cast = _Cast(table, roles)
-        return cast.samples(table.read(cast.numeric, keep=bool(cast.groups)))
+        return cast.samples(table.read(cast.numeric, bool(cast.groups), cast.gaps))
 
 
 def sample_batches(
     path: str | os.PathLike[str], roles: Roles, options: ReadOptions = _DEFAULTS
 ) -> Iterator[Samples]:
-    """The same samples a batch at a time; one may be empty. Text and Parquet take bounded memory."""
+    """The same samples a batch at a time; one may be empty. Most formats take bounded memory."""
     with open_table(path, options, [*roles.inputs, *roles.targets]) as table:
         cast = _Cast(table, roles)
-        for rows in table.batches(cast.numeric, keep=bool(cast.groups)):
+        for rows in table.batches(cast.numeric, bool(cast.groups), cast.gaps):
             yield cast.samples(rows)
 
 
@@ -73,20 +75,30 @@ class _Cast:
             raise ValueError("--weights and --groups each take one column, not a range")
         taken = {*self.inputs, *self.targets, *self.weights, *self.groups}
         rest = [c for c in range(len(table.names)) if c not in taken]
-        if not self.inputs and not self.targets:
+        if table.position:
+            self.inputs = self.inputs or list(table.position)
+            if not self.targets and table.usual_target in rest:
+                self.targets = [table.usual_target]
+        elif not self.inputs and not self.targets:
             if len(rest) in (2, 3):  # "x value" or "x y value"; a fourth column could be either
                 self.inputs, self.targets = rest[:-1], rest[-1:]
         else:
             self.inputs, self.targets = self.inputs or rest, self.targets or rest
         if not self.inputs or not self.targets:
             raise ValueError(f"{table.label}: {table.describe()}; choose with --inputs and --targets")
-        both = [*self.inputs, *self.targets]
-        for column in both:
-            if both.count(column) > 1:
+        for column, count in Counter([*self.inputs, *self.targets]).items():
+            if count > 1:
                 raise ValueError(
                     f"{table.label}: column {table.names[column]!r} is given twice in --inputs and --targets"
                 )
-        self.numeric = both + self.weights
+        self.numeric = self.inputs + self.weights + self.targets
+        for column in compress(self.weights + self.targets, table.are_times(self.weights + self.targets)):
+            raise ValueError(
+                f"{table.label}: column {table.names[column]!r} holds times, which can only be inputs; "
+                "choose with --inputs and --targets"
+            )
+        self.gaps = len(self.targets) * (table.options.missing == "skip")
+        table.skippable = self.targets if len(self.targets) > 1 else ()
 
     def samples(self, rows: Records) -> Samples:
         d, c = len(self.inputs), len(self.targets)
@@ -96,8 +108,8 @@ class _Cast:
         inputs, crs = self.table.placed(self.inputs, rows.values[:, :d])
         return Samples(
             inputs,
-            rows.values[:, d : d + c],
-            rows.values[:, d + c] if self.weights else None,
+            rows.values[:, -c:],
+            rows.values[:, d] if self.weights else None,
             groups,
             [self.names[i] for i in self.inputs],
             [self.names[i] for i in self.targets],

@@ -17,9 +17,14 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 
 from gpukern.io import arrays
+from gpukern.io.las import LasTable
 from gpukern.io.options import ReadOptions
 from gpukern.io.table import Table
 from gpukern.io.text import TextTable, blocks_of
+from gpukern.io.typed import ParquetTable
+from gpukern.io.vectors import point_table
+from gpukern.io.workbooks import sheet_table
+from gpukern.operations.overrides import warn_overridden
 
 COMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
 _FORMAT_OF = {
@@ -30,8 +35,18 @@ _FORMAT_OF = {
     ".mat": "mat",
     ".libsvm": "libsvm",
     ".svm": "libsvm",
+    **dict.fromkeys((".las", ".laz"), "las"),
+    **dict.fromkeys((".gpkg", ".shp", ".geojson", ".geojsonl", ".json", ".fgb", ".zip"), "vector"),
+    **dict.fromkeys((".xlsx", ".xlsm"), "excel"),
 }
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+_OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
+#: The options for text, and those of them that other formats heed.
+_SPELLING = {"encoding", "delimiter", "decimal", "thousands", "header", "skip_rows"}
+_HEEDS = {
+    "libsvm": {"encoding"},
+    "vector": {"encoding", "decimal", "thousands"},
+    "excel": {"decimal", "thousands", "header", "skip_rows"},
+}
 _LIBSVM_ROW = re.compile(rb"(#.*\n)*[-+.\deE]+([ \t]+\d+:[-+.\deE]+)+[ \t]*(#|\r|\n|$)")
 
 
@@ -51,10 +66,9 @@ def open_table(
     label = "standard input" if piped else str(path)
     suffix, compression = suffixes(path)
     kind = options.format or _FORMAT_OF.get(suffix)
-    if kind is None and suffix in _WORKBOOKS:
-        raise ValueError(f"{label}: workbooks are not read; save the sheet as CSV")
-    if options.variables and kind not in ("mat", "npz"):
-        raise ValueError(f"{label}: --variable applies to .mat and .npz files only")
+    if kind is None and suffix in _OTHER_WORKBOOKS:
+        raise ValueError(f"{label}: {suffix} workbooks are not read; save it as .xlsx, or the sheet as CSV")
+    _check_options(label, kind, options)
 
     opened = (
         contextlib.nullcontext(sys.stdin.buffer) if piped else COMPRESSORS.get(compression, open)(path, "rb")
@@ -62,7 +76,7 @@ def open_table(
     with opened as stream:
         try:
             if kind in (None, "text", "libsvm"):
-                blocks = blocks_of(stream, options.encoding)
+                blocks = blocks_of(stream, options.encoding, label)
                 head = next(blocks, bytearray())
                 blocks = itertools.chain([head], blocks)
                 if kind == "libsvm" or (kind is None and _LIBSVM_ROW.match(head)):
@@ -72,7 +86,16 @@ def open_table(
                     yield TextTable(label, blocks, options, expected)
             else:
                 seekable = not piped and not compression and path.is_file()
-                yield _open_stored(label, kind, path if seekable else io.BytesIO(stream.read()), options)
+                held = stream if seekable else io.BytesIO(stream.read())
+                if kind == "las":
+                    yield LasTable(label, held, options)
+                elif kind == "excel":
+                    yield sheet_table(label, held, options, expected)
+                elif kind == "vector":
+                    with point_table(label, path if seekable else held.read(), options) as table:
+                        yield table
+                else:
+                    yield _open_stored(label, kind, path if seekable else held, options)
         except UnicodeError:
             raise ValueError(
                 f"{label}: not {options.encoding} text; give its --encoding "
@@ -92,10 +115,33 @@ def _open_stored(label: str, kind: str, source: Any, options: ReadOptions) -> Ta
     }
     try:
         if kind == "parquet":
-            return arrays.ParquetTable(label, source, options)
+            return ParquetTable(label, source, options)
         columns = arrays.libsvm_columns(source) if kind == "libsvm" else readers[kind](source)
     except (ImportError, MemoryError):
         raise
     except Exception as error:  # each library has its own family of errors for a damaged file
         raise ValueError(f"{label}: cannot be read as a table ({kind}): {error}") from error
     return arrays.ArrayTable(label, columns, options)
+
+
+def _check_options(label: str, kind: str | None, options: ReadOptions) -> None:
+    """An option that chooses the data must apply. One that only says how it is spelt gets a warning."""
+    for given, kinds, rule in (
+        (options.variables, ("mat", "npz"), "--variable applies to .mat and .npz files"),
+        (options.sheet, ("excel",), "--sheet applies to workbooks"),
+        (options.layer, ("vector",), "--layer applies to GeoPackages and other files of shapes"),
+        (options.classes, ("las",), "--classes applies to LAS and LAZ files"),
+    ):
+        if given and kind not in kinds:
+            raise ValueError(f"{label}: {rule} only")
+    if kind not in (None, "text"):
+        idle = {
+            f"--{name.replace('_', '-')}": getattr(options, name)
+            for name in _SPELLING - _HEEDS.get(kind, set())
+        }
+        stated = {
+            flag: value
+            for flag, value in sorted(idle.items())
+            if value is False or value not in (None, 0, "utf-8")
+        }
+        warn_overridden(f"{label}, which is not text", **stated)

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from gpukern.io.cells import to_numbers, to_times
 from gpukern.io.crs import check_coordinates, crs_label, project, same_crs
 from gpukern.io.names import folded, map_axes, position_in, positional_name
-from gpukern.io.options import ReadOptions
+from gpukern.io.options import MOST_COLUMNS, ReadOptions, too_wide
 
 BATCH_BYTES = 16 << 20  # enough for every core to parse a share, and small beside any grid
 _LISTED = 5  # row numbers shown in a message
@@ -32,12 +33,16 @@ class Table(ABC):
     """An open table, to be read once. A column without a name gets one from its position."""
 
     decimal = "."
-    #: Where the format says so: the columns that hold x and y, their CRS, and the column of heights.
+    #: Where the format says so: the columns that hold x and y, their CRS, and the target to take by default.
     position: tuple[int, int] | None = None
     crs: str | None = None
-    height: int | None = None
+    usual_target: int | None = None
+    #: The columns whose gaps --missing skip would pass, for a refusal to say so.
+    skippable: Sequence[int] = ()
 
     def __init__(self, label: str, names: Sequence[str], options: ReadOptions) -> None:
+        if len(names) > MOST_COLUMNS:
+            raise ValueError(f"{label}: {too_wide(len(names))}")
         self.label = label
         self.named = any(names)
         self.names = [name or positional_name(i) for i, name in enumerate(names)]
@@ -79,6 +84,8 @@ class Table(ABC):
 
     def find_like(self, names: Sequence[str] | None, usual: range, widths: set[int], flag: str) -> list[int]:
         """The columns that a model was built from: by name, else by position if the width leaves no doubt."""
+        if self.position and flag == "--inputs" and (found := self._position_for(names, len(usual))):
+            return found
         positions = [position_in(name) for name in names or ()]
         remembered = [p for p in positions if p is not None and p < len(self.names)]
         if names and len(remembered) == len(names):
@@ -89,19 +96,38 @@ class Table(ABC):
             return list(usual)
         raise ValueError(f"{self.label}: {self.describe()}; say which {len(usual)} to use with {flag}")
 
+    def _position_for(self, names: Sequence[str] | None, count: int) -> list[int] | None:
+        """A model's inputs, with this table's x and y for the two that make its map, whatever their names."""
+        assert self.position is not None
+        if count < 2 or (count > 2 and not names):
+            return None
+        own = dict(zip(map_axes(names or "xy"), self.position, strict=True))
+        attributes = {folded(name) for name in self.names}
+        if names and not self.options.to_crs_if_known and {folded(names[i]) for i in own} <= attributes:
+            return None  # the model may have been built from these attributes, and not from the shapes
+        return [
+            own[i] if i in own else self.find_name(name, "--inputs") for i, name in enumerate(names or "xy")
+        ]
+
     def describe(self) -> str:
         if not self.named:
             return f"it has {len(self.names)} unnamed columns, which go by position from 1"
         more = ", ..." if len(self.names) > _LISTED_NAMES else ""
         return f"its columns are {', '.join(map(repr, self.names[:_LISTED_NAMES]))}{more}"
 
-    def batches(self, columns: Sequence[int], keep: bool = False) -> Iterator[Records]:
-        """The finite values of `columns` in bounded memory. `keep` adds the cells of all columns."""
+    def batches(self, columns: Sequence[int], keep: bool = False, gaps: int = 0) -> Iterator[Records]:
+        """The finite values of `columns` in bounded memory. `keep` adds the cells of all columns.
+
+        The last `gaps` of the columns may lack values, and are NaN there.
+        """
         total = dropped = 0
         for rows, numbers in self._parse(columns, keep):
             usable = np.isfinite(rows.values)
             for sentinel in self._sentinels():
                 usable &= rows.values != sentinel
+            if gaps:
+                rows.values[~usable & (np.arange(len(columns)) >= len(columns) - gaps)] = np.nan
+                usable[:, -gaps:] = True
             if not usable.all():
                 whole = usable.all(axis=1)
                 if not self.options.drop_missing:
@@ -115,9 +141,9 @@ class Table(ABC):
             why = f": all {dropped:,} have a missing value" if dropped else ""
             raise ValueError(f"{self.label}: no rows of numbers{why}")
 
-    def read(self, columns: Sequence[int], keep: bool = False) -> Records:
+    def read(self, columns: Sequence[int], keep: bool = False, gaps: int = 0) -> Records:
         """All the batches as one."""
-        parts = list(self.batches(columns, keep))
+        parts = list(self.batches(columns, keep, gaps))
         ends = np.cumsum([len(part.values) for part in parts])
         values = np.empty((ends[-1], len(columns)), order="F")
 
@@ -132,34 +158,59 @@ class Table(ABC):
             sum(part.dropped for part in parts),
         )
 
+    @abstractmethod
     def are_times(self, columns: Sequence[int]) -> tuple[bool, ...]:
         """Which of `columns` hold times. Those are read as seconds since 1970-01-01 UTC."""
-        return (False,) * len(columns)
+
+    def from_text(self, cells: pa.Array, column: int, numbers: Sequence[int]) -> np.ndarray:
+        """The values of a `column` whose `cells` are text, in the rows with those `numbers`."""
+
+        def place(index: int, cell: str) -> str:
+            return f"{self.label}: row {numbers[index]} has {cell[:60]!r} in column {self.names[column]!r}"
+
+        if self.are_times([column])[0]:
+            return to_times(cells, self.options, place)
+        return to_numbers(cells, self.options, self.decimal, place)
 
     def placed(self, inputs: Sequence[int], values: np.ndarray) -> tuple[np.ndarray, str | None]:
         """The `values` of the columns `inputs`, projected as the options ask, and their CRS after that."""
-        stated, wanted = self.options.crs, self.options.to_crs
-        own = self.crs if self.position and set(self.position) <= set(inputs) else None
-        if own and stated and not same_crs(own, stated):
-            clash = f"{self.label} is in {crs_label(own)}, but --crs says {crs_label(stated)}"
-            if wanted is None:
-                raise ValueError(f"{clash}; to project it, give --to-crs in place of --crs")
-            warnings.warn(f"{clash}, which is taken only for files that name no CRS", stacklevel=2)
-        crs = own or stated
-        if crs is None:
-            if wanted:
-                raise ValueError(f"{self.label} names no CRS to project from; give --crs, such as EPSG:4326")
-            return values, None
+        crs, wanted = self.options.crs, self.options.to_crs or self.options.to_crs_if_known
+        own_position = self.position if self.position and set(self.position) <= set(inputs) else None
+        if not (crs or (own_position and self.crs)):
+            if self.options.to_crs:
+                which = f" for {', '.join(self.names[c] for c in inputs)}" * bool(self.crs)
+                raise ValueError(
+                    f"{self.label} names no CRS{which} to project from; give --crs, such as EPSG:4326"
+                )
+            return values, wanted
         times = self.are_times(inputs)
         if times.count(False) < 2:
             raise ValueError(f"{self.label}: a CRS needs two inputs that hold x and y")
-        if own and self.position:
-            axes = inputs.index(self.position[0]), inputs.index(self.position[1])
+        if own_position:
+            axes = inputs.index(own_position[0]), inputs.index(own_position[1])
         else:
             axes = map_axes([self.names[c] for c in inputs], times)
-        x, y = (self.names[inputs[axis]] for axis in axes)
-        check_coordinates(crs, values[:, axes[0]], values[:, axes[1]], f"{self.label}: {x!r} and {y!r}")
+        x, y = values[:, axes[0]], values[:, axes[1]]
+        if own_position and self.crs:
+            crs = self._own_or_stated(self.crs, x, y, projecting=bool(wanted))
+        assert crs is not None
+        named = " and ".join(repr(self.names[inputs[axis]]) for axis in axes)
+        check_coordinates(crs, x, y, f"{self.label}: columns {named}")
         return (project(values, crs, wanted, axes), wanted) if wanted else (values, crs)
+
+    def _own_or_stated(self, own: str, x: np.ndarray, y: np.ndarray, projecting: bool) -> str:
+        stated = self.options.crs
+        if stated is None or same_crs(own, stated):
+            return own
+        try:
+            check_coordinates(own, x, y, self.label)
+        except ValueError:  # the file is labelled wrongly, and --crs corrects it
+            return stated
+        clash = f"{self.label} is in {crs_label(own)}, but --crs says {crs_label(stated)}"
+        if not projecting and len(x):
+            raise ValueError(f"{clash}; to project it, give --to-crs in place of --crs")
+        warnings.warn(f"{clash}, which is taken only for files that name no CRS", stacklevel=2)
+        return own
 
     def typed(self, cells: pa.Table) -> pa.Table:
         """Kept `cells` with their numbers as numbers, for a format that has types."""
@@ -194,4 +245,6 @@ class Table(ABC):
             f"{self.label}: row {numbers[bad[0]]} has {what} in column {self.names[columns[column]]!r}"
             + (f" (values are also missing in row{'s' * (len(bad) > 2)} {others})" if others else "")
             + "; --drop-missing leaves such rows out"
+            + ", and --missing skip leaves them out for that target alone"
+            * (columns[column] in self.skippable)
         )

@@ -19,19 +19,20 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from gpukern.io import table
-from gpukern.io.layout import MISSING, find_decimal, find_layout
-from gpukern.io.options import WHITESPACE, ReadOptions
+from gpukern.io.cells import dates_of, look_like_times, seconds_of
+from gpukern.io.layout import TIME, find_decimal, find_layout
+from gpukern.io.options import MOST_COLUMNS, MOST_ROW_BYTES, WHITESPACE, ReadOptions
 from gpukern.io.table import Records, Table
 
 _HEAD_LINES = 500  # the layout is judged from this many lines,
-_HEAD_BYTES = 1 << 18  # or from this much of a wide table
+_HEAD_BYTES = 1 << 18  # or from this much of a wide table,
+_FEWEST_LINES = 8  # but from no fewer lines than a title, names, units and some data take
 _BLOCKS_AHEAD = 2  # keeps Arrow's threads busy while a block is fetched or copied
 _CELL_LINES = 1000  # a quote still open after this many lines is an inch mark, not the start of a cell
-_NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
 
-def blocks_of(stream: Any, encoding: str) -> Iterator[bytearray]:
+def blocks_of(stream: Any, encoding: str, label: str) -> Iterator[bytearray]:
     """A binary `stream` as UTF-8, in blocks that end where a row ends. The first is small."""
     if codecs.lookup(encoding).name != "utf-8":
         stream = pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8")
@@ -44,12 +45,39 @@ def blocks_of(stream: Any, encoding: str) -> Iterator[bytearray]:
         count = stream.readinto(memoryview(block)[len(rest) :])
         del block[len(rest) + count :]
         more = count == size
+        _check_row_lengths(block, label)
         end = _last_row_end(block) if more else len(block)
         rest = block[end:]
         del block[end:]
         if block:
             yield block
             size = table.BATCH_BYTES
+
+
+def _check_row_lengths(block: bytearray, label: str) -> None:
+    start = 0
+    while len(block) > (stop := start + MOST_ROW_BYTES):
+        start = block.rfind(b"\n", start, stop + 1) + 1 or block.rfind(b"\r", start, stop + 1) + 1
+        if not start:
+            raise ValueError(
+                f"{label}: a line is too long: a table's rows may have at most {MOST_ROW_BYTES:,} bytes "
+                f"and {MOST_COLUMNS:,} columns"
+            )
+
+
+def _head(blocks: Iterator[bytearray], skipped: int) -> tuple[list[bytearray], list[bytes]]:
+    """The first blocks, and their lines as far as the layout is judged from them, past those `skipped`."""
+    head, lines, size = list[bytearray](), list[bytes](), 0
+    for block in blocks:
+        head.append(block)
+        for line in _LINE.finditer(block):
+            lines.append(bytes(line[0]))
+            size += len(line[0]) * (len(lines) > skipped)
+            if len(lines) >= skipped + (_HEAD_LINES if size < _HEAD_BYTES else _FEWEST_LINES):
+                return head, lines
+        if len(lines) >= skipped + _FEWEST_LINES:
+            break
+    return head, lines
 
 
 def _last_row_end(block: bytearray) -> int:
@@ -81,10 +109,9 @@ class TextTable(Table):
     def __init__(
         self, label: str, blocks: Iterator[bytearray], options: ReadOptions, expected: Iterable[str]
     ) -> None:
-        head = next(blocks, bytearray())
-        if not head.strip():
+        head, lines = _head(blocks, options.skip_rows)
+        if not any(block.strip() for block in head):
             raise ValueError(f"{label}: the file is empty")
-        lines = [m[0] for m in itertools.islice(_LINE.finditer(head), options.skip_rows + _HEAD_LINES)]
         texts = [line.decode() for line in lines]
         if "\0" in texts[0]:
             raise ValueError(f"{label}: not UTF-8 text; give --encoding (such as utf-16-le) or --format")
@@ -93,11 +120,25 @@ class TextTable(Table):
         except ValueError as error:
             raise ValueError(f"{label}: {error}") from None
         super().__init__(label, self._layout.names or [""] * self._layout.width, options)
-        body = head[sum(map(len, lines[: self._layout.start])) :]
-        blocks = itertools.chain([body], blocks)
+        above = sum(map(len, lines[: self._layout.start]))
+        for index, block in enumerate(head):
+            head[index], above = block[above:], max(0, above - len(block))
+        blocks = itertools.chain(head, blocks)
         spaced = self._layout.delimiter == WHITESPACE
         self._blocks = filter(None, map(_single_spaced, blocks) if spaced else blocks)
         self._keys = [str(i) for i in range(self._layout.width)]  # Arrow needs names that differ
+        self._times = {c: kind for c in range(self._layout.width) if (kind := self._time_type(c))}
+
+    def _time_type(self, column: int) -> pa.DataType | None:
+        """As what Arrow may be able to read a column of times."""
+        cells = [row[column] for row in self._layout.sample]
+        first = next(filter(None, map(re.compile(TIME).fullmatch, cells)), None)
+        if first is None or not look_like_times(pa.array(cells), self.options):
+            return None
+        return pa.timestamp("us", "UTC" if first["zone_hours"] or first[0].endswith("Z") else None)
+
+    def are_times(self, columns: Sequence[int]) -> tuple[bool, ...]:
+        return tuple(c in self._times for c in columns)
 
     def describe(self) -> str:
         return super().describe() + self._layout.no_header_because
@@ -108,8 +149,10 @@ class TextTable(Table):
             if pc.any(pc.match_substring_regex(column, r"^\s*(0\d+|\d{16,})\s*$")).as_py():
                 continue
             with contextlib.suppress(ValueError):
-                values = self._to_numbers(column, c, range(len(column)))
-                cells = cells.set_column(c, self.names[c], pa.array(values, from_pandas=True))
+                values = self.from_text(column, c, range(len(column)))
+                values = dates_of(values) if c in self._times else values
+                typed = pa.array(values, self._times.get(c), from_pandas=True)
+                cells = cells.set_column(c, self.names[c], typed)
         return cells
 
     def _parse(self, columns: Sequence[int], keep: bool) -> Iterator[tuple[Records, Sequence[int]]]:
@@ -125,7 +168,7 @@ class TextTable(Table):
                 first += len(values)
             else:
                 cells, numbers, first = self._read_cells(block, first)
-                values = np.array([self._to_numbers(cells[c], c, numbers) for c in columns]).T
+                values = np.array([self.from_text(cells[c], c, numbers) for c in columns]).T
                 yield Records(values, cells.rename_columns(self.names) if keep else None), numbers
 
     def _read_ahead(self, columns: Sequence[int]) -> Iterator[tuple[bytearray, np.ndarray | None]]:
@@ -152,7 +195,7 @@ class TextTable(Table):
                     newlines_in_values=b'"' in block,
                 ),
                 csv.ConvertOptions(
-                    column_types=dict.fromkeys(keys, pa.float64()),
+                    column_types={self._keys[c]: self._times.get(c, pa.float64()) for c in columns},
                     include_columns=keys,
                     decimal_point=self.decimal,
                     null_values=[],
@@ -164,9 +207,11 @@ class TextTable(Table):
             return None  # some cell spans lines, and may have swallowed rows
         values = np.empty((parsed.num_rows, len(columns)), order="F")
         for j, c in enumerate(columns):
-            np.concatenate(
-                [np.from_dlpack(chunk) for chunk in parsed[self._keys[c]].chunks], out=values[:, j]
-            )
+            column = parsed[self._keys[c]]
+            if c in self._times:
+                values[:, j] = seconds_of(column.to_numpy())
+            else:
+                np.concatenate([np.from_dlpack(chunk) for chunk in column.chunks], out=values[:, j])
         return values
 
     def _read_cells(self, block: bytearray, first: int) -> tuple[pa.Table, list[int], int]:
@@ -226,37 +271,3 @@ class TextTable(Table):
                         raise ValueError(
                             f"{self.label}: row {numbers[index]} opens a quote and leaves it open"
                         )
-
-    def _to_numbers(self, cells: pa.ChunkedArray, column: int, numbers: Sequence[int]) -> np.ndarray:
-        text = pc.utf8_trim(pc.utf8_trim_whitespace(cells), '"')
-        missing = pc.match_substring_regex(text, f"^({MISSING})$", ignore_case=True)
-        for sentinel in self.options.nodata:
-            missing = pc.or_(missing, pc.equal(text, sentinel))
-        text = pc.replace_substring(text, "\u2212", "-")
-        if self.options.thousands:
-            mark = "[ \u00a0\u202f]" if self.options.thousands == " " else f"[{self.options.thousands}]"
-            grouped = pc.match_substring_regex(
-                text, rf"^[-+]?\d{{1,3}}({mark}\d{{3}})+([{self.decimal}]\d*)?$"
-            )
-            text = pc.if_else(grouped, pc.replace_substring_regex(text, mark, ""), text)
-        if self.decimal == ",":  # a point must then fail, not pass as a decimal point
-            text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
-        wrong = pc.invert(pc.or_(missing, pc.match_substring_regex(text, _NUMBER, ignore_case=True)))
-        if pc.any(wrong).as_py():
-            index = pc.index(wrong, True).as_py()
-            cell = cells[index].as_py().strip()
-            raise ValueError(
-                f"{self.label}: row {numbers[index]} has {cell[:60]!r} in column {self.names[column]!r}, "
-                f"which is not a number; {self._remedy(cell)}"
-            )
-        return pc.if_else(missing, "nan", text).cast(pa.float64()).to_numpy()
-
-    def _remedy(self, cell: str) -> str:
-        if grouped := re.fullmatch(r"[-+−]?\d{1,3}([.,'\s])\d{3}(\1\d{3})*([.,]\d*)?", cell):
-            mark = "space" if grouped[1].isspace() else repr(grouped[1])
-            return f"if that is a thousands separator, give --thousands {mark}"
-        if re.fullmatch(r"[-+−]?\d*[.,]\d+", cell):
-            return f"the decimal mark was taken to be {self.decimal!r}, and --decimal sets it"
-        if re.fullmatch(r"\([\d.,]+\)|[\d.,]+-", cell):
-            return "write negative numbers with a leading minus sign"
-        return "correct it, choose other columns, or name it with --nodata if it means no value"

@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from gpukern.io.crs import check_coordinates, is_geographic, parse_crs, projected
 from gpukern.io.extras import require
-from gpukern.io.names import choose
+from gpukern.io.names import choose, distinct, folded
+from gpukern.io.options import ReadOptions
+from gpukern.io.typed import TypedTable
 
 _NODES_AT_ONCE = 1 << 20
+
+#: An open layer's CRS, the name of its column of shapes, its rows, and their count or -1.
+_Layer = tuple[str | None, str, pa.RecordBatchReader, int]
 
 
 def _shapely() -> Any:
@@ -56,8 +62,8 @@ class Region:
 def read_region(path: str | os.PathLike[str], layer: str | None = None) -> Region:
     """All the polygons of a file, as one region."""
     label, shapely = os.fspath(path), _shapely()
-    with _open_layer(label, Path(path), layer, "Polygon", columns=[]) as (crs, geometry, reader):
-        shapes = _shapes(reader.read_all()[geometry])
+    with _open_layer(label, Path(path), layer, "Polygon", columns=[]) as (crs, geometry, reader, _):
+        shapes = _shapes(label, reader.read_all()[geometry])
     parts = shapely.get_parts(shapely.get_parts(shapes))  # a collection may hold multipolygons
     parts = parts[~shapely.is_empty(parts)]
     for other in parts[shapely.get_type_id(parts) != shapely.GeometryType.POLYGON][:1]:
@@ -71,34 +77,101 @@ def read_region(path: str | os.PathLike[str], layer: str | None = None) -> Regio
     return Region(shapely.to_wkb(region, hex=True), crs)
 
 
-def _shapes(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    return _shapely().from_wkb(column.to_numpy(zero_copy_only=False))
+class PointTable(TypedTable):
+    """x, y, z if the points have heights, and then the attributes. A multipoint gives a row for each part."""
+
+    position, numbers_as_text = (0, 1), True
+
+    def __init__(self, label: str, layer: _Layer, options: ReadOptions) -> None:
+        self.crs, self._geometry, reader, self._count = layer
+        self._first = next(reader, pa.RecordBatch.from_pylist([], reader.schema))
+        self._batches = itertools.chain([self._first], reader)
+        self._attributes = [i for i, name in enumerate(reader.schema.names) if name != self._geometry]
+        fields = [reader.schema[i] for i in self._attributes]
+        own = ["x", "y"]
+        if _shapely().has_z(_shapes(label, self._first[self._geometry])).any():
+            own.append("geometry_z" if "z" in (folded(field.name) for field in fields) else "z")
+        types = [pa.float64()] * len(own) + [field.type for field in fields]
+        names = distinct([*own, *(field.name for field in fields)])
+        super().__init__(label, list(map(pa.field, names, types)), options)
+        self._own = len(own)
+        numeric = [c for c in range(2, len(names)) if self.holds_numbers(c)]
+        if "z" in map(folded, names):
+            self.usual_target = list(map(folded, names)).index("z")
+        elif len(numeric) == 1:
+            self.usual_target = numeric[0]
+
+    def _first_cells(self, column: int) -> pa.Array:
+        return self._first[self._attributes[column - self._own]]
+
+    def _read(self, columns: Sequence[int]) -> Iterator[tuple[Sequence[pa.Array], Sequence[int]]]:
+        shapely, first = _shapely(), 1
+        points = (shapely.GeometryType.MISSING, shapely.GeometryType.POINT, shapely.GeometryType.MULTIPOINT)
+        for batch in self._batches:
+            shapes = _shapes(self.label, batch[self._geometry])
+            for row in np.flatnonzero(~np.isin(shapely.get_type_id(shapes), points))[:1]:
+                raise ValueError(
+                    f"{self.label}: row {first + row} is a {shapes[row].geom_type}, and not a point"
+                )
+            # A feature with no shape keeps its row, in which x and y are missing.
+            counts = shapely.get_num_coordinates(shapes)
+            rows: Any = np.repeat(np.arange(len(shapes)), np.maximum(counts, 1))
+            xyz = np.full((len(rows), 3), np.nan)
+            xyz[counts[rows] > 0] = shapely.get_coordinates(shapes, include_z=True)
+            yield (
+                [
+                    pa.array(xyz[:, c])
+                    if c < self._own
+                    else batch[self._attributes[c - self._own]].take(rows)
+                    for c in columns
+                ],
+                first + rows,
+            )
+            first += len(batch)
+        if first <= self._count:
+            raise EOFError(f"it has {first - 1:,} of its {self._count:,} features")
+
+
+@contextlib.contextmanager
+def point_table(label: str, source: Path | bytes, options: ReadOptions) -> Iterator[PointTable]:
+    encoding = None if options.encoding == "utf-8" else options.encoding
+    with _open_layer(label, source, options.layer, "Point", encoding=encoding) as layer:
+        yield PointTable(label, layer, options)
+
+
+def _shapes(label: str, column: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    shapely = _shapely()
+    try:
+        return shapely.from_wkb(column.to_numpy(zero_copy_only=False))
+    except (NotImplementedError, shapely.errors.ShapelyError) as error:
+        raise ValueError(f"{label} holds curves or broken shapes, which cannot be read: {error}") from None
 
 
 @contextlib.contextmanager
 def _open_layer(
-    label: str, source: Path | BinaryIO, layer: str | None, kind: str, **options: Any
-) -> Iterator[tuple[str | None, str, pa.RecordBatchReader]]:
-    """The CRS, the geometry's column and the rows of `layer`, or of the only one that may be of `kind`."""
+    label: str, source: Path | bytes, layer: str | None, kind: str, **options: Any
+) -> Iterator[_Layer]:
+    """The layer of that name, or else the only one that may hold shapes of that `kind`."""
     pyogrio = require("pyogrio", f"Reading {label}")
     if isinstance(source, Path):
         source.stat()
         source = source.absolute()  # or GDAL may take its name for an address
     try:
-        layers = {name: held for name, held in pyogrio.list_layers(source) if held is not None}
+        every = dict(pyogrio.list_layers(source).tolist())
+        layers = {name: held for name, held in every.items() if held is not None}
         likely = [name for name, held in layers.items() if kind in held or held.startswith("Unknown")]
-        layer = choose(label, "layer", list(layers), layer, likely or list(layers))
-        facts = pyogrio.read_info(source, layer)
+        number = list(every).index(choose(label, "layer", list(layers), layer, likely or list(layers)))
+        facts = pyogrio.read_info(source, number)
         crs = facts["crs"] and parse_crs(facts["crs"], f"{label}: its CRS")
         # GDAL calls a GeoJSON file that names no CRS longitude and latitude, and many are in metres.
         if facts["driver"].startswith("GeoJSON") and crs and is_geographic(crs):
             box = (
                 facts["total_bounds"]
-                or pyogrio.read_info(source, layer, force_total_bounds=True)["total_bounds"]
+                or pyogrio.read_info(source, number, force_total_bounds=True)["total_bounds"]
             )
             crs = crs if np.abs(box or 0).max() <= 360 else None
-        with pyogrio.raw.open_arrow(source, layer=layer, use_pyarrow=True, **options) as (meta, reader):
-            yield crs, meta["geometry_name"] or "wkb_geometry", reader
+        with pyogrio.raw.open_arrow(source, layer=number, use_pyarrow=True, **options) as (meta, reader):
+            yield crs, meta["geometry_name"] or "wkb_geometry", reader, facts["features"]
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
         cause = str(error).partition("; It might help")[0]
         raise ValueError(f"{label}: cannot be read as a layer of shapes: {cause}") from None

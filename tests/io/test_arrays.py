@@ -144,3 +144,16 @@ def test_libsvm_features_keep_their_index_and_absent_ones_are_zero(data_dir):
     assert samples.inputs.shape == (270, 13)
     assert samples.inputs[0, [0, 10, 11]].tolist() == [0.708333, 0, 1]
     assert samples.targets[:2, 0].tolist() == [1, -1]
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("a.npy", lambda path: np.save(path, np.zeros((3, 50_000)))),
+        ("a.libsvm", lambda path: path.write_text("1 1:1 50000:1\n")),
+    ],
+)
+def test_the_limit_on_width_holds_for_every_format(tmp_path, name, write):
+    write(tmp_path / name)
+    with pytest.raises(ValueError, match=r"50,000 columns, and a table may have at most 16,384.*transpose"):
+        read(tmp_path / name)

@@ -239,3 +239,46 @@ def test_real_tables_read_as_pandas_reads_them(data_dir, name):
     samples = read_samples(data_dir / name, Roles(targets=["3"]))
     assert samples.target_names == [frame.columns[2]]
     np.testing.assert_allclose(samples.inputs, frame.drop(columns=frame.columns[2]), rtol=1e-15)
+
+
+def test_gaps_in_targets_pass_as_nan_only_when_they_are_to_be_skipped(read):
+    content, roles = "x,a,b,w\n1,,2,5\n2,3,-9,6\n,4,4,7\n", Roles(["x"], ["a", "b"], "w")
+    with pytest.raises(ValueError, match=r"row 2 has no value in column 'a'.* --missing skip"):
+        read(content, roles)
+    with pytest.raises(ValueError, match=r"row 4 has no value in column 'x'.* rows out$"):
+        read(content, roles, missing="skip")
+    samples = read(content, roles, missing="skip", drop_missing=True, nodata=("-9",))
+    np.testing.assert_array_equal(numbers(samples), [[1, np.nan, 2], [2, 3, np.nan]])
+    assert (samples.weights.tolist(), samples.dropped) == ([5, 6], 1)
+
+
+def wide(columns, cell="0.123456789012345"):
+    return "\n".join(
+        [",".join(f"a_long_column_name_{c}" for c in range(columns)), *[",".join([cell] * columns)] * 2]
+    )
+
+
+def test_the_widest_table_is_read(read):
+    assert read(wide(16_384), Roles(["1"])).targets.shape == (2, 16_383)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (lambda: wide(16_385), "16,385 columns, and a table may have at most 16,384"),
+        (lambda: "1 " * 50_000, "50,000 columns"),
+        (lambda: wide(50_000), "line is too long.* 16,384 columns"),
+        (lambda: CLEAN * 20_000 + "1," * 600_000 + "\n" + BODY, "line is too long"),
+        (lambda: CLEAN + "1" * 200_000, "a cell has more than 131,072 characters"),
+    ],
+)
+def test_a_wider_table_is_refused_by_name(read, content, message):
+    with pytest.raises(ValueError, match=rf"table\.csv: .*{message}"):
+        read(content().replace("\nx,y,z", ""))
+
+
+def test_an_endless_line_is_refused_before_much_of_it_is_read():
+    stream = io.BytesIO(b"1," * 20_000_000)
+    with pytest.raises(ValueError, match="line is too long"):
+        next(text.blocks_of(stream, "utf-8", "it"))
+    assert stream.tell() < 2_000_000

@@ -1,0 +1,98 @@
+"""Cells of text as numbers, and ISO dates as seconds since 1970-01-01 UTC."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpukern.io.layout import MISSING, TIME
+from gpukern.io.options import ReadOptions
+
+_NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+
+#: Says where a cell is, given its index and its text, as in "a.csv: row 7 has 'x' in column 'z'".
+Place = Callable[[int, str], str]
+
+
+def _trimmed(cells: pa.Array, options: ReadOptions) -> tuple[pa.Array, pa.Array]:
+    """The cells without spaces and quotes, and which of them say that they have no value."""
+    text = pc.utf8_trim(pc.utf8_trim_whitespace(cells.fill_null("")), '"')
+    missing = pc.match_substring_regex(text, f"^({MISSING})$", ignore_case=True)
+    for sentinel in options.nodata:
+        missing = pc.or_(missing, pc.equal(text, sentinel))
+    return text, missing
+
+
+def look_like_times(cells: pa.Array, options: ReadOptions) -> bool:
+    """Whether most of the cells that hold anything hold a date."""
+    text, missing = _trimmed(cells, options)
+    dated = pc.match_substring_regex(text.filter(pc.invert(missing)), f"^{TIME}$")
+    return bool(len(dated) and pc.mean(dated).as_py() >= 0.5)
+
+
+def to_numbers(cells: pa.Array, options: ReadOptions, decimal: str, place: Place) -> np.ndarray:
+    text, missing = _trimmed(cells, options)
+    text = pc.replace_substring(text, "\u2212", "-")
+    if options.thousands:
+        mark = "[ \u00a0\u202f]" if options.thousands == " " else f"[{options.thousands}]"
+        grouped = pc.match_substring_regex(text, rf"^[-+]?\d{{1,3}}({mark}\d{{3}})+([{decimal}]\d*)?$")
+        text = pc.if_else(grouped, pc.replace_substring_regex(text, mark, ""), text)
+    if decimal == ",":  # a point must then fail, not pass as a decimal point
+        text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
+    wrong = pc.invert(pc.or_(missing, pc.match_substring_regex(text, _NUMBER, ignore_case=True)))
+    if pc.any(wrong).as_py():
+        index = pc.index(wrong, True).as_py()
+        cell = cells[index].as_py().strip()
+        raise ValueError(f"{place(index, cell)}, which is not a number; {_remedy(cell, decimal)}")
+    return pc.if_else(missing, "nan", text).cast(pa.float64()).to_numpy()
+
+
+def _remedy(cell: str, decimal: str) -> str:
+    if grouped := re.fullmatch(r"[-+−]?\d{1,3}([.,'\s])\d{3}(\1\d{3})*([.,]\d*)?", cell):
+        mark = "space" if grouped[1].isspace() else repr(grouped[1])
+        return f"if that is a thousands separator, give --thousands {mark}"
+    if re.fullmatch(r"[-+−]?\d*[.,]\d+", cell):
+        return f"the decimal mark was taken to be {decimal!r}, and --decimal sets it"
+    if re.fullmatch(r"\([\d.,]+\)|[\d.,]+-", cell):
+        return "write negative numbers with a leading minus sign"
+    if re.match(r"\d+([-/. ])\w+\1\d{2}|[A-Za-z]+\.? \d+,? \d{4}|\d+:\d\d", cell):
+        return "a column of times must have ISO dates throughout, as in 2024-02-01 or 2024-02-01T13:30"
+    return "correct it, choose other columns, or name it with --nodata if it means no value"
+
+
+def to_times(cells: pa.Array, options: ReadOptions, place: Place) -> np.ndarray:
+    """Each cell may have a zone of its own, or none, which means UTC. Arrow's parser takes no such mix."""
+    text, missing = _trimmed(cells, options)
+    found = pc.extract_regex(text, f"^{TIME}$")
+
+    def part(name: str, default: str = "0") -> np.ndarray:
+        digits = pc.replace_substring(pc.struct_field(found, name).fill_null(""), ",", ".")
+        return pc.if_else(pc.equal(digits, ""), default, digits).cast(pa.float64()).to_numpy()
+
+    month, day = part("month", "1"), part("day", "1")
+    hour, minute, second = part("hour"), part("minute"), part("second")
+    months = (12 * (part("year") - 1970) + month - 1).astype(np.int64).view("M8[M]")
+    start, end = ((months + later).astype("M8[D]").view(np.int64) for later in (0, 1))
+    valid = np.asarray(found.is_valid()) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= end - start)
+    valid &= (minute < 60) & (second < 61) & (3600 * hour + 60 * minute + second <= 86400)
+    absent = np.asarray(missing)
+    for index in np.flatnonzero(~valid & ~absent)[:1].tolist():
+        raise ValueError(
+            f"{place(index, cells[index].as_py().strip())}, which is not a date; "
+            "write times as in 2024-02-01, 2024-02-01T13:30 or 2024-02-01T13:30:00+01:00"
+        )
+    hours = part("zone_hours")
+    zone = np.copysign(3600 * np.abs(hours) + 60 * part("zone_minutes"), hours)
+    return np.where(absent, np.nan, 86400 * (start + day - 1) + 3600 * hour + 60 * minute - zone + second)
+
+
+def seconds_of(times: np.ndarray) -> np.ndarray:
+    return (times.astype("M8[us]") - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+
+
+def dates_of(seconds: np.ndarray) -> np.ndarray:
+    return np.round(seconds * 1e6).astype("M8[us]")

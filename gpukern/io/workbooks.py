@@ -1,0 +1,91 @@
+"""A sheet of an Excel workbook. It is read as the text that it would be saved as, by the same rules."""
+
+from __future__ import annotations
+
+import csv
+import dataclasses
+import datetime
+import io
+import itertools
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any, BinaryIO
+
+from gpukern.io.extras import require
+from gpukern.io.names import choose
+from gpukern.io.options import ReadOptions
+from gpukern.io.text import TextTable, blocks_of
+from gpukern.sizes import free_host_memory
+
+_CELL_BYTES = 100  # a cell as a Python string in a list, and then in the text
+
+
+def sheet_table(label: str, stream: BinaryIO, options: ReadOptions, expected: Iterable[str]) -> TextTable:
+    """The sheet that the options name, or else the only one that is shown and holds anything."""
+    openpyxl, decimal = require("openpyxl", "Reading a workbook"), options.decimal or "."
+    if options.thousands == ".":
+        decimal = ","
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="openpyxl")  # of styles and validation, which hold no values
+        book = _guarded(
+            label, openpyxl.load_workbook, stream, read_only=True, data_only=True, keep_links=False
+        )
+        sheets = {sheet.title: sheet for sheet in book.worksheets}
+        filled = [name for name, sheet in sheets.items() if _guarded(label, _is_filled, sheet)]
+        name = choose(label, "sheet", list(sheets), options.sheet, filled or list(sheets)[:1])
+        label = f"{label}, sheet {name!r}"
+        rows = _guarded(label, _cells, label, sheets[name], decimal)
+    width = max(map(len, rows), default=0)
+    left = next((c for c in range(width) if any(any(row[c : c + 1]) for row in rows)), 0)
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        row[left:] + [""] * (width - max(left, len(row))) for row in rows
+    )
+    blocks = blocks_of(io.BytesIO(text.getvalue().encode()), "utf-8", label)
+    return TextTable(label, blocks, dataclasses.replace(options, delimiter=",", decimal=decimal), expected)
+
+
+def _guarded(label: str, read: Any, *arguments: Any, **keywords: Any) -> Any:
+    try:
+        return read(*arguments, **keywords)
+    except MemoryError:
+        raise
+    except Exception as error:  # zipfile, the XML parser and openpyxl each have their own for a damaged file
+        raise ValueError(
+            f"{label}: the file is damaged, locked by a password or not a workbook ({error})"
+        ) from error
+
+
+def _rows(sheet: Any) -> Iterator[tuple[Any, ...]]:
+    sheet.reset_dimensions()  # many programs state a wrong size, at which openpyxl would stop
+    return sheet.iter_rows(values_only=True)
+
+
+def _is_filled(sheet: Any) -> bool:
+    cells = itertools.chain.from_iterable(_rows(sheet))
+    return sheet.sheet_state == "visible" and any(cell is not None for cell in cells)
+
+
+def _cells(label: str, sheet: Any, decimal: str) -> list[list[str]]:
+    """Each row up to its last cell that holds anything, down to the last such row."""
+    rows, room = list[list[str]](), free_host_memory() // _CELL_BYTES
+    width = empty = 0
+    for values in _rows(sheet):
+        row = [_as_text(value, decimal) for value in values]
+        while row and not row[-1]:
+            row.pop()
+        empty += not row
+        if row:
+            rows += [*[[]] * empty, row]
+            width, empty = max(width, len(row)), 0
+            if len(rows) * width > room:
+                raise MemoryError(f"{label}: {len(rows):,} rows of {width:,} cells do not fit in memory")
+    return rows
+
+
+def _as_text(value: Any, decimal: str) -> str:
+    if isinstance(value, float):
+        return repr(value).replace(".", decimal)
+    if isinstance(value, datetime.datetime):
+        return value.isoformat().removesuffix("T00:00:00")
+    return "" if value is None else str(int(value) if isinstance(value, bool) else value).replace("\n", " ")
