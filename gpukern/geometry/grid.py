@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from gpukern.sizes import format_bytes, free_host_memory
 
 #: NumPy's limit on dimensions, less two for value columns and gradients.
 _MOST_AXES = 62
+REGISTRATIONS = ("node", "pixel")
 
 
 def check_bounds(bounds: Any) -> np.ndarray:
@@ -31,6 +33,11 @@ def check_bounds(bounds: Any) -> np.ndarray:
     return array
 
 
+def check_registration(registration: Any) -> None:
+    if not isinstance(registration, str) or registration not in REGISTRATIONS:
+        raise ValueError(f"registration must be one of {', '.join(REGISTRATIONS)}, not {registration!r}")
+
+
 def _counts(shape: Any, dim: int) -> list[int]:
     counts = [shape] * dim if np.ndim(shape) == 0 else list(shape)
     if not all(isinstance(count, int | np.integer) and not isinstance(count, bool) for count in counts):
@@ -40,14 +47,17 @@ def _counts(shape: Any, dim: int) -> list[int]:
     return [int(count) for count in counts] * (dim // len(counts))
 
 
-def _by_count(low: float, high: float, count: int) -> tuple[float, float, float, int]:
-    if count < (1 if low == high else 2):
-        raise ValueError(f"shape must be at least 2 on an axis from {low:g} to {high:g}, not {count}")
+def _by_count(low: float, high: float, count: int, pixel: bool) -> tuple[float, float, float, int]:
+    """The ends, the step and the number of lines that divide an axis. Pixels lie between the lines."""
+    if count < (1 if low == high else 2 - pixel):
+        raise ValueError(
+            f"shape must be at least {2 - pixel} on an axis from {low:g} to {high:g}, not {count}"
+        )
     if low == high:
         return low, high, 0.0, 1
-    step = (high - low) / (count - 1)
+    step = (high - low) / (count + pixel - 1)
     _check_step(low, high, step)
-    return low, high, step, count
+    return low, high, step, count + pixel
 
 
 def _by_step(low: float, high: float, step: float) -> tuple[float, float, float, int]:
@@ -61,6 +71,12 @@ def _by_step(low: float, high: float, step: float) -> tuple[float, float, float,
     ):
         return low, high, step, round(cells) + 1
     return low, low + math.ceil(cells) * step, step, math.ceil(cells) + 1
+
+
+def _centres(low: float, high: float, step: float, lines: int) -> tuple[float, float, float, int]:
+    if lines == 1:
+        return low, high, step, 1
+    return low + step / 2, low + step / 2 if lines == 2 else high - step / 2, step, lines - 1
 
 
 def _check_step(low: float, high: float, step: float) -> None:
@@ -85,35 +101,62 @@ class Axis(NamedTuple):
 
 
 class Grid:
-    """Evenly spaced nodes over ``bounds``, one ``(low, high)`` pair per axis. Both ends are nodes.
+    """Evenly spaced nodes over ``bounds``, one ``(low, high)`` pair per axis.
 
     Give ``shape`` (nodes per axis) or ``resolution`` (their spacing), as a number or one per axis. A
     resolution is kept exactly: where it does not divide the span, the grid reaches past the upper
     bound. An axis whose bounds are equal has one node. Flattened, the last axis runs fastest.
+
+    Both ends of an axis are nodes. With ``registration="pixel"`` they are instead the outer edges of cells,
+    as in a raster, and the nodes are the cells' centres.
     """
 
-    def __init__(self, bounds: Any, *, shape: Any = None, resolution: Any = None) -> None:
-        box = check_bounds(bounds).tolist()
+    #: The coordinate reference system of a grid that is `like` a raster, as text.
+    crs: str | None = None
+    #: The outer edges of pixels. Worked out from the nodes, they could be a rounding off.
+    _edges: tuple[tuple[float, float], ...] | None = None
+
+    def __init__(
+        self, bounds: Any, *, shape: Any = None, resolution: Any = None, registration: str = "node"
+    ) -> None:
+        check_registration(registration)
+        box, pixel = check_bounds(bounds).tolist(), registration == "pixel"
         if (shape is None) == (resolution is None):
             raise TypeError(
                 f"a grid takes exactly one of shape and resolution, not {shape=!r} and {resolution=!r}"
             )
         if shape is not None:
             axes = [
-                _by_count(low, high, count)
+                _by_count(low, high, count, pixel)
                 for (low, high), count in zip(box, _counts(shape, len(box)), strict=True)
             ]
         else:
             steps = spread_over_axes("resolution", positive_per_axis("resolution", resolution), len(box))
             axes = [_by_step(low, high, step) for (low, high), step in zip(box, steps.tolist(), strict=True)]
+        if pixel:
+            self._edges = tuple(axis[:2] for axis in axes)
+            axes = [_centres(*axis) for axis in axes]
         self.definition = tuple(Axis(*axis, range(axis[3])) for axis in axes)
 
     @classmethod
-    def from_definition(cls, definition: Iterable[Axis]) -> Grid:
-        """A grid with exactly these nodes, which bounds and a shape might round otherwise."""
+    def like(cls, path: str | os.PathLike[str]) -> Grid:
+        """The cells and the CRS of a raster, such as a GeoTIFF. Its axes are x and then y, both rising."""
+        from gpukern.io.templates import read_template
+
+        return read_template(path)
+
+    @classmethod
+    def from_definition(cls, definition: Iterable[Axis], edges: Any = None, crs: str | None = None) -> Grid:
+        """A grid with exactly these nodes and pixels' edges, which bounds might round otherwise."""
         grid = cls.__new__(cls)
-        grid.definition = tuple(definition)
+        grid.definition, grid.crs = tuple(definition), crs
+        if edges is not None:
+            grid._edges = tuple((float(low), float(high)) for low, high in edges)  # noqa: SLF001
         return grid
+
+    @property
+    def registration(self) -> str:
+        return "node" if self._edges is None else "pixel"
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -137,6 +180,11 @@ class Grid:
         """The first and last node along each axis."""
         return tuple((axis.node(axis.nodes[0]), axis.node(axis.nodes[-1])) for axis in self.definition)
 
+    @property
+    def extent(self) -> tuple[tuple[float, float], ...]:
+        """What the grid covers along each axis: its `bounds`, or the outer edges of its pixels."""
+        return self._edges or self.bounds
+
     @cached_property
     def axes(self) -> tuple[np.ndarray, ...]:
         """The nodes' coordinates, one read-only array per axis."""
@@ -156,26 +204,31 @@ class Grid:
         return np.stack(np.meshgrid(*self.axes, indexing="ij", copy=False), axis=-1).reshape(-1, self.ndim)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Grid) and self.definition == other.definition
+        return isinstance(other, Grid) and (self.definition, self.extent) == (other.definition, other.extent)
 
     def __hash__(self) -> int:
         return hash(self.definition)
 
     def __repr__(self) -> str:
-        return f"Grid({list(self.bounds)}, shape={self.shape})"
+        pixel = "" if self._edges is None else ", registration='pixel'"
+        return f"Grid({list(self.extent)}, shape={self.shape}{pixel})"
 
 
 def window(grid: Grid, tile: Sequence[slice]) -> Grid:
-    """The nodes at one slice per axis, at exactly the same coordinates."""
+    """The nodes at one slice per axis, at exactly the same coordinates, and as nodes alone."""
     axes = zip(grid.definition, tile, strict=True)
     return Grid.from_definition(axis._replace(nodes=axis.nodes[part]) for axis, part in axes)
 
 
-def rebuilt_grid(description: Sequence[Sequence[Any]]) -> Grid:
+def rebuilt_grid(description: Sequence[Sequence[Any]], edges: Any = None, crs: str | None = None) -> Grid:
     """A whole grid from each axis's first node, last node, step and count, as a file holds them."""
     even = Grid([axis[:2] for axis in description], shape=[axis[3] for axis in description])
     for given, axis in zip(description, even.definition, strict=True):
         if axis.total != given[3] or (axis.total > 1 and not math.isclose(given[2], axis.step, rel_tol=1e-3)):
             raise ValueError(f"{list(given)} is no grid axis: its step does not fit its ends and count")
     steps = zip(description, even.definition, strict=True)
-    return Grid.from_definition(axis._replace(step=float(given[2])) for given, axis in steps)
+    axes = [axis._replace(step=float(given[2])) for given, axis in steps]
+    for axis, (low, high) in () if edges is None else zip(axes, edges, strict=True):
+        if not (0 <= axis.low - low <= axis.step and 0 <= high - axis.high <= axis.step):
+            raise ValueError(f"{[low, high]} are not the edges of pixels from {axis.low} to {axis.high}")
+    return Grid.from_definition(axes, edges, crs)

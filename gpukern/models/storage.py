@@ -80,7 +80,9 @@ def encode(value: Any, arrays: dict[str, np.ndarray], name: str = "") -> Any:
         arrays[name] = value
         return {"array": name}
     if isinstance(value, Grid):
-        return {"grid": [list(axis[:4]) for axis in value.definition]}
+        more = {"edges": value.extent if value.registration == "pixel" else None, "crs": value.crs}
+        axes = [list(axis[:4]) for axis in value.definition]
+        return {"grid": axes} | each({key: item for key, item in more.items() if item is not None})
     if isinstance(value, Kernel):
         if STORED.get(type(value).__name__) is not type(value):
             why = f"{value!r} holds Python code, which a file without pickle cannot store"
@@ -116,7 +118,7 @@ def decode(data: Any, arrays: Mapping[str, Any]) -> Any:
         case {"array": name}:
             return arrays[name]
         case {"grid": axes}:
-            return rebuilt_grid(axes)
+            return rebuilt_grid(axes, data.get("edges"), data.get("crs"))
         case {"kernel": described}:
             arguments = dict(described)
             name = arguments.pop("type", None)

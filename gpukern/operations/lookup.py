@@ -40,7 +40,7 @@ def look_up(
         # Host points stay on the host: a round trip to a device costs more than the lookup.
         job = call.start(None, grid.ndim, min(len(points) * 16, 1 << 27))
         backend, rows = job.backend, ArrayRows(points)
-        low, high = np.array(grid.bounds).T
+        first, (low, high) = np.array(grid.bounds)[:, 0], np.array(grid.extent).T
         steps = np.array(grid.resolution)
         inverse = np.divide(1, steps, out=np.zeros_like(steps), where=steps > 0)
         # A point that is a bound, or a node, but for the rounding of its own type, counts as one.
@@ -52,7 +52,7 @@ def look_up(
         table = Lookup(
             backend.upload(flat),
             grid.shape,
-            low,
+            first,
             inverse,
             low - slack,
             high + slack,
@@ -76,7 +76,7 @@ def look_up(
         point_bytes = 16 * (2 + 2**grid.ndim if table.linear else 4)
         size = max(job.scratch(4, 1) // point_bytes, 1)
         count = sum(job.map(tile, pieces(len(points), _STORED_POINTS if stored else size)))
-        message = f"{count:,} of {len(points):,} points are outside the grid's bounds {list(grid.bounds)}"
+        message = f"{count:,} of {len(points):,} points are outside the grid's bounds {list(grid.extent)}"
         if count and outside == "raise":
             raise ValueError(message)
         if count and outside == "warn":

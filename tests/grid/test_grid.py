@@ -32,6 +32,59 @@ def test_a_resolution_is_kept_exactly_and_the_grid_reaches_past_the_bound():
     np.testing.assert_allclose(grid.bounds, [(0, 1.2), (2, 2), (0, 5)])
 
 
+def test_pixels_fill_the_bounds_and_their_centres_are_the_nodes():
+    grid = gk.Grid([(0, 90), (10, 40), (5, 5)], resolution=30, registration="pixel")
+    assert [axis.tolist() for axis in grid.axes] == [[15, 45, 75], [25], [5]]
+    assert (grid.extent, grid.bounds) == (((0, 90), (10, 40), (5, 5)), ((15, 75), (25, 25), (5, 5)))
+    plane = gk.Grid([(0, 80), (10, 40)], resolution=30, registration="pixel")
+    assert plane == gk.Grid([(0, 90), (10, 40)], shape=(3, 1), registration="pixel")
+    assert plane == eval(repr(plane), {"Grid": gk.Grid})
+    assert gk.Grid([(0, 90)], shape=3, registration="pixel") != gk.Grid([(15, 75)], shape=3)
+
+
+@pytest.mark.parametrize(("lookup", "expected"), [("nearest", [1, 1, 2, 4]), ("linear", [1, 1.4, 1.6, 4])])
+def test_a_point_is_on_a_grid_of_pixels_as_far_as_their_edges(lookup, expected, backend):
+    grid, X = gk.Grid([(0, 30), (0, 10)], resolution=10, registration="pixel"), [0, 9, 11, 30, 30.01, -0.01]
+    values, points = np.array([[1.0], [2.0], [4.0]]), np.c_[X, [0, 2, 7, 10, 5, 5]]
+    found = look_up(grid, values, points, lookup, "nan", backend=backend)
+    np.testing.assert_allclose(found, [*expected, np.nan, np.nan])
+
+
+def raster(path, transform, size=(7, 5), crs="EPSG:32633"):
+    rasterio = pytest.importorskip("rasterio")
+    profile = {"width": size[0], "height": size[1], "count": 1, "dtype": "uint8", "crs": crs}
+    with rasterio.open(path, "w", "GTiff", transform=rasterio.Affine(*transform), **profile) as written:
+        return [written.xy(row, column) for column in range(size[0]) for row in range(size[1])]
+
+
+def test_a_grid_like_a_raster_has_its_cells_and_crs(tmp_path, rng):
+    for _ in range(20):
+        (dx, dy), (left, top) = 10 ** rng.uniform(-4, 2, 2), rng.uniform(-1e3, 5e6, 2)
+        dy, size = dy * rng.choice([-1, -1, 1]), rng.integers(1, 40, 2).tolist()
+        centres = raster(tmp_path / "t.tif", (dx, 0, left, 0, dy, top), size)
+        grid = gk.Grid.like(tmp_path / "t.tif")
+        assert (grid.shape, grid.resolution, grid.crs) == (tuple(size), (dx, abs(dy)), "EPSG:32633")
+        assert (grid.extent[0][0], grid.extent[1][int(dy < 0)]) == (left, top)
+        np.testing.assert_allclose(grid.points(), sorted(centres), rtol=1e-15)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("transform", "message"),
+    [
+        ((30, 2, 5e5, 2, -30, 5e6), "is rotated"),
+        ((1, 0, 0, 0, 1, 0), "does not say where"),
+        (None, "cannot be read"),
+    ],
+)
+def test_a_template_that_gives_no_grid_is_refused_by_name(tmp_path, transform, message):
+    raster(tmp_path / "t.tif", transform or (30, 0, 0, 0, -30, 0))
+    if transform is None:
+        (tmp_path / "t.tif").write_text("no raster")
+    with pytest.raises(ValueError, match=rf"t\.tif {message}"):
+        gk.Grid.like(tmp_path / "t.tif")
+
+
 def test_a_window_has_the_very_same_coordinates():
     grid = gk.Grid([(0.1, 7.7), (-3, 1)], shape=(1000, 37))
     part = window(window(grid, (slice(333, 1000), slice(5, 9))), (slice(1, None), slice(0, 2)))
@@ -44,6 +97,8 @@ def test_a_window_has_the_very_same_coordinates():
         (SQUARE, {}, TypeError, "exactly one of shape and resolution"),
         (SQUARE, {"shape": 1}, ValueError, "at least 2"),
         (SQUARE, {"shape": (3, 3, 3)}, ValueError, "shape has 3 values"),
+        (SQUARE, {"shape": 0, "registration": "pixel"}, ValueError, "at least 1"),
+        (SQUARE, {"shape": 3, "registration": "cell"}, ValueError, "registration must be one of node, pixel"),
         (SQUARE, {"shape": 2.5}, TypeError, "whole number"),
         (SQUARE, {"resolution": 0}, ValueError, "resolution must be positive"),
         (SQUARE, {"resolution": 1e-300}, ValueError, "finer than float64"),

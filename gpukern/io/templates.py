@@ -1,0 +1,41 @@
+"""A raster as a template: the grid of its cells, in its CRS."""
+
+from __future__ import annotations
+
+import os
+import warnings
+
+from gpukern.geometry.grid import Grid
+from gpukern.io.crs import parse_crs
+from gpukern.io.extras import require
+
+
+def read_template(path: str | os.PathLike[str]) -> Grid:
+    """No values are read. A NetCDF file of several variables gives the cells that they share."""
+    label = os.fspath(path)
+    rasterio = require("rasterio", f"Reading the template {label}")
+    os.stat(path)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
+        try:
+            names, found = [os.path.abspath(path)], set()  # GDAL may take a relative name for an address
+            for name in names:
+                with rasterio.open(name) as raster:
+                    names += [] if raster.count else raster.subdatasets
+                    if not raster.transform.is_identity:
+                        found.add((raster.transform, raster.width, raster.height, raster.crs))
+        except rasterio.errors.RasterioError as error:
+            raise ValueError(f"the template {label} cannot be read as a raster: {error}") from None
+    if len(found) != 1:
+        why = "holds several different grids" if found else "does not say where its cells are"
+        raise ValueError(f"the template {label} {why}")
+    ((transform, width, height, crs),) = found
+    if transform.b or transform.d:
+        raise ValueError(
+            f"the template {label} is rotated, and a grid runs along x and y: gdalwarp straightens it"
+        )
+    axes = (transform.c, transform.a, width), (transform.f, transform.e, height)
+    edges = [sorted((start, start + step * count)) for start, step, count in axes]
+    grid = Grid(edges, resolution=[abs(step) for _, step, _ in axes], registration="pixel")
+    grid.crs = parse_crs(crs, f"the template {label}: its CRS") if crs else None
+    return grid
