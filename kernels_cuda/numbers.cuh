@@ -49,6 +49,9 @@ INLINE double decay(double x) { return exp2(-x); }
 INLINE float minus(float a, float b) { return __fsub_rn(a, b); }
 INLINE double minus(double a, double b) { return __dsub_rn(a, b); }
 
+// x², never fused with a sum that follows, so that a distance has the same bits as on the host.
+INLINE double square(double x) { return __dmul_rn(x, x); }
+
 // Four numbers that move to and from shared memory in 16-byte pieces.
 struct alignas(16) Quad {
     real at[4];

@@ -7,55 +7,19 @@
 // It is launched twice. Without `starts`, it writes box b's number of runs and of samples to runs[b + 1] and
 // visits[b + 1], and its reference's greatest distance. With `starts`, those two hold their running totals,
 // and it writes the runs; before[r] is the number of samples in the runs before r. All are C-contiguous.
-#include "numbers.cuh"
+#include "tree.cuh"
 
-static_assert(FAN == 4, "a level takes two bits of a cell's number");
 constexpr int REFERENCES = 1 + LABELS;
-constexpr real FAR = 1.7976931348623157e308;
 
-INLINE real fold(real x) { return SQUARED ? x * x : fabs(x); }
-INLINE real gap(real lo, real hi, real a, real b) { return fold(fmax(fmax(a - hi, lo - b), real(0))); }
-
-struct Tree {
-    const real *points, *low, *high;
+// A walk's nearest sample that is not labelled as the sample `unlike` is; or -1.
+struct Reference {
     const int* labels;
-    const int64* levels;
-    int64 count;
-    int top;
+    int64 unlike, found = -1;
+    real best = FAR;
 
-    INLINE int64 cells(int level) const { return levels[level + 1] - levels[level]; }
-
-    // The sample nearest `centre`, unless it is labelled as the sample `unlike` is; or -1. Children are
-    // visited nearest first, and `seen` has FAN bits for each level on the way down.
-    INLINE int64 nearest(const real* centre, int64 unlike) const {
-        real best = FAR;
-        int64 found = -1, cell = 0;
-        unsigned long long seen = 0;
-        for (int level = top; level <= top;) {
-            int next = -1;
-            real least = best;
-            const int64 first = cell * (level ? FAN : LEAF);
-            const int children = lesser<int64>(level ? FAN : LEAF, (level ? cells(level - 1) : count) - first);
-#pragma unroll 1
-            for (int i = 0; i < children; ++i) {
-                if (level ? seen >> i & 1 : LABELS && unlike >= 0 && labels[first + i] == labels[unlike]) continue;
-                const int64 place = (first + i + (level ? levels[level - 1] : 0)) * DIM;
-                const real *const a = (level ? low : points) + place, *const b = (level ? high : points) + place;
-                real distance = 0;
-#pragma unroll
-                for (int axis = 0; axis < DIM; ++axis) distance += gap(centre[axis], centre[axis], a[axis], b[axis]);
-                if (distance < least) least = distance, next = i;
-            }
-            if (next >= 0 && level) {
-                seen = (seen | 1 << next) << (level > 1 ? FAN : 0);
-                cell = first + next, --level;
-            } else {
-                if (next >= 0) best = least, found = first + next;
-                seen >>= level ? FAN : 0;
-                cell /= FAN, ++level;
-            }
-        }
-        return found;
+    INLINE bool wants(real distance) const { return distance < best; }
+    INLINE void take(int64 sample, real distance) {
+        if (!(LABELS && unlike >= 0 && labels[sample] == labels[unlike])) best = distance, found = sample;
     }
 };
 
@@ -67,7 +31,7 @@ search(int64 first_block, const real* __restrict__ points, const int* __restrict
        int64* before) {
     const int64 box = (first_block + blockIdx.x) * THREADS + threadIdx.x;
     if (box >= boxes) return;
-    const Tree tree{points, cell_low, cell_high, labels, levels, count, top};
+    const Tree tree{points, cell_low, cell_high, levels, count, top};
 
     real lo[DIM], hi[DIM], centre[DIM], to_lo[REFERENCES][DIM], to_hi[REFERENCES][DIM], margins[REFERENCES];
 #pragma unroll
@@ -78,7 +42,9 @@ search(int64 first_block, const real* __restrict__ points, const int* __restrict
     int64 reference = -1;
 #pragma unroll
     for (int r = 0; r < REFERENCES; ++r) {
-        reference = tree.nearest(centre, reference);
+        Reference nearest{labels, reference};
+        tree.walk(centre, nearest);
+        reference = nearest.found;
         const real* const p = points + (reference < 0 ? 0 : reference) * DIM;
         real greatest = 0;
 #pragma unroll

@@ -15,7 +15,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from gpukern.backends import tree
+from gpukern.backends import neighbours, tree
+from gpukern.backends.neighbours import Found, Sieve
 from gpukern.backends.tree import Runs, Tree
 from gpukern.kernels.formula import Formula
 from gpukern.kernels.traits import Rule
@@ -339,6 +340,24 @@ class Backend(ABC):
     def search(self, samples: Tree, low: Array, high: Array, rule: Rule) -> tuple[Runs, Array]:
         """`gpukern.backends.tree.search`, for float64 boxes. Backends may differ in their references."""
         return tree.search(samples, low, high, rule)
+
+    def arranged(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Float64 points in an order in which no two cells of a `Tree`'s level overlap, and that order.
+
+        It is for the host. It takes a pass for each level, so a device orders points along a curve instead.
+        """
+        return neighbours.arranged(points)
+
+    def nearest(self, samples: Tree, indices: Array, points: Array, found: Found) -> None:
+        """Bring ``found`` up to date with the samples of a tree, which go by the int64 ``indices``.
+
+        ``points`` is float64. ``found`` must hold none of these samples yet.
+        """
+        neighbours.nearest(samples, indices, points, found)
+
+    def sift(self, samples: Array, indices: Array, points: Array, sieve: Sieve, found: Found) -> None:
+        """`nearest` of float64 ``samples`` with no tree. It measures only those that pass the ``sieve``."""
+        neighbours.sift(samples, indices, points, sieve, found)
 
     def look_up(self, table: Lookup, points: Array, out: Array) -> int:
         """Fill ``out`` (n, C) from ``table`` at ``points`` (n, d), and count the points outside it.

@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from gpukern.backends.protocol import Array, Partial
-from gpukern.engine.columns import Columns
+from gpukern.backends.neighbours import Found
+from gpukern.backends.protocol import Array
 from gpukern.engine.job import Job
-from gpukern.engine.problem import Problem, Sites
+from gpukern.engine.problem import Sites
 from gpukern.engine.rows import beside, shape_of
 from gpukern.geometry.grid import Grid
-from gpukern.kernels.internal import Nearest
-from gpukern.methods import choice, direct
 from gpukern.methods.index import chunk_size
+from gpukern.methods.neighbours import Ruler, each_nearest
 from gpukern.sizes import pieces
 
 #: A row exactly at the distance is within it, although rounding may put it a little past.
-_WITHIN = 1 + 1e-12
+_WITHIN = 1 + 5e-13
 #: Cells to the distance, by dimension. Finer cells leave fewer nodes in doubt, but cost more themselves.
 _CELLS = {1: 16, 2: 10, 3: 5}
+#: So few nodes are searched for in less time than the cells take.
+_FEW_NODES = 4096
 #: A mask stays on a device if it takes at most one part in this many of the budget, and of what is free.
 _MASK_PARTS = 16
 
@@ -37,37 +39,38 @@ def covered(job: Job, sites: Sites, distance: np.ndarray) -> Array:
 
 
 def _covered(job: Job, sites: Sites, distance: np.ndarray) -> Array:
-    backend, where, problem = job.backend, sites.where, _nearest(sites, distance)
-    stays = not backend.on_host and problem.rows * _MASK_PARTS <= min(job.memory, backend.free_memory())
-    xp = backend.xp if stays else np
-    mask, doubtful = xp.zeros(shape_of(where), bool), None
+    backend, where, shape = job.backend, sites.where, shape_of(sites.where)
+    stays = not backend.on_host and math.prod(shape) * _MASK_PARTS <= min(job.memory, backend.free_memory())
+    mask, doubtful = (backend.xp if stays else np).zeros(shape, bool), None
     if not mask.size:
         return mask
     # Cells take hundreds of small passes, in which time a device has searched for every node.
-    has_cells = backend.on_host and isinstance(where, Grid) and where.ndim in _CELLS
-    if has_cells and not choice.only_direct("auto", job, problem):
-        sorted_out = _by_cells(job, where, sites.samples, distance)
-        if sorted_out is not None:
-            mask, doubtful, samples = sorted_out
-            if not len(samples):
-                return mask
-            problem = _nearest(Sites(where, samples), distance)
+    has_cells = (
+        backend.on_host and isinstance(where, Grid) and where.ndim in _CELLS and where.size > _FEW_NODES
+    )
+    if has_cells and (sorted_out := _by_cells(job, where, sites.samples, distance)) is not None:
+        mask, doubtful, samples = sorted_out
+        if not len(samples):
+            return mask
+        sites = Sites(where, samples)
     flat = mask.reshape(-1)
 
-    def sink(index: Any, partial: Partial, _: np.ndarray | None = None) -> None:
-        within = beside(backend, cast(Array, partial.shift) <= _WITHIN, mask)
-        (mask if isinstance(index, tuple) else flat)[beside(backend, index, mask)] |= within
+    def sink(index: Any, found: Found) -> None:
+        flat[beside(backend, index, mask)] = beside(backend, found.index[:, 0] >= 0, mask)
 
-    chosen = choice.choose("auto", job, problem)
-    if chosen.name == "direct":
-        direct.reduction(job, problem, shifted=True, split=True).run(sink)
-    else:
-        choice.run(chosen, "auto", job, problem, sink, doubtful)  # type: ignore[arg-type]
+    # Axes of shorter distances are stretched to the longest, from the samples' centre, and that rounds.
+    radius, unit = math.frexp(float(distance.max()))
+    stretched, (low, high) = distance < distance.max(), sites.box
+    ruler = Ruler((low + high) / 2 * stretched, np.where(stretched, radius / distance, 2.0**-unit))
+    rounding = 4 * float(np.finfo(np.float64).eps * ((high - low) / distance * stretched).max())
+    within = radius * (_WITHIN + rounding)
+    search = functools.partial(each_nearest, job, sites, ruler, 1, sink, within=within, any_will_do=True)
+    if doubtful is None:
+        search()
+        return mask
+    for part in pieces(len(flat), job.memory // 16):  # indices take eight times the mask's memory
+        search(chosen=np.flatnonzero(doubtful.reshape(-1)[part]) + part.start)
     return mask
-
-
-def _nearest(sites: Sites, distance: np.ndarray) -> Problem:
-    return Problem(Nearest(bandwidth=distance), sites, Columns(len(sites.samples), mass=True), tol=0.1)
 
 
 def _reached(cells: np.ndarray, sizes: np.ndarray, pad: int) -> np.ndarray:

@@ -15,18 +15,24 @@ from gpukern.engine.rows import column_ranges, fetched
 from gpukern.kernels.traits import Rule
 from gpukern.sizes import pieces
 
+#: A search looks at all the samples in a cell of the curve. Beyond so many, that costs more than its walk.
+_CROWD = 64
+
 
 def chunk_size(job: Job) -> int:
     """Points handled at once, in whole leaves, so that their temporaries stay in cache and in the budget."""
     return job.scratch(1, 8) // (64 * LEAF) * LEAF
 
 
-def spatial_order(job: Job, points: Array, bandwidths: np.ndarray, box: np.ndarray | None = None) -> Array:
+def spatial_order(
+    job: Job, points: Array, bandwidths: np.ndarray, box: np.ndarray | None = None, *, fine: bool = False
+) -> Array:
     """The order of the backend's ``points`` along a Z curve through cubic cells. Ties keep their order.
 
-    ``box`` bounds them, if that is known.
+    ``box`` bounds them, if that is known. ``fine`` also orders the points within crowded cells, as when an
+    outlier has put all the others in one. It waits for a device.
     """
-    xp, (count, dim) = job.backend.xp, points.shape
+    backend, xp, (count, dim) = job.backend, job.backend.xp, points.shape
     low, high = column_ranges(points) if box is None else box
     # A key shares its 63 bits with the point's index: NumPy sorts several times faster than it ranks.
     index_bits = count.bit_length()
@@ -35,12 +41,23 @@ def spatial_order(job: Job, points: Array, bandwidths: np.ndarray, box: np.ndarr
     keys = xp.empty(count, np.int64)
 
     def encode(part: slice) -> None:
-        places = job.backend.curve(points[part], low, scale, bits)
+        places = backend.curve(points[part], low, scale, bits)
         keys[part] = places << index_bits | xp.arange(part.start, part.stop, dtype=np.int64)
 
     job.map(encode, pieces(count, chunk_size(job)))
     keys.sort()
+    places = keys >> index_bits if fine and count > _CROWD else None
     keys &= (1 << index_bits) - 1
+    if places is not None and (places[_CROWD:] == places[:-_CROWD]).any():
+        crowded = xp.flatnonzero(
+            xp.searchsorted(places, places, "right") - xp.searchsorted(places, places) > LEAF
+        )
+        cells, digits = xp.empty((len(crowded), dim), np.float64), [places[crowded]]
+        backend.pack(points[keys[crowded]], low, scale, cells)
+        for _ in range(np.finfo(np.float64).nmant // bits):
+            cells = (cells - xp.floor(cells)) * 2.0**bits
+            digits.insert(0, backend.curve(cells, np.zeros(dim), np.ones(dim), bits))
+        keys[crowded] = keys[crowded][xp.lexsort(xp.stack(digits))]
     return keys
 
 

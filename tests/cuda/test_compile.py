@@ -53,6 +53,7 @@ def kinds():
     yield variants.krige(program(GAUSSIAN, 2, F8), False)
     yield from (variants.curve(), variants.boxes(2, False), variants.boxes(6, True))
     yield from (variants.search(2, True, False), variants.search(6, False, True))
+    yield from (variants.nearest(2), variants.nearest(10), variants.sift(F4), variants.sift(F8))
     yield from (variants.pack(*types) for types in itertools.product((F4, F8), repeat=2))
     yield from (variants.look_up(F4, F4, 2), variants.look_up(F8, F8, 5), *map(variants.cells, (1, 2, 3)))
 

@@ -14,6 +14,7 @@ from gpukern.backends.cuda import patches as kriging
 from gpukern.backends.cuda.driver import Device
 from gpukern.backends.cuda.launcher import Launcher
 from gpukern.backends.cuda.transfers import Transfers
+from gpukern.backends.neighbours import Found, Sieve
 from gpukern.backends.protocol import Array, Backend, Lookup, Partial, Patches, Program, Stencil, Taps
 from gpukern.backends.tree import Runs, Tree
 from gpukern.kernels.traits import Rule
@@ -151,6 +152,13 @@ class CudaBackend(Backend):
     def search(self, samples: Tree, low: Array, high: Array, rule: Rule) -> tuple[Runs, Array]:
         low, high = map(self.xp.ascontiguousarray, (low, high))
         return trees.search(self._launcher, samples, self._constant(samples.levels), low, high, rule)
+
+    def nearest(self, samples: Tree, indices: Array, points: Array, found: Found) -> None:
+        points = self.xp.ascontiguousarray(points)
+        trees.nearest(self._launcher, samples, self._constant(samples.levels), indices, points, found)
+
+    def sift(self, samples: Array, indices: Array, points: Array, sieve: Sieve, found: Found) -> None:
+        trees.sift(self._launcher, samples, indices, self.xp.ascontiguousarray(points), sieve, found)
 
     def matmul(self, a: Array, b: Array) -> Array:
         return products.matmul(self._launcher, a, b, self._room)

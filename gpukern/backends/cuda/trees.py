@@ -1,4 +1,4 @@
-"""Launching `curve` and `boxes`, which build the samples' tree, and `search`."""
+"""Launching `curve` and `boxes`, which build the samples' tree, and the searches of the samples."""
 
 from __future__ import annotations
 
@@ -8,12 +8,15 @@ import numpy as np
 
 from gpukern.backends.cuda import variants
 from gpukern.backends.cuda.launcher import Launcher
+from gpukern.backends.neighbours import Found, Sieve
 from gpukern.backends.protocol import Array
 from gpukern.backends.tree import FAN, LEAF, SLACK, Runs, Tree, levels_above
 from gpukern.kernels.traits import Rule
 
 #: Float64 instructions to judge one cell, for each axis.
 _CELL_INSTRUCTIONS = 50
+#: And to move a neighbour down its list, whose loads and stores no other thread shares.
+_SHIFT_INSTRUCTIONS = 20
 
 
 class DeviceRuns(Runs):
@@ -105,3 +108,53 @@ def search(
     runs = DeviceRuns(offsets, starts[:count], stops[:count])
     runs.xp, runs.before, runs.longest, runs.visited = xp, before, longest, visited
     return runs, farthest
+
+
+def nearest(
+    launcher: Launcher, tree: Tree, levels: Array, indices: Array, points: Array, found: Found
+) -> None:
+    (rows, dim), places, top = points.shape, found.index.shape[1], len(tree.levels) - 2
+    variant = variants.nearest(dim)
+    # A walk judges a box's children again after each, and meets twice as many samples with each axis.
+    cells = FAN**2 * top + min((places + 2 * LEAF) * 2**dim, len(tree.points))
+    instructions = cells * dim * _CELL_INSTRUCTIONS / 5 + places**2 * _SHIFT_INSTRUCTIONS
+    launcher.run(
+        variant,
+        -(-rows // variant["THREADS"]),
+        launcher.card.seconds(variant["THREADS"] * instructions, variant.dtype),
+        tree.points,
+        indices,
+        np.int64(len(tree.points)),
+        tree.low,
+        tree.high,
+        levels,
+        np.int32(top),
+        points,
+        np.int64(rows),
+        np.int32(places),
+        *found[:2],
+        np.int32(found.any_will_do),
+    )
+
+
+def sift(
+    launcher: Launcher, samples: Array, indices: Array, points: Array, sieve: Sieve, found: Found
+) -> None:
+    (rows, axes), places, variant = points.shape, found.index.shape[1], variants.sift(sieve.rough.dtype)
+    instructions = len(samples) * (8 + axes / 8) + places**2 * _SHIFT_INSTRUCTIONS
+    launcher.run(
+        variant,
+        -(-rows // variant["THREADS"]),
+        launcher.card.seconds(variant["THREADS"] * instructions, points.dtype),
+        samples,
+        indices,
+        np.int64(len(samples)),
+        points,
+        np.int64(rows),
+        np.int32(axes),
+        sieve.rough,
+        np.float64(sieve.gain),
+        sieve.slack,
+        np.int32(places),
+        *found[:2],
+    )

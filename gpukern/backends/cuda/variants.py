@@ -188,3 +188,12 @@ def boxes(dim: int, together: bool) -> Variant:
 def search(dim: int, squared: bool, labels: bool) -> Variant:
     options: dict[str, Any] = {"DIM": dim, "LEAF": LEAF, "FAN": FAN, "SQUARED": squared, "LABELS": labels}
     return Variant.of("search", np.dtype(np.float64), **_threads(64), **options)
+
+
+def nearest(dim: int) -> Variant:
+    options: dict[str, Any] = {"DIM": dim, "LEAF": LEAF, "FAN": FAN, "SQUARED": True}
+    return Variant.of("nearest", np.dtype(np.float64), **_threads(64, 128), **options)
+
+
+def sift(dtype: np.dtype) -> Variant:
+    return Variant.of("sift", dtype, **_threads(64, 128))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gpukern import costs
-from gpukern.backends.numba import fill, lattice, matmul, patches, pointwise, reduce, search
+from gpukern.backends.numba import fill, lattice, matmul, neighbours, patches, pointwise, reduce, search
 from gpukern.backends.numba.simd import registers
 from gpukern.backends.protocol import Backend, Lookup, Pace
 
@@ -18,6 +18,9 @@ class NumbaBackend(Backend):
     matmul = staticmethod(matmul.matmul)
     scatter = staticmethod(lattice.scatter)
     search = staticmethod(search.search)
+    arranged = staticmethod(neighbours.arranged)
+    nearest = staticmethod(neighbours.nearest)
+    sift = staticmethod(neighbours.sift)
     gather = staticmethod(lattice.gather)
     whiten = staticmethod(patches.whiten)
     krige = staticmethod(patches.krige)

@@ -32,6 +32,10 @@ template <class T> __forceinline__ T fmax(T a, T b) { return b > a || a != a ? b
 __forceinline__ double rsqrt(double a) { return 1 / __builtin_sqrt(a); }
 __forceinline__ float __fsub_rn(float a, float b) { return a - b; }
 __forceinline__ double __dsub_rn(double a, double b) { return a - b; }
+__forceinline__ double __dmul_rn(double a, double b) {
+    const volatile double rounded = a * b;
+    return rounded;
+}
 
 // The special-function unit is off by up to two units in the last place, so lose the last bit here too.
 __forceinline__ float roughly(float x) { return __builtin_bit_cast(float, __builtin_bit_cast(unsigned, x) & ~1u); }
