@@ -18,7 +18,7 @@ import numpy as np
 from gpukern import plot as pictures
 from gpukern.io import many
 from gpukern.io.archive import FilePath
-from gpukern.io.atomic import check_output
+from gpukern.io.atomic import check_output, tidied
 from gpukern.io.names import split_names
 from gpukern.io.options import ReadOptions
 from gpukern.io.samples import Roles, Samples
@@ -201,10 +201,11 @@ def _scratch(output: FilePath | None, store: StoreBuild | None) -> Iterator[Path
     """Beside the output, which workers can see, and which unlike many a /tmp is not held in memory."""
     if store is None:
         beside = None if output is None else Path(output).absolute().parent
-        with tempfile.TemporaryDirectory(
+        folder = tempfile.TemporaryDirectory(
             prefix=".gpukern-samples-", dir=beside, ignore_cleanup_errors=True
-        ) as folder:
-            yield Path(folder)
+        )
+        with tidied(folder.cleanup):
+            yield Path(folder.name)
         return
     try:
         with store.scratch() as own:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpukern.cli import flags, saved
 from gpukern.cli.report import Report
-from gpukern.io.atomic import atomic_path, check_output
+from gpukern.io.atomic import check_output, save_array
 from gpukern.io.names import distinct, folded, model_names, std_names
 
 
@@ -58,8 +58,7 @@ def run(args: argparse.Namespace) -> int:
         names += [f"d{target}_d{axis}" for target in names for axis in inputs]
 
     if rows.cells is None:
-        with atomic_path(args.output) as temporary, open(temporary, "wb") as file:
-            np.save(file, predictions)
+        save_array(args.output, predictions)
     else:
         cells = rows.cells
         if Path(args.output).suffix.lower() == ".parquet":

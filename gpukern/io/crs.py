@@ -67,8 +67,36 @@ def is_geographic(crs: str) -> bool:
     return bool(_parsed(crs).is_geographic)
 
 
-def as_wkt(crs: str) -> str:
-    return str(_parsed(crs).to_wkt())
+def unit_of(crs: str) -> float:
+    """The unit of x and y: in metres, or for a longitude and a latitude in radians."""
+    parsed = _parsed(crs)
+    return float(
+        parsed.axis_info[0].unit_conversion_factor if hasattr(parsed, "axis_info") else parsed.units_factor[1]
+    )
+
+
+def grid_mapping(crs: str) -> dict[str, Any]:
+    """The attributes by which the CF conventions describe a CRS."""
+    parsed = _parsed(crs)
+    if not hasattr(parsed, "to_cf"):
+        return {"crs_wkt": parsed.to_wkt()}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="pyproj")  # of parameters that CF lacks, and the WKT has
+        attributes = dict(parsed.to_cf())
+    flat = _flat(crs)
+    method = (flat.source_crs if flat.is_bound else flat).coordinate_operation
+    if same_crs(crs, "EPSG:3857"):  # Mercator's formulas for a sphere, whatever the datum says
+        attributes = {
+            "crs_wkt": attributes["crs_wkt"],
+            "grid_mapping_name": "mercator",
+            "earth_radius": 6378137.0,
+        }
+        attributes |= dict.fromkeys(("standard_parallel", "longitude_of_projection_origin"), 0.0)
+        attributes |= dict.fromkeys(("false_easting", "false_northing"), 0.0)
+    elif "grid_mapping_name" not in attributes and method is not None:
+        # CF names few projections. Any other goes by its method, as in GDAL's files, and the WKT defines it.
+        attributes["grid_mapping_name"] = re.sub(r"\W+", "_", method.method_name.lower()).strip("_")
+    return attributes
 
 
 def check_coordinates(crs: str, x: Any, y: Any, what: str, slack: float = 0.0) -> None:
@@ -80,10 +108,7 @@ def check_coordinates(crs: str, x: Any, y: Any, what: str, slack: float = 0.0) -
     found += f"and y from {south:.10g} to {north:.10g}"
     parsed = _parsed(crs)
     if parsed.is_geographic:
-        radians = (
-            parsed.axis_info[0].unit_conversion_factor if hasattr(parsed, "axis_info") else math.pi / 180
-        )
-        turn = round(2 * math.pi / radians, 6)
+        turn = round(2 * math.pi / unit_of(crs), 6)
 
         def fits(low: float, high: float, bottom: float, top: float) -> bool:
             # Longitudes may start anywhere in either convention, and run on past its end for one turn.

@@ -1,5 +1,7 @@
 """Write a grid for other programs: xarray, NetCDF, GeoTIFF, NumPy, MATLAB, or a row for each node."""
 
+import errno
+import math
 import os
 import re
 import unicodedata
@@ -9,10 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpukern.io.atomic import atomic_path
-from gpukern.io.crs import crs_label, parse_crs, same_crs
+from gpukern.geometry.grid import Grid
+from gpukern.io.atomic import atomic_path, save_array
+from gpukern.io.crs import crs_label, grid_mapping, parse_crs, same_crs
 from gpukern.io.extras import require
-from gpukern.io.names import distinct, grid_names, is_latitude, is_longitude, map_axes, model_names, std_names
+from gpukern.io.frame import MAPPING, Frame
+from gpukern.io.names import distinct, grid_names, model_names, std_names
 
 if TYPE_CHECKING:
     import pyarrow
@@ -22,24 +26,27 @@ _GEOTIFF, _NETCDF = (".tif", ".tiff"), (".nc", ".nc4")
 RASTER_SUFFIXES = (*_GEOTIFF, *_NETCDF)
 _TILE = 256  # GDAL's own choice of tile side
 _NODES_AT_ONCE = 1 << 20
+_PROBE = 1 << 20
 _MAT_BYTES = 2**31  # MATLAB reads no larger variable from a v5 file
 _MAT_NAME = 63
 
 
 def to_xarray(
-    axes: Sequence[np.ndarray],
+    grid: Grid | Sequence[np.ndarray],
     values: np.ndarray,
     input_names: Sequence[str] | None = None,
     target_names: Sequence[str] | None = None,
+    crs: str | None = None,
 ) -> "xarray.Dataset":
     """A variable for each target, with a dimension and a coordinate for each input, in their order."""
     xr = require("xarray", "to_xarray")
-    stack = _stacked(axes, values)
-    inputs, targets = grid_names(len(axes), stack.shape[-1], input_names, target_names)
-    return xr.Dataset(
-        {name: (inputs, stack[..., c]) for c, name in enumerate(targets)},
-        {name: (name, axis, _geographic(name, axis)) for name, axis in zip(inputs, axes, strict=True)},
+    frame, targets = _described(grid, values, input_names, target_names, crs)
+    stack, names = _stacked(frame, values), frame.names
+    dataset = xr.Dataset(
+        {name: (names, stack[..., c]) for c, name in enumerate(targets)},
+        {name: (name, frame.coordinates(axis), frame.attributes(axis)) for axis, name in enumerate(names)},
     )
+    return _with_crs(dataset, frame.crs)
 
 
 def check_raster(path: str | os.PathLike[str], dim: int | None = None) -> None:
@@ -88,28 +95,27 @@ def write_model(
             "a grid is not reprojected, so build it with --to-crs"
         )
     crs = crs or (own if suffix in RASTER_SUFFIXES else None)
-    write_grid(path, model.grid_.axes, values, inputs, targets, crs=crs, nodata=nodata)
+    write_grid(path, model.grid_, values, inputs, targets, crs=crs, nodata=nodata)
 
 
 def model_to_xarray(model: Any, north_up: bool = False) -> "xarray.Dataset":
     """A fitted grid model's values and standard errors. A table that is in a store stays there."""
     tables = [table for table in (model.values_, model.std_) if table is not None]
-    (inputs, targets), axes = model_names(model), model.grid_.axes
+    (inputs, targets), grid, crs = model_names(model), model.grid_, getattr(model, "crs_", None)
     first, *others = (
-        table.to_xarray() if hasattr(table, "to_xarray") else to_xarray(axes, table, inputs, names)
+        table.to_xarray() if hasattr(table, "to_xarray") else to_xarray(grid, table, inputs, names, crs)
         for table, names in zip(tables, (targets, std_names(model)), strict=False)
     )
     dataset = first.assign(*others)
-    if north_up and len(axes) > 1:
-        dims = next(iter(dataset.values())).dims
-        east, north = map_axes(inputs)
-        dataset = dataset.transpose(..., dims[north], dims[east])
-    return dataset
+    if not north_up:
+        return dataset
+    dims = next(iter(dataset.values())).dims  # a store may spell them otherwise
+    return dataset.transpose(*(dims[axis] for axis in Frame.of(grid, inputs).raster_order))
 
 
 def write_grid(
     path: str | os.PathLike[str],
-    axes: Sequence[np.ndarray],
+    grid: Grid | Sequence[np.ndarray],
     values: np.ndarray,
     input_names: Sequence[str] | None = None,
     target_names: Sequence[str] | None = None,
@@ -117,134 +123,130 @@ def write_grid(
     crs: str | None = None,
     nodata: float | None = None,
 ) -> None:
-    """Write the grid as the suffix of `path` says, with `nodata` in place of NaN if it is given."""
-    from gpukern.io.sheets import SHEET_SUFFIXES, is_sheet, write_sheet
+    """Write a grid, or its axes, as the suffix of `path` says, with any `nodata` in place of NaN."""
+    from gpukern.io.sheets import is_sheet, write_sheet
 
     suffix = Path(path).suffix.lower()
-    stack = _stacked(axes, values)
-    inputs, targets = grid_names(len(axes), stack.shape[-1], input_names, target_names)
-    if crs is not None and (suffix not in _GEOTIFF + _NETCDF or len(axes) != 2):
-        raise ValueError("--crs applies only to a GeoTIFF or NetCDF file of a grid with two inputs")
-    if nodata is not None and abs(nodata) > float(np.finfo(stack.dtype).max):
-        raise ValueError(f"--nodata {nodata:g} does not fit in {stack.dtype}")
+    if crs is not None and suffix not in RASTER_SUFFIXES:
+        raise ValueError("--crs applies only to a GeoTIFF or NetCDF file")
+    frame, targets = _described(grid, values, input_names, target_names, crs)
+    check_raster(path, len(frame.axes))
+    if nodata is not None and abs(nodata) > float(np.finfo(values.dtype).max):
+        raise ValueError(f"--nodata {nodata:g} does not fit in {values.dtype}")
     if is_sheet(path):
-        write_sheet(path, _node_rows(axes, stack, [*inputs, *targets], nodata))
-        return
-    if suffix not in (*_GEOTIFF, *_NETCDF, ".npy", ".mat"):
-        known = ", ".join((".nc", ".tif", ".npy", ".mat", *SHEET_SUFFIXES))
-        raise ValueError(f"{path}: the suffix must be one of {known}")
-    with atomic_path(path) as temporary:
-        if suffix in _GEOTIFF:
-            _write_geotiff(temporary, axes, stack, inputs, targets, crs, nodata)
-        elif suffix in _NETCDF:
-            _write_netcdf(temporary, axes, stack, inputs, targets, crs, nodata)
-        elif suffix == ".mat":
-            _write_mat(temporary, axes, _filled(stack, nodata), [*inputs, *targets])
-        else:
-            with open(temporary, "wb") as file:
-                np.save(file, _filled(values, nodata))
+        write_sheet(path, _node_rows(frame, _stacked(frame, values), targets, nodata))
+    elif suffix == ".npy":
+        save_array(path, _filled(np.asarray(values), nodata))
+    else:
+        write = _write_geotiff if suffix in _GEOTIFF else _write_netcdf if suffix in _NETCDF else _write_mat
+        with atomic_path(path) as temporary:
+            write(temporary, frame, values, targets, nodata)
 
 
-def _stacked(axes: Sequence[np.ndarray], values: np.ndarray) -> np.ndarray:
-    return values[..., None] if values.ndim == len(axes) else values
+def _described(
+    grid: Grid | Sequence[np.ndarray],
+    values: np.ndarray,
+    input_names: Sequence[str] | None,
+    target_names: Sequence[str] | None,
+    crs: str | None,
+) -> tuple[Frame, list[str]]:
+    """The grid's frame, and a name for each target."""
+    dim = grid.ndim if isinstance(grid, Grid) else len(grid)
+    inputs, targets = grid_names(dim, math.prod(values.shape[dim:]), input_names, target_names)
+    return Frame.of(grid, inputs, None if crs is None else parse_crs(crs)), targets
+
+
+def _stacked(frame: Frame, values: np.ndarray) -> np.ndarray:
+    """The table in memory, with a last axis for the targets."""
+    return np.asarray(values).reshape(*map(len, frame.axes), -1)
 
 
 def _filled(values: np.ndarray, nodata: float | None) -> np.ndarray:
     return values if nodata is None else np.where(np.isnan(values), values.dtype.type(nodata), values)
 
 
-def _geographic(name: str, axis: np.ndarray) -> dict[str, str]:
-    """The CF attributes by which GIS programs know a latitude or a longitude."""
-    reach = np.abs(axis).max()
-    if is_latitude(name) and reach <= 90:
-        return {"standard_name": "latitude", "units": "degrees_north"}
-    if is_longitude(name) and reach <= 360:
-        return {"standard_name": "longitude", "units": "degrees_east"}
-    return {}
-
-
-def _parse_crs(crs: str) -> Any:
-    rasterio = require("rasterio", "--crs")
-    try:
-        with rasterio.Env():  # routes GDAL's complaint into the exception, off the terminal
-            return rasterio.CRS.from_user_input(crs)
-    except ValueError as error:
-        raise ValueError(f"--crs {crs!r} is not a coordinate system, such as EPSG:4326: {error}") from None
-
-
 def _write_geotiff(
-    path: Path,
-    axes: Sequence[np.ndarray],
-    stack: np.ndarray,
-    inputs: list[str],
-    targets: list[str],
-    crs: str | None,
-    nodata: float | None,
+    path: Path, frame: Frame, values: np.ndarray, targets: list[str], nodata: float | None
 ) -> None:
-    if len(axes) != 2:
-        raise ValueError(
-            f"a GeoTIFF holds a grid of two inputs, and this has {len(axes)}; write NetCDF (.nc)"
-        )
-    if min(map(len, axes)) < 2:
-        raise ValueError("a GeoTIFF needs two nodes an axis to have a pixel size; write NetCDF (.nc)")
     rasterio = require("rasterio", "Writing a GeoTIFF")
-    east, north = map_axes(inputs)
-    x, y = axes[east], axes[north]
-    dx, dy = (x[-1] - x[0]) / (len(x) - 1), (y[-1] - y[0]) / (len(y) - 1)
-    bands = stack.transpose(2, north, east)[:, ::-1]
-    with rasterio.open(
-        path,
-        "w",
-        driver="GTiff",
-        width=len(x),
-        height=len(y),
-        count=len(targets),
-        dtype=stack.dtype,
-        # The transform locates the outer corner of the first pixel, half a cell from its node.
-        transform=rasterio.Affine(dx, 0, x[0] - dx / 2, 0, -dy, y[-1] + dy / 2),
-        crs=None if crs is None else _parse_crs(crs),
-        nodata=np.nan if nodata is None else float(stack.dtype.type(nodata)),
-        tiled=True,
-        compress="deflate",
-        predictor=3,
-        zlevel=1,
-        bigtiff="if_safer",
-    ) as raster:
-        raster.descriptions = targets
-        for top in range(0, len(y), _TILE):
-            strip = _filled(bands[:, top : top + _TILE], nodata)
-            raster.write(strip, window=((top, top + strip.shape[1]), (0, len(x))))
+    east, north = frame.plane
+    (left, _, dx), (_, top, dy) = frame.cells(east), frame.cells(north)
+    width, height = values.shape[east], values.shape[north]
+    # GDAL does not report a write that fails as it closes a file, so the file is made in memory and copied.
+    # What a GeoTIFF cannot hold it would put in a second file, which PAM_ENABLED forbids.
+    with rasterio.Env(GDAL_PAM_ENABLED=False, ZLEVEL_OVERVIEW=1), rasterio.MemoryFile() as memory:
+        with memory.open(
+            driver="GTiff",
+            width=width,
+            height=height,
+            count=len(targets),
+            dtype=values.dtype,
+            transform=rasterio.Affine(dx, 0, left, 0, -dy, top),
+            crs=frame.crs,
+            nodata=np.nan if nodata is None else float(values.dtype.type(nodata)),
+            tiled=True,
+            compress="deflate",
+            predictor=3,
+            zlevel=1,
+            bigtiff="if_safer",
+        ) as raster:
+            raster.descriptions = targets
+            for row in range(0, height, _TILE):  # so a table that is in a store is never read whole
+                rows = slice(max(0, height - row - _TILE), height - row)
+                strip = np.atleast_3d(values[rows] if north == 0 else values[:, rows])
+                bands = _filled(strip.transpose(2, north, east)[:, ::-1], nodata)
+                raster.write(bands, window=((row, row + bands.shape[1]), (0, width)))
+            # Each overview halves the last, down to one that fits in a tile.
+            halvings = ((max(width, height) - 1) // _TILE).bit_length()
+            raster.build_overviews([2 << k for k in range(halvings)], rasterio.enums.Resampling.average)
+        with memory.open() as written:
+            if frame.crs is not None and written.crs is None:
+                raise ValueError(f"a GeoTIFF cannot hold {crs_label(frame.crs)}; write NetCDF (.nc)")
+        path.write_bytes(memory.getbuffer())
 
 
 def _write_netcdf(
-    path: Path,
-    axes: Sequence[np.ndarray],
-    stack: np.ndarray,
-    inputs: list[str],
-    targets: list[str],
-    crs: str | None,
-    nodata: float | None,
+    path: Path, frame: Frame, values: np.ndarray, targets: list[str], nodata: float | None
 ) -> None:
-    require("netCDF4", "Writing NetCDF")
-    originals = [*inputs, *targets]
-    *legal, mapping = distinct([*map(_netcdf_name, originals), "spatial_ref"])
-    dims, variables = legal[: len(axes)], legal[len(axes) :]
-    dataset = to_xarray(axes, stack, dims, variables)
-    dataset.attrs["Conventions"] = "CF-1.8"
+    originals = [*frame.names, *targets]
+    legal = distinct(list(map(_netcdf_name, originals)))
+    dims, variables = legal[: len(frame.axes)], legal[len(frame.axes) :]
+    dataset = to_xarray(frame.axes, values, dims, variables).transpose(*(dims[a] for a in frame.raster_order))
+    # node_offset and actual_range are GMT's, which would otherwise guess whether the nodes are pixels.
+    dataset.attrs = {"Conventions": "CF-1.8", "node_offset": np.int32(frame.pixels is not None)}
+    for axis, (name, nodes) in enumerate(zip(dims, frame.axes, strict=True)):
+        ends = frame.pixels[axis][:2] if frame.pixels and axis in frame.raster_order[-2:] else nodes[[0, -1]]
+        dataset[name].attrs = frame.stored_attributes(axis) | {"actual_range": np.array(ends)}
     for name, original in zip(legal, originals, strict=True):
         dataset[name].attrs["long_name"] = original
-    if len(axes) == 2:  # GDAL and GMT take the last dimension for x, whatever it is called
-        east, north = map_axes(inputs)
-        dataset = dataset.transpose(dims[north], dims[east])
-        dataset[dims[east]].attrs["axis"], dataset[dims[north]].attrs["axis"] = "X", "Y"
-    if crs is not None:
-        dataset.coords[mapping] = ((), 0, {"crs_wkt": _parse_crs(crs).to_wkt()})
+    dataset = _with_crs(dataset, frame.crs)
+    for variable in dataset.variables.values():
+        # Text that is not ASCII would be stored as a type that GMT fails on; its bytes are not.
+        variable.attrs = {
+            k: v.encode() if isinstance(v, str) and not v.isascii() else v for k, v in variable.attrs.items()
+        }
     encoding: dict[str, dict[str, Any]] = {name: {"_FillValue": None} for name in dims}
-    for name in variables:
-        encoding[name] = {"_FillValue": np.nan if nodata is None else nodata}
-        if crs is not None:
-            dataset[name].attrs["grid_mapping"] = mapping
-    dataset.to_netcdf(path, engine="netcdf4", encoding=encoding)
+    encoding |= {name: {"_FillValue": np.nan if nodata is None else nodata} for name in variables}
+    try:
+        dataset.to_netcdf(path, engine="netcdf4", encoding=encoding)
+    except (OSError, RuntimeError) as error:
+        # The library says only "HDF error" or "Permission denied". Writing as much by hand gives the cause.
+        with open(path, "ab", buffering=0) as file:
+            try:
+                while file.tell() < dataset.nbytes + _PROBE:
+                    file.write(os.urandom(_PROBE))
+            finally:
+                file.truncate(0)  # the library still has it open, so deleting it would free nothing
+        raise OSError(errno.EIO, str(error)) from error
+
+
+def _with_crs(dataset: "xarray.Dataset", crs: str | None) -> "xarray.Dataset":
+    if crs is not None:
+        mapping = distinct([*map(str, dataset.variables), MAPPING])[-1]
+        dataset.coords[mapping] = ((), np.int32(0), grid_mapping(crs))
+        for variable in dataset.values():
+            variable.attrs["grid_mapping"] = mapping
+    return dataset
 
 
 def _netcdf_name(name: str) -> str:
@@ -252,22 +254,26 @@ def _netcdf_name(name: str) -> str:
     return name if re.match(r"\w", name) else f"_{name}"
 
 
-def _write_mat(path: Path, axes: Sequence[np.ndarray], stack: np.ndarray, names: list[str]) -> None:
+def _write_mat(
+    path: Path, frame: Frame, values: np.ndarray, targets: list[str], nodata: float | None
+) -> None:
     from scipy.io import savemat
 
-    if stack[..., 0].nbytes >= _MAT_BYTES:
+    if values.size // len(targets) * values.dtype.itemsize >= _MAT_BYTES:
         raise ValueError("a .mat file holds up to 2 GB a target; write NetCDF (.nc), which MATLAB also reads")
-    plain = (re.sub(r"\W", "_", name, flags=re.ASCII) for name in names)
+    axes, stack = frame.axes, _filled(_stacked(frame, values), nodata)
+    plain = (re.sub(r"\W", "_", name, flags=re.ASCII) for name in (*frame.names, *targets))
     legal = distinct([(name if name[:1].isalpha() else f"x{name}")[: _MAT_NAME - 3] for name in plain])
     with open(path, "wb") as file:
         savemat(file, dict(zip(legal, [*axes, *np.moveaxis(stack, -1, 0)], strict=True)), oned_as="column")
 
 
 def _node_rows(
-    axes: Sequence[np.ndarray], stack: np.ndarray, names: list[str], nodata: float | None
+    frame: Frame, stack: np.ndarray, targets: list[str], nodata: float | None
 ) -> Iterator["pyarrow.Table"]:
     import pyarrow
 
+    axes, names = [frame.coordinates(axis) for axis in range(len(frame.axes))], [*frame.names, *targets]
     shape, flat = stack.shape[:-1], stack.reshape(-1, stack.shape[-1])
     for start in range(0, len(flat), _NODES_AT_ONCE):
         values = _filled(flat[start : start + _NODES_AT_ONCE], nodata)

@@ -36,8 +36,11 @@ def write_sheet(path: str | os.PathLike[str], parts: Iterable[pa.Table], decimal
     if delimiter == decimal:
         delimiter = ";"
     if str(path) == "-":
-        _write_text(sys.stdout.buffer, parts, delimiter, decimal)
-        sys.stdout.buffer.flush()
+        try:
+            _write_text(sys.stdout.buffer, parts, delimiter, decimal)
+            sys.stdout.buffer.flush()
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, "standard output") from None
         return
     with atomic_path(path) as temporary:
         if suffix == ".parquet":
@@ -85,6 +88,8 @@ def _as_text(column: pa.Array, decimal: str) -> pa.Array:
     if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
         text = column.cast(pa.string())
         return text if decimal == "." else pc.replace_substring(text, ".", decimal)
+    if pa.types.is_timestamp(column.type):  # Arrow would give every time all the decimals of its unit
+        return pc.replace_substring_regex(column.cast(pa.string()), r"\.0+(\D|$)", r"\1")
     try:
         return _inert(column.cast(pa.string()))
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # Parquet's lists, structs and bytes

@@ -24,9 +24,12 @@ import numpy as np
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.tiles import Tile
 from gpukern.io.archive import FilePath, damaged
-from gpukern.io.atomic import atomic_path
+from gpukern.io.atomic import atomic_path, tidied
+from gpukern.io.crs import grid_mapping
 from gpukern.io.extras import require
+from gpukern.io.frame import MAPPING, Frame
 from gpukern.io.names import distinct
+from gpukern.sizes import format_bytes
 
 FORMAT, VERSION = "gpukern-grid", 2
 _GROUP, _WORK, _ATTRIBUTE = "zarr.json", ".unfinished", "gpukern"
@@ -62,6 +65,11 @@ def _read_header(path: Path, file: Path) -> Header:
 
 def _variables(header: Header) -> list[str]:
     return [name for table in header["tables"].values() for name in table["arrays"]]
+
+
+def _arrays(header: Header) -> list[str]:
+    """The axes, the variables, and last the array that holds the CRS if there is one."""
+    return distinct([*header["axes"], *_variables(header), MAPPING])
 
 
 def _chunk_file(folder: Path, index: Sequence[int]) -> Path:
@@ -146,10 +154,8 @@ class StoreBuild:
         for left in self._work.glob("samples-*"):
             shutil.rmtree(left, ignore_errors=True)
         folder = self._work / f"samples-{os.urandom(6).hex()}"
-        try:
-            folder.mkdir(parents=True)
-            yield folder
-        finally:
+
+        def tidy() -> None:
             shutil.rmtree(folder, ignore_errors=True)
             if self.header is None:
                 self._clear()
@@ -160,12 +166,16 @@ class StoreBuild:
                 with contextlib.suppress(OSError):
                     self.path.rmdir()
 
+        with tidied(tidy):
+            folder.mkdir(parents=True)
+            yield folder
+
     def _clear(self) -> None:
         """Remove what an attempt to begin, cut short, had moved into place."""
         staged = self._work / "new" / _GROUP
         with contextlib.suppress(OSError, ValueError):
             header = _read_header(self.path, staged)
-            for name in (*header["axes"], *_variables(header)):
+            for name in _arrays(header):
                 shutil.rmtree(self.path / Path(name).name, ignore_errors=True)
         shutil.rmtree(staged.parent, ignore_errors=True)
 
@@ -173,19 +183,24 @@ class StoreBuild:
         """``header`` has the ``axes``' names, the ``shape``, ``chunks`` and ``dtype``, and the ``tables``."""
         zarr, staged = _zarr(), self._work / "new"
         header = {"format": FORMAT, "version": VERSION, **header}
+        self.require_room(header, math.prod(header["shape"]), sum(header["shape"]))
+        frame, mapping = Frame.of(grid, header["axes"], crs), _arrays(header)[-1]
         self._clear()
         group = zarr.create_group(
             staged, zarr_format=3, attributes={_ATTRIBUTE: json.dumps(header, allow_nan=False)}
         )
-        for name, axis in zip(header["axes"], grid.axes, strict=True):
+        for index, (name, axis) in enumerate(zip(header["axes"], grid.axes, strict=True)):
             coordinate = group.create_array(
                 name,
                 shape=axis.shape,
                 chunks=(min(len(axis), 1 << 20),),
                 dtype=axis.dtype,
                 dimension_names=[name],
+                attributes=frame.stored_attributes(index),
             )
             coordinate[:] = axis
+        if crs is not None:
+            group.create_array(mapping, shape=(), dtype="int32", attributes=grid_mapping(crs))
         for name in _variables(header):
             group.create_array(
                 name,
@@ -194,6 +209,7 @@ class StoreBuild:
                 dtype=header["dtype"],
                 fill_value=np.nan,
                 dimension_names=header["axes"],
+                attributes={} if crs is None else {"grid_mapping": mapping, "coordinates": mapping},
                 compressors=[
                     zarr.codecs.BloscCodec(cname="lz4", shuffle="shuffle"),
                     zarr.codecs.Crc32cCodec(),
@@ -205,11 +221,21 @@ class StoreBuild:
             zarr.consolidate_metadata(staged, zarr_format=3)
         for file in filter(Path.is_file, staged.rglob("*")):
             _flush(file)
-        for name in (*header["axes"], *_variables(header)):
-            os.replace(staged / name, self.path / name)
+        for name in _arrays(header):
+            if name != mapping or crs is not None:
+                os.replace(staged / name, self.path / name)
         (self._work / "done").mkdir(exist_ok=True)
         os.replace(staged / _GROUP, self._work / _GROUP)
         self.header = _read_header(self.path, self._work / _GROUP)
+
+    def require_room(self, header: Header, nodes: int, coordinates: int = 0) -> None:
+        """Refuse to write what may not fit. Compression is not counted, as it cannot be known first."""
+        needed = nodes * len(_variables(header)) * np.dtype(header["dtype"]).itemsize + 8 * coordinates
+        if needed > (free := shutil.disk_usage(self.path).free):
+            raise OSError(
+                f"{self.label}: {nodes:,} nodes need {format_bytes(needed)}, but its disk has "
+                f"{format_bytes(free)} free; choose a coarser grid or another disk"
+            )
 
     def writer(self) -> ChunkWriter:
         assert self.header is not None

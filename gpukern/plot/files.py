@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,9 @@ def save_picture(axes: Any, path: str | Path, title: str | None = None) -> None:
     try:
         if title:
             figure.suptitle(title, **PLAIN)
+        picture = io.BytesIO()  # given a file, Pillow does not notice that its last write fell short
+        figure.savefig(picture, format=Path(path).suffix[1:], dpi=_DOTS_PER_INCH, bbox_inches="tight")
         with atomic_path(path) as temporary:
-            figure.savefig(temporary, format=Path(path).suffix[1:], dpi=_DOTS_PER_INCH, bbox_inches="tight")
+            temporary.write_bytes(picture.getbuffer())
     finally:
         require("matplotlib.pyplot", "Plotting").close(figure)

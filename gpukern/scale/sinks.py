@@ -60,6 +60,8 @@ def into_store(
         else:
             totals.add(size_of(tile), Block({}, **facts))
     totals.resumed = len(done)
+    assert store.header is not None
+    store.require_room(store.header, grid.size - totals.rows)
     bar.advance(totals.rows / grid.size)
     for tile, block in blocks(missing, writer):
         totals.add(size_of(tile), block)

@@ -66,7 +66,8 @@ class StoredTable:
     def to_xarray(self) -> Any:
         """A dataset of these planes, which reads them only when asked."""
         dataset = require("xarray", "to_xarray").open_zarr(self.path)
-        return dataset[[Path(plane.store.root).name for plane in self._planes]].drop_attrs()
+        dataset.attrs.clear()
+        return dataset[[Path(plane.store.root).name for plane in self._planes]]
 
     @property
     def by_node(self) -> _ByNode:

@@ -1,13 +1,17 @@
 import csv
+import sys
 
+import netCDF4
 import numpy as np
 import pandas as pd
+import pyproj
 import pytest
 import rasterio
 import scipy.io
 import xarray as xr
 
-from gpukern.io import rasters
+import gpukern as gk
+from gpukern.io import crs, rasters
 from gpukern.io.names import map_axes
 from gpukern.io.options import ReadOptions
 from gpukern.io.rasters import to_xarray, write_grid
@@ -103,6 +107,9 @@ def test_awkward_names_stay_text_and_stay_apart(tmp_path):
         ("g.tif", [LON], {}, "two inputs"),
         ("g.tif", [LON, LAT[:1]], {}, "two nodes an axis"),
         ("g.tif", [LON, LAT], {"crs": "nowhere"}, "--crs 'nowhere'"),
+        ("g.nc", [LON], {"crs": "EPSG:4326"}, "two inputs that hold x and y"),
+        ("g.nc", [LON * 1e4, LAT], {"crs": "EPSG:4326"}, "cannot be in EPSG:4326"),
+        ("g.tif", [LON, LAT], {"crs": "+proj=ob_tran +o_proj=longlat +o_lat_p=40"}, "cannot hold"),
         ("g.csv", [LON, LAT], {"crs": "EPSG:4326"}, "--crs applies only"),
         ("g.tif", [LON, LAT], {"nodata": 1e300}, "does not fit in float32"),
         ("g.docx", [LON, LAT], {}, "suffix must be one of"),
@@ -125,3 +132,89 @@ def test_north_goes_up_the_map_in_either_order(names):
 
 def test_other_inputs_keep_their_order():
     assert map_axes(["latency", "length"]) == map_axes(["y", "z"]) == (0, 1)
+
+
+def test_a_geotiff_is_tiled_and_compressed_with_overviews_that_average_round_blanks(tmp_path):
+    values = np.random.default_rng(0).random((1032, 40), np.float32)
+    values[0, -1] = np.nan
+    write_grid(tmp_path / "g.tif", [np.arange(1032.0), np.arange(40.0)], values)
+    with rasterio.open(tmp_path / "g.tif") as raster:
+        assert (raster.block_shapes, raster.compression.name) == ([(256, 256)], "deflate")
+        assert raster.overviews(1) == [2, 4, 8]
+    with rasterio.open(tmp_path / "g.tif", overview_level=0) as half:
+        assert half.compression.name == "deflate"
+        means = np.nanmean(values.T[::-1].reshape(20, 2, 516, 2), axis=(1, 3))
+        np.testing.assert_allclose(half.read(1), means, rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:.*look like degrees")
+@pytest.mark.parametrize("west", [200, 400])
+@pytest.mark.parametrize("code", [None, 32633, 2263, 28992, 3857])
+def test_gdal_finds_a_peak_in_its_place_where_x_could_be_a_longitude(tmp_path, west, code):
+    x, y = np.linspace(west, west + 100, 11), np.linspace(0, 50, 6)
+    write_grid(tmp_path / "g.nc", [x, y], np.outer(x == west + 30, y == 10).astype(float), crs=code)
+    with rasterio.open(tmp_path / "g.nc") as raster:
+        assert raster.xy(*np.argwhere(raster.read(1))[0]) == (west + 30, 10)
+        assert (raster.crs and raster.crs.to_epsg()) == code
+
+
+@pytest.mark.parametrize(
+    ("code", "name", "units"),
+    [
+        (4326, "latitude_longitude", "degrees_east"),
+        (32633, "transverse_mercator", "m"),
+        (2263, "lambert_conformal_conic", "US_survey_foot"),
+        (3857, "mercator", "m"),
+    ],
+)
+def test_cf_s_attributes_alone_put_a_point_in_its_place(tmp_path, code, name, units):
+    x, y = pyproj.Transformer.from_crs(4326, code, always_xy=True).transform(*(place := (15, 41)))
+    write_grid(tmp_path / "g.nc", [x + LON - 10, y + LAT - 50], np.ones((7, 4)), crs=code)
+    with netCDF4.Dataset(tmp_path / "g.nc") as file:
+        mapping = vars(file[file["value"].grid_mapping])
+        assert (mapping["grid_mapping_name"], file["x"].units) == (name, units)
+    metres = 1200 / 3937 if units == "US_survey_foot" else 1  # pyproj takes CF's lengths to be metres
+    mapping |= {key: metres * mapping[key] for key in mapping if key.startswith("false_")}
+    described = pyproj.CRS.from_cf({key: mapping[key] for key in mapping if key != "crs_wkt"})
+    back = pyproj.Transformer.from_crs(described, described.geodetic_crs, always_xy=True)
+    np.testing.assert_allclose(back.transform(x * metres, y * metres), place, atol=1e-7)
+
+
+def test_only_what_is_in_degrees_is_labelled_so():
+    assert "units" not in to_xarray([LON, LAT], np.ones((7, 4)), ["long_wave", "b"])["long_wave"].attrs
+    projected = to_xarray([LON + 5e5, LAT], np.ones((7, 4)), ["lon", "lat"], crs="EPSG:32633")
+    assert (projected["lon"].units, projected["lat"].units) == ("m", "m")
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 2, 0)])
+def test_a_third_input_comes_first_and_gdal_reads_a_band_for_each_level(tmp_path, order):
+    axes, names = [LON, LAT, np.array([0.0, 1000])], ["lon", "lat", "depth"]
+    values = field(LON[:, None], LAT)[..., None] + axes[2]
+    grid = [axes[i] for i in order], values.transpose(order), [names[i] for i in order]
+    write_grid(tmp_path / "g.nc", *grid, crs="EPSG:4326")
+    with xr.open_dataset(tmp_path / "g.nc") as dataset:
+        assert (dataset["value"].dims, dataset["depth"].positive) == (("depth", "lat", "lon"), "down")
+    with rasterio.open(tmp_path / "g.nc") as raster:
+        assert raster.crs.to_epsg() == 4326
+        assert next(raster.sample([(12.5, 50.25)])).tolist() == [1300.25, 2300.25]
+
+
+def test_xarray_draws_north_up_only_when_asked():
+    X = pd.DataFrame({"lon": [10, 13], "lat": [50, 51]})
+    model = gk.GridRegressor(gk.Gaussian(bandwidth=1), shape=(4, 3), backend="numpy").fit(X, [1, 2])
+    assert rasters.model_to_xarray(model)["value"].dims == ("lon", "lat")
+    assert rasters.model_to_xarray(model, north_up=True)["value"].dims == ("lat", "lon")
+
+
+@pytest.mark.parametrize("name", ["g.tif", "g.nc"])
+def test_rasterio_alone_can_label_a_raster(tmp_path, monkeypatch, request, name):
+    monkeypatch.setitem(sys.modules, "pyproj", None)
+    crs._parsed.cache_clear()
+    request.addfinalizer(crs._parsed.cache_clear)
+    write_grid(tmp_path / name, [LON, LAT], np.ones((7, 4)), crs="epsg:4326")
+    with rasterio.open(tmp_path / name) as raster:
+        assert (raster.crs.to_epsg(), raster.xy(0, 0)) == (4326, (10, 50.75))
+    with pytest.raises(ValueError, match="cannot be in EPSG:4326"):
+        write_grid(tmp_path / name, [LON, LAT + 100], np.ones((7, 4)), crs="epsg:4326")
+    with pytest.raises(ImportError, match=r"\[crs\]"):
+        crs.project(np.zeros((1, 2)), "EPSG:4326", "EPSG:3857")
