@@ -6,7 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from gpukern.backends import BackendUnavailable
-from gpukern.functions import kernel_matrix, kernel_sum, plan, prepare, smooth, sqdist
+from gpukern.functions import kernel_matrix, kernel_sum, nearest, plan, prepare, smooth, sqdist
 from gpukern.geometry.grid import Grid
 from gpukern.kernels.base import Kernel
 from gpukern.kernels.custom import custom_kernel
@@ -100,6 +100,7 @@ __all__ = [
     "kernel_matrix",
     "kernel_sum",
     "load",
+    "nearest",
     "plan",
     "prepare",
     "select_bandwidth",

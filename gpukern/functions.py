@@ -8,6 +8,7 @@ from gpukern.kernels.base import Kernel, require_kernel
 from gpukern.kernels.internal import SquaredDistance
 from gpukern.operations.arguments import Call, Settings, ShowProgress, required
 from gpukern.operations.matrices import whole_matrix
+from gpukern.operations.nearest import neighbours_of
 from gpukern.operations.plan import Plan, PlanSummary
 from gpukern.operations.prepared import PreparedPlan
 from gpukern.operations.smooths import Smooth
@@ -83,6 +84,16 @@ def smooth(
         return Smooth(
             call, Plan(call, k, points, samples, method, tol), values, sample_weight, max_distance
         ).result()
+
+
+def nearest(points: Any, samples: Any, k: int = 1, **settings: Unpack[Settings]) -> tuple[Any, Any]:
+    """The distances from each point to its ``k`` nearest samples, nearest first, and those samples' indices.
+
+    ``points`` is (M, d) or a `Grid`. Both results have shape (M, k), or the grid's followed by (k,). The
+    search is exact, and of samples equally far the one with the lower index comes first.
+    """
+    with Call((points, samples), **settings) as call:
+        return neighbours_of(call, points, samples, k)
 
 
 def prepare(

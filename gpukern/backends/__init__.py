@@ -53,7 +53,10 @@ def requested(name: str | None) -> str:
 
 def is_device_array(array: Any) -> bool:
     locate = getattr(array, "__dlpack_device__", None)
-    return locate is not None and locate()[0] in (_DLPACK_CUDA, _DLPACK_CUDA_MANAGED)
+    try:
+        return locate is not None and locate()[0] in (_DLPACK_CUDA, _DLPACK_CUDA_MANAGED)
+    except BufferError:  # a JAX array that is sharded over several devices, which NumPy gathers
+        return False
 
 
 @functools.cache

@@ -341,6 +341,10 @@ class Backend(ABC):
         """`gpukern.backends.tree.search`, for float64 boxes. Backends may differ in their references."""
         return tree.search(samples, low, high, rule)
 
+    def listed(self, runs: Runs) -> Runs:
+        """Runs of host arrays, as `reduce` takes them."""
+        return runs
+
     def arranged(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Float64 points in an order in which no two cells of a `Tree`'s level overlap, and that order.
 

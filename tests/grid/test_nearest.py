@@ -7,20 +7,13 @@ import gpukern as gk
 from gpukern import backends
 from gpukern.engine.job import Job
 from gpukern.methods.neighbours import TreeSearch
-from gpukern.operations.arguments import Call
-from gpukern.operations.nearest import neighbours_of
 from tests.cuda.device import cuda_device, watched
 
 SIEVED = 40
 
 
-def nearest(points, samples, k=1, **settings):
-    with Call((points, samples), **settings) as call:
-        return neighbours_of(call, points, samples, k)
-
-
 def assert_exact(points, samples, k, **settings):
-    distances, indices = nearest(points, samples, k, **settings)
+    distances, indices = gk.nearest(points, samples, k, **settings)
     squared = np.zeros((len(points), len(samples)))
     for x, y in zip(np.float64(points).T, np.float64(samples).T, strict=True):
         squared += (x[:, None] - y) ** 2
@@ -67,7 +60,7 @@ def test_a_grid_gives_its_own_shape_and_agrees_with_scipy(rng):
     from scipy.spatial import KDTree
 
     grid, samples, shown = gk.Grid([(0, 1), (-1, 2)], shape=(30, 40)), rng.random((5000, 2)), []
-    distances, indices = nearest(grid, samples, 4, progress=shown.append)
+    distances, indices = gk.nearest(grid, samples, 4, progress=shown.append)
     expected = KDTree(samples).query(grid.points().reshape(30, 40, 2), 4)
     np.testing.assert_allclose(distances, expected[0], rtol=1e-15)
     np.testing.assert_array_equal(indices, expected[1])
@@ -75,11 +68,11 @@ def test_a_grid_gives_its_own_shape_and_agrees_with_scipy(rng):
 
 
 def test_vectors_integers_tiny_coordinates_and_no_points():
-    distances, indices = nearest([4], [1, 7, 3], 3)
+    distances, indices = gk.nearest([4], [1, 7, 3], 3)
     assert (distances.tolist(), indices.tolist()) == ([[1, 3, 3]], [[2, 0, 1]])
-    distances, indices = nearest([0.0], [3e-200, 2e-200])
+    distances, indices = gk.nearest([0.0], [3e-200, 2e-200])
     assert (distances.tolist(), indices.tolist()) == ([[2e-200]], [[1]])
-    assert [found.shape for found in nearest(np.empty((0, 2)), np.ones((3, 2)), 2)] == [(0, 2)] * 2
+    assert [found.shape for found in gk.nearest(np.empty((0, 2)), np.ones((3, 2)), 2)] == [(0, 2)] * 2
 
 
 @pytest.mark.parametrize(
@@ -96,7 +89,7 @@ def test_vectors_integers_tiny_coordinates_and_no_points():
 )
 def test_bad_arguments_are_refused_by_name(arguments, message):
     with pytest.raises(ValueError, match=message):
-        nearest(*arguments)
+        gk.nearest(*arguments)
 
 
 def test_an_outlier_leaves_the_trees_leaves_small(backend, rng):
@@ -113,9 +106,9 @@ def test_device_arrays_stay_on_the_device(dim, rng):
     X = rng.random((1500, dim), "f4")
     with watched() as xp:
         x, counted = xp.asarray(X), xp.new_ledger()
-        found = nearest(x[:300], x, 2)
+        found = gk.nearest(x[:300], x, 2)
         assert max(counted.up, counted.down) < 2000 and counted.waits <= 5 and counted.launches <= 50
-        np.testing.assert_array_equal(found[1].get(), nearest(X[:300], X, 2, backend="numpy")[1])
+        np.testing.assert_array_equal(found[1].get(), gk.nearest(X[:300], X, 2, backend="numpy")[1])
 
 
 def test_running_out_of_device_memory_halves_the_budget(rng):

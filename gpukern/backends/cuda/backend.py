@@ -153,6 +153,12 @@ class CudaBackend(Backend):
         low, high = map(self.xp.ascontiguousarray, (low, high))
         return trees.search(self._launcher, samples, self._constant(samples.levels), low, high, rule)
 
+    def listed(self, runs: Runs) -> Runs:
+        own = trees.DeviceRuns(*map(self.upload, runs))
+        own.xp, own.before = self.xp, self.upload(np.append(0, np.cumsum(runs.stops - runs.starts)))
+        own.longest, own.visited = int(runs.counts().max()), runs.total()
+        return own
+
     def nearest(self, samples: Tree, indices: Array, points: Array, found: Found) -> None:
         points = self.xp.ascontiguousarray(points)
         trees.nearest(self._launcher, samples, self._constant(samples.levels), indices, points, found)
