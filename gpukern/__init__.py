@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from gpukern.backends import BackendUnavailable
 from gpukern.functions import kernel_matrix, kernel_sum, nearest, plan, prepare, smooth, sqdist
 from gpukern.geometry.grid import Grid
+from gpukern.geometry.spaces import Periodic, Sphere
 from gpukern.kernels.base import Kernel
 from gpukern.kernels.custom import custom_kernel
 from gpukern.kernels.dot import FeatureKernel, Linear, Polynomial, Sigmoid
@@ -87,8 +88,10 @@ __all__ = [
     "Laplacian",
     "Linear",
     "Matern",
+    "Periodic",
     "Polynomial",
     "Sigmoid",
+    "Sphere",
     "Tricube",
     "Wendland",
     "bases",

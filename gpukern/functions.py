@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Unpack
 
+from gpukern.geometry.spaces import Geometry
 from gpukern.kernels.base import Kernel, require_kernel
 from gpukern.kernels.internal import SquaredDistance
 from gpukern.operations.arguments import Call, Settings, ShowProgress, required
@@ -28,6 +29,7 @@ def kernel_sum(
     dtype: Any = None,
     threads: int | None = None,
     progress: ShowProgress = False,
+    geometry: Geometry | None = None,
     client: Any = None,
 ) -> Any:
     """``K @ weights``, where ``K[i, j] = k(points[i], samples[j])`` is never stored.
@@ -36,7 +38,7 @@ def kernel_sum(
     grid's, followed by (C,) if the weights have columns. For a positive kernel it is within ``tol`` of
     ``K @ abs(weights)``. ``client`` is as for `smooth`.
     """
-    with Call((points, samples, weights), backend, memory, dtype, threads, progress) as call:
+    with Call((points, samples, weights), backend, memory, dtype, threads, progress, geometry) as call:
         if client is not None:
             from gpukern.scale.cluster import sums
 
@@ -59,6 +61,7 @@ def smooth(
     dtype: Any = None,
     threads: int | None = None,
     progress: ShowProgress = False,
+    geometry: Geometry | None = None,
     client: Any = None,
 ) -> Any:
     """The kernel-weighted mean of ``values`` at each point: ``(K @ values) / (K @ 1)``.
@@ -70,10 +73,14 @@ def smooth(
     Points farther than ``max_distance`` from every sample are NaN; one distance per axis makes that an
     ellipsoid. With a compact or signed kernel, so are points whose weights sum to zero, with a warning.
 
+    A ``geometry``, `Sphere` or `Periodic`, changes how distances are measured.
+
     A `dask.distributed` ``client`` runs it on that cluster, and any array may then be a Dask array, frame
     or series. If ``points`` is one, the result is a Dask array, held by the workers.
     """
-    with Call((points, samples, values, sample_weight), backend, memory, dtype, threads, progress) as call:
+    with Call(
+        (points, samples, values, sample_weight), backend, memory, dtype, threads, progress, geometry
+    ) as call:
         points, values = required("points", points), required("values", values)
         if client is not None:
             from gpukern.scale.cluster import sums
@@ -146,13 +153,14 @@ def sqdist(
     dtype: Any = None,
     threads: int | None = None,
     progress: ShowProgress = False,
+    geometry: Geometry | None = None,
 ) -> Any:
     """Squared Euclidean distances between the rows of ``X`` (M, d) and of ``Y`` (N, d), or of ``X`` itself.
 
     They are never negative, and exactly 0 between equal points. ``out`` may be a memory map.
     """
     return whole_matrix(
-        SquaredDistance(), X, Y, out, Call((X, Y, out), backend, memory, dtype, threads, progress)
+        SquaredDistance(), X, Y, out, Call((X, Y, out), backend, memory, dtype, threads, progress, geometry)
     )
 
 
@@ -167,6 +175,7 @@ def kernel_matrix(
     dtype: Any = None,
     threads: int | None = None,
     progress: ShowProgress = False,
+    geometry: Geometry | None = None,
     client: Any = None,
 ) -> Any:
     """The matrix ``k(X[i], Y[j])``, with ``Y = X`` by default. ``out`` may be a memory map.
@@ -174,7 +183,7 @@ def kernel_matrix(
     A `dask.distributed` ``client`` runs it on that cluster. If ``X`` or ``Y`` is then a Dask array or frame
     and there is no ``out``, the result is a Dask array that is not yet computed.
     """
-    call = Call((X, Y, out), backend, memory, dtype, threads, progress)
+    call = Call((X, Y, out), backend, memory, dtype, threads, progress, geometry)
     if client is not None:
         from gpukern.scale.cluster import matrices
 

@@ -3,7 +3,41 @@
 It reads a kernel's name and arguments, and shares no code with the product.
 """
 
+import contextlib
+
 import numpy as np
+
+_GEOMETRY = [None]
+
+
+@contextlib.contextmanager
+def measuring_in(geometry):
+    """Within this, distances are those of a sphere or of periods."""
+    _GEOMETRY.append(geometry)
+    try:
+        yield
+    finally:
+        _GEOMETRY.pop()
+
+
+def differences(X, Y):
+    """(M, N, d). On a sphere the first is the chord, by the haversine, and the second is 0."""
+    # With the axes outermost in memory, NumPy's inner loops run over samples and not over two or three axes.
+    offsets = np.moveaxis(np.subtract(X.T[:, :, None], Y.T.copy()[:, None], order="C"), 0, -1)
+    geometry = _GEOMETRY[-1]
+    if hasattr(geometry, "radius"):
+        east, north = (
+            np.radians(offsets[..., 0] - 360 * np.round(offsets[..., 0] / 360)),
+            np.radians(offsets[..., 1]),
+        )
+        rings = np.outer(np.cos(np.radians(X[:, 1])), np.cos(np.radians(Y[:, 1])))
+        haversine = np.sin(north / 2) ** 2 + rings * np.sin(east / 2) ** 2
+        offsets[..., 0], offsets[..., 1] = 2 * geometry.radius * np.sqrt(np.abs(haversine)), 0
+    elif geometry is not None:
+        for axis, period in enumerate(np.broadcast_to(geometry.period, X.shape[1])):
+            if period is not None:
+                offsets[..., axis] -= period * np.round(offsets[..., axis] / period)
+    return offsets
 
 
 def _offsets(k, X, Y):
@@ -14,8 +48,7 @@ def _offsets(k, X, Y):
     else:
         gamma = np.asarray(given["gamma"])
         h = np.sqrt(0.5 / gamma) if type(k).__name__ == "Gaussian" else 1 / gamma
-    # With the axes outermost in memory, NumPy's inner loops run over samples and not over two or three axes.
-    offsets = np.moveaxis(np.subtract(X.T[:, :, None], Y.T.copy()[:, None], order="C"), 0, -1)
+    offsets = differences(X, Y)
     if given.get("angle"):
         turned = (offsets[..., 0] + 1j * offsets[..., 1]) * np.exp(-1j * np.radians(given["angle"]))
         offsets[..., 0], offsets[..., 1] = turned.real, turned.imag

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.backends.protocol import Array, Backend
-from gpukern.engine.rows import ArrayRows
+from gpukern.engine.rows import ArrayRows, picked
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +40,12 @@ class Columns:
     def part(self, index: slice) -> Columns:
         values, weights = (None if array is None else array[index] for array in (self.values, self.weights))
         return dataclasses.replace(self, count=len(range(self.count)[index]), values=values, weights=weights)
+
+    def picked(self, backend: Backend, index: Array) -> Columns:
+        values, weights = (
+            None if a is None else picked(backend, a, index) for a in (self.values, self.weights)
+        )
+        return dataclasses.replace(self, count=len(index), values=values, weights=weights)
 
     def uploaded(self, backend: Backend) -> Columns:
         values, weights = (None if a is None else backend.upload(a) for a in (self.values, self.weights))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.backends.protocol import WIDE, Array, Backend, Program
+from gpukern.geometry.charts import Turn
 from gpukern.kernels.base import Kernel
 from gpukern.kernels.formula import Tracer
 
@@ -20,11 +21,20 @@ def _leading_half(x: Any) -> Any:
     return spread - (spread - x)
 
 
+def whole_reach(dtype: np.dtype, tol: float) -> float:
+    """The bandwidths from the centre within which a coordinate keeps ``tol`` in one part.
+
+    Its rounding, half an eps of it, is multiplied in the kernel by up to 6 bandwidths, for both points.
+    """
+    return tol / float(np.finfo(dtype).eps) / 7
+
+
 class Embedding:
     """A traced kernel, and the map from points to the features that its program reads.
 
     ``exact`` says that the points fit the working type as they are, so that plain differences of them
-    are better left uncentred.
+    are better left uncentred. Coordinates are ``split`` in two parts if that is asked for, or if the samples'
+    ``box`` reaches so many bandwidths from the centre that one part would not keep ``tol``.
     """
 
     def __init__(
@@ -36,12 +46,27 @@ class Embedding:
         *,
         split: bool = False,
         exact: bool = False,
+        box: np.ndarray | None = None,
+        tol: float = 0.0,
     ) -> None:
         tracer = Tracer(centre[None])
-        self.backend, self.centre, self.exact = backend, centre, exact
-        self.program = Program(tracer.formula(kernel.to_formula(tracer)), dtype, split)
+        formula = tracer.formula(kernel.to_formula(tracer))
+        self.backend, self.centre, self.exact, self.leaves = backend, centre, exact, tracer.leaves
+        if box is not None and not split:
+            split = self._reach(np.abs(box - centre).max(axis=0)) > whole_reach(dtype, tol)
+        self.program = Program(formula, dtype, split)
         self.parameters = np.array(tracer.parameters, dtype)
-        self.leaves = tracer.leaves
+
+    def _reach(self, offsets: np.ndarray) -> float:
+        """The most that a distance's features can be, so far from the centre along each axis."""
+        reaches = [
+            math.inf
+            if leaf.chart
+            else (leaf.scale * (np.linalg.norm(offsets) if leaf.angle else offsets)).max()
+            for leaf in self.leaves
+            if leaf.metric.kind in ("squared", "l1")
+        ]
+        return max(reaches, default=0.0)
 
     @functools.cached_property
     def key(self) -> Hashable:
@@ -50,15 +75,19 @@ class Embedding:
             self.backend.name,
             self.program,
             self.centre.tobytes(),
-            *((leaf.scale.tobytes(), leaf.angle) for leaf in self.leaves),
+            *((leaf.scale.tobytes(), leaf.angle, leaf.chart) for leaf in self.leaves),
         )
+
+    @property
+    def by_axis(self) -> bool:
+        """Whether each feature comes from the one coordinate in its place."""
+        return not any(leaf.angle or leaf.chart for leaf in self.leaves)
 
     @property
     def point_bytes(self) -> int:
         """What one point takes while it is packed: its features, itself, and float64 temporaries."""
         widest = max(len(self.centre), *(leaf.metric.width for leaf in self.leaves))
-        turning = len(self.centre) + 4 if any(leaf.angle for leaf in self.leaves) else 0
-        temporaries = 2 * widest + 3 * self.program.split + turning
+        temporaries = 2 * widest + 3 * self.program.split + (0 if self.by_axis else 2 * widest + 6)
         return self.program.features * self.program.dtype.itemsize + 8 * temporaries
 
     @property
@@ -78,28 +107,21 @@ class Embedding:
         packed = backend.xp.empty((len(points), program.features), program.dtype)
         for index, leaf in enumerate(self.leaves):
             out = packed[:, program.offsets[index] : program.offsets[index + 1]]
-            own, centre = self._turned(points, leaf.angle)
+            own, centre = points, self.centre
+            for chart in filter(None, [leaf.chart, Turn(leaf.angle) if leaf.angle else None]):
+                own, centre = chart.placed(backend.xp, own, centre), np.zeros(leaf.metric.width)
             if program.is_split(index):
                 for axis, scale in enumerate(leaf.scale.tolist()):
                     self._split(own[:, axis], float(centre[axis]), scale, out[:, axis :: len(leaf.scale)])
             elif leaf.transform is not None:
                 out[...] = backend.upload(leaf.transform(backend.to_host(points).astype(np.float64)))
             else:
-                as_given = self.exact and leaf.metric.width < WIDE and (leaf.scale == 1).all()
+                as_given = (
+                    self.exact and own is points and leaf.metric.width < WIDE and (leaf.scale == 1).all()
+                )
                 centred = leaf.metric.kind in ("squared", "l1") and not as_given
                 backend.pack(own, centre * centred, leaf.scale, out)
         return packed
-
-    def _turned(self, points: Array, angle: float) -> tuple[Array, np.ndarray]:
-        """The points along axes turned about the centre, and where the centre then is."""
-        if not angle:
-            return points, self.centre
-        turned = self.backend.xp.empty(points.shape, np.float64)
-        self.backend.pack(points, self.centre, np.ones(len(self.centre)), turned)
-        x, y = turned[:, 0], turned[:, 1]
-        cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))
-        turned[:, 0], turned[:, 1] = x * cos + y * sin, y * cos - x * sin
-        return turned, np.zeros(len(self.centre))
 
     def pack_axis(self, x: Array, axis: int) -> Array:
         """Each split metric's coarse and fine feature, (n, 2 * metrics), of coordinates along one axis."""

@@ -8,19 +8,19 @@ import itertools
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from gpukern.backends.protocol import Array, Backend, moment_count
 from gpukern.engine.columns import Columns
 from gpukern.engine.job import Job
-from gpukern.engine.rows import Where, column_ranges, shape_of
-from gpukern.geometry.grid import Grid
+from gpukern.engine.rows import Where, box_of, column_ranges, shape_of
 from gpukern.kernels.base import Kernel
 from gpukern.kernels.traits import Rule, Traits
 
 Kept = TypeVar("Kept")
+Derived = TypeVar("Derived", bound="Sites")
 
 #: Notes for one set of sites. Each distinct kind of columns that a plan is applied to adds a few.
 _MOST_NOTES = 64
@@ -44,7 +44,7 @@ class Sites:
     def __init__(self, where: Where, samples: Array, box: np.ndarray | None = None) -> None:
         self.where, self.samples, self._box = where, samples, box
         self._notes: dict[Hashable, Any] = {}
-        self._shelf = _Shelf()
+        self._shelf, self._owner = _Shelf(), cast(Hashable, None)
 
     @property
     def room(self) -> int:
@@ -63,12 +63,18 @@ class Sites:
 
     @functools.cached_property
     def row_box(self) -> np.ndarray:
-        """The rows' least and greatest coordinates, (2, d)."""
-        return np.array(self.where.bounds).T if isinstance(self.where, Grid) else column_ranges(self.where)
+        """Bounds of the rows, (2, d)."""
+        return box_of(self.where)
 
     def at(self, where: Where) -> Sites:
         """The same samples, at other rows."""
         return Sites(where, self.samples, self._box)
+
+    def derived(self, key: Hashable, make: Callable[[], Derived]) -> Derived:
+        """Other sites that follow from these. They are made once, and share the room to keep things."""
+        sites = self.note(key, make)
+        sites._shelf, sites._owner = self._shelf, (self._owner, key)  # noqa: SLF001
+        return sites
 
     def uploaded(self, backend: Backend) -> Sites:
         """The same sites, with the same notes and the same things kept, whose arrays are the backend's."""
@@ -91,7 +97,7 @@ class Sites:
 
     def keep(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
         """``make`` gives something that has ``nbytes``, or a tuple of such and of None."""
-        if (found := self._shelf.kept.get(key)) is None:
+        if (found := self._shelf.kept.get(key := (self._owner, key))) is None:
             found = make()
             parts: Any = found if isinstance(found, tuple) else [found]
             size = sum(part.nbytes + _OVERHEAD for part in parts if part is not None)

@@ -49,9 +49,7 @@ class Reduction:
     def _line(self) -> int:
         """The nodes in one line of the grid, if its lines share their features; else 0."""
         where, embedding = self.problem.where, self.embedding
-        by_axis = all(
-            embedding.program.is_split(i) and not leaf.angle for i, leaf in enumerate(embedding.leaves)
-        )
+        by_axis = embedding.by_axis and all(map(embedding.program.is_split, range(len(embedding.leaves))))
         return where.shape[-1] if isinstance(where, Grid) and where.ndim > 1 and by_axis else 0
 
     def tiling(self, count: int) -> Tiling:

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import dataclasses
+import math
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
 from gpukern.backends.protocol import Array, Backend
+from gpukern.geometry.charts import Globe, Turn
 from gpukern.geometry.grid import Grid, window
 from gpukern.geometry.tiles import Tile
 
-#: Where sums are wanted: a grid, or an (M, d) array of points.
+#: Where sums are wanted: a grid, or an (M, d) array of points. A method may also be given `PlacedNodes`.
 Where = Grid | Array
 
 #: CuPy gives one block to each few results of a reduction, so it takes about this many to fill a card.
 _REDUCED_AT_ONCE = 4096
+#: Nodes an axis from which a chart's bounds are taken. They come out some 4 % too wide.
+_PROBED = 33
 
 
 class Rows(Protocol):
@@ -70,6 +76,38 @@ class Nodes:
         return points
 
 
+@dataclass(frozen=True, eq=False)
+class PlacedNodes:
+    """A run of a grid's nodes, flattened, as scattered points on a chart. They too are made when needed."""
+
+    grid: Grid
+    chart: Turn | Globe
+    centre: np.ndarray
+    nodes: range
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def __getitem__(self, tile: Tile) -> PlacedNodes:
+        return dataclasses.replace(self, nodes=self.nodes[tile[0]])
+
+    def take(self, backend: Backend, index: Any) -> Array:
+        if isinstance(index, slice):
+            own = self.nodes[index]
+            index = slice(own.start, own.stop)
+        else:
+            index = index + self.nodes.start
+        return self.chart.placed(backend.xp, Nodes(self.grid).take(backend, index), self.centre)
+
+    def box(self) -> np.ndarray:
+        """Bounds, (2, d): those of a coarser grid, widened by the way to its nearest node."""
+        coarse = Grid(self.grid.bounds, shape=[_PROBED, _PROBED, *[2] * (self.grid.ndim - 2)])
+        box = column_ranges(self.chart.placed(np, coarse.points(), self.centre))
+        mixed = box.shape[1] - (self.grid.ndim - 2)
+        box[:, :mixed] += np.array([[-0.5], [0.5]]) * math.hypot(*coarse.resolution[:2]) * self.chart.length
+        return box
+
+
 def axes_of(backend: Backend, grid: Grid) -> list[Array]:
     """``grid.axes`` as backend arrays. A device works them out by the same steps, so to the same bits."""
     if backend.on_host:
@@ -86,7 +124,16 @@ def shape_of(where: Where) -> tuple[int, ...]:
 
 
 def rows_of(where: Where) -> Rows:
+    if isinstance(where, PlacedNodes):
+        return where
     return Nodes(where) if isinstance(where, Grid) else ArrayRows(where)
+
+
+def box_of(where: Where) -> np.ndarray:
+    """Bounds of the rows, (2, d)."""
+    if isinstance(where, PlacedNodes):
+        return where.box()
+    return np.array(where.bounds).T if isinstance(where, Grid) else column_ranges(where)
 
 
 def column_ranges(array: Array) -> np.ndarray:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -199,12 +200,26 @@ def unscaled(kernel: Kernel, dim: int) -> tuple[Kernel, float]:
     return kernel, 1.0
 
 
+def rebuilt(kernel: Kernel, change: Callable[[Kernel], Kernel]) -> Kernel:
+    """The kernel with ``change`` made to each of its parts, from the innermost out, and to itself."""
+    arguments = kernel.get_params(deep=False)
+    parts = {name: rebuilt(part, change) for name, part in arguments.items() if isinstance(part, Kernel)}
+    return change(kernel.replace(**parts) if parts else kernel)
+
+
+def with_bandwidths(kernel: Kernel, dim: int, change: Callable[[np.ndarray], np.ndarray]) -> Kernel:
+    """A kernel without an angle, with ``change`` made to the bandwidths of each part that has some."""
+
+    def changed(part: Any) -> Kernel:
+        has_width = "bandwidth" in part.get_params(deep=False)
+        return part.replace(bandwidth=change(part.own_bandwidths(dim))) if has_width else part
+
+    return rebuilt(kernel, changed)
+
+
 def stretched(kernel: Kernel, scale: np.ndarray) -> Kernel:
     """A kernel whose traits say that it stretches, with each bandwidth times ``scale``."""
-    arguments = kernel.get_params(deep=False)
-    if "bandwidth" in arguments:
-        return kernel.replace(bandwidth=kernel.bandwidths(len(scale)) * scale)
-    return kernel.replace(**{n: stretched(k, scale) for n, k in arguments.items() if isinstance(k, Kernel)})
+    return with_bandwidths(kernel, len(scale), lambda widths: widths * scale)
 
 
 def distance_per_axis(name: str, distance: Any, dim: int) -> np.ndarray:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -149,17 +149,25 @@ class Form(NamedTuple):
         return cls(decay(depth) * factor, depth, depth.tracer.term(factor))
 
 
+class Chart(Protocol):
+    """Other coordinates for points. It is hashable."""
+
+    def placed(self, xp: Any, points: Any, centre: np.ndarray) -> Any:
+        """Points of the array module ``xp`` in those coordinates, in float64, counted from ``centre``."""
+
+
 @dataclass(frozen=True, eq=False)
 class Leaf:
     """How one metric's features come from a point: ``transform`` it, then multiply by ``scale``.
 
-    With an ``angle``, in degrees, its first two coordinates are first taken along axes turned by that.
+    Before that it is placed on any ``chart``, and then its first two axes are turned by ``angle`` degrees.
     """
 
     metric: Metric
     scale: np.ndarray
     transform: Callable[[Any], Any] | None = None
     angle: float = 0.0
+    chart: Chart | None = None
 
 
 @dataclass
@@ -191,8 +199,10 @@ class Tracer:
         scale: np.ndarray | None = None,
         transform: Callable[[Any], Any] | None = None,
         angle: float = 0.0,
+        chart: Chart | None = None,
     ) -> Term:
-        self.leaves.append(Leaf(metric, np.ones(metric.width) if scale is None else scale, transform, angle))
+        scale = np.ones(metric.width) if scale is None else scale
+        self.leaves.append(Leaf(metric, scale, transform, angle, chart))
         return self.step("metric", len(self.leaves) - 1)
 
     def formula(self, form: Form) -> Formula:

@@ -96,7 +96,8 @@ class Stationary(Kernel):
 
     def traits(self, dim: int) -> Traits:
         compact = self.support < math.inf
-        aligned = not self.angle  # the fast methods all work along the data's axes
+        aligned, widths = not self.angle, self.own_bandwidths(dim).tolist()
+        is_round = aligned and self.metric == "squared" and len(set(widths[:2])) == 1
         return Traits(
             dim,
             (Summand(1.0, (self,)),) if aligned else None,
@@ -104,7 +105,8 @@ class Stationary(Kernel):
             definite=dim <= self._definite_axes,
             log_form=not compact,
             stretches=aligned,
-            narrowest=min(self.own_bandwidths(dim).tolist()),
+            narrowest=min(widths),
+            angles=frozenset() if is_round else frozenset([self.angle or 0.0]),
         )
 
     def times(self, other: Stationary, dim: int) -> Stationary | None:

@@ -109,6 +109,10 @@ class Traits:
     holds_code: bool = False
     #: The least bandwidth in it.
     narrowest: float = math.inf
+    #: The directions, in degrees, along which its parts lie. A round part has none.
+    angles: frozenset[float] = frozenset()
+    #: The `Geometry` in which it measures, or None for the plane.
+    geometry: Any = None
 
     def _combined(self, other: Traits, summands: tuple[Summand, ...] | None, within: Any) -> Traits:
         return Traits(
@@ -121,6 +125,8 @@ class Traits:
             self.stretches and other.stretches,
             self.holds_code or other.holds_code,
             min(self.narrowest, other.narrowest),
+            self.angles | other.angles,
+            self.geometry or other.geometry,
         )
 
     def __add__(self, other: Traits) -> Traits:

@@ -7,9 +7,10 @@ import math
 
 import numpy as np
 
+from gpukern.backends.protocol import Array
 from gpukern.engine.job import Job
 from gpukern.engine.problem import Problem
-from gpukern.engine.rows import fetched, picked
+from gpukern.engine.rows import PlacedNodes, fetched, picked
 from gpukern.geometry.grid import Grid
 from gpukern.kernels.traits import Rule
 
@@ -23,11 +24,13 @@ def _shares(count: int, dim: int) -> np.ndarray:
     return np.random.default_rng(0).random((count, dim))
 
 
-def _some(job: Job, points: np.ndarray, count: int) -> np.ndarray:
+def _some(job: Job, points: Array | PlacedNodes, count: int) -> np.ndarray:
     """Points at fixed, irregular places in the array, which no period in its order can alias."""
+    index = np.arange(min(len(points), count))
     if len(points) > count:
-        index = ((np.arange(count) + _shares(count, 1)[:, 0]) * (len(points) / count)).astype(np.int64)
-        points = picked(job.backend, points, index)
+        index = ((index + _shares(count, 1)[:, 0]) * (len(points) / count)).astype(np.int64)
+    is_array = not isinstance(points, PlacedNodes)
+    points = picked(job.backend, points, index) if is_array else points.take(job.backend, index)
     return fetched(job.backend, points).astype(np.float64)
 
 

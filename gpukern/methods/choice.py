@@ -13,9 +13,10 @@ from gpukern.engine.job import Job
 from gpukern.engine.problem import Problem
 from gpukern.engine.result import Sink
 from gpukern.engine.rows import shape_of
-from gpukern.methods import budget, direct, nearby, separable
+from gpukern.methods import budget, direct, flattening, nearby, separable
 from gpukern.methods.budget import Division
 from gpukern.methods.protocol import Estimate, Method
+from gpukern.methods.spread import filtered
 from gpukern.methods.spread import method as spread
 from gpukern.sizes import format_bytes
 
@@ -29,6 +30,13 @@ def requested(name: str) -> str:
     if name not in ("auto", *METHODS):
         raise ValueError(f"method must be auto, {', '.join(METHODS)}, not {name!r}")
     return name
+
+
+def method_for(name: str, problem: Problem) -> Method:
+    """The method of that name, in the form that serves the problem's angle or geometry."""
+    if name == "spread" and filtered.serves(problem):
+        return filtered
+    return direct if name == "direct" else flattening.adapted(METHODS[name], problem)
 
 
 class Choice(NamedTuple):
@@ -47,14 +55,12 @@ def only_direct(name: str, job: Job, problem: Problem) -> Choice | None:
     brute = Choice(
         "direct", Division(shape_of(problem.where), len(problem.samples), direct.estimate(job, problem))
     )
-    settled = (
-        name == "direct" or brute.estimate.seconds < _PLANNING_CALLS * costs.CALL or nearby.obstacle(problem)
-    )
-    return brute if settled else None
+    short = name == "direct" or brute.estimate.seconds < _PLANNING_CALLS * costs.CALL
+    return brute if short or method_for("nearby", problem).obstacle(problem) else None
 
 
 def require_able(name: str, problem: Problem) -> None:
-    if name != "auto" and (reason := METHODS[name].obstacle(problem)):
+    if name != "auto" and (reason := method_for(name, problem).obstacle(problem)):
         raise ValueError(f"method={name!r} cannot serve {problem.kernel!r} here: {reason}")
 
 
@@ -69,16 +75,16 @@ def _choose(name: str, job: Job, problem: Problem, within: np.ndarray | None) ->
         return brute
     if name != "auto":
         require_able(name, problem)
-        if division := budget.divide(METHODS[name], job, problem, within):
+        if division := budget.divide(method_for(name, problem), job, problem, within):
             return Choice(name, division)
         raise ValueError(
             f"method={name!r} cannot serve {problem.kernel!r} here in {format_bytes(job.memory)}: "
             "allow more memory"
         )
     best = choose("direct", job, problem)
-    for other, method in METHODS.items():
+    for other in METHODS:
         # These cannot beat a method that is done before they have sorted the samples.
-        indexed = method is not spread
+        indexed, method = other != "spread", method_for(other, problem)
         if method is direct or (indexed and best.estimate.seconds < nearby.preparation_seconds(job, problem)):
             continue
         if method.obstacle(problem) is None:
@@ -92,7 +98,7 @@ def prepare(choice: Choice, job: Job, problem: Problem) -> None:
     """A job that the budget has divided keeps nothing, since one part's structures take all of it."""
     if choice.division[:2] == (shape_of(problem.where), len(problem.samples)):
         with contextlib.suppress(*job.backend.out_of_memory):  # running it will make do with less
-            METHODS[choice.name].prepare(job, problem)
+            method_for(choice.name, problem).prepare(job, problem)
 
 
 def run(
@@ -111,6 +117,6 @@ def run(
 
     def attempt() -> None:
         current = choice if job.memory == planned else choose(name, job, problem)
-        budget.run(METHODS[current.name], job, problem, sink, wanted, current.division)
+        budget.run(method_for(current.name, problem), job, problem, sink, wanted, current.division)
 
     job.shrinking(attempt, problem.sites.release)

@@ -10,10 +10,13 @@ import numpy as np
 
 from gpukern.backends.neighbours import Found
 from gpukern.backends.protocol import Array
+from gpukern.engine.flat import for_search, lifted
 from gpukern.engine.job import Job
 from gpukern.engine.problem import Sites
 from gpukern.engine.rows import beside, shape_of
 from gpukern.geometry.grid import Grid
+from gpukern.geometry.spaces import Geometry, measured_in
+from gpukern.kernels.stationary import Gaussian
 from gpukern.methods.index import chunk_size
 from gpukern.methods.neighbours import Ruler, each_nearest
 from gpukern.sizes import pieces
@@ -28,14 +31,20 @@ _FEW_NODES = 4096
 _MASK_PARTS = 16
 
 
-def covered(job: Job, sites: Sites, distance: np.ndarray) -> Array:
+def covered(job: Job, sites: Sites, distance: np.ndarray, geometry: Geometry | None) -> Array:
     """A mask of the rows with a sample inside the ellipsoid whose half-axes are ``distance``.
 
     It is the backend's array, unless it would take too much of a device's budget.
     """
     job = job.part(0.0, dtype=np.dtype(np.float64))
     key = "covered", job.backend.on_host, distance.tobytes()
-    return sites.keep(key, lambda: _covered(job, sites.at(sites.where), distance))
+    measured_in(geometry, Gaussian(bandwidth=distance), len(distance))  # on a sphere, it must be round
+
+    def mask() -> Array:
+        own = for_search(job.backend, sites.at(sites.where), geometry, distance)
+        return _covered(job, own, lifted(distance, own.samples.shape[1])).reshape(shape_of(sites.where))
+
+    return sites.keep(key, mask)
 
 
 def _covered(job: Job, sites: Sites, distance: np.ndarray) -> Array:

@@ -19,12 +19,15 @@ from gpukern.sizes import pieces
 
 
 def reduction(job: Job, problem: Problem, *, shifted: bool = False, split: bool = False) -> Reduction:
-    """On a grid, differences are split, because the contract holds there however narrow the kernel."""
+    """On a grid, differences are always split: a line of nodes shares most of them."""
     if isinstance(problem.where, Grid):
         centre, split = np.mean(problem.where.bounds, axis=1), True
     else:
         centre = problem.sites.note("centre", lambda: central_point(job.backend, problem.samples))
-    embedding = Embedding(job.backend, problem.kernel, job.dtype, centre, split=split)
+    box = None if split else problem.sites.box
+    embedding = Embedding(
+        job.backend, problem.kernel, job.dtype, centre, split=split, box=box, tol=problem.tol
+    )
     return Reduction(job, problem, embedding, shifted=shifted)
 
 

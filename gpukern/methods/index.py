@@ -11,7 +11,7 @@ from gpukern.backends.protocol import Array
 from gpukern.backends.tree import LEAF, TABLE_BITS, Runs, Tree, levels_above
 from gpukern.engine.job import Job
 from gpukern.engine.problem import Problem
-from gpukern.engine.rows import column_ranges, fetched
+from gpukern.engine.rows import PlacedNodes, Where, column_ranges, fetched
 from gpukern.kernels.traits import Rule
 from gpukern.sizes import pieces
 
@@ -22,6 +22,17 @@ _CROWD = 64
 def chunk_size(job: Job) -> int:
     """Points handled at once, in whole leaves, so that their temporaries stay in cache and in the budget."""
     return job.scratch(1, 8) // (64 * LEAF) * LEAF
+
+
+def gathered(job: Job, points: Where, index: Array | None) -> Array:
+    """Scattered rows as one of the backend's arrays: all of them, or those at ``index``."""
+    backend = job.backend
+    if not isinstance(points, PlacedNodes):
+        return backend.upload(points) if index is None else backend.upload(points)[index]
+    parts = pieces(len(points if index is None else index), chunk_size(job)) or [slice(0, 0)]
+    return backend.xp.concatenate(
+        job.map(lambda p: points.take(backend, p if index is None else index[p]), parts)
+    )
 
 
 def spatial_order(

@@ -18,12 +18,12 @@ from gpukern.engine.job import Job
 from gpukern.engine.problem import Problem
 from gpukern.engine.reduction import TASKS_PER_THREAD
 from gpukern.engine.result import Sink
-from gpukern.engine.rows import axes_of
+from gpukern.engine.rows import Where, axes_of
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.tiles import any_per_block, unravelled
 from gpukern.kernels.traits import Rule
 from gpukern.methods.census import census
-from gpukern.methods.index import SampleIndex, chunk_size, index_of, spatial_order
+from gpukern.methods.index import SampleIndex, chunk_size, gathered, index_of, spatial_order
 from gpukern.methods.protocol import Estimate
 from gpukern.sizes import pieces
 
@@ -35,7 +35,9 @@ _LEAST_TASK_SECONDS = 0.025
 
 def obstacle(problem: Problem) -> str | None:
     if problem.traits.summands is None:
-        return "it needs kernels with a bandwidth and no angle, alone or in positive sums and products"
+        return (
+            "it needs kernels with a bandwidth and one angle at most, alone or in positive sums and products"
+        )
     return f"it serves at most {_MOST_AXES} dimensions" if problem.dim > _MOST_AXES else None
 
 
@@ -271,21 +273,25 @@ class Nearby:
 
         return math.prod(lattice) if chosen is None else len(chosen), blocks
 
-    def _points(self, points: Array, wanted: Array | None) -> tuple[int, _Blocks]:
+    def _points(self, points: Where, wanted: Array | None) -> tuple[int, _Blocks]:
         job, backend, sites = self.job, self.job.backend, self.problem.sites
 
-        def in_order() -> tuple[Array, Array]:
-            given, units = backend.upload(points), self.index.bandwidths
-            if wanted is None:
-                return given, spatial_order(job, given, units, sites.row_box)
-            some = backend.xp.flatnonzero(wanted)
-            return given, some[spatial_order(job, given[some], units)] if len(some) else some
+        def in_order() -> tuple[Array, Array, Array | None]:
+            """The wanted points, their order, and their rows unless they are all."""
+            some = None if wanted is None else backend.xp.flatnonzero(wanted)
+            given, units = gathered(job, points, some), self.index.bandwidths
+            box = sites.row_box if some is None else None
+            return given, spatial_order(job, given, units, box) if len(given) else some, some
 
-        given, order = sites.keep((self._key, "order"), in_order) if wanted is None else in_order()
+        given, order, rows = sites.keep((self._key, "order"), in_order) if wanted is None else in_order()
 
         def blocks(part: slice) -> tuple[Array, Array, Array, Array]:
             flat = order[part.start * BLOCK : part.stop * BLOCK]
             some = given[flat].astype(np.float64)
-            return flat, self.embedding.pack(some), *backend.boxed(some, BLOCK)
+            return (
+                flat if rows is None else rows[flat],
+                self.embedding.pack(some),
+                *backend.boxed(some, BLOCK),
+            )
 
         return -(-len(order) // BLOCK), blocks

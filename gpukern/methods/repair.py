@@ -13,7 +13,8 @@ from gpukern.engine.problem import Problem
 from gpukern.engine.result import Sink
 from gpukern.engine.rows import shape_of
 from gpukern.geometry.grid import Grid
-from gpukern.methods import budget, direct, nearby
+from gpukern.geometry.tiles import Tile
+from gpukern.methods import budget, direct, flattening, nearby
 from gpukern.methods.census import census
 from gpukern.methods.index import index_of
 from gpukern.methods.lattice import far
@@ -28,12 +29,16 @@ class Screen:
         #: ``suspect`` is whether any row may be ``weak``.
         self.weak, self.suspect = job.backend.xp.zeros(shape_of(problem.where), bool), False
 
+    def skips(self, tile: Tile) -> bool:
+        """Whether no row there is wanted. Waiting for a device to answer would take longer than the tile."""
+        return self.wanted is not None and self.job.backend.on_host and not self.wanted[tile].any()
+
     def __call__(self, index: Any, partial: Partial | None, least: Any) -> None:
         """The host looks at the sums, to save itself work. A device is asked only once, in `repair`."""
         weak: Any = True
         looking = self.job.backend.on_host
         if partial is not None:
-            if looking and isinstance(least, float) and float(partial.sums[0].min()) >= least:
+            if looking and float(partial.sums[0].min()) >= np.max(least):
                 self.sink(index, partial)
                 return
             weak = ~(partial.sums[0] >= least)
@@ -48,13 +53,13 @@ class Screen:
         if not (self.suspect and (count := int(job.backend.xp.count_nonzero(self.weak)))):
             return
         brute = direct.estimate(job, problem).seconds * count / self.weak.size
-        division = None
+        division, method = None, flattening.adapted(_Repair(), problem)
         if brute > nearby.preparation_seconds(job, problem) / 2:
-            division = budget.divide(_Repair(), job, problem)
+            division = budget.divide(method, job, problem)
         if division is None:
             direct.run(job, problem, self.sink, self.weak)
         else:
-            budget.run(_Repair(), job, problem, self.sink, self.weak, division)
+            budget.run(method, job, problem, self.sink, self.weak, division)
 
 
 def _has_far_field(problem: Problem) -> bool:

@@ -34,6 +34,8 @@ _CLASSES = {
     "Squares": "models.machines.features",
     "Interactions": "models.machines.features",
     "PolynomialMap": "models.machines.features",
+    "Sphere": "geometry.spaces",
+    "Periodic": "geometry.spaces",
     "Selection": "models.selection.bandwidth",
     "PosteriorFeatures": "models.linear.bayesian",
     "bases.Gaussian": "models.linear.bases",

@@ -15,19 +15,21 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 
 from gpukern import backends
-from gpukern.backends.protocol import Array, Backend
+from gpukern.backends.protocol import WIDE, Array, Backend
+from gpukern.engine.embedding import whole_reach
 from gpukern.engine.job import LEAST_MEMORY, Job, Progress, default_threads
 from gpukern.engine.rows import column_ranges, picked
 from gpukern.geometry.grid import Grid
-from gpukern.kernels.base import Kernel, finite_number
+from gpukern.geometry.spaces import Geometry, check_geometry, measured_in
+from gpukern.kernels.base import Kernel, finite_number, require_kernel
 from gpukern.kernels.traits import Traits
 from gpukern.sizes import format_bytes, free_host_memory, parse_bytes, pieces
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 DEFAULT_TOL = {FLOAT32: 1e-5, FLOAT64: 1e-11}
 _LEAST_TOL = {FLOAT32: 1e-6, FLOAT64: 1e-12}
-#: Distances, in bandwidths, whose squares still fit the type with room for a sum over axes.
-_FARTHEST = {FLOAT32: 1e16, FLOAT64: 1e150}
+#: Distances in bandwidths. Two float32 parts still hold the first, and float64 the square of the second.
+_FARTHEST = {FLOAT32: 1e8, FLOAT64: 1e150}
 #: In a sum of kernels, a part that is heavier than this rules at exponents too large for float32's digits.
 _WIDEST_FLOAT32_SUM = 1e6
 #: Below this, neither a budget nor a result is worth asking the system about free memory.
@@ -46,6 +48,7 @@ class Settings(TypedDict, total=False):
     dtype: Any
     threads: int | None
     progress: ShowProgress
+    geometry: Geometry | None
 
 
 class Checked(NamedTuple):
@@ -97,11 +100,13 @@ class Call(contextlib.ExitStack):
     dtype: Any = None
     threads: int | None = None
     progress: ShowProgress = False
+    geometry: Geometry | None = None
 
     def __post_init__(self) -> None:
         contextlib.ExitStack.__init__(self)
         self._name = backends.requested(self.backend)
         self._threads = _threads(self.threads)
+        check_geometry(self.geometry)
         self._budget = None if self.memory is None else parse_bytes("memory", self.memory)
         if self._budget is not None and self._budget < LEAST_MEMORY:
             raise ValueError(f"memory must be at least {LEAST_MEMORY} bytes, not {self.memory!r}")
@@ -199,7 +204,14 @@ class Call(contextlib.ExitStack):
         if like is not None:
             other = like[1].ndim if isinstance(like[1], Grid) else like[1].shape[1]
             match_axes(name, array.shape[1], like[0], other, " (one point is written [[x, y]])" * vector)
+        if self.geometry is not None and len(array):
+            known = self.known_ranges(array)
+            self.geometry.check(name, column_ranges(array) if known is None else known)
         return array
+
+    def kernel(self, k: Kernel, dim: int) -> Kernel:
+        """The kernel as it measures between this call's points."""
+        return measured_in(self.geometry, require_kernel("k", k), dim)
 
     def samples(self, value: Any, name: str = "samples", like: tuple[str, Any] | None = None) -> Array:
         array = self.points(name, value, like)
@@ -213,6 +225,8 @@ class Call(contextlib.ExitStack):
             return self.points("points", value, ("samples", samples))
         match_axes("the grid", value.ndim, "samples", samples.shape[1])
         self.extent = max(self.extent, float(np.abs(value.bounds).max()))
+        if self.geometry is not None:
+            self.geometry.check_grid(value)
         return value
 
     def per_sample(self, name: str, value: Any, count: int) -> Checked:
@@ -246,7 +260,11 @@ class Call(contextlib.ExitStack):
             )
         weights = [summand.weight for summand in traits.summands or ()]
         lopsided = max(weights, default=1) > _WIDEST_FLOAT32_SUM * min(weights, default=1)
-        dtype = FLOAT64 if needs_float64 or lopsided or farthest > _FARTHEST[FLOAT32] else self.result_type
+        # In many dimensions, float64 costs far less than float32 coordinates in two parts.
+        too_far = farthest > (
+            _FARTHEST[FLOAT32] if dim < WIDE else whole_reach(FLOAT32, DEFAULT_TOL[FLOAT32])
+        )
+        dtype = FLOAT64 if needs_float64 or lopsided or too_far else self.result_type
         backend = self.open_backend(work * (1000 if traits.holds_code else 1))
         memory = self._budget
         if memory is None:

@@ -144,5 +144,5 @@ def far_from_samples(points: Any, samples: Any, distance: Any, **settings: Unpac
         job = call.start(
             None, samples.shape[1], work_of(math.prod(shape_of(where)), len(samples), samples.shape[1])
         )
-        mask = fetched(job.backend, covered(job, Sites(where, samples), reach))
+        mask = fetched(job.backend, covered(job, Sites(where, samples), reach, call.geometry))
         return np.logical_not(mask, out=mask)

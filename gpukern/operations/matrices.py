@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any, Unpack
 
@@ -12,7 +13,9 @@ from gpukern.backends.protocol import Array
 from gpukern.engine.embedding import Embedding
 from gpukern.engine.job import Progress
 from gpukern.engine.matrix import Matrix
+from gpukern.engine.problem import Sites
 from gpukern.engine.rows import ArrayRows, central_point
+from gpukern.geometry.spaces import Geometry
 from gpukern.kernels.base import Kernel, require_kernel
 from gpukern.operations.arguments import FLOAT64, Call, Settings, ShowProgress, work_of
 from gpukern.sizes import pieces
@@ -26,9 +29,14 @@ def _points(call: Call, X: Any, Y: Any) -> tuple[Array, Array]:
 
 
 def _matrix(call: Call, kernel: Kernel, rows: Array, samples: Array) -> Matrix:
-    job = call.start(kernel, rows.shape[1], work_of(len(rows), len(samples), 2 * rows.shape[1]))
-    centre = central_point(job.backend, samples) if len(samples) else np.zeros(rows.shape[1])
-    embedding = Embedding(job.backend, kernel, job.dtype, centre, exact=call.narrow or job.dtype == FLOAT64)
+    dim = rows.shape[1]
+    kernel = call.kernel(kernel, dim)
+    job = call.start(kernel, dim, work_of(len(rows), len(samples), 2 * dim))
+    centre, box = central_point(job.backend, samples) if len(samples) else np.zeros(dim), None
+    if len(samples) and (call.geometry is not None or kernel.traits(dim).narrowest < math.inf):
+        box = Sites(rows, samples, call.known_ranges(samples)).box
+    exact, tol = call.narrow or job.dtype == FLOAT64, call.tolerance(None)
+    embedding = Embedding(job.backend, kernel, job.dtype, centre, exact=exact, box=box, tol=tol)
     return Matrix(job, embedding, ArrayRows(rows), samples)
 
 
@@ -72,9 +80,10 @@ def tiles(
     dtype: Any = None,
     threads: int | None = None,
     progress: ShowProgress = False,
+    geometry: Geometry | None = None,
 ) -> Iterator[tuple[slice, slice, Any]]:
     """The kernel matrix as ``(row slice, column slice, block)``. Each block is the caller's to keep."""
-    with Call((X, Y), backend, memory, dtype, threads) as call:
+    with Call((X, Y), backend, memory, dtype, threads, geometry=geometry) as call:
         matrix = _matrix(call, require_kernel("k", k), *_points(call, X, Y))
 
     def blocks() -> Iterator[tuple[slice, slice, Any]]:

@@ -3,18 +3,75 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from gpukern.backends.neighbours import Found
+from gpukern.engine.embedding import Embedding
+from gpukern.engine.flat import Images, for_search
+from gpukern.engine.job import Job
+from gpukern.engine.matrix import Matrix
 from gpukern.engine.problem import Sites
-from gpukern.engine.rows import beside, shape_of
+from gpukern.engine.rows import beside, rows_of, shape_of
+from gpukern.geometry.spaces import Geometry, Periodic, measured_in
+from gpukern.kernels.internal import SquaredDistance
 from gpukern.methods.neighbours import Ruler, each_nearest
 from gpukern.operations.arguments import Call, required, whole_number, work_of
+from gpukern.sizes import pieces
 
 #: One neighbour takes NumPy as long as this many Gaussian pairs, beyond which no more samples count.
 _NEIGHBOUR_WORK = 2000
+#: Each periodic axis doubles the samples' images. With more than these, every distance is computed instead.
+_MOST_IMAGED_AXES = 4
+
+
+def _search(
+    job: Job,
+    sites: Sites,
+    geometry: Geometry | None,
+    scale: float,
+    count: int,
+    sink: Callable[[Any, Found], None],
+) -> None:
+    backend, xp, dim = job.backend, job.backend.xp, sites.samples.shape[1]
+    if isinstance(geometry, Periodic) and len(geometry.periods(dim)) > _MOST_IMAGED_AXES:
+        _by_every_distance(job, sites, geometry, count, sink)
+        return
+    own = for_search(backend, sites, geometry, np.full(dim, np.inf))
+    ruler = Ruler(np.zeros(own.samples.shape[1]), np.full(own.samples.shape[1], scale))
+    if not isinstance(own, Images):
+        each_nearest(job, own, ruler, count, sink)
+        return
+    origins = backend.upload(own.origins)
+    copies = int(xp.bincount(origins).max())
+
+    def first_images(index: Any, found: Found) -> None:
+        samples = origins[found.index]
+        order = xp.argsort(samples, axis=1, kind="stable")
+        in_order, again = xp.take_along_axis(samples, order, 1), xp.zeros(samples.shape, bool)
+        again[:, 1:] = in_order[:, 1:] == in_order[:, :-1]
+        firsts = xp.sort(xp.where(again, samples.shape[1], order), axis=1)[:, :count]
+        sink(
+            index, Found(xp.take_along_axis(found.squared, firsts, 1), xp.take_along_axis(samples, firsts, 1))
+        )
+
+    each_nearest(job, own, ruler, min((count - 1) * copies + 1, len(origins)), first_images)
+
+
+def _by_every_distance(
+    job: Job, sites: Sites, geometry: Geometry, count: int, sink: Callable[[Any, Found], None]
+) -> None:
+    xp, rows, (total, dim) = job.backend.xp, rows_of(sites.where), sites.samples.shape
+    embedding = Embedding(job.backend, measured_in(geometry, SquaredDistance(), dim), job.dtype, sites.box[0])
+    matrix = Matrix(job.part(0), embedding, rows, sites.samples)
+    for part in pieces(len(rows), max(job.scratch(16, 8) // (8 * total), 1)):
+        squared = xp.empty((part.stop - part.start, total))
+        matrix.fill(squared, rows=part)
+        firsts = xp.argsort(squared, axis=1, kind="stable")[:, :count]
+        sink(part, Found(xp.take_along_axis(squared, firsts, 1), firsts))
+        job.advance(len(squared) / len(rows))
 
 
 def neighbours_of(call: Call, points: Any, samples: Any, k: Any) -> tuple[Any, Any]:
@@ -34,7 +91,7 @@ def neighbours_of(call: Call, points: Any, samples: Any, k: Any) -> tuple[Any, A
     distances = call.allocate((rows, count))
     indices = (job.backend.xp if call.on_device else np).empty((rows, count), np.int64)
     # Tiny coordinates are multiplied by a power of two, which is exact, so that their squares do not vanish.
-    scale = 2.0 ** -max(min(math.frexp(call.extent)[1], 0), -1000)
+    scale = 2.0 ** -max(min(math.frexp(call.extent)[1], 0), -1000) if call.geometry is None else 1.0
 
     def sink(index: Any, found: Found) -> None:
         index, lengths = beside(job.backend, index, indices), job.backend.xp.sqrt(found.squared) / scale
@@ -42,5 +99,6 @@ def neighbours_of(call: Call, points: Any, samples: Any, k: Any) -> tuple[Any, A
         indices[index] = beside(job.backend, found.index, indices)
 
     sites = Sites(where, samples, call.known_ranges(samples))
-    each_nearest(job, sites, Ruler(np.zeros(dim), np.full(dim, scale)), count, sink)
+    if rows:
+        _search(job, sites, call.geometry, scale, count, sink)
     return call.give(distances.reshape(shape)), call.give(indices.reshape(shape))

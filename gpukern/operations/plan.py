@@ -26,7 +26,7 @@ class Plan:
         samples = call.samples(samples)
         where = samples if points is None else call.where(points, samples)
         self.sites = Sites(where, samples, call.known_ranges(samples))
-        self.kernel, self.factor = unscaled(k, samples.shape[1])
+        self.kernel, self.factor = unscaled(call.kernel(k, samples.shape[1]), samples.shape[1])
 
 
 @dataclass(frozen=True)

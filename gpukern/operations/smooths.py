@@ -79,6 +79,10 @@ class Smooth:
             centre, scale = centre_and_scale(*self.ranges)
             columns = dataclasses.replace(columns, values=array, centre=centre, scale=scale)
         tol = call.tolerance(plan.tol)
+        if degree and call.geometry is not None:
+            raise ValueError(
+                f"degree=1 fits planes in flat coordinates, not under {call.geometry!r}: use degree=0"
+            )
         if degree:
             self._spans = spans_of(sites.box if box is None else box, plan.kernel.bandwidths(dim))
             tol = moment_tol(tol, self._spans)
@@ -152,7 +156,9 @@ class Smooth:
             return out
         masked = self.distance is not None
         problem = residence.with_inputs(job, self.chosen, problem, masked)
-        wanted = None if self.distance is None else covered(job, problem.sites, self.distance)
+        wanted = (
+            None if self.distance is None else covered(job, problem.sites, self.distance, self.call.geometry)
+        )
         with residence.standing_in(job, self.chosen, out, masked) as target:
             sink = Result(job, target, finish, wanted)
             if not ratio or problem.traits.log_form:

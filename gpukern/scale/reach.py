@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpukern.geometry.grid import Grid
+from gpukern.geometry.spaces import measured_in
 from gpukern.geometry.tiles import any_per_block, block_boxes, halved
 from gpukern.kernels.base import distance_per_axis
 from gpukern.kernels.traits import Rule
@@ -30,7 +31,7 @@ _ANY_WITHIN_ONE = Rule(True, 0.0, cap=1.0)
 
 def chunk_sides(recipe: Recipe, grid: Grid, columns: int, chunks: int = 1) -> tuple[int, ...]:
     """The sides of a chunk that fits the budget, and of which the grid has at least so many."""
-    dim, widths = grid.ndim, recipe.kernel.bandwidths(grid.ndim)
+    dim, widths = grid.ndim, measured_in(recipe.geometry, recipe.kernel, grid.ndim).bandwidths(grid.ndim)
     # A chunk's float64 sums are held up to three times: the lattice's, a batch's and their total.
     most = min(
         task_memory(recipe.memory) // (24 * recipe.planes(dim, columns)), _MOST_NODES, -(-grid.size // chunks)
@@ -98,7 +99,12 @@ class Reaches:
         dim, weights = outline.extremes.dim, outline.extremes.weights
         spread = 0.0 if weights is None else math.log(weights[1]) - math.log(weights[0])
         fall = math.log(4 * _SPARE * outline.count / recipe.tolerance) + spread
-        units = None if recipe.unit_box is not None else recipe.kernel.bandwidths(dim)
+        # Boxes of coordinates bound no distance in a geometry, where every chunk reads every sample.
+        units = (
+            None
+            if recipe.unit_box is not None or recipe.geometry is not None
+            else recipe.kernel.bandwidths(dim)
+        )
         rule = None if units is None else recipe.kernel.traits(dim).rule(fall, units)
         distance = recipe.max_distance
         distance = None if distance is None else distance_per_axis("max_distance", distance, dim)

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpukern.backends.protocol import moment_count
 from gpukern.engine.rows import Where
+from gpukern.geometry.spaces import Geometry
 from gpukern.kernels.base import Kernel
 from gpukern.methods import choice
 from gpukern.operations.arguments import Call
@@ -56,6 +57,7 @@ class Recipe:
     backend: str | None = None
     memory: int | str | None = None
     threads: int | None = None
+    geometry: Geometry | None = None
 
     def in_batches(self, outline: Outline, **changes: Any) -> Recipe:
         """For samples that come in batches, each under a task's fixed budget."""
@@ -67,7 +69,8 @@ class Recipe:
         return dataclasses.replace(self, **known | changes)
 
     def settings(self, **changes: Any) -> Any:
-        return {name: getattr(self, name) for name in ("backend", "memory", "dtype", "threads")} | changes
+        names = "backend", "memory", "dtype", "threads", "geometry"
+        return {name: getattr(self, name) for name in names} | changes
 
     @property
     def tolerance(self) -> float:

@@ -65,21 +65,32 @@ class Lattice(NamedTuple):
 
 
 class Convolution:
-    """The sums of ``problem``, with a Gaussian of ``bandwidths`` for its kernel, by one footprint."""
+    """The sums of ``problem``, with a Gaussian of ``bandwidths`` for its kernel, by one footprint.
 
-    def __init__(self, job: Job, problem: Problem, bandwidths: np.ndarray, footprint: Footprint) -> None:
+    A lattice to be ``filtered`` is one that the caller widens to the kernel, between scattering and reading.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        problem: Problem,
+        bandwidths: np.ndarray,
+        footprint: Footprint,
+        filtered: Lattice | None = None,
+    ) -> None:
         where, samples, rows = problem.where, problem.sites.box, problem.sites.row_box
         self.job, self.problem, self.bandwidths, self.footprint = job, problem, bandwidths, footprint
-        self.source = Lattice.under(samples, rows, footprint, bandwidths)
+        self.source = filtered or Lattice.under(samples, rows, footprint, bandwidths)
         self.target = Lattice.under(rows, samples, footprint, bandwidths) if _gathers(where) else None
         self.variance = 1 - footprint.variance * (1 if self.target is None else 2)
+        self.variance = self.variance if filtered is None else footprint.variance
         if self.target is None:
             shape, steps = where.shape, tuple((where.resolution / self.source.step).tolist())
         else:
             shape, steps = self.target.shape, (1.0,) * problem.dim
         radius = footprint.carry_radius(self.variance) / footprint.spacing
         self.sizes = CarrySizes(self.source.shape, shape, steps, radius, not job.backend.on_host)
-        self._key = job.backend.name, job.dtype, bandwidths.tobytes(), footprint
+        self._key = job.backend.name, job.dtype, bandwidths.tobytes(), footprint, self.source.shape
 
     @classmethod
     def best(

@@ -59,3 +59,8 @@ def footprints(quadrature: Quadrature, reach: float) -> list[Footprint]:
             stencil = Stencil(width, spacing**2 / (2 * variance * math.log(2)))
             found.append(Footprint(stencil, spacing, variance, reach, quadrature.tail))
     return found[:2]
+
+
+def gaussian_reach(count: int, tol: float) -> float:
+    """All the samples beyond this together weigh a quarter of ``tol`` times the least mass served."""
+    return math.sqrt(SERVED**2 + 2 * math.log(4 * count / tol))

@@ -30,7 +30,7 @@ from gpukern.methods import nearby
 from gpukern.methods.census import census
 from gpukern.methods.index import SampleIndex
 from gpukern.methods.lattice.convolution import Convolution
-from gpukern.methods.lattice.footprint import SERVED, Footprint
+from gpukern.methods.lattice.footprint import SERVED, Footprint, gaussian_reach
 from gpukern.methods.protocol import Estimate
 from gpukern.methods.spread import mixture
 
@@ -111,14 +111,9 @@ def total_bytes(job: Job) -> int:
     return job.scratch(4, 16)
 
 
-def _gaussian_reach(count: int, tol: float) -> float:
-    """All the samples beyond this together weigh a quarter of ``tol`` times the least mass served."""
-    return math.sqrt(SERVED**2 + 2 * math.log(4 * count / tol))
-
-
 def of_gaussians(job: Job, problem: Problem, terms: list[tuple[float, np.ndarray]], count: int) -> Design:
     """For at most ``count`` samples. Each of ``terms`` is a weight and bandwidths."""
-    reach = _gaussian_reach(count, problem.tol)
+    reach = gaussian_reach(count, problem.tol)
     layers = [Layer.of(Convolution.best(job, problem, h, reach, problem.tol), weight) for weight, h in terms]
     return Design(layers, [], math.exp(-(SERVED**2) / 2) * sum(weight for weight, _ in terms))
 
@@ -147,7 +142,7 @@ def _of_mixture(job: Job, problem: Problem, summand: Summand, distance: float) -
         )
         if gaussian is not None:  # a pair that matters is within the reach of both factors
             bandwidths = gaussian.times(Gaussian(bandwidth=bandwidths), problem.dim).bandwidths(problem.dim)
-            reach = math.hypot(reach, _gaussian_reach(count, problem.tol))
+            reach = math.hypot(reach, gaussian_reach(count, problem.tol))
         own = job if reach <= _FLOAT32_REACH else job.part(1.0, dtype=np.dtype(np.float64))
         convolution = Convolution.best(own, problem, bandwidths, reach, problem.tol * (1 - 3 * _SHARE))
         return Layer.of(convolution, summand.weight * weight, unit * width / Gaussian.unit)

@@ -152,14 +152,10 @@ class _Layers:
 
     def read(self, lattices: Iterable[Array], screen: repair.Screen, near: Array | None = None) -> None:
         """Give ``screen`` the sums of scattered ``lattices``, plus the ``near`` fields' total."""
-        job, problem, design, wanted = self.job, self.problem, self.design, screen.wanted
+        job, problem, design, skip = self.job, self.problem, self.design, screen.skips
         readers = [
             c.reader(lattice, self.sides) for c, lattice in zip(self.convolutions, lattices, strict=True)
         ]
-
-        def skip(tile: Tile) -> bool:
-            """Waiting for a device to answer would take longer than the tile."""
-            return wanted is not None and job.backend.on_host and not wanted[tile].any()
 
         def added(tile: Tile, skip: Callable[[Tile], bool]) -> Iterator[Band]:
             shape = problem.sums, *(part.stop - part.start for part in tile)

@@ -34,6 +34,7 @@ def task_settings(call: Call) -> dict[str, Any]:
         "memory": task_memory(call.memory),
         "dtype": call.result_type,
         "threads": call.threads or 1,
+        "geometry": call.geometry,
     }
 
 

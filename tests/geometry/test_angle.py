@@ -57,10 +57,27 @@ def test_estimators_keep_the_angle(rng):
     np.testing.assert_allclose(sizes, K.sum(axis=1) ** 2 / (K**2).sum(axis=1))
 
 
-@pytest.mark.parametrize("method", ["spread", "separable", "nearby"])
-def test_methods_that_work_along_the_axes_refuse_an_angle(method, rng):
+@pytest.mark.full_unless(
+    cell=lambda backend, dtype, method: backend == "numpy" or (dtype, method) == (np.float32, "spread")
+)
+@pytest.mark.parametrize("method", ["spread", "nearby"])
+def test_the_fast_methods_serve_an_angle(method, backend, dtype, rng):
+    origin, k = np.array([5e5, 5.2e6]), 2 * gk.Gaussian(bandwidth=(0.2, 0.05), angle=40)
+    samples, values = origin + rng.random((300, 2)) - 0.2, rng.normal(size=300)
+    grid, options = gk.Grid(np.c_[origin, origin + 1.5], shape=17), {"backend": backend, "dtype": dtype}
+    for where in (grid, grid.points()):
+        found = gk.smooth(k, where, samples, values, method=method, **options)
+        oracle.assert_smooth(found, k, grid.points(), samples, values)
+
+
+@pytest.mark.parametrize("method", ["spread", "nearby"])
+def test_they_serve_parts_that_share_an_angle_or_are_round(method, rng):
+    k = gk.Matern(bandwidth=(0.5, 0.2), angle=75) + gk.Gaussian(bandwidth=0.2)
+    grid, samples, values = gk.Grid([(0, 1)] * 2, shape=9), rng.random((90, 2)), rng.normal(size=90)
+    found = gk.smooth(k, grid, samples, values, method=method, backend="numpy", dtype=np.float32)
+    oracle.assert_smooth(found, k, grid.points(), samples, values)
     with pytest.raises(ValueError, match="cannot serve"):
-        gk.smooth(TURNED, gk.Grid([(0, 1)] * 2, shape=9), rng.random((9, 2)), np.ones(9), method=method)
+        gk.smooth(k + TURNED, grid, samples, values, method=method)
 
 
 def test_an_angle_that_cannot_be_used_is_named(rng):
