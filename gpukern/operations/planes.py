@@ -1,4 +1,11 @@
-"""Local-linear regression's finishing step: a plane at each row, from its moments."""
+"""Local-linear regression's finishing step: a plane at each row, from its moments.
+
+A least-squares plane passes through the weighted mean at the samples' centroid. Let D be the Mahalanobis
+distance from there to the row's point: the distance in the samples' own weighted standard deviations. The
+tilt then moves the value by at most D standard deviations of the values, and multiplies the variance of its
+noise by about 1 + D², the point's leverage. So the tilt is kept whole while D is small, and fades to nothing
+as D grows. D depends on the places alone, which leaves the fit linear in the values.
+"""
 
 from __future__ import annotations
 
@@ -10,11 +17,14 @@ import numpy as np
 from gpukern.backends.protocol import Array, Partial
 from gpukern.engine.problem import Problem
 
-#: The local system's ridge lifts a Cholesky pivot to at least a share of the samples' mean squared offset
-#: from the point. That share is this many times ``tol``, which bounds the error of the moments.
-_RIDGE_PER_TOL = 100
-#: Planes are fitted to this ``tol`` at least: a looser one's ridge would flatten them at the data's edge.
+#: The tilt is whole up to the first D² for each axis, and gone from the second. Under a Gaussian, an edge
+#: of dense samples has 2 / (π - 2) = 1.75, and the fade runs from 1.2 to 1.8 bandwidths beyond it.
+_SUPPORTED, _UNSUPPORTED = 16.0, 36.0
+#: Planes are fitted to this ``tol`` at least.
 _PLANE_TOL = 1e-5
+#: A direction in which the samples' variance is below this share of their mean squared offset from the point
+#: is given that much, which flattens its slope. It is well above the error of the moments.
+_THINNEST = 100 * _PLANE_TOL
 #: An axis whose span is at most this share of its coordinates is constant, but for rounding.
 _CONSTANT = 1e-14
 
@@ -35,15 +45,16 @@ def moment_tol(tol: float, spans: np.ndarray) -> float:
 class Planes:
     """A `Finish` that solves each row's normal equations, from its moments about the row's point."""
 
-    def __init__(self, problem: Problem, spans: np.ndarray, tol: float, gradients: bool) -> None:
+    def __init__(self, problem: Problem, spans: np.ndarray, gradients: bool) -> None:
         if problem.traits.radial is None:
             raise TypeError(
                 f"degree=1 needs a single kernel with a bandwidth and no angle, not {problem.kernel!r}"
             )
-        self.columns, self.gradients, self.tol = problem.columns, gradients, min(tol, _PLANE_TOL)
+        self.columns, self.gradients = problem.columns, gradients
         self.units = (problem.traits.radial.unit / problem.bandwidths).tolist()
         #: The length, in bandwidths, in which the ridge measures each axis. A short axis is not flattened.
         self.lengths = np.minimum(spans, 1).tolist()
+        self.varies = np.isfinite(spans).tolist()
 
     def __call__(self, xp: Any, partial: Partial) -> list[Array]:
         columns, dim = self.columns, len(self.units)
@@ -56,7 +67,7 @@ class Planes:
         second = dict(zip(pairs, sums[(1 + dim) * width :], strict=True))
         # Offsets far below a bandwidth are rounding, so a thousandth of one bounds the scale from below.
         squares = [length**2 for length in self.lengths]
-        floor = sum((second[a, a] / squares[a] for a in range(dim)), 1e-3) * (_RIDGE_PER_TOL * self.tol)
+        floor = sum((second[a, a] / squares[a] for a in range(dim)), 1e-3) * _THINNEST
 
         # Factor the offsets' covariance as L D Lᵀ; lifting a pivot adds a ridge to that axis alone.
         lower: dict[tuple[int, int], Array] = {}
@@ -71,11 +82,24 @@ class Planes:
                 else:
                     lower[b, a] = entry / pivots[a]
 
+        def eliminated(vector: list[Array]) -> list[Array]:
+            for a, b in itertools.combinations(range(dim), 2):
+                vector[b] = vector[b] - lower[b, a] * vector[a]
+            return vector
+
+        # A constant axis has no slope to distrust, however far off along it the point is.
+        terms = [u * u / pivot for u, pivot in zip(eliminated(list(offset)), pivots, strict=True)]
+        leverage = sum(itertools.compress(terms, self.varies), xp.zeros_like(inverse)) / max(
+            sum(self.varies), 1
+        )
+        fade = xp.clip((leverage - _SUPPORTED) / (_UNSUPPORTED - _SUPPORTED), 0, 1)
+        tilt = 1 - fade * fade * (3 - 2 * fade)
+
         finished = []
         for column in range(1, width):
-            slope = [sums[(1 + a) * width + column] - offset[a] * sums[column] for a in range(dim)]
-            for a, b in itertools.combinations(range(dim), 2):
-                slope[b] -= lower[b, a] * slope[a]
+            slope = eliminated(
+                [tilt * (sums[(1 + a) * width + column] - offset[a] * sums[column]) for a in range(dim)]
+            )
             for a in reversed(range(dim)):
                 slope[a] /= pivots[a]
                 for b in range(a + 1, dim):

@@ -144,7 +144,7 @@ class Smooth:
     def finisher(self) -> Finish:
         problem = self.problem
         if problem.moments:
-            return Planes(problem, self._spans, self.call.tolerance(self.plan.tol), self.gradients)
+            return Planes(problem, self._spans, self.gradients)
         return lambda xp, p: [problem.columns.restore(c, s / p.sums[0]) for c, s in enumerate(p.sums[1:])]
 
     def compute(self, finish: Finish | None = None) -> Array:

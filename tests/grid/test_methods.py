@@ -232,8 +232,8 @@ def test_local_planes_agree_across_methods(k, backend, rng):
 
 def test_far_local_planes_agree_with_direct(rng, far_field):
     grid, k, Y = unit_grid((40, 40)), gk.Gaussian(bandwidth=0.05), rng.random((400, 2)) * 0.3
-    found = local_linear(k, grid, Y, Y @ (2, -3), method="spread")
-    np.testing.assert_allclose(found, (grid.points() @ (2, -3)).reshape(40, 40), atol=1e-6)
+    found, truth = (local_linear(k, grid, Y, Y @ (2, -3), method=method) for method in ("spread", "direct"))
+    np.testing.assert_allclose(found, truth, atol=1e-9)
     assert far_field
 
 

@@ -91,14 +91,13 @@ def test_a_column_that_varies_by_rounding_alone_gets_no_slope(hills):
     assert np.abs(slopes[:, 1]).max() < 1e-3
 
 
-def test_the_ridge_follows_tol_and_not_the_type(hills):
-    points = [[0.5, 0.5], [1.8, 0.5], [3, 3]]
-    narrow, loose, looser, tight = (
+def test_neither_tol_nor_the_type_changes_where_a_plane_fades(hills):
+    points = np.column_stack([np.linspace(0.5, 3, 200), np.full(200, 0.5)])
+    *others, tight = (
         gk.KernelRegressor(KERNEL, degree=1, **options).fit(*hills).predict(points)
         for options in ({"dtype": "float32"}, {"tol": 1e-5}, {"tol": 1e-2}, {})
     )
-    np.testing.assert_allclose([narrow, looser], [loose, loose], atol=2e-3)
-    assert np.abs(tight - loose).max() > 1
+    np.testing.assert_allclose(others, [tight] * 3, atol=2e-3)
 
 
 @pytest.mark.parametrize(
