@@ -12,6 +12,7 @@ from scipy.stats import gaussian_kde
 import gpukern as gk
 from gpukern.models.selection import search as bandwidth_search
 from gpukern.solvers.descent import descend
+from tests.models.test_planes import faded_plane
 
 
 def held_out_error(bandwidth, X, y, weights=None, groups=None):
@@ -33,7 +34,9 @@ def test_leave_one_out_is_exact_for_isolated_and_duplicated_samples(hills, backe
     X, y = hills
     X = np.vstack([X[:60], X[:5], [[40.0, 40.0]]])
     found = gk.select_bandwidth(X, y[:66], limits=(0.01, 0.4), per_axis=False, backend=backend)
-    expected = [held_out_error(bandwidth, X, y[:66]) for bandwidth in found.curve.bandwidths]
+    expected = [
+        held_out_error(bandwidth, X, y[:66], None, np.r_[:60, :5, 60]) for bandwidth in found.curve.bandwidths
+    ]
     np.testing.assert_allclose(found.curve.errors, expected, rtol=1e-8)
     assert found.error == min(found.curve.errors)
     assert found.bandwidth[0] == found.bandwidth[1]
@@ -85,25 +88,27 @@ def test_float32_finds_the_same_bandwidth_under_a_large_offset(hills):
     "columns", [("mcycle.csv", "times", "accel"), ("meuse.csv", "x", "y", "elev")], ids=["mcycle", "meuse"]
 )
 @pytest.mark.filterwarnings("ignore:.*disagree widely")
-def test_by_statsmodels_own_measure_the_choice_is_no_worse_than_its_cv_ls(table, columns, kind):
+def test_the_choice_is_no_worse_than_statsmodels_cv_ls(table, columns, kind):
     from statsmodels.nonparametric.kernel_regression import KernelReg
 
     data = table(*columns)
     X, y = data[:, :-1], data[:, -1]
-    found = gk.select_bandwidth(X, y, degree=int(kind == "ll"))
+    found = gk.select_bandwidth(
+        X, y, degree=int(kind == "ll"), groups=range(len(X))
+    )  # single rows, as it does
     with warnings.catch_warnings(action="ignore"):
         peer = KernelReg(y, X, "c" * X.shape[1], reg_type=kind, bw="cv_ls")
-    ours, theirs = (peer.cv_loo(np.array(bw), peer.est[kind]) for bw in (found.bandwidth, peer.bw))
-    assert ours <= theirs * (1 + 1e-6)
 
-    # Not statsmodels' figure: at an isolated sample, its pseudo-inverse drops a direction of the plane.
-    errors = []
-    for row in range(len(X)):
-        offsets = np.delete((X - X[row]) / found.bandwidth, row, axis=0)
-        root = np.exp(-(offsets**2).sum(axis=1) / 4)
-        design = np.column_stack([root, offsets * root[:, None]] if kind == "ll" else [root])
-        errors.append(np.linalg.lstsq(design, np.delete(y, row) * root)[0][0] - y[row])
-    assert found.error == pytest.approx(np.mean(np.square(errors)), rel=1e-7)
+    def measure(bandwidth):
+        if kind == "lc":
+            return peer.cv_loo(np.array(bandwidth), peer.est[kind]).item()
+        # Not statsmodels' figure: its planes never fade, even at an isolated sample.
+        kernel = gk.Gaussian(bandwidth=bandwidth)
+        fits = [faded_plane(kernel, np.delete(X, i, 0), np.delete(y, i), X[i]) for i in range(len(X))]
+        return np.mean(np.square(fits - y))
+
+    assert found.error == pytest.approx(measure(found.bandwidth), rel=1e-7)
+    assert found.error <= measure(peer.bw) * (1 + 1e-6)
 
 
 @pytest.mark.parametrize("rule", ["scott", "silverman"])

@@ -18,11 +18,14 @@ from gpukern.models.base import as_floats, check_weights, typed_by
 from gpukern.models.selection.held_out import USUAL_PASSES, HeldOut
 from gpukern.models.selection.search import Search
 from gpukern.models.selection.spacing import RULES, block_labels, fill_constant_axes, rule_of_thumb
+from gpukern.models.selection.twins import Twins, find_twins
 from gpukern.operations.arguments import Call, ShowProgress, on_host, warn
 
 CVS = ("loo", "groups", "blocks", *RULES)
 #: Where no lattice can serve, a pass costs rows times samples, and only this many rows are scored.
 MOST_SCORED = 10_000
+#: Series are held out unasked, so fewer of their rows are scored, and a pass costs what a lattice's would.
+_MOST_SCORED_OF_SERIES = 2_000
 _MOST_LATTICE_AXES = 3
 _LARGEST_TARGET = 1e140
 
@@ -49,6 +52,8 @@ class Selection:
     #: Whether some axis's best bandwidth is at an end of the range searched.
     at_limit: bool = False
     block_size: tuple[float, ...] | None = None
+    #: If samples were held out with their twins, how many stations or stretches of track they came to.
+    places: int | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "curve", Curve(*self.curve))  # a file holds it as a plain sequence
@@ -94,6 +99,9 @@ def select_bandwidth(
     ``block_size`` is by default about that of the gaps between the samples. ``"scott"`` and ``"silverman"``
     are rules of thumb, reported with their leave-one-out error.
 
+    Leave-one-out holds a sample's twins out with it: repeated rows, other visits to its station, and its
+    neighbours along a dense track. ``groups=range(len(X))`` holds out single rows, whatever their places.
+
     ``per_axis=False`` finds one bandwidth for all axes. ``limits=(low, high)``, each a number or one per
     axis, is the range to search. ``degree=1`` scores local-linear fits.
 
@@ -121,13 +129,19 @@ def select_bandwidth(
 
     with Progress(progress) as bar:
         held_out = HeldOut(X, y - y.mean(axis=0, dtype=np.float64), weights, labels, options, bar)
-        if cv != "loo" or degree or X.shape[1] > _MOST_LATTICE_AXES:
+        twins = Twins() if cv in ("groups", "blocks") else find_twins(X, y, per_axis)
+        units = int(twins.labels(len(X)).max()) + 1
+        places = units if units < len(X) else None
+        held_out = held_out if places is None else held_out.without_twins(twins)
+        if twins.series is not None:
+            held_out = held_out.scoring(_MOST_SCORED_OF_SERIES)
+        elif cv != "loo" or degree or X.shape[1] > _MOST_LATTICE_AXES:
             held_out = held_out.scoring(MOST_SCORED)
         if cv in RULES:
             widths = fill_constant_axes(rule_of_thumb(cv, X, weights))
             logs = np.log(widths) if per_axis else np.full(len(widths), np.log(widths).mean())
-            return _selection(held_out, logs, [logs], cv)
-        search = Search(held_out, per_axis, _limits(limits, X.shape[1]))
+            return _selection(held_out, logs, [logs], cv, places=places)
+        search = Search(held_out, per_axis, _limits(limits, X.shape[1]), twins.narrowest)
         side = None
         if cv == "blocks":
             given = search.block_size() if block_size is None else block_size
@@ -140,7 +154,7 @@ def select_bandwidth(
     for doubt in filter(None, doubts):
         warn(doubt)
     block = None if side is None else tuple(side.tolist())
-    return _selection(held_out, logs, scanned, cv, at_limit=bool(doubts[0]), block_size=block)
+    return _selection(held_out, logs, scanned, cv, at_limit=bool(doubts[0]), block_size=block, places=places)
 
 
 def checked_samples(

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpukern.engine.rows import column_ranges
 from gpukern.models.selection.held_out import HeldOut
-from gpukern.models.selection.spacing import block_labels, fill_constant_axes, named_inputs, spacing_of
+from gpukern.models.selection.spacing import block_labels, named_inputs, spacing_of, units_of
 from gpukern.solvers.descent import descend
 
 #: The scan runs from this share of the distance between neighbours, where a smooth is the nearest sample,
@@ -31,18 +31,18 @@ _CHECKED_ROWS = 2_000
 
 
 class Search:
-    def __init__(self, held_out: HeldOut, per_axis: bool, limits: np.ndarray | None) -> None:
+    def __init__(
+        self, held_out: HeldOut, per_axis: bool, limits: np.ndarray | None, narrowest: np.ndarray | None
+    ) -> None:
+        """``narrowest`` bounds the bandwidths from below, unless there are ``limits``."""
         self.held_out, X = held_out, held_out.X
         self.pilot = held_out.thinned(_PILOT) if len(X) > _MOST_SCANNED else held_out
         spans = np.ptp(column_ranges(X).T, axis=1)
         self.varies = spans > 0
-        self.unit = np.ones(len(spans))
-        if per_axis:
-            # Not a standard deviation, which one stray sample can stretch until the scan misses the rest.
-            spreads = np.ptp(np.quantile(self.pilot.X, [0.1, 0.9], axis=0), axis=0)
-            self.unit = fill_constant_axes(np.where(spreads > 0, spreads, spans))
+        self.unit = units_of(self.pilot.X) if per_axis else np.ones(len(spans))
         self.free = per_axis and 1 < self.varies.sum() <= MOST_FREE_AXES
         self.spacing = spacing_of(self.pilot.X, self.unit)
+        self.floor = np.full(len(spans), -np.inf)
         if limits is None:
             # Samples on a line, the least favourable case, are closer in proportion to their number.
             closest = self.spacing.neighbour * len(self.pilot.X) / len(X)
@@ -50,6 +50,9 @@ class Search:
             self.scan_ends = np.log([self.unit * closest * _NARROWEST, self.unit * widest])
             self.low = self.scan_ends[0] - self.free * math.log(_BEYOND)
             self.high = self.scan_ends[1] + math.log(_BEYOND)
+            if narrowest is not None:
+                self.floor = np.log(narrowest if self.free else self.unit * (narrowest / self.unit).max())
+                self.low = np.maximum(self.low, self.floor)
         else:
             if not per_axis and np.ptp(limits, axis=1).any():
                 raise ValueError(f"with per_axis=False, limits must be two numbers, not {limits.tolist()}")
@@ -79,7 +82,8 @@ class Search:
     def _scan(self) -> list[np.ndarray]:
         """Candidates from the widest down, so that of equal errors the smoothest wins."""
         low, high = self.scan_ends
-        return list(np.linspace(high, low, max(math.ceil((high - low).max() / _SCAN_STEP), 4) + 1))
+        scan = np.linspace(high, low, max(math.ceil((high - low).max() / _SCAN_STEP), 4) + 1)
+        return list(np.maximum(scan, self.floor))
 
     def _walk(self, error: HeldOut, start: np.ndarray, first_step: float) -> list[np.ndarray]:
         """Candidates on either side of ``start``, as far as the error falls."""
@@ -118,8 +122,9 @@ class Search:
     def limit_reached(self, logs: np.ndarray) -> str | None:
         slack = 1e-9
         narrowest = (logs <= self.low + slack) | (logs <= self.scan_ends[0] + slack).all()
+        narrowest &= logs > self.floor + slack
         for end, reached, meaning in (
-            ("lower", narrowest, "the closest samples alone predict best, as when rows are repeated"),
+            ("lower", narrowest, "the closest samples alone predict best, as when there is no noise"),
             ("upper", logs >= self.high - slack, "the targets change too little to need a narrower one"),
         ):
             if len(axes := np.flatnonzero(reached & self.varies)):
@@ -132,7 +137,8 @@ class Search:
 
     def blocks_disagree(self, logs: np.ndarray) -> str | None:
         """A warning, if the samples are clustered and holding out blocks tells another story."""
-        if self.spacing.gap < _CLUSTERED * self.spacing.neighbour or not self.varies.any():
+        clustered = self.spacing.gap >= _CLUSTERED * self.spacing.neighbour
+        if not clustered or not self.varies.any() or self.held_out.groups is not None:
             return None
         labels = block_labels(self.pilot.X, self.block_size())
         if not labels.any():

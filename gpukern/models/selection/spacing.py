@@ -36,6 +36,12 @@ def fill_constant_axes(widths: np.ndarray) -> np.ndarray:
     return np.where(widths > 0, widths, np.exp(np.log(known).mean()) if len(known) else 1.0)
 
 
+def units_of(X: np.ndarray) -> np.ndarray:
+    """Each axis's own length. Not a standard deviation, which one stray sample can stretch."""
+    low, tenth, ninth, high = np.quantile(X, [0, 0.1, 0.9, 1], axis=0).astype(np.float64)
+    return fill_constant_axes(np.where(ninth > tenth, ninth - tenth, high - low))
+
+
 def named_inputs(axes: np.ndarray, dim: int) -> str:
     return f"input{'s' * (len(axes) > 1)} {', '.join(str(a + 1) for a in axes)} of {dim}"
 
