@@ -13,9 +13,9 @@ import numpy as np
 
 from gpukern.geometry.grid import Grid
 from gpukern.io.atomic import atomic_path, save_array
+from gpukern.io.cf import MAPPING, Frame
 from gpukern.io.crs import crs_label, grid_mapping, parse_crs, same_crs
 from gpukern.io.extras import require
-from gpukern.io.frame import MAPPING, Frame
 from gpukern.io.names import distinct, grid_names, model_names, std_names
 
 if TYPE_CHECKING:

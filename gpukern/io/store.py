@@ -25,9 +25,9 @@ from gpukern.geometry.grid import Grid
 from gpukern.geometry.tiles import Tile
 from gpukern.io.archive import FilePath, damaged
 from gpukern.io.atomic import atomic_path, tidied
+from gpukern.io.cf import MAPPING, Frame
 from gpukern.io.crs import grid_mapping
 from gpukern.io.extras import require
-from gpukern.io.frame import MAPPING, Frame
 from gpukern.io.names import distinct
 from gpukern.sizes import format_bytes
 

@@ -19,6 +19,11 @@ from gpukern.io.table import Records, Table
 _FIRST_ROWS = 500  # a column of text is judged from this many
 
 
+def _plain(kind: pa.DataType) -> pa.DataType:
+    """Without its wrapping: categories are a dictionary, and GDAL gives numbers among words as JSON."""
+    return kind.value_type if pa.types.is_dictionary(kind) else getattr(kind, "storage_type", kind)
+
+
 class TypedTable(Table):
     """A table that comes as Arrow's batches. Text in it may be dates."""
 
@@ -27,7 +32,7 @@ class TypedTable(Table):
 
     def __init__(self, label: str, schema: Sequence[pa.Field], options: ReadOptions) -> None:
         super().__init__(label, [field.name for field in schema], options)
-        self.types = [f.type.value_type if pa.types.is_dictionary(f.type) else f.type for f in schema]
+        self.types = [_plain(field.type) for field in schema]
         self.decimal = options.decimal or "."
         self._are_times: dict[int, bool] = {}
 

@@ -7,6 +7,7 @@ import dataclasses
 import datetime
 import io
 import itertools
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
@@ -17,11 +18,12 @@ from gpukern.io.options import ReadOptions
 from gpukern.io.text import TextTable, blocks_of
 from gpukern.sizes import free_host_memory
 
+_FIRST_ROWS = 500  # a sheet is judged from this many
 _CELL_BYTES = 100  # a cell as a Python string in a list, and then in the text
 
 
 def sheet_table(label: str, stream: BinaryIO, options: ReadOptions, expected: Iterable[str]) -> TextTable:
-    """The sheet that the options name, or else the only one that is shown and holds anything."""
+    """The sheet that the options name, or else the only one that is shown and has numbers."""
     openpyxl, decimal = require("openpyxl", "Reading a workbook"), options.decimal or "."
     if options.thousands == ".":
         decimal = ","
@@ -31,8 +33,9 @@ def sheet_table(label: str, stream: BinaryIO, options: ReadOptions, expected: It
             label, openpyxl.load_workbook, stream, read_only=True, data_only=True, keep_links=False
         )
         sheets = {sheet.title: sheet for sheet in book.worksheets}
-        filled = [name for name, sheet in sheets.items() if _guarded(label, _is_filled, sheet)]
-        name = choose(label, "sheet", list(sheets), options.sheet, filled or list(sheets)[:1])
+        ranks = {name: _guarded(label, _promise, sheet) for name, sheet in sheets.items()}
+        likely = [name for name in ranks if ranks[name] == max(ranks.values())]
+        name = choose(label, "sheet", list(sheets), options.sheet, likely)
         label = f"{label}, sheet {name!r}"
         rows = _guarded(label, _cells, label, sheets[name], decimal)
     width = max(map(len, rows), default=0)
@@ -61,9 +64,11 @@ def _rows(sheet: Any) -> Iterator[tuple[Any, ...]]:
     return sheet.iter_rows(values_only=True)
 
 
-def _is_filled(sheet: Any) -> bool:
-    cells = itertools.chain.from_iterable(_rows(sheet))
-    return sheet.sheet_state == "visible" and any(cell is not None for cell in cells)
+def _promise(sheet: Any) -> tuple[bool, ...]:
+    """Ranks the sheets that may be meant, most telling sign first. One of notes has no numbers."""
+    cells = [cell for row in itertools.islice(_rows(sheet), _FIRST_ROWS) for cell in row if cell is not None]
+    numbers = any(re.fullmatch(r"[-+.,e]*\d[-+.,e\d]*", str(cell)) for cell in cells)
+    return sheet.sheet_state == "visible", bool(cells), numbers
 
 
 def _cells(label: str, sheet: Any, decimal: str) -> list[list[str]]:

@@ -218,3 +218,21 @@ def test_rasterio_alone_can_label_a_raster(tmp_path, monkeypatch, request, name)
         write_grid(tmp_path / name, [LON, LAT + 100], np.ones((7, 4)), crs="epsg:4326")
     with pytest.raises(ImportError, match=r"\[crs\]"):
         crs.project(np.zeros((1, 2)), "EPSG:4326", "EPSG:3857")
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_raster_like_a_template_has_its_transform(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    (left, top), (dx, dy), (width, height) = rng.uniform(4e5, 6e5, 2), rng.uniform(0.1, 30, 2), (7, 1 + seed)
+    transform = rasterio.Affine(dx, 0, left, 0, -dy, top)
+    with rasterio.open(tmp_path / "t.tif", "w", "GTiff", width, height, 1, "EPSG:32633", transform, "uint8"):
+        pass
+    grid = gk.Grid.like(tmp_path / "t.tif")
+    write_grid(tmp_path / "g.tif", grid, np.ones(grid.shape), crs=grid.crs)
+    with rasterio.open(tmp_path / "g.tif") as raster:
+        assert (raster.transform, raster.shape, raster.crs) == (transform, (height, width), "EPSG:32633")
+    if height > 1:  # NetCDF holds coordinates, from which GDAL works out a pixel's size
+        write_grid(tmp_path / "g.nc", grid, np.ones(grid.shape), crs=grid.crs)
+        with rasterio.open(tmp_path / "g.nc") as raster:
+            assert (raster.transform.c, raster.transform.f, raster.shape) == (left, top, (height, width))
+            assert raster.res == pytest.approx((dx, dy), abs=1e-10)

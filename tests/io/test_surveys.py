@@ -169,10 +169,11 @@ class TestLayers:
         assert numbers(read(tmp_path / "a.gpkg")).tolist() == [[1, 2, 5], [3, 4, 6]]
         assert numbers(read(tmp_path / "a.gpkg", ["x_2"], ["geometry_z"])).tolist() == [[0, 9], [0, 9]]
 
-    def test_numbers_kept_as_text_are_read_from_compressed_geojson(self, tmp_path):
+    @pytest.mark.parametrize("number", [1.5, "1.5"])
+    def test_numbers_among_text_are_read_from_compressed_geojson(self, tmp_path, number):
         features = [
             {"type": "Feature", "properties": {"v": v}, "geometry": json.loads(shapely.to_geojson(point))}
-            for v, point in zip(["1.5", "n/a"], self.POINTS, strict=True)
+            for v, point in zip([number, "n/a"], self.POINTS, strict=True)
         ]
         content = json.dumps({"type": "FeatureCollection", "features": features})
         (tmp_path / "a.geojson.gz").write_bytes(gzip.compress(content.encode()))
@@ -212,9 +213,9 @@ class TestLayers:
 
 
 class TestWorkbooks:
-    def test_a_sheet_is_chosen_by_name_unless_the_others_are_empty(self, tmp_path):
+    def test_a_sheet_is_chosen_by_name_unless_the_others_have_no_numbers(self, tmp_path):
         path, rows = tmp_path / "a.xlsx", [["x", "v"], [1, 2]]
-        save_book(path, Empty=[], May=rows)
+        save_book(path, Empty=[], Notes=[["Surveyed in 2024"]], May=rows)
         assert numbers(read(path)).tolist() == [[1, 2]]
         save_book(path, May=rows, June=[["x", "v"], [3, 4]])
         assert numbers(read(path, sheet="june")).tolist() == [[3, 4]]

@@ -42,7 +42,7 @@ class Frame:
         if not isinstance(grid, Grid):
             return cls(grid, names, [False] * len(grid), crs)
         pixels = None
-        if getattr(grid, "registration", None) == "pixel":
+        if grid.registration == "pixel":
             pixels = [(*edges, size) for edges, size in zip(grid.extent, grid.resolution, strict=True)]
         return cls(grid.axes, names, getattr(grid, "times", [False] * grid.ndim), crs, pixels)
 
