@@ -27,7 +27,7 @@ _POSITIVE = {"depth": "down", "height": "up", "altitude": "up", "elevation": "up
 
 
 @dataclass(frozen=True)
-class Frame:
+class MapFrame:
     """A grid's axes with their names, which of them are times, and the CRS of the two that make its map."""
 
     axes: Sequence[np.ndarray]
@@ -38,7 +38,7 @@ class Frame:
     pixels: Sequence[tuple[float, float, float]] | None = None
 
     @classmethod
-    def of(cls, grid: Grid | Sequence[np.ndarray], names: Sequence[str], crs: str | None = None) -> Frame:
+    def of(cls, grid: Grid | Sequence[np.ndarray], names: Sequence[str], crs: str | None = None) -> MapFrame:
         if not isinstance(grid, Grid):
             return cls(grid, names, [False] * len(grid), crs)
         pixels = None

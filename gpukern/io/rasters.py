@@ -13,7 +13,7 @@ import numpy as np
 
 from gpukern.geometry.grid import Grid
 from gpukern.io.atomic import atomic_path, save_array
-from gpukern.io.cf import MAPPING, Frame
+from gpukern.io.cf import MAPPING, MapFrame
 from gpukern.io.crs import crs_label, grid_mapping, parse_crs, same_crs
 from gpukern.io.extras import require
 from gpukern.io.names import distinct, grid_names, model_names, std_names
@@ -110,7 +110,7 @@ def model_to_xarray(model: Any, north_up: bool = False) -> "xarray.Dataset":
     if not north_up:
         return dataset
     dims = next(iter(dataset.values())).dims  # a store may spell them otherwise
-    return dataset.transpose(*(dims[axis] for axis in Frame.of(grid, inputs).raster_order))
+    return dataset.transpose(*(dims[axis] for axis in MapFrame.of(grid, inputs).raster_order))
 
 
 def write_grid(
@@ -149,14 +149,14 @@ def _described(
     input_names: Sequence[str] | None,
     target_names: Sequence[str] | None,
     crs: str | None,
-) -> tuple[Frame, list[str]]:
+) -> tuple[MapFrame, list[str]]:
     """The grid's frame, and a name for each target."""
     dim = grid.ndim if isinstance(grid, Grid) else len(grid)
     inputs, targets = grid_names(dim, math.prod(values.shape[dim:]), input_names, target_names)
-    return Frame.of(grid, inputs, None if crs is None else parse_crs(crs)), targets
+    return MapFrame.of(grid, inputs, None if crs is None else parse_crs(crs)), targets
 
 
-def _stacked(frame: Frame, values: np.ndarray) -> np.ndarray:
+def _stacked(frame: MapFrame, values: np.ndarray) -> np.ndarray:
     """The table in memory, with a last axis for the targets."""
     return np.asarray(values).reshape(*map(len, frame.axes), -1)
 
@@ -166,7 +166,7 @@ def _filled(values: np.ndarray, nodata: float | None) -> np.ndarray:
 
 
 def _write_geotiff(
-    path: Path, frame: Frame, values: np.ndarray, targets: list[str], nodata: float | None
+    path: Path, frame: MapFrame, values: np.ndarray, targets: list[str], nodata: float | None
 ) -> None:
     rasterio = require("rasterio", "Writing a GeoTIFF")
     east, north = frame.plane
@@ -206,7 +206,7 @@ def _write_geotiff(
 
 
 def _write_netcdf(
-    path: Path, frame: Frame, values: np.ndarray, targets: list[str], nodata: float | None
+    path: Path, frame: MapFrame, values: np.ndarray, targets: list[str], nodata: float | None
 ) -> None:
     originals = [*frame.names, *targets]
     legal = distinct(list(map(_netcdf_name, originals)))
@@ -255,7 +255,7 @@ def _netcdf_name(name: str) -> str:
 
 
 def _write_mat(
-    path: Path, frame: Frame, values: np.ndarray, targets: list[str], nodata: float | None
+    path: Path, frame: MapFrame, values: np.ndarray, targets: list[str], nodata: float | None
 ) -> None:
     from scipy.io import savemat
 
@@ -269,7 +269,7 @@ def _write_mat(
 
 
 def _node_rows(
-    frame: Frame, stack: np.ndarray, targets: list[str], nodata: float | None
+    frame: MapFrame, stack: np.ndarray, targets: list[str], nodata: float | None
 ) -> Iterator["pyarrow.Table"]:
     import pyarrow
 

@@ -25,7 +25,7 @@ from gpukern.geometry.grid import Grid
 from gpukern.geometry.tiles import Tile
 from gpukern.io.archive import FilePath, damaged
 from gpukern.io.atomic import atomic_path, tidied
-from gpukern.io.cf import MAPPING, Frame
+from gpukern.io.cf import MAPPING, MapFrame
 from gpukern.io.crs import grid_mapping
 from gpukern.io.extras import require
 from gpukern.io.names import distinct
@@ -184,7 +184,7 @@ class StoreBuild:
         zarr, staged = _zarr(), self._work / "new"
         header = {"format": FORMAT, "version": VERSION, **header}
         self.require_room(header, math.prod(header["shape"]), sum(header["shape"]))
-        frame, mapping = Frame.of(grid, header["axes"], crs), _arrays(header)[-1]
+        frame, mapping = MapFrame.of(grid, header["axes"], crs), _arrays(header)[-1]
         self._clear()
         group = zarr.create_group(
             staged, zarr_format=3, attributes={_ATTRIBUTE: json.dumps(header, allow_nan=False)}
