@@ -202,12 +202,14 @@ class Table(ABC):
         stated = self.options.crs
         if stated is None or same_crs(own, stated):
             return own
+        if not len(x):  # nothing to judge by, or to misplace
+            return stated
         try:
             check_coordinates(own, x, y, self.label)
         except ValueError:  # the file is labelled wrongly, and --crs corrects it
             return stated
         clash = f"{self.label} is in {crs_label(own)}, but --crs says {crs_label(stated)}"
-        if not projecting and len(x):
+        if not projecting:
             raise ValueError(f"{clash}; to project it, give --to-crs in place of --crs")
         warnings.warn(f"{clash}, which is taken only for files that name no CRS", stacklevel=2)
         return own

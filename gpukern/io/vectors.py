@@ -19,7 +19,8 @@ from gpukern.io.names import choose, distinct, folded
 from gpukern.io.options import ReadOptions
 from gpukern.io.typed import TypedTable
 
-_NODES_AT_ONCE = 1 << 20
+_BLOCK = 32  # nodes a side: judging a block costs as much as testing some tens of nodes
+_SERIAL_NUMBERS = {"id", "fid", "objectid"}
 
 #: An open layer's CRS, the name of its column of shapes, its rows, and their count or -1.
 _Layer = tuple[str | None, str, pa.RecordBatchReader, int]
@@ -38,25 +39,65 @@ class Region:
 
     def contains(self, x: np.ndarray, y: np.ndarray, crs: str | None = None) -> np.ndarray:
         """Whether each point is inside. Where either CRS is unknown, they are taken to be the same."""
-        shapely, (x, y) = _shapely(), np.broadcast_arrays(np.asarray(x, float), np.asarray(y, float))
-        if crs and self.crs:
-            # The points move and the polygons stay, so that no edge bends or is torn at the date line.
-            x, y = projected(x, y, crs, self.crs)
-        own = self.crs or crs
-        turns = (0, -360, 360) if own and is_geographic(own) else (0,)
-        shape = shapely.from_wkb(self.wkb)  # a prepared shape must not be shared between threads
-        shapely.prepare(shape)
-        west, south, east, north = shape.bounds
-        inside = np.zeros(x.shape, bool)
-        for moved in (x + turn for turn in turns):
-            near = (west <= moved) & (moved <= east) & (south <= y) & (y <= north)
-            inside[near] |= shapely.intersects_xy(shape, moved[near], y[near])
-        return inside
+        return _Stencil(self, crs).contains(x, y)
 
     def mask(self, x: np.ndarray, y: np.ndarray, crs: str | None = None) -> np.ndarray:
-        """Whether each node of the grid with these axes is inside, shaped (len(x), len(y))."""
-        step = max(1, _NODES_AT_ONCE // len(y))
-        return np.concatenate([self.contains(x[i : i + step, None], y, crs) for i in range(0, len(x), step)])
+        """Whether each node of the grid with these axes is inside, shaped (len(x), len(y)).
+
+        Most blocks of nodes are wholly in or out, and only those on an edge are tested node by node.
+        """
+        stencil, inside = _Stencil(self, crs), np.empty((len(x), len(y)), bool)
+        ys = np.pad(y, (0, -len(y) % _BLOCK), "edge").reshape(-1, _BLOCK)
+        for start in range(0, len(x), _BLOCK):
+            xs = x[start : start + _BLOCK]
+            sides = [
+                np.broadcast_arrays(*side) for end in (0, -1) for side in ((xs, ys[:, [end]]), (xs[end], ys))
+            ]
+            within, doubtful = stencil.judge(*map(np.hstack, zip(*sides, strict=True)))
+            inside[start : start + _BLOCK] = within.repeat(_BLOCK)[: len(y)]
+            on_edge = doubtful.repeat(_BLOCK)[: len(y)]
+            inside[start : start + _BLOCK, on_edge] = stencil.contains(xs[:, None], y[on_edge])
+        return inside
+
+
+class _Stencil:
+    """A region made ready for points in `crs`, for one thread: Shapely's prepared shapes cannot be shared."""
+
+    def __init__(self, region: Region, crs: str | None) -> None:
+        self._shape, self._from, self._to = _shapely().from_wkb(region.wkb), crs, region.crs
+        _shapely().prepare(self._shape)
+        own = region.crs or crs
+        self._geographic = bool(own and is_geographic(own))
+        self._turns = (0, -360, 360) if self._geographic else (0,)
+
+    def _placed(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        # The points move and the polygons stay, so that no edge bends or is torn at the date line.
+        x, y = np.broadcast_arrays(np.asarray(x, float), np.asarray(y, float))
+        return projected(x, y, self._from, self._to) if self._from and self._to and x.size else (x, y)
+
+    def contains(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        (x, y), (west, south, east, north) = self._placed(x, y), self._shape.bounds
+        inside = np.zeros(x.shape, bool)
+        for moved in (x + turn for turn in self._turns):
+            near = (west <= moved) & (moved <= east) & (south <= y) & (y <= north)
+            inside[near] |= _shapely().intersects_xy(self._shape, moved[near], y[near])
+        return inside
+
+    def judge(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Given a row of points round the rim of each block: which blocks are inside, and which in doubt."""
+        shapely, rims = _shapely(), np.stack(self._placed(x, y))
+        doubtful = ~np.isfinite(rims).all(axis=(0, 2))
+        rims[:, doubtful] = 0
+        low, high = rims.min(axis=2), rims.max(axis=2)
+        # A rim that is this wide may go round a pole, and so not bound what it encloses.
+        doubtful |= self._geographic & (high[0] - low[0] > 90)
+        bulge = 2 * (high - low).max(axis=0) / _BLOCK  # of a projected rim, between two of its points
+        (west, south), (east, north) = low - bulge, high + bulge
+        boxes = [shapely.box(west + turn, south, east + turn, north) for turn in self._turns]
+        within = shapely.covers(self._shape, boxes).any(axis=0)
+        return within, doubtful | (bulge == 0) | (
+            shapely.intersects(self._shape, boxes).any(axis=0) & ~within
+        )
 
 
 def read_region(path: str | os.PathLike[str], layer: str | None = None) -> Region:
@@ -95,7 +136,11 @@ class PointTable(TypedTable):
         names = distinct([*own, *(field.name for field in fields)])
         super().__init__(label, list(map(pa.field, names, types)), options)
         self._own = len(own)
-        numeric = [c for c in range(2, len(names)) if self.holds_numbers(c)]
+        numeric = [
+            c
+            for c in range(2, len(names))
+            if self.holds_numbers(c) and folded(names[c]) not in _SERIAL_NUMBERS
+        ]
         if "z" in map(folded, names):
             self.usual_target = list(map(folded, names)).index("z")
         elif len(numeric) == 1:

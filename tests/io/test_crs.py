@@ -12,7 +12,7 @@ from gpukern.io.crs import check_coordinates, parse_crs, project, same_crs
 from gpukern.io.names import is_longitude, map_axes
 from gpukern.io.options import ReadOptions
 from gpukern.io.samples import Roles, read_samples
-from gpukern.io.vectors import read_region
+from gpukern.io.vectors import Region, read_region
 
 RADIUS = 6378137
 
@@ -108,6 +108,29 @@ def test_a_region_has_holes_and_parts_and_masks_points_of_another_crs(tmp_path):
     np.testing.assert_array_equal(region.mask(lon, lat), expected)
     np.testing.assert_array_equal(region.mask(lon % 360, lat, "EPSG:4326"), expected)
     np.testing.assert_array_equal(region.mask(*mercator(lon, lat), "EPSG:3857"), expected)
+
+
+@pytest.mark.parametrize(
+    ("crs", "x", "y"),
+    [
+        ("EPSG:4326", (0, 360), (40, 90)),
+        ("EPSG:3413", (-5e6, 5e6), (-5e6, 5e6)),  # round the pole, and across the date line
+        ("ESRI:54009", (-2e7, 2e7), (3e6, 1e7)),  # partly off the Earth
+    ],
+)
+def test_a_mask_made_by_blocks_is_that_of_each_node(crs, x, y):
+    islands = shapely.buffer(
+        shapely.points(np.random.default_rng(0).uniform([-180, 45], [180, 60], (9, 2))), 2
+    )
+    shape = shapely.union_all([*islands, shapely.box(-180, 62, 180, 89), shapely.box(170, 45, 190, 50)])
+    region, x, y = (
+        Region(shapely.to_wkb(shape, hex=True), "EPSG:4326"),
+        np.linspace(*x, 321),
+        np.linspace(*y, 290),
+    )
+    each = region.contains(x[:, None], y, crs)
+    assert 0.1 < each.mean() < 0.9
+    np.testing.assert_array_equal(region.mask(x, y, crs), each)
 
 
 def test_geojson_in_metres_is_not_taken_for_degrees(tmp_path):

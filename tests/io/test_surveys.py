@@ -147,7 +147,7 @@ class TestLayers:
     def test_the_only_layer_of_points_needs_no_name(self, tmp_path):
         path = tmp_path / "a.gpkg"
         save_layer(path, [shapely.box(0, 0, 1, 1)], 4326, "Area")
-        save_layer(path, self.POINTS, 4326, "Wells", name=["a", "b"], depth=[5, 6])
+        save_layer(path, self.POINTS, 4326, "Wells", name=["a", "b"], ID=[1, 2], depth=[5, 6])
         assert numbers(read(path)).tolist() == [[1, 2, 5], [3, 4, 6]]
         save_layer(path, self.POINTS, 4326, "Springs", flow=[7, 8])
         assert numbers(read(path, layer="springs")).tolist() == [[1, 2, 7], [3, 4, 8]]
