@@ -40,6 +40,9 @@ def test_the_error_is_that_of_holding_out_all_visits_to_a_station(hills, rng):
     np.testing.assert_allclose(found.curve.errors, expected, rtol=1e-8)
 
 
+@pytest.mark.full_unless(
+    cell=lambda scatter, visits: (scatter == 1e-3) == (visits == "uneven") and scatter > 1e-9
+)
 @pytest.mark.parametrize("scatter", [1e-9, 1e-5, 1e-3])
 @pytest.mark.parametrize("visits", ["two", "uneven", "of a few"])
 def test_visits_at_nearly_one_place_map_as_well_as_labelled_ones(hills, rng, scatter, visits):

@@ -161,18 +161,18 @@ def _tracks(points: np.ndarray) -> tuple[float, int | None] | None:
     """If the points lie along tracks: half the distance to other tracks, and any input that they follow."""
     if (most := min(len(points) // 4, 512)) <= 4 * _LONG:
         return None
-    distances, nearest = KDTree(points).query(points[some_rows(len(points), _PROBES)], most + 1)
-    reach = np.median(distances, axis=0)
+    tree, probes = KDTree(points, balanced_tree=False), points[some_rows(len(points), _PROBES)]
     for first in (4, 16):  # the second sees a track whose positions scatter by more than its steps
+        near = points[tree.query(probes, (_LONG - 1) * first)[1]]
+        near -= near.mean(axis=1, keepdims=True)
+        if not _is_thin(np.median(np.linalg.svd(near, compute_uv=False), axis=0)):
+            continue
+        reach = np.median(tree.query(probes, most + 1)[0], axis=0)
         steps = reach[first:] / np.arange(first, len(reach))
         # One track alone never crowds, and so has no gaps for a map to bridge.
-        last = first + int(np.argmax(steps * _CROWDED < steps[0]))
-        if last >= _LONG * first:
-            near = points[nearest[:, : last // 2]]
-            near -= near.mean(axis=1, keepdims=True)
-            if _is_thin(np.median(np.linalg.svd(near, compute_uv=False), axis=0)):
-                extents = np.median(near.std(axis=1), axis=0)
-                return float(reach[last]) / 2, int(extents.argmax()) if _is_thin(extents) else None
+        if (last := first + int(np.argmax(steps * _CROWDED < steps[0]))) >= _LONG * first:
+            extents = np.median(near.std(axis=1), axis=0)
+            return float(reach[last]) / 2, int(extents.argmax()) if _is_thin(extents) else None
     return None
 
 
