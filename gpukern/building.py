@@ -21,16 +21,20 @@ from gpukern.io.archive import FilePath
 from gpukern.io.atomic import check_output, tidied
 from gpukern.io.names import split_names
 from gpukern.io.options import ReadOptions
+from gpukern.io.rasters import RASTER_SUFFIXES, check_raster, write_model
 from gpukern.io.samples import Roles, Samples
 from gpukern.io.store import StoreBuild
 from gpukern.kernels.base import Kernel
 from gpukern.models.base import result_type, settings_of
 from gpukern.models.maps import header
+from gpukern.models.maps.choices import NEED_ALL_SAMPLES
 from gpukern.models.maps.files import fit_at_once, fit_in_chunks
-from gpukern.models.maps.interpolators import NEED_ALL_SAMPLES, check_interpolator, chooses_kernel
+from gpukern.models.maps.interpolators import check_interpolator, chooses_kernel
+from gpukern.models.maps.placement import Placement
 from gpukern.models.maps.regressor import GridRegressor
 from gpukern.models.storage import load
 from gpukern.operations.arguments import whole_number
+from gpukern.operations.overrides import changed, warn_overridden
 from gpukern.plot.files import check_picture, save_picture
 from gpukern.scale.batches import batch_rows
 from gpukern.scale.cluster import workers as clusters
@@ -58,9 +62,10 @@ def build(
 ) -> GridRegressor:
     """Fit a `GridRegressor` to tables of samples, which need not fit in memory, as ``gpukern build`` does.
 
-    ``output`` is a ``.npz`` file, a ``.zarr`` store that is written in chunks, or None to keep the model in
-    memory alone. Each other keyword is the flag of that name. ``options`` are those of `GridRegressor`, with
-    ``dtype`` float32 by default, and the reading flags, such as ``delimiter`` and ``drop_missing``.
+    ``output`` is a ``.npz`` file, a ``.zarr`` store that is written in chunks, a ``.tif`` or ``.nc``
+    raster, or None to keep the model in memory alone. Each other keyword is the flag of that name.
+    ``options`` are those of `GridRegressor`, with ``dtype`` float32 by default, and the reading flags, such
+    as ``delimiter`` and ``drop_missing``.
 
     It returns the model, whose ``build_`` says what was read and done.
     """
@@ -76,10 +81,18 @@ def build(
     for name, count in (("train_rows", train_rows), ("workers", workers)):
         if count is not None:
             whole_number(name, count, 1)
-    to_store = output is not None and Path(output).suffix.lower() == ".zarr"
-    store = _open_output(model, output, paths, to_store, resume, chunks, dry_run)
-    check_picture(plot, *paths)
+    suffix = "" if output is None else Path(output).suffix.lower()
+    to_store, raster = suffix == ".zarr", output if suffix in RASTER_SUFFIXES else None
+    sources = [*paths, *(os.fspath(p) for p in (model.like, model.clip) if isinstance(p, str | os.PathLike))]
+    store = _open_output(model, output, sources, to_store, resume, chunks, dry_run)
+    check_picture(plot, *sources)
     many.check_paths(paths)
+    if raster is not None:
+        _warn_of_unwritten(model, raster, bool(train_rows))
+    placement = Placement.asked_by(model)
+    reading = dataclasses.replace(
+        reading, crs=model.crs, to_crs=model.to_crs, to_crs_if_known=placement.crs, missing=model.missing
+    )
 
     in_chunks = to_store or any(given is not None for given in (chunks, workers, scheduler, model.client))
     samples, batches = _read(model, many.read_files(paths, roles, reading), train_rows, in_chunks)
@@ -95,8 +108,8 @@ def build(
         )
 
     if samples is not None and not in_chunks:
-        _check_drawable(plot, samples)
-        report = fit_at_once(model, samples, dry_run)
+        _check_inputs(samples, plot, raster)
+        report = fit_at_once(model, placement, samples, dry_run)
     else:
         start, parts = time.perf_counter(), batches if samples is None else [samples]
         with _scratch(output, store) as folder, _client(model, workers, scheduler, dry_run) as client:
@@ -104,19 +117,20 @@ def build(
                 spill = spill_files(paths, roles, reading, folder, model.memory, client)
             else:
                 spill = spill_samples(parts, paths[0], folder / "samples", model.memory)
-            _check_drawable(plot, spill)
-            report = fit_in_chunks(model, spill, samples, chunks, store, client, to_store, dry_run)
+            _check_inputs(spill, plot, raster)
+            report = fit_in_chunks(model, placement, spill, samples, chunks, store, client, to_store, dry_run)
         if store is not None:
             own = settings_of(model)
             model = load(store.label).set_params(**{name: own[name] for name in own if name != "dtype"})
         report.seconds = None if report.method is None else time.perf_counter() - start
     model.build_ = dataclasses.replace(report, held_out=held_out)
-    if output is not None and not to_store and not dry_run:
+    if raster is not None and not dry_run:
+        write_model(raster, model)
+    elif output is not None and not to_store and not dry_run:
         model.save(output)
     if plot is not None and not dry_run:
-        save_picture(
-            pictures.grid(model, *(() if samples is None else (samples.inputs, samples.targets))), plot
-        )
+        drawn = () if samples is None else (samples.inputs, samples.targets)
+        save_picture(pictures.grid(model, *drawn, crs=model.crs_), plot)
     return model
 
 
@@ -125,9 +139,12 @@ def _listed(names: Any) -> list[str]:
 
 
 def _reading(options: dict[str, Any]) -> ReadOptions:
-    """Take the reading flags out of ``options``."""
-    given = {f.name: options.pop(f.name) for f in dataclasses.fields(ReadOptions) if f.name in options}
+    """Take the reading flags out of ``options``, but for those that are the model's."""
+    flags = {field.name for field in dataclasses.fields(ReadOptions)} - set(GridRegressor().get_params())
+    given = {name: options.pop(name) for name in flags & set(options)}
     given["nodata"] = tuple(map(str, np.atleast_1d(given.get("nodata", ()))))
+    if "variables" in given:
+        warn_overridden("variables", variable=options.pop("variable", None))
     given.setdefault("variables", tuple(_listed(options.pop("variable", ()))))
     return ReadOptions(**given)
 
@@ -143,9 +160,11 @@ def _open_output(
 ) -> StoreBuild | None:
     """The store to write, if any. One that is there already is only ever resumed, and never replaced."""
     if output is None or not to_store:
-        if output is not None and Path(output).suffix.lower() != ".npz":
+        if output is not None and Path(output).suffix.lower() in RASTER_SUFFIXES:
+            check_raster(output)
+        elif output is not None and Path(output).suffix.lower() != ".npz":
             raise ValueError(
-                f"{output}: a model is saved as .npz, or in chunks as .zarr; "
+                f"{output}: a model is saved as .npz, or in chunks as .zarr, and its map as .tif or .nc; "
                 "gpukern export then writes other formats"
             )
         if resume:
@@ -162,6 +181,11 @@ def _open_output(
         raise ValueError(f"{output} is {state} store: {remedy}delete it, or choose another name")
     header.require_same_parameters(store, model, chunks)
     return store
+
+
+def _warn_of_unwritten(model: GridRegressor, raster: str, scored: bool) -> None:
+    unwritten = changed(model, "gradients", "effective_size", *(() if scored else ("lookup", "outside")))
+    warn_overridden(f"the output {raster}, which holds the map and not the model", **unwritten)
 
 
 def _read(
@@ -181,7 +205,9 @@ def _read(
     )
 
 
-def _check_drawable(plot: FilePath | None, read: Samples | Spill) -> None:
+def _check_inputs(read: Samples | Spill, plot: FilePath | None, raster: str | None) -> None:
+    if raster is not None:
+        check_raster(raster, len(read.input_names))
     if plot is not None and len(read.input_names) > 3:
         raise ValueError(f"--plot draws at most 3 inputs, and there are {len(read.input_names)}")
 

@@ -9,6 +9,8 @@ from gpukern.cli.kernel_flags import add_kernel, kernel_and_degree
 from gpukern.cli.report import Report
 from gpukern.cli.score import report_errors
 from gpukern.cli.tune import add_cv, cv_of
+from gpukern.geometry.grid import REGISTRATIONS
+from gpukern.models.maps.choices import INTERPOLATORS
 
 #: The flags that are keywords of `gpukern.build` as they stand.
 _KEYWORDS = (
@@ -16,6 +18,7 @@ _KEYWORDS = (
     *("resume", "chunks", "workers", "scheduler", "method", "tol", "lookup", "outside"),
     *("shape", "resolution", "bounds", "normalize", "max_distance", "effective_size", "gradients"),
     *("interpolator", "noise", "trend", "power", "passes", "convergence"),
+    *("registration", "like", "clip"),
 )
 
 
@@ -25,18 +28,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "tables",
         nargs="+",
         metavar="table",
-        help="one file of samples or many: text, Parquet, .npy, .npz, .mat or LIBSVM; - is standard input",
+        help="one file of samples or many: text, Excel, LAS, GeoPackage, Parquet, ...; - is standard input",
     )
-    add("-o", "--output", metavar="MODEL.npz", help="where to save the model; GRID.zarr is written in chunks")
+    add("-o", "--output", metavar="FILE", help="the model: .npz, or .zarr in chunks; or its map: .tif or .nc")
     add("--plot", metavar="FILE.png", help="also draw the first target")
     add("--train-rows", type=flags.count, metavar="N", help="build on the first N rows and score on the rest")
     add("--dry-run", action="store_true", help="show the method, tiles, memory and time, and build nothing")
+    flags.add_missing(parser)
     flags.add_json(parser)
     flags.add_columns(parser, fitting=True)
     add = parser.add_argument_group(
         "interpolator", "gpukern compare finds the one that suits a table"
     ).add_argument
-    add("--interpolator", choices=("smooth", "kriging", "idw", "barnes"), help="default: smooth")
+    add("--interpolator", choices=INTERPOLATORS, help="default: smooth")
     add(
         "--noise",
         type=flags.per_axis(float),
@@ -61,7 +65,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     size("--shape", type=flags.per_axis(int), metavar="N", help="nodes on each axis, or one count per axis")
     size("--resolution", type=flags.per_axis(float), metavar="CELL", help="node spacing, or one per axis")
     add = group.add_argument
-    add("--bounds", type=flags.bounds, metavar="LOW:HIGH,...", help="default: the box round the samples")
+    add(
+        "--bounds",
+        type=flags.bounds,
+        metavar="LOW:HIGH,...",
+        help="in the order of the inputs (default: the box round the samples)",
+    )
+    add("--registration", choices=REGISTRATIONS, help="pixel: cells fill the bounds (default: node)")
+    add("--like", metavar="RASTER", help="take the cells and the CRS of this raster")
+    add("--clip", metavar="POLYGONS", help="blank nodes outside the polygons of this file")
     add("--normalize", action="store_true", help="take widths, cells and distances as shares of the bounds")
     add(
         "--max-distance",
@@ -83,12 +95,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = group.add_mutually_exclusive_group().add_argument
     add("--workers", type=flags.count, metavar="N", help="run on N local Dask workers, of --threads (1) each")
     add("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, whose workers must see the files")
-    flags.add_reading(parser)
+    flags.add_reading(parser, projecting=True)
 
 
 def run(args: argparse.Namespace) -> int:
     if not (args.output or args.plot or args.train_rows or args.dry_run):
-        raise ValueError("give -o MODEL.npz to keep the model (or --plot, --train-rows or --dry-run)")
+        raise ValueError(
+            "give -o MODEL.npz or -o MAP.tif to keep the result (or --plot, --train-rows or --dry-run)"
+        )
     flags.check_plot(args.plot, *args.tables)
     kernel, degree = kernel_and_degree(args)
     if kernel is not None and (args.cv or args.groups):
@@ -108,7 +122,8 @@ def run(args: argparse.Namespace) -> int:
         if model.build_.held_out is not None:
             report_errors(report, model, *model.build_.held_out)
         if args.output:
-            report.add("model", args.output, output=args.output)
+            kind = "model" if args.output.lower().endswith((".npz", ".zarr")) else "map"
+            report.add(kind, args.output, output=args.output)
         if args.plot:
             report.add("picture", args.plot, plot=args.plot)
     report.show(args.json)
@@ -121,9 +136,11 @@ def report_build(report: Report, model: Any) -> None:
     built, plan = model.build_, model.build_.plan
     saved.report_rows(report, "samples", built.samples, built.dropped)
     saved.report_names(report, list(model.feature_names_in_), list(model.target_names_))
+    saved.report_counts(report, model)
     kernel, grid = (model.kernel_, model.grid_) if plan is None else (plan.kernel, plan.grid)
     saved.report_interpolator(report, model, kernel, f" (chosen by --cv {model.cv})" * (model.kernel is None))
-    saved.report_grid(report, grid)
+    axes = getattr(model, "axis_names_", None)
+    saved.report_grid(report, grid, list(model.feature_names_in_ if axes is None else axes))
     if plan is not None:
         facts = {key: value for key, value in vars(plan).items() if key not in ("grid", "kernel")}
         for line in str(plan).splitlines():

@@ -10,20 +10,21 @@ from gpukern.cli import flags, saved
 from gpukern.cli.plot import variogram_of
 from gpukern.cli.report import Report, listed
 from gpukern.io.names import split_names
-from gpukern.io.options import ReadOptions
+from gpukern.models.maps.choices import INTERPOLATORS
 from gpukern.plot.files import save_picture
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("tables", nargs="+", metavar="table", help="the samples, in one file or many; - is standard input")
-    add("--interpolators", type=split_names, metavar="A,B", help="default: smooth,kriging,idw,barnes")
+    add("--interpolators", type=split_names, metavar="A,B", help=f"default: {','.join(INTERPOLATORS)}")
     add("--block-size", type=flags.per_axis(float), metavar="SIDE", help="of the blocks that are held out")
     add("--plot", metavar="FILE.png", help="also draw the variogram, with kriging's fitted curve")
+    flags.add_missing(parser)
     flags.add_json(parser)
     flags.add_columns(parser, weights=True)
     flags.add_engine(parser)
-    flags.add_reading(parser)
+    flags.add_reading(parser, projecting=True)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -37,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
     )
     samples, settings = many.whole(batches, "to compare interpolators"), flags.engine_options(args)
     arrays = samples.inputs, samples.targets, samples.weights
-    options: Any = flags.given(args, "interpolators", "block_size") | settings
+    options: Any = flags.given(args, "interpolators", "block_size", "missing") | settings
     found = gpukern.compare(*arrays, **options)
     found = dataclasses.replace(found, targets=tuple(samples.target_names))
 
@@ -54,7 +55,8 @@ def run(args: argparse.Namespace) -> int:
     }
     report.add_table(found.table(), interpolators=trials)
     if args.plot:
-        save_picture(variogram_of(gpukern.Kriging(**settings), *arrays, samples.target_names), args.plot)
+        first = samples.inputs, samples.targets[:, 0], samples.weights, samples.target_names[0]
+        save_picture(variogram_of(gpukern.Kriging(**settings), *first), args.plot)
         report.add("picture", args.plot, plot=args.plot)
     report.add("best", found.best, best=found.best)
     command = shlex.join(
@@ -67,25 +69,15 @@ def run(args: argparse.Namespace) -> int:
 
 def _reading_words(args: argparse.Namespace) -> list[str]:
     """The tables, and the flags that make `build` read them as they were read here."""
-    words, options = list(args.tables), flags.read_options(args)
-    given = {
-        "inputs": args.inputs,
-        "targets": args.targets,
-        "weights": args.weights,
-        "variable": options.variables,
-    }
-    given |= {name: value for name, value in vars(options).items() if value != getattr(ReadOptions, name)}
-    for name, value in given.items():
-        flag = "--" + name.replace("_", "-")
+    words = list(args.tables)
+    for flag, value in flags.reading_flags(args).items():
         if isinstance(value, bool):
-            words.append(flag if value else f"--no-{name}")
-        elif name == "nodata":
+            words.append(flag if value else f"--no-{flag[2:]}")
+        elif flag == "--nodata":
             words += [f"{flag}={one}" for one in value]
-        elif value and isinstance(value, list | tuple) and name != "variables":
-            words += [
-                flag,
-                ",".join('"' + n.replace('"', '""') + '"' if set(n) & set(',"') else n for n in value),
-            ]
-        elif value and name != "variables":
+        elif isinstance(value, list | tuple):
+            names = ('"' + n.replace('"', '""') + '"' if set(n) & set(',"') else n for n in map(str, value))
+            words += [flag, ",".join(names)]
+        else:
             words += [flag, {"\t": "tab", " ": "space"}.get(value, str(value))]
     return words

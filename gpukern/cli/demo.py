@@ -13,6 +13,7 @@ from gpukern.cli.build import report_build
 from gpukern.cli.report import Report
 from gpukern.cli.score import report_errors
 from gpukern.io.extras import require
+from gpukern.models.maps.choices import INTERPOLATORS
 from gpukern.plot.files import save_picture
 
 _NAMES = ["east_km", "north_km", "elevation_m"]
@@ -29,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--shape", type=flags.per_axis(int), default=4096, metavar="N", help="nodes an axis (default: 4096)")
     add(
         "--interpolator",
-        choices=("smooth", "kriging", "idw", "barnes"),
+        choices=INTERPOLATORS,
         default="kriging",
         help="default: kriging",
     )
@@ -99,10 +100,7 @@ def _quality(train: np.ndarray, test: np.ndarray, settings: dict[str, Any]) -> t
     from gpukern.scale.batches import Arrays
 
     X, y, points = train[:, :2], train[:, 2:], test[:, :2]
-    found = {
-        name: predictions(name, Arrays(X, y, None), points, settings)
-        for name in ("kriging", "barnes", "smooth", "idw")
-    }
+    found = {name: predictions(name, Arrays(X, y, None), points, settings) for name in INTERPOLATORS}
     linear = griddata(X, y, points)  # which has no value outside the samples' hull
     found["SciPy griddata"] = np.where(np.isnan(linear), griddata(X, y, points, "nearest"), linear)
     errors = {name: float(np.sqrt(np.mean((values - test[:, 2:]) ** 2))) for name, values in found.items()}

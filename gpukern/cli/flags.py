@@ -7,6 +7,7 @@ from typing import Any
 from gpukern.io.extras import require
 from gpukern.io.names import split_names
 from gpukern.io.options import FORMATS, WHITESPACE, ReadOptions
+from gpukern.models.maps.choices import MISSING
 
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": WHITESPACE}
 
@@ -63,7 +64,11 @@ def add_columns(
         )
 
 
-def add_reading(parser: argparse.ArgumentParser) -> None:
+def add_reading(parser: argparse.ArgumentParser, *, projecting: bool = False) -> None:
+    add = parser.add_argument_group("coordinate system").add_argument
+    add("--crs", help="of a table that names none, such as EPSG:4326")
+    if projecting:
+        add("--to-crs", metavar="CRS", help="project the samples to this one")
     group = parser.add_argument_group("reading", "needed only where the file leaves room for doubt")
     add = group.add_argument
     add("--drop-missing", action="store_true", help="leave out rows with a missing value, and count them")
@@ -75,6 +80,9 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="the arrays to take from a .mat or .npz file",
     )
+    add("--sheet", metavar="NAME", help="of a workbook, by name or position from 1")
+    add("--layer", metavar="NAME", help="of a GeoPackage, by name or position from 1")
+    add("--classes", type=per_axis(int), default=(), metavar="2,9", help="the classes of LAS points to keep")
     add("--format", choices=FORMATS, help="the format, where the suffix does not say")
     add("--delimiter", type=_character, metavar="CHAR", help="between cells: a character, tab or space")
     add("--decimal", metavar="MARK", help="the decimal mark: . or ,")
@@ -82,6 +90,20 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row holds names")
     add("--skip-rows", type=int, default=0, metavar="N", help="ignore the first N lines")
     add("--encoding", default="utf-8", metavar="NAME", help="of a text file (default: utf-8)")
+
+
+def add_missing(group: Any) -> None:
+    group.add_argument(
+        "--missing", choices=MISSING, help="skip: each target uses the rows that have it (default: raise)"
+    )
+
+
+def reading_flags(args: argparse.Namespace) -> dict[str, Any]:
+    """By flag, the columns and the ways of reading that were given."""
+    given = {name: getattr(args, name, None) or None for name in ("inputs", "targets", "weights")}
+    given |= {k: v for k, v in vars(read_options(args)).items() if v != getattr(ReadOptions, k)}
+    spelled = {"--variable" if k == "variables" else "--" + k.replace("_", "-"): v for k, v in given.items()}
+    return {flag: value for flag, value in spelled.items() if value is not None}
 
 
 def read_options(args: argparse.Namespace) -> ReadOptions:
@@ -96,6 +118,12 @@ def read_options(args: argparse.Namespace) -> ReadOptions:
         skip_rows=args.skip_rows,
         nodata=tuple(args.nodata),
         drop_missing=args.drop_missing,
+        sheet=args.sheet,
+        layer=args.layer,
+        classes=args.classes,
+        crs=args.crs,
+        to_crs=getattr(args, "to_crs", None),
+        missing=getattr(args, "missing", None) or "raise",
     )
 
 

@@ -18,9 +18,10 @@ def run(args: argparse.Namespace) -> int:
     report = Report()
     if args.model:
         model = saved.load_model(args)
-        saved.report_names(report, *model_names(model))
+        saved.report_names(report, saved.input_names(model), model_names(model)[1])
+        saved.report_counts(report, model)
         saved.report_interpolator(report, model, model.kernel_)
-        saved.report_grid(report, model.grid_)
+        saved.report_grid(report, model.grid_, model_names(model)[0])
         report.add("dtype", str(model.values_.dtype), dtype=str(model.values_.dtype))
         report.add("lookup", model.lookup, lookup=model.lookup)
     else:

@@ -10,6 +10,8 @@ from gpukern.cli import flags, saved
 from gpukern.cli.report import Report
 from gpukern.io.extras import require
 from gpukern.io.names import model_names
+from gpukern.operations.overrides import warn_overridden
+from gpukern.plot.canvas import target_index
 from gpukern.plot.files import save_picture
 
 # The flag that each kind of picture needs, and those it can use besides.
@@ -58,6 +60,8 @@ def run(args: argparse.Namespace) -> int:
     options = flags.given(args, "samples", "point", "gammas", "target", "slices", "cmap")
     for flag in sorted(options.keys() - optional - {needed}):
         raise ValueError(f"--{flag} does not apply to --kind {args.kind}")
+    if args.samples is None:
+        warn_overridden("no --samples to read", **dict.fromkeys(flags.reading_flags(args), True))
     flags.check_plot(args.output, args.model, args.samples)
     if args.cmap and args.cmap not in require("matplotlib", "Plotting").colormaps:
         raise ValueError(f"--cmap {args.cmap!r} is not a matplotlib colour map, such as viridis or terrain")
@@ -84,21 +88,24 @@ def _draw(model: Any, args: argparse.Namespace, options: dict[str, Any]) -> Any:
         draw = gpukern.plot.hill if args.kind == "hill" else gpukern.plot.weights
         return draw(model, point, **options)
 
-    X = y = None
+    X: Any = None
+    y: Any = None
     if options.pop("samples", None):
         with saved.open_for(model, args.samples, args) as table:
-            columns = saved.input_columns(model, table, args)
-            if args.kind in ("residuals", "variogram") or (args.kind == "map" and len(inputs) == 1):
-                columns += saved.target_columns(model, table, args)
-            values = table.read(columns).values
-        X, y = values[:, : len(inputs)], values[:, len(inputs) :] if len(columns) > len(inputs) else None
+            valued = args.kind in ("residuals", "variogram") or (args.kind == "map" and len(inputs) == 1)
+            X, y, _ = saved.read_rows(model, table, args, targets=valued)
+        if not valued:
+            y = None
+            warn_overridden(
+                "a picture that shows no sample's value", **{"--targets": ",".join(args.targets) or None}
+            )
     if args.kind == "variogram":
         if model.interpolator != "kriging" or model.kernel_ is None:
             raise ValueError(f"{args.model} has no fitted curve: build it with --interpolator kriging")
-        noise = model.noise_ if np.size(model.noise_) <= len(targets) else np.mean(model.noise_)
-        return variogram_of(
-            gpukern.Kriging(model.kernel_, noise, model.trend), X, y, None, targets, **options
-        )
+        c = target_index(options.pop("target", 0), targets)
+        kernel = model.kernel_[c] if isinstance(model.kernel_, tuple) else model.kernel_
+        noise = np.ravel(model.noise_)[c] if np.size(model.noise_) == len(targets) else np.mean(model.noise_)
+        return variogram_of(gpukern.Kriging(kernel, noise, model.trend), X, y[:, c], None, targets[c])
     if args.kind == "matrix":
         if isinstance(model.kernel_, tuple):
             raise ValueError(
@@ -106,11 +113,12 @@ def _draw(model: Any, args: argparse.Namespace, options: dict[str, Any]) -> Any:
             )
         return gpukern.plot.matrix(model.kernel_, X, **options)
     draw_rows = gpukern.plot.residuals if args.kind == "residuals" else gpukern.plot.grid
-    return draw_rows(model, X, y, **options)
+    return draw_rows(model, X, y, crs=model.crs_, **options)
 
 
-def variogram_of(kriging: Any, X: Any, y: Any, weights: Any, targets: list[str], **options: Any) -> Any:
-    kriging.fit(X, y[:, 0] if len(targets) == 1 else y, weights).target_names_ = np.array(
-        targets, dtype=object
-    )
-    return gpukern.plot.variogram(kriging, **options)
+def variogram_of(kriging: Any, X: Any, y: Any, weights: Any, target: str) -> Any:
+    """That of one target, from the rows where it has a value."""
+    known = ~np.isnan(y)
+    kriging.fit(X[known], y[known], None if weights is None else weights[known])
+    kriging.target_names_ = np.array([target], dtype=object)
+    return gpukern.plot.variogram(kriging)

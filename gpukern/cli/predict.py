@@ -48,12 +48,12 @@ def run(args: argparse.Namespace) -> int:
     if args.std and model.std_ is None:
         raise ValueError(f"{args.model} holds no standard errors; build it with --interpolator kriging")
     with saved.open_for(model, args.table, args) as table:
-        rows = table.read(saved.input_columns(model, table, args), keep=not bare)
-    predictions, (inputs, names) = model.predict(rows.values, return_std=args.std), model_names(model)
+        points, _, rows = saved.read_rows(model, table, args, keep=not bare)
+    predictions, (inputs, names) = model.predict(points, args.std, crs=model.crs_), model_names(model)
     if args.std:
         predictions, names = np.column_stack(predictions), names + std_names(model)
     if args.gradients:
-        slopes = model.predict_gradient(rows.values)
+        slopes = model.predict_gradient(points, crs=model.crs_)
         predictions = np.hstack([part.reshape(len(slopes), -1) for part in (predictions, slopes)])
         names += [f"d{target}_d{axis}" for target in names for axis in inputs]
 

@@ -18,6 +18,15 @@ class Report:
         self._lines.append((label, text))
         self._facts.update(facts)
 
+    def add_by_name(self, label: str, key: str, names: list[str], figures: Any, form: str) -> None:
+        """A figure for each target."""
+        by_name = dict(zip(names, figures, strict=True))
+        self.add(
+            label,
+            ", ".join(f"{figure:{form}} ({name})" for name, figure in by_name.items()),
+            **{key: by_name},
+        )
+
     def add_table(self, text: str, **facts: Any) -> None:
         """Lines with a layout of their own, set apart."""
         self._lines.append((None, f"\n{text}\n"))

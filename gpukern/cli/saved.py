@@ -1,6 +1,7 @@
 """A saved grid model, and the columns of a table that answer to its inputs and targets."""
 
 import argparse
+import dataclasses
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,20 +12,23 @@ import numpy as np
 import gpukern
 from gpukern.cli.flags import read_options
 from gpukern.cli.report import Report, listed
-from gpukern.io.names import model_names, stored_names
+from gpukern.io.crs import crs_label
+from gpukern.io.frames import in_model_crs
+from gpukern.io.names import model_names, spans_text, stored_names
+from gpukern.operations.overrides import warn_overridden
 
 if TYPE_CHECKING:
-    from gpukern.io.table import Table
+    from gpukern.io.table import Records, Table
 
 
 def load_model(args: argparse.Namespace) -> Any:
-    """The model at `args.model`, with any --lookup and --outside applied."""
+    """The model at `args.model`, with any --lookup, --outside and --missing applied."""
     model = gpukern.load(args.model)
     if not hasattr(model, "grid_"):
         raise ValueError(
             f"{args.model} holds a {type(model).__name__}; the command line works on grid models"
         )
-    for flag in ("lookup", "outside"):
+    for flag in ("lookup", "outside", "missing"):
         if getattr(args, flag, None):
             setattr(model, flag, getattr(args, flag))
     return model
@@ -34,9 +38,31 @@ def load_model(args: argparse.Namespace) -> Any:
 def open_for(model: Any, path: str, args: argparse.Namespace) -> Iterator["Table"]:
     from gpukern.io.sources import open_table
 
-    inputs, targets = model_names(model)
-    with open_table(path, read_options(args), args.inputs or [*inputs, *targets]) as table:
+    options = dataclasses.replace(read_options(args), to_crs_if_known=model.crs_)
+    with open_table(path, options, args.inputs or [*input_names(model), *model_names(model)[1]]) as table:
         yield table
+
+
+def input_names(model: Any) -> list[str]:
+    """Those of the samples' columns, which projected axes may not have."""
+    return stored_names(model)[0] or model_names(model)[0]
+
+
+def read_rows(
+    model: Any, table: "Table", args: argparse.Namespace, *, targets: bool = False, keep: bool = False
+) -> tuple[np.ndarray, np.ndarray, "Records"]:
+    """A table's points, in the model's CRS; its targets, if they are wanted; and the rows as read."""
+    inputs = input_columns(model, table, args)
+    others = target_columns(model, table, args) if targets else []
+    rows = table.read(inputs + others, keep, len(others) * (model.missing == "skip"))
+    points = rows.values[:, : len(inputs)]
+    if model.crs_ is None:
+        warn_overridden(f"{args.model}, which has no CRS", **{"--crs": args.crs})
+    elif table.crs and table.position and set(table.position) <= set(inputs):
+        points = table.placed(inputs, points)[0]
+    else:
+        points = in_model_crs(model, points, args.crs)
+    return points, rows.values[:, len(inputs) :], rows
 
 
 def input_columns(model: Any, table: "Table", args: argparse.Namespace) -> list[int]:
@@ -111,10 +137,16 @@ def _report_kernel(report: Report, kernel: Any, dim: int, note: str) -> None:
     report.add("bandwidth", "none" if widths is None else listed(widths) + note, bandwidth=widths)
 
 
-def report_grid(report: Report, grid: gpukern.Grid) -> None:
+def report_counts(report: Report, model: Any) -> None:
+    if (counts := getattr(model, "counts_", None)) is not None:
+        report.add_by_name("with a value", "counts", model_names(model)[1], counts, ",")
+
+
+def report_grid(report: Report, grid: gpukern.Grid, names: list[str]) -> None:
     sides = f"{' x '.join(map(str, grid.shape))} = " if grid.ndim > 1 else ""
-    report.add("grid", f"{sides}{grid.size:,} nodes", shape=grid.shape)
-    report.add(
-        "bounds", ", ".join(f"{low:.10g}:{high:.10g}" for low, high in grid.bounds), bounds=grid.bounds
-    )
+    unit = "pixels" if grid.registration == "pixel" else "nodes"
+    report.add("grid", f"{sides}{grid.size:,} {unit}", shape=grid.shape, registration=grid.registration)
+    report.add("bounds", spans_text(names, grid.extent), bounds=grid.extent)
     report.add("cell size", listed(grid.resolution), cell_size=grid.resolution)
+    if grid.crs is not None:
+        report.add("crs", crs_label(grid.crs), crs=grid.crs)

@@ -13,6 +13,7 @@ from gpukern.io.names import model_names
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a model from gpukern build")
     parser.add_argument("table", help="inputs and targets; - is standard input")
+    flags.add_missing(parser)
     flags.add_json(parser)
     flags.add_columns(parser)
     flags.add_lookup(parser)
@@ -22,32 +23,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     model = saved.load_model(args)
     with saved.open_for(model, args.table, args) as table:
-        inputs = saved.input_columns(model, table, args)
-        rows = table.read(inputs + saved.target_columns(model, table, args))
+        points, targets, rows = saved.read_rows(model, table, args, targets=True)
     report = Report()
     saved.report_rows(report, "rows", len(rows.values), rows.dropped)
-    report_errors(report, model, rows.values[:, : len(inputs)], rows.values[:, len(inputs) :])
+    report_errors(report, model, points, targets)
     report.show(args.json)
     return 0
 
 
-def report_errors(report: Report, model: Any, inputs: np.ndarray, targets: np.ndarray) -> None:
-    """Add mse_sum, and RMSE and R² for each target, over the rows where the model has a value."""
-    errors = model.predict(inputs).reshape(targets.shape) - targets
-    known = np.isfinite(errors).all(axis=1)
-    scored, blank = int(known.sum()), int((~known).sum())
+def report_errors(report: Report, model: Any, points: np.ndarray, targets: np.ndarray) -> None:
+    """Add mse_sum, and RMSE and R² for each target, over the rows where it and the model have a value.
+
+    The ``points`` are in the model's CRS.
+    """
+    errors = model.predict(points, crs=model.crs_).reshape(targets.shape) - targets
+    known = np.isfinite(errors)
+    scored = int(known.any(axis=1).sum())
+    blank = int(np.isfinite(targets).any(axis=1).sum()) - scored
     if not scored:
         raise ValueError(
             f"the model has no value at any of the {blank:,} rows: they are blanked or outside it"
         )
-    mse = np.mean(errors[known] ** 2, axis=0)
-    constant = np.ptp(targets[known], axis=0) == 0  # R² is then undefined
-    r2 = 1 - mse / np.where(constant, np.nan, np.var(targets[known], axis=0))
+    mse, r2 = np.full((2, targets.shape[1]), np.nan)
+    for c, rows in enumerate(known.T):
+        if rows.any():
+            mse[c] = np.mean(errors[rows, c] ** 2)
+            r2[c] = 1 - mse[c] / np.var(targets[rows, c]) if np.ptp(targets[rows, c]) else np.nan
     names = model_names(model)[1]
     note = f" ({blank:,} more have no prediction)" if blank else ""
     report.add("scored", f"{scored:,} rows{note}", scored=scored, unscored=blank)
+    if (known.sum(axis=0) < scored).any():
+        report.add_by_name("of which", "scored_by_target", names, known.sum(axis=0), ",")
     report.add("mse_sum", f"{mse.sum():.6g}", mse_sum=mse.sum())
-    for label, key, figures in (("RMSE", "rmse", np.sqrt(mse)), ("R2", "r2", r2)):
-        by_name = dict(zip(names, figures, strict=True))
-        text = ", ".join(f"{figure:.6g} ({name})" for name, figure in by_name.items())
-        report.add(label, text, **{key: by_name})
+    report.add_by_name("RMSE", "rmse", names, np.sqrt(mse), ".6g")
+    report.add_by_name("R2", "r2", names, r2, ".6g")

@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--degree", type=int, choices=(0, 1), help="score weighted means (default) or local-linear fits")
     flags.add_method(group)
     flags.add_engine(parser)
-    flags.add_reading(parser)
+    flags.add_reading(parser, projecting=True)
 
 
 def add_cv(group: Any) -> None:
@@ -75,7 +75,14 @@ def run(args: argparse.Namespace) -> int:
     saved.report_names(report, samples.input_names, samples.target_names)
     _report_curve(report, selection)
     blocks = f", of {listed(selection.block_size, ' x ')}" if selection.block_size else ""
-    report.add("cv", selection.cv + blocks, cv=selection.cv, block_size=selection.block_size)
+    twins = f", each of {selection.places:,} places with its twins" if selection.places else ""
+    report.add(
+        "cv",
+        selection.cv + blocks + twins,
+        cv=selection.cv,
+        block_size=selection.block_size,
+        places=selection.places,
+    )
     flag = f"--bandwidth {listed(selection.bandwidth, ',')}"
     report.add("best", flag, bandwidth=selection.bandwidth, at_limit=selection.at_limit)
     report.add("error", f"{selection.error:.6g} (held-out mse_sum)", error=selection.error)

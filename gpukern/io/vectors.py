@@ -102,9 +102,15 @@ class _Stencil:
 
 def read_region(path: str | os.PathLike[str], layer: str | None = None) -> Region:
     """All the polygons of a file, as one region."""
-    label, shapely = os.fspath(path), _shapely()
+    label = os.fspath(path)
     with _open_layer(label, Path(path), layer, "Polygon", columns=[]) as (crs, geometry, reader, _):
         shapes = _shapes(label, reader.read_all()[geometry])
+    return region_of(shapes, crs, label)
+
+
+def region_of(shapes: Any, crs: str | None, label: str) -> Region:
+    """One of Shapely's polygons, or an array of them, as one region."""
+    shapely = _shapely()
     parts = shapely.get_parts(shapely.get_parts(shapes))  # a collection may hold multipolygons
     parts = parts[~shapely.is_empty(parts)]
     for other in parts[shapely.get_type_id(parts) != shapely.GeometryType.POLYGON][:1]:

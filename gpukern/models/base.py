@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, validate_data
 
 from gpukern.backends import is_device_array
 from gpukern.geometry.grid import Grid
 from gpukern.io.archive import FilePath
+from gpukern.io.frames import coordinates_of, crs_of, in_model_crs
+from gpukern.io.names import stored_names
 from gpukern.kernels.base import Kernel
 from gpukern.models import storage
 from gpukern.operations.arguments import Call, Settings, on_host
+from gpukern.operations.overrides import warn_overridden
 
 Fit = TypeVar("Fit", bound=Callable[..., Any])
 
@@ -83,13 +87,20 @@ def take_names(model: Any, attribute: str, names: Iterable[Any]) -> None:
         setattr(model, attribute, np.array(names, dtype=object))
 
 
+def with_gaps(y: Any) -> np.ndarray:
+    """Targets in which NaN, None or a mask says that a value is missing."""
+    if isinstance(y, np.ma.MaskedArray):
+        y = np.ma.filled(as_floats(y), np.nan)
+    return check_array(on_host("y", y), ensure_2d=False, ensure_all_finite="allow-nan", input_name="y")
+
+
 class Estimator(BaseEstimator):
     """A subclass's constructor takes ``backend``, ``memory``, ``dtype``, ``threads`` and ``progress``."""
 
     #: The attributes that ``fit`` always sets, and that a file stores beside the parameters.
     _fitted: ClassVar[tuple[str, ...]] = ()
     #: Stored attributes that only some fits set.
-    _optional: ClassVar[tuple[str, ...]] = ("feature_names_in_", "target_names_")
+    _optional: ClassVar[tuple[str, ...]] = ("feature_names_in_", "target_names_", "crs_")
 
     def _settings(self, **changes: Any) -> Settings:
         return settings_of(self, **changes)
@@ -114,35 +125,61 @@ class Estimator(BaseEstimator):
         # Reading an attribute may fetch it from a GPU, so that comes second.
         return all(name in vars(self) or hasattr(self, name) for name in ("n_features_in_", *self._fitted))
 
+    def _validated(self, X: Any, *y: Any, reset: bool, crs: Any = None, **checks: Any) -> Any:
+        """`validate_data`, which here also takes a GeoDataFrame of points. Its CRS is kept by a fit, and
+        later points are projected to that."""
+        own = crs_of(X)
+        X = coordinates_of(X, None if reset else stored_names(self)[0])
+        found = validate_data(self, on_host("X", X), *(on_host("y", v) for v in y), reset=reset, **checks)
+        X, *rest = found if y else (found,)
+        if reset:
+            self.__dict__.pop("crs_", None)
+            self.__dict__.update({"crs_": own} if own else {})
+        else:
+            X = in_model_crs(self, X, own or crs)
+        return (as_floats(X), *rest) if y else as_floats(X)
+
     def _check_samples(self, X: Any, *, reset: bool = True) -> np.ndarray:
         """Training inputs as a finite host array of floats. It may be the caller's own array."""
-        return as_floats(validate_data(self, on_host("X", X), reset=reset))
+        return self._validated(X, reset=reset)
 
     def _check_labelled(self, X: Any, y: Any, *, reset: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """A classifier's training inputs, and its labels as a vector."""
-        X, y = validate_data(self, on_host("X", X), on_host("y", y), reset=reset)
-        return as_floats(X), y
+        return self._validated(X, y, reset=reset)
 
     def _check_regression(self, X: Any, y: Any, *, reset: bool = True) -> tuple[np.ndarray, np.ndarray]:
-        """A regressor's training inputs, and its targets, (N,) or (N, C). A frame's names are kept."""
+        """A regressor's training inputs, and its targets, (N,) or (N, C). A frame's names are kept.
+
+        Under ``missing="skip"`` the targets may hold NaN.
+        """
         names = list(y.columns) if hasattr(y, "columns") else [getattr(y, "name", None)]
-        X, y = validate_data(
-            self, on_host("X", X), on_host("y", y), reset=reset, multi_output=True, y_numeric=True
-        )
-        y = check_array(y, ensure_2d=False, input_name="y")  # refuses sparse targets and text
+        if (missing := getattr(self, "missing", None)) == "skip" and y is not None:
+            X, y = self._validated(X, reset=reset), with_gaps(y)
+            check_consistent_length(X, y)
+        else:
+            try:
+                X, y = self._validated(X, y, reset=reset, multi_output=True, y_numeric=True)
+                y = check_array(y, ensure_2d=False, input_name="y")  # refuses sparse targets and text
+            except ValueError as error:
+                if missing is None or not re.match(r"Input (y )?contains NaN|y has \d+ masked", str(error)):
+                    raise
+                raise ValueError(
+                    f"{str(error).rstrip('.')}; with missing='skip', each target uses its own rows"
+                ) from None
         if reset:
             take_names(self, "target_names_", names)
-        return as_floats(X), as_floats(y)
+        return X, as_floats(y)
 
-    def _check_points(self, X: Any, *, finite: bool = True) -> Any:
+    def _check_points(self, X: Any, *, finite: bool = True, crs: Any = None) -> Any:
         """Points to predict at. Device arrays, and NaN unless ``finite``, are the operation's to check."""
         check_is_fitted(self)
         if isinstance(X, Grid):
             raise TypeError("X must be an array here, not a Grid: pass its points()")
+        if crs is not None and (crs_of(X) or getattr(self, "crs_", None) is None):
+            warn_overridden("points that name their CRS, or a model that has none", crs=crs)
         if is_device_array(X):
-            return validate_data(self, X, reset=False, skip_check_array=True)
-        checks = {"ensure_min_samples": 0, "ensure_all_finite": finite}
-        return as_floats(validate_data(self, on_host("X", X), reset=False, **checks))
+            return in_model_crs(self, validate_data(self, X, reset=False, skip_check_array=True), crs)
+        return self._validated(X, reset=False, crs=crs, ensure_min_samples=0, ensure_all_finite=finite)
 
     def save(self, path: FilePath) -> None:
         """Write the fitted model to one ``.npz`` file, atomically. `gpukern.load` reads it."""

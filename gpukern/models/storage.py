@@ -36,6 +36,7 @@ _CLASSES = {
     "PolynomialMap": "models.machines.features",
     "Sphere": "geometry.spaces",
     "Periodic": "geometry.spaces",
+    "Region": "io.vectors",
     "Selection": "models.selection.bandwidth",
     "PosteriorFeatures": "models.linear.bayesian",
     "bases.Gaussian": "models.linear.bases",

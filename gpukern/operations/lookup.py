@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, Unpack
 
 import numpy as np
 
 from gpukern.backends.protocol import Lookup
-from gpukern.engine.rows import ArrayRows, module_of
+from gpukern.engine.rows import ArrayRows, fetched, module_of
 from gpukern.geometry.grid import Grid
 from gpukern.operations.arguments import FLOAT32, Call, Settings, warn
 from gpukern.sizes import pieces
@@ -26,12 +27,21 @@ def check_lookup(lookup: Any, outside: Any) -> None:
 
 
 def look_up(
-    grid: Grid, values: Any, points: Any, lookup: str, outside: str, **settings: Unpack[Settings]
+    grid: Grid,
+    values: Any,
+    points: Any,
+    lookup: str,
+    outside: str,
+    unknown: Callable[[np.ndarray], np.ndarray] | None = None,
+    **settings: Unpack[Settings],
 ) -> Any:
     """``values``, a float array shaped like ``grid`` and then any columns, at ``points``, in its own type.
 
     It may be on the GPU that holds the points.
     For the ``numpy`` backend it may instead have ``by_node``, which is indexed by flat nodes and a column.
+
+    ``unknown`` is given the points that are off the grid, and says which get NaN and not the value at its
+    edge: a mask with one column, or with one for each of the values' first columns.
     """
     check_lookup(lookup, outside)
     with Call((points,), **(settings | {"dtype": values.dtype})) as call:  # type: ignore[arg-type]
@@ -76,6 +86,18 @@ def look_up(
         point_bytes = 16 * (2 + 2**grid.ndim if table.linear else 4)
         size = max(job.scratch(4, 1) // point_bytes, 1)
         count = sum(job.map(tile, pieces(len(points), _STORED_POINTS if stored else size)))
+        if count and unknown is not None and outside in ("warn", "edge"):
+            here = fetched(backend, points)
+            if not call.on_device:
+                backend.to_host(out)  # wait for downloads
+            (off,) = np.nonzero(((here < table.low) | (here > table.high)).any(axis=1))
+            blank = unknown(here[off])
+            count -= int(blank.all(axis=1).sum())
+            factors = (
+                np.where(blank, np.nan, 1).astype(out.dtype).repeat(out.shape[1] // blank.shape[1], axis=1)
+            )
+            off, factors = (backend.upload(a) if call.on_device else a for a in (off, factors))
+            out[off] = out[off] * factors
         message = f"{count:,} of {len(points):,} points are outside the grid's bounds {list(grid.extent)}"
         if count and outside == "raise":
             raise ValueError(message)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from gpukern.io.extras import require
-from gpukern.io.names import folded
+from gpukern.io.frames import coordinates_of, crs_of, in_model_crs
+from gpukern.io.names import folded, stored_names
 
 # Labels are users' column names: "$ per m$" is not mathematics.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -51,6 +52,12 @@ def target_index(target: int | str, names: list[str]) -> int:
     elif 0 <= target < len(names):
         return target
     raise ValueError(f"target {target!r} is not among the model's {len(names)}: {', '.join(names)}")
+
+
+def points_for(model: Any, X: Any, names: list[str], crs: Any = None) -> np.ndarray:
+    """``X`` as a model's `predict` would take it. The inputs have the ``names``, if the model kept none."""
+    own = stored_names(model)[0]
+    return in_model_crs(model, as_columns("X", coordinates_of(X, own), own or names), crs_of(X) or crs)
 
 
 def as_columns(name: str, table: Any, names: list[str]) -> np.ndarray:

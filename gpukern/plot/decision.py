@@ -7,7 +7,7 @@ import numpy as np
 
 from gpukern.geometry.grid import Grid
 from gpukern.io.extras import require
-from gpukern.plot.canvas import PLAIN, as_columns, label, panels
+from gpukern.plot.canvas import PLAIN, label, panels, points_for
 from gpukern.sizes import some_rows
 
 _MOST_SAMPLES = 5000
@@ -33,7 +33,7 @@ def decision(
     if model.n_features_in_ != 2:
         raise ValueError(f"a decision boundary needs a model of 2 inputs, not {model.n_features_in_}")
     names = list(map(str, getattr(model, "feature_names_in_", getattr(X, "columns", ("x1", "x2")))))
-    points, classes = as_columns("X", X, names), np.asarray(model.classes_)
+    points, classes = points_for(model, X, names), np.asarray(model.classes_)
     if y is not None:
         y = np.ravel(y)
         if len(y) != len(points):

@@ -13,12 +13,12 @@ from gpukern.sizes import some_rows
 _MOST_RESIDUALS = 20_000
 
 
-def residuals(model: Any, X: Any, y: Any, *, target: int | str = 0, ax: Any = None) -> Any:
+def residuals(model: Any, X: Any, y: Any, *, target: int | str = 0, crs: Any = None, ax: Any = None) -> Any:
     """Draw observed minus predicted against predicted. The title has the RMSE of every row that has one."""
     _, targets = model_names(model)
     column = target_index(target, targets)
     observed = as_columns("y", y, targets)[:, column]
-    predicted = np.asarray(model.predict(X))
+    predicted = np.asarray(model.predict(X, crs=crs))
     predicted = predicted.reshape(len(predicted), -1)[:, column]
     if len(predicted) != len(observed):
         raise ValueError(f"X has {len(predicted)} rows but y has {len(observed)}")

@@ -48,7 +48,7 @@ def hill(
     kernels = _kernels(model, gammas)
     # A fitted kernel is restated in the data's units where it can be; new gammas never are.
     in_unit_box = model.normalize and (gammas is not None or not model.kernel_.traits(2).stretches)
-    origin, scale = (np.array(model.grid_.bounds)[:, 0], model.scale_) if in_unit_box else (0, np.ones(2))
+    origin, scale = (np.array(model.grid_.extent)[:, 0], model.scale_) if in_unit_box else (0, np.ones(2))
     drawn = panels(ax, len(kernels), projection="3d")
     if any(panel.name != "3d" for panel in drawn):
         raise ValueError('ax must be made with projection="3d"')

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -21,6 +22,10 @@ _MOST_ROWS = 1 << 20
 _LEAST_STRIDE, _MOST_LANDMARKS = 64, 1 << 18
 
 
+#: Some of the targets, by position, which have values in the same rows. None is all of them.
+Targets = list[int] | None
+
+
 def task_memory(memory: int | str | None) -> int:
     return TASK_MEMORY if memory is None else parse_bytes("memory", memory)
 
@@ -37,6 +42,14 @@ class Arrays(NamedTuple):
     values: np.ndarray
     weights: np.ndarray | None
 
+    def of_targets(self, targets: Targets) -> Arrays:
+        """Those targets alone, in the rows where they have values."""
+        if targets is None:
+            return self
+        rows = ~np.isnan(self.values[:, targets[0]])
+        weights = None if self.weights is None else self.weights[rows]
+        return Arrays(self.samples[rows], self.values[:, targets][rows], weights)
+
 
 @dataclass(frozen=True, eq=False)
 class Batch:
@@ -48,14 +61,17 @@ class Batch:
 
     @classmethod
     def of(cls, samples: np.ndarray, values: np.ndarray, weights: np.ndarray | None) -> Batch:
-        """From finite host arrays. Samples of no weight are left out."""
+        """From checked host arrays. Samples of no weight, or with NaN for every target, are left out."""
         rows = np.column_stack([samples, values] if weights is None else [samples, values, weights])
         rows = np.ascontiguousarray(rows, np.float32 if np.can_cast(rows.dtype, np.float32) else np.float64)
         if weights is not None and not (weights > 0).all():
             if weights.min() < 0:
                 raise ValueError(f"sample_weight must not be negative, but holds {weights.min():g}")
             rows = rows[weights > 0]
-        return cls(rows, samples.shape[1], weights is not None)
+        batch = cls(rows, samples.shape[1], weights is not None)
+        if np.isnan(batch.values[:, 0]).any():
+            return batch.holding(rows[~np.isnan(batch.values).all(axis=1)])
+        return batch
 
     @classmethod
     def joined(cls, batches: list[Batch]) -> Batch:
@@ -64,6 +80,10 @@ class Batch:
 
     def holding(self, rows: np.ndarray) -> Batch:
         return Batch(rows, self.dim, self.weighted)
+
+    def of_targets(self, targets: Targets) -> Batch:
+        """As for `Arrays`."""
+        return self if targets is None else Batch.of(self.samples, self.values[:, targets], self.weights)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -114,12 +134,15 @@ class Outline:
     """What is known of all the samples.
 
     ``extremes`` has two rows: the least and greatest of each column. ``landmarks`` are one sample's
-    coordinates in every ``stride``, from which the distance to the nearest sample can be bounded."""
+    coordinates in every ``stride``, from which the distance to the nearest sample can be bounded. A
+    target with gaps has NaN for its extremes, and in ``gapped`` the outline of its own rows, if it has any.
+    """
 
     count: int
     extremes: Batch
     landmarks: np.ndarray
     stride: int = _LEAST_STRIDE
+    gapped: dict[int, Outline | None] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, batch: Batch) -> Outline | None:
@@ -127,7 +150,17 @@ class Outline:
         if not len(batch):
             return None
         landmarks = batch.samples[::_LEAST_STRIDE].astype(np.float64)
-        return cls(len(batch), batch.holding(column_ranges(batch.rows)), landmarks)
+        extremes = batch.holding(column_ranges(batch.rows))
+        gapped = {
+            c: cls.of(batch.of_targets([c])) for c in np.flatnonzero(np.isnan(extremes.values[0])).tolist()
+        }
+        return cls(len(batch), extremes, landmarks, gapped=gapped)
+
+    def of_targets(self, targets: Targets) -> Outline | None:
+        """That of one target with gaps, or of some without."""
+        if targets is not None and targets[0] in self.gapped:
+            return self.gapped[targets[0]]
+        return Outline(self.count, self.extremes.of_targets(targets), self.landmarks, self.stride)
 
     @staticmethod
     def merged(a: Outline | None, b: Outline | None) -> Outline | None:
@@ -138,10 +171,13 @@ class Outline:
         if len(landmarks) > _MOST_LANDMARKS:
             landmarks, stride = landmarks[::2].copy(), 2 * stride
         extremes = a.extremes.holding(column_ranges(Batch.joined([a.extremes, b.extremes]).rows))
-        return Outline(a.count + b.count, extremes, landmarks, stride)
+        gapped = {c: Outline.merged(a.of_targets([c]), b.of_targets([c])) for c in a.gapped | b.gapped}
+        return Outline(a.count + b.count, extremes, landmarks, stride, gapped)
 
 
 def require_samples(summary: Outline | None) -> Outline:
     if summary is None:
-        raise ValueError("sample_weight is zero for every sample: at least one weight must be positive")
+        raise ValueError(
+            "sample_weight is zero for every sample that has a value: at least one weight must be positive"
+        )
     return summary

@@ -11,7 +11,7 @@ import functools
 import hashlib
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,9 +22,10 @@ from gpukern.geometry.grid import Grid
 from gpukern.io.many import read_files, require_alike
 from gpukern.io.options import ReadOptions
 from gpukern.io.samples import Roles, Samples
+from gpukern.operations.arguments import ShowProgress
 from gpukern.operations.plan import PlanSummary
 from gpukern.scale.accumulator import Accumulator
-from gpukern.scale.batches import Batch, Outline, batch_rows, regrouped
+from gpukern.scale.batches import Batch, Outline, Targets, batch_rows, regrouped, require_samples
 from gpukern.scale.cluster.tasks import results, submit
 from gpukern.scale.reach import LEAF, Reach, Reaches, leaves_of
 from gpukern.scale.recipe import Block, Recipe
@@ -33,43 +34,45 @@ from gpukern.scale.recipe import Block, Recipe
 _GROUP_BYTES = 1 << 25
 
 
+def _read(path: Path, rows: int, leaves: np.ndarray, like: Batch) -> Batch:
+    width, start = like.rows.shape[1], 16 * like.dim * math.ceil(rows / LEAF)
+    firsts = leaves.astype(np.int64) * LEAF
+    lengths = np.minimum(rows - firsts, LEAF)
+    out = np.empty((lengths.sum(), width))
+    with open(path, "rb") as file:
+        for first, length, end in zip(firsts.tolist(), lengths.tolist(), np.cumsum(lengths), strict=True):
+            file.seek(start + 8 * width * first)
+            if file.readinto(out[end - length : end].data) != 8 * width * length:
+                raise OSError(f"{path} was cut short while the build was running")
+    return like.holding(out)
+
+
 class SpillFiles:
-    """A spill as the source of each chunk's samples. Each of ``files`` comes with its number of rows."""
+    """A spill as the source of each chunk's samples. It serves one set of ``targets``."""
 
-    def __init__(self, recipe: Recipe, files: list[tuple[Path, int]], outline: Outline) -> None:
-        self.recipe, self.files, self.like, self.reaches = (
-            recipe,
-            files,
-            outline.extremes,
-            Reaches(recipe, outline),
-        )
+    def __init__(self, recipe: Recipe, spill: Spill, targets: Targets = None) -> None:
+        whole = require_samples(spill.outline)
+        outline = require_samples(whole.of_targets(targets))
+        self.files, self.like, self.targets = spill.files, whole.extremes, targets
+        self.recipe = recipe.in_batches(outline)
+        self.reaches = Reaches(self.recipe, outline)
 
-    def __call__(self, chunk: Grid) -> Block:
+    def __call__(self, chunk: Grid, progress: ShowProgress = False) -> Block:
         reach = self.reaches(chunk)
-        return Accumulator(self.recipe, chunk).finish(lambda mask: self.batches(reach.of_nodes(mask)))
+        accumulator = Accumulator(self.recipe, chunk)
+        return accumulator.finish(lambda mask: self.batches(reach.of_nodes(mask)), progress)
 
     def describe(self, chunk: Grid) -> PlanSummary:
         """The plan for a chunk's first batch, with the time of all its batches."""
         batches = self.batches(self.reaches(chunk))
-        first = next(batches, self.like)
+        first = next(batches, self.recipe.extremes)
+        assert first is not None
         each = self.recipe.describe(chunk, first)
         return dataclasses.replace(each, seconds=each.seconds * (1 + sum(map(len, batches)) / len(first)))
 
     def _leaves(self, path: Path, rows: int, reach: Reach) -> np.ndarray:
         shape = 2, math.ceil(rows / LEAF), self.like.dim
         return reach.meets(*np.fromfile(path, np.float64, math.prod(shape)).reshape(shape)).astype(np.int32)
-
-    def _read(self, path: Path, rows: int, leaves: np.ndarray) -> Batch:
-        width, start = self.like.rows.shape[1], 16 * self.like.dim * math.ceil(rows / LEAF)
-        firsts = leaves.astype(np.int64) * LEAF
-        lengths = np.minimum(rows - firsts, LEAF)
-        out = np.empty((lengths.sum(), width))
-        with open(path, "rb") as file:
-            for first, length, end in zip(firsts.tolist(), lengths.tolist(), np.cumsum(lengths), strict=True):
-                file.seek(start + 8 * width * first)
-                if file.readinto(out[end - length : end].data) != 8 * width * length:
-                    raise OSError(f"{path} was cut short while the build was running")
-        return self.like.holding(out)
 
     def batches(self, reach: Reach) -> Iterator[Batch]:
         """The samples within ``reach``. Each batch is spread over all of it, so leaves few nodes far away."""
@@ -81,14 +84,17 @@ class SpillFiles:
             for turn in range(passes):
                 for number, (path, rows, leaves) in enumerate(chosen):
                     if len(some := leaves[(turn + number) % passes :: passes]):
-                        yield reach.trimmed(self._read(path, rows, some))
+                        yield reach.trimmed(_read(path, rows, some, self.like)).of_targets(self.targets)
 
         return regrouped(parts(), size)
 
 
 @dataclass(frozen=True)
 class Spill:
-    """``digest`` follows the numbers read, not the files' names. ``rows`` counts weightless ones too."""
+    """``digest`` follows the numbers read, not the files' names. ``rows`` counts weightless ones too.
+
+    Each of ``files`` comes with its number of rows.
+    """
 
     label: str
     input_names: list[str]
@@ -100,6 +106,12 @@ class Spill:
     outline: Outline | None
     crs: str | None
     times: tuple[bool, ...]
+
+    def each(self, function: Callable[[Batch], Any]) -> Iterator[Any]:
+        """What ``function`` gives for each batch."""
+        like = require_samples(self.outline).extremes
+        for path, rows in self.files:
+            yield function(_read(path, rows, np.arange(math.ceil(rows / LEAF)), like))
 
     def then(self, other: Spill) -> Spill:
         require_alike(self.label, self, other.label, other)

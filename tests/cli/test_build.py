@@ -154,7 +154,7 @@ def test_samples_can_come_down_a_pipe_with_gaps(cli, monkeypatch):
         ("--cv groups", "--groups"),
         ("--gamma 1 --plot map.docx", "suffix"),
         ("--gamma 1 --plot nowhere/map.png", "folder nowhere does not exist"),
-        ("--gamma 1 -o m.tif", "gpukern export"),
+        ("--gamma 1 -o m.csv", "gpukern export"),
     ],
 )
 def test_bad_input_gets_one_line_and_leaves_the_earlier_model_whole(cli, survey, arguments, message):

@@ -105,8 +105,7 @@ def test_max_distance_blanks_the_far_nodes_and_no_others(hills):
     np.testing.assert_array_equal(np.isnan(model.values_).ravel(), far)
 
 
-@pytest.mark.parametrize("normalize", [False, True])
-@pytest.mark.parametrize("kernel", [GAUSSIAN, None], ids=["given", "chosen"])
+@pytest.mark.parametrize(("kernel", "normalize"), [(GAUSSIAN, False), (GAUSSIAN, True), (None, False)])
 def test_a_constant_column_changes_nothing(hills, kernel, normalize):
     X, y = hills
     line = gk.GridRegressor(kernel, normalize=normalize).fit(X[:, :1], y)

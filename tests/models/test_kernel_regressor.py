@@ -126,8 +126,11 @@ def test_effective_size_counts_the_samples_that_share_the_weight():
 def test_max_distance_blanks_far_points(hills):
     model = gk.KernelRegressor(KERNEL, max_distance=0.5).fit(*hills)
     assert np.isnan(model.predict([[0.5, 0.5], [2, 2]])).tolist() == [False, True]
-    with pytest.raises(ValueError, match="1 of 2 predictions are NaN"):
-        model.score([[0.5, 0.5], [2, 2]], [0, 1])
+    X, y = hills
+    with pytest.warns(UserWarning, match=f"1 of {len(X) + 1} predictions are blank"):
+        assert model.score([*X, [2, 2]], [*y, 99]) == model.score(X, y)
+    with pytest.raises(ValueError, match=r"2 of 2 predictions are blank .* there is no R²"):
+        model.score([[3, 3], [2, 2]], [0, 1])
 
 
 def test_without_a_kernel_it_chooses_one_for_its_degree(hills):

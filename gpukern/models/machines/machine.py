@@ -169,8 +169,8 @@ class KernelMachine(Estimator, ABC):
             raise ValueError(f"with kernel='precomputed', X must be a square matrix, not of shape {X.shape}")
         return PrecomputedGram(X, np.arange(len(X)), np.arange(len(X))), budget
 
-    def _check_points(self, X: Any, *, finite: bool = True) -> Any:
-        X = super()._check_points(dense(X), finite=finite)
+    def _check_points(self, X: Any, *, finite: bool = True, crs: Any = None) -> Any:
+        X = super()._check_points(dense(X), finite=finite, crs=crs)
         self._check_domain(X)
         return X
 

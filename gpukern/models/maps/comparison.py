@@ -16,12 +16,15 @@ from gpukern.engine.job import Progress
 from gpukern.engine.rows import column_ranges
 from gpukern.io.names import grid_names
 from gpukern.kernels.base import distance_per_axis
-from gpukern.models.base import result_type
-from gpukern.models.maps.interpolators import INTERPOLATORS
+from gpukern.models.base import result_type, with_gaps
+from gpukern.models.maps.choices import INTERPOLATORS
+from gpukern.models.maps.placement import Placement
 from gpukern.models.maps.regressor import GridRegressor
 from gpukern.models.maps.setup import Setup
+from gpukern.models.maps.survey import Survey
 from gpukern.models.selection.bandwidth import checked_samples
 from gpukern.models.selection.spacing import block_labels, fill_constant_axes, spacing_of
+from gpukern.models.selection.twins import find_twins
 from gpukern.operations.arguments import FLOAT64, Settings
 from gpukern.scale.batches import Arrays
 from gpukern.sizes import some_rows
@@ -60,8 +63,9 @@ class Comparison:
     def best(self) -> str:
         """The least geometric mean of errors over schemes and targets, in which their units cancel."""
         errors = {name: np.ravel([trial.rmse for trial in own.values()]) for name, own in self.trials.items()}
-        served = [name for name in errors if not np.isnan(errors[name]).any()]
-        return min(served, key=lambda name: np.log(errors[name] + np.finfo(float).tiny).sum())
+        judged = ~np.isnan(list(errors.values())).all(axis=0)  # a target may have no held-out value
+        served = [name for name in errors if not np.isnan(errors[name][judged]).any()]
+        return min(served, key=lambda name: np.log(errors[name][judged] + np.finfo(float).tiny).sum())
 
     def table(self) -> str:
         several = len(self.targets) > 1
@@ -88,25 +92,28 @@ def compare(
     *,
     interpolators: Sequence[str] = INTERPOLATORS,
     block_size: Any = None,
+    missing: str = "raise",
     **settings: Unpack[Settings],
 ) -> Comparison:
     """Each interpolator's held-out error and time, with its default settings, on the same splits.
 
     A fifth of the samples is held out in two ways. Random ``"rows"`` show the error among the samples, and
     whole ``"blocks"``, of side ``block_size``, the error in gaps. The same samples give the same splits.
+    ``missing`` is as for `GridRegressor`.
     """
     names = [interpolators] if isinstance(interpolators, str) else list(dict.fromkeys(interpolators))
     if not names or set(names) - set(INTERPOLATORS):
         raise ValueError(f"interpolators must be some of {', '.join(INTERPOLATORS)}, not {interpolators!r}")
     given = list(getattr(y, "columns", [getattr(y, "name", None)]))
-    X, y, weights, _ = checked_samples(X, y, sample_weight, None)
+    X, y, weights = _checked(X, y, sample_weight, missing)
     targets = grid_names(
         X.shape[1], y.shape[1], None, given if all(isinstance(n, str) for n in given) else None
     )[1]
     result_type(GridRegressor(**settings))
     side = _block_size(X) if block_size is None else distance_per_axis("block_size", block_size, X.shape[1])
-    # Rows at one place are held out together, or each would be predicted by its twin.
+    # Twins are held out together, or each would be predicted by the other.
     places = np.unique(X, axis=0, return_inverse=True)[1].reshape(-1)
+    places = min(places, find_twins(X, np.nan_to_num(y)).labels(len(X)), key=np.max)
     folds = {
         "rows": _folds(places, "places"),
         "blocks": _folds(block_labels(X, side), f"blocks of {side.tolist()}"),
@@ -116,13 +123,26 @@ def compare(
     with Progress(settings.get("progress", False)) as bar:
         for name, scheme in itertools.product(names, SCHEMES):
             trials[name][scheme] = _trial(
-                name, Arrays(X, y, weights), folds[scheme], settings | {"progress": False}
+                name,
+                Arrays(X, y, weights),
+                folds[scheme],
+                {**settings, "progress": False, "missing": missing},
             )
             bar.advance(1 / len(names) / len(SCHEMES))
     refusals = [[trial.refusal for trial in own.values() if trial.refusal] for own in trials.values()]
     if all(refusals):
         raise ValueError(f"no interpolator can be fitted: {refusals[0][0]}")
     return Comparison(trials, tuple(targets), tuple(side.tolist()))
+
+
+def _checked(X: Any, y: Any, sample_weight: Any, missing: str) -> Arrays:
+    if missing != "skip":
+        return Arrays(*checked_samples(X, y, sample_weight, None)[:3])
+    # The gaps go through the checks as columns of their own.
+    y = np.reshape(y := with_gaps(y), (len(y), -1))
+    X, both, weights, _ = checked_samples(X, np.c_[np.nan_to_num(y), np.isnan(y)], sample_weight, None)
+    values, gaps = np.hsplit(both, 2)
+    return Arrays(X, np.where(gaps, np.nan, values), weights)
 
 
 def _block_size(X: np.ndarray) -> np.ndarray:
@@ -147,7 +167,7 @@ def predictions(interpolator: str, samples: Arrays, points: np.ndarray, settings
     dtype = FLOAT64 if interpolator == "idw" else result_type(model, *samples)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # a search's doubts are what held-out errors settle
-        setup = Setup(model, samples, samples.values.shape[1:], dtype, in_memory=False)
+        setup = Setup(model, Survey(Placement(), samples), samples.values.shape[1:], dtype, in_memory=False)
     return setup.surface(samples)(points).tables["values"]
 
 
@@ -163,5 +183,6 @@ def _trial(interpolator: str, samples: Arrays, folds: list[np.ndarray], settings
         except ValueError as error:
             return Trial((math.nan,) * y.shape[1], math.nan, str(error))
     own = None if weights is None else weights[np.concatenate(scored)]
-    rmse = np.sqrt(np.average(np.concatenate(errors) ** 2, axis=0, weights=own))
+    squares = np.ma.masked_array(np.concatenate(errors) ** 2, np.isnan(y[np.concatenate(scored)]))
+    rmse = np.sqrt(np.ma.filled(np.ma.average(squares, axis=0, weights=own), np.nan))
     return Trial(tuple(rmse.tolist()), (time.perf_counter() - start) / len(folds))

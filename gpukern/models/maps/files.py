@@ -11,23 +11,29 @@ from typing import Any
 import numpy as np
 
 from gpukern.engine.job import Progress
-from gpukern.geometry.grid import window
+from gpukern.geometry.grid import Grid, window
 from gpukern.geometry.tiles import count_tiles, middle_tile, tiles_of
 from gpukern.io.samples import Samples
 from gpukern.io.store import StoreBuild
-from gpukern.models.base import result_type, settings_of, take_names
+from gpukern.models.base import check_weights, result_type, settings_of, take_names
 from gpukern.models.maps import header
-from gpukern.models.maps.interpolators import NEED_ALL_SAMPLES, Surface
+from gpukern.models.maps.choices import NEED_ALL_SAMPLES
+from gpukern.models.maps.fitting import fit_here, plan_of
+from gpukern.models.maps.interpolators import Surface
+from gpukern.models.maps.placement import Placement
 from gpukern.models.maps.regressor import GridRegressor
 from gpukern.models.maps.setup import GridPlanSummary, Setup, far_distance
+from gpukern.models.maps.survey import Survey
 from gpukern.operations.estimates import far_from_samples
 from gpukern.scale.batches import Arrays, require_samples
-from gpukern.scale.chunks import chunks
+from gpukern.scale.chunks import Maker, chunks
 from gpukern.scale.cluster.blocks import TASKS_PER_SLOT
 from gpukern.scale.cluster.tasks import slots
 from gpukern.scale.reach import chunk_sides
+from gpukern.scale.recipe import Block
 from gpukern.scale.sinks import into_memory, into_store
 from gpukern.scale.spill import Spill, SpillFiles
+from gpukern.scale.targets import by_target
 
 
 @dataclass
@@ -51,35 +57,43 @@ class BuildReport:
     held_out: tuple[np.ndarray, np.ndarray] | None = field(default=None, repr=False)
 
 
-def _take_names(model: GridRegressor, read: Samples | Spill) -> None:
+def _placed(model: GridRegressor, placement: Placement, read: Samples | Spill) -> Placement:
+    """Give the model the names of samples, which were projected as they were read."""
     model.n_features_in_ = len(read.input_names)
     take_names(model, "feature_names_in_", read.input_names)
     take_names(model, "target_names_", read.target_names)
+    return dataclasses.replace(placement, source=None).for_samples(model, read.crs)
 
 
-def fit_at_once(model: GridRegressor, samples: Samples, dry_run: bool) -> BuildReport:
+def fit_at_once(model: GridRegressor, placement: Placement, samples: Samples, dry_run: bool) -> BuildReport:
     X, report = samples.inputs, BuildReport(len(samples.inputs), samples.dropped)
     # A single target is a vector, so that its grid has no last axis of 1.
     y = samples.targets[:, 0] if len(samples.target_names) == 1 else samples.targets
-    start = time.perf_counter()
+    arrays = Arrays(X, y, check_weights(samples.weights, len(X)))
+    survey = Survey(_placed(model, placement, samples), arrays, groups=samples.groups)
     if dry_run:
-        report.plan = model.plan(X, y, samples.weights, samples.groups)
-    else:
-        plan = model.fit(X, y, samples.weights, samples.groups).plan_
-        assert plan is not None
-        report.backend, report.method, report.seconds = plan.backend, plan.method, time.perf_counter() - start
-        if (far := far_distance(model, plan.kernel, X.shape[1])) is not None:
-            counted, settings = (
-                X if samples.weights is None else X[samples.weights > 0],
-                settings_of(model, progress=False),
-            )
-            report.far_share = float(np.mean(far_from_samples(model.grid_, counted, far, **settings)))
-    _take_names(model, samples)
+        report.plan, model.axis_names_ = plan_of(model, survey), survey.placement.axis_names(model)
+        return report
+    start = time.perf_counter()
+    with Progress(model.progress) as bar:
+        fit_here(model, survey, bar)
+    plan = model.plan_
+    assert plan is not None
+    report.backend, report.method, report.seconds = plan.backend, plan.method, time.perf_counter() - start
+    if (far := far_distance(model, plan.kernel, X.shape[1])) is not None:
+        # With gaps, it is that of the target with the fewest samples.
+        counted = True if model.counts_ is None else ~np.isnan(samples.targets[:, model.counts_.argmin()])
+        counted &= True if samples.weights is None else samples.weights > 0
+        beyond = far_from_samples(
+            model.grid_, X if np.all(counted) else X[counted], far, **settings_of(model, progress=False)
+        )
+        report.far_share = float(np.mean(beyond))
     return report
 
 
 def fit_in_chunks(
     model: GridRegressor,
+    placement: Placement,
     spill: Spill,
     samples: Samples | None,
     sides: Any,
@@ -88,20 +102,18 @@ def fit_in_chunks(
     to_store: bool,
     dry_run: bool,
 ) -> BuildReport:
-    """Into the model, or else into the ``store``. Some models need the ``samples`` too: see `Setup`."""
+    """Into the model, or else into the ``store``. Some models need the ``samples`` too: see `Survey`."""
     outline, columns, earlier = require_samples(spill.outline), len(spill.target_names), None
     if store is not None and store.header is not None:
         header.require_same_samples(store, spill)
         earlier, sides = header.earlier_choice(store.header), store.header["chunks"]
-    _take_names(model, spill)
+    placement, groups = _placed(model, placement, spill), None if samples is None else samples.groups
     arrays = None if samples is None else Arrays(samples.inputs, samples.targets, samples.weights)
     setup = Setup(
         model,
-        arrays,
+        Survey(placement, arrays, outline, spill.each, groups),
         (columns,) * (columns > 1),
         result_type(model, outline.extremes.rows),
-        outline=outline,
-        groups=None if samples is None else samples.groups,
         progress=model.progress,
         earlier=earlier,
         in_memory=not to_store,
@@ -110,7 +122,10 @@ def fit_in_chunks(
     recipe = setup.recipe.in_batches(
         outline, far=far, threads=model.threads if client is None else model.threads or 1
     )
-    recipe.check(nodes)
+    for targets in setup.sets:
+        recipe.in_batches(require_samples(outline.of_targets(targets))).check(nodes)
+    if store is not None and store.header is not None:
+        header.require_same_place(store, setup)
     # A store is cut the same way wherever it is built, so that its values are the same too.
     least = 1 if client is None or to_store else TASKS_PER_SLOT * slots(client)
     sides = (
@@ -122,21 +137,23 @@ def fit_in_chunks(
     source = (
         setup.surface(arrays, recipe)
         if whole and arrays is not None
-        else SpillFiles(recipe, spill.files, outline)
+        else by_target(setup.sets, functools.partial(SpillFiles, recipe, spill))
     )
     if dry_run:
+        model.axis_names_ = setup.axis_names
         return BuildReport(spill.rows, spill.dropped, _plan(setup, source, sides))
     if store is not None and store.finished:
         return BuildReport(spill.rows, spill.dropped, chunks=count, chunk_shape=sides, resumed=count)
 
-    blocks = functools.partial(chunks, source, nodes, client)
+    make = source if store is None else functools.partial(_clipped, source, setup.placement, setup.grid)
+    blocks = functools.partial(chunks, make, nodes, client)
     with Progress(model.progress) as bar:
         if store is None:
             tables, totals = into_memory(nodes.shape, blocks(tiles_of(nodes.shape, sides)), bar)
             setup.install(model, tables)
         else:
             if store.header is None:
-                store.begin(header.header_for(model, setup, spill, sides), setup.grid)
+                store.begin(header.header_for(model, setup, spill, sides), setup.grid, setup.grid.crs)
             totals = into_store(store, nodes, blocks, bar)
     setup.warn_of(totals.lost)
     backend, method = (
@@ -148,7 +165,14 @@ def fit_in_chunks(
     )
 
 
-def _plan(setup: Setup, source: Surface | SpillFiles, sides: tuple[int, ...]) -> GridPlanSummary:
+def _clipped(make: Maker, placement: Placement, grid: Grid, chunk: Grid) -> Block:
+    """A block for a store. The ``chunk`` is in the kernel's coordinates, which may not be the ``grid``'s."""
+    block, tile = make(chunk), [slice(axis.nodes.start, axis.nodes.stop) for axis in chunk.definition]
+    placement.clip(window(grid, tile), block.tables)
+    return block
+
+
+def _plan(setup: Setup, source: Surface, sides: tuple[int, ...]) -> GridPlanSummary:
     """The middle chunk's plan, scaled up to every chunk."""
     middle = window(setup.nodes, middle_tile(setup.grid.shape, sides))
     each = setup.summary(source.describe(middle))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import hashlib
 import json
 from typing import Any
 
@@ -10,19 +11,22 @@ import numpy as np
 
 from gpukern.io.store import Header, StoreBuild, array_names
 from gpukern.models import storage
+from gpukern.models.maps.placement import as_stored
 from gpukern.models.maps.setup import ATTRIBUTES, INCIDENTAL, Setup
 from gpukern.scale.spill import Spill
 
 
 def _listed(value: Any) -> Any:
     """A header holds no arrays."""
+    if isinstance(value, tuple):
+        return tuple(map(_listed, value))
     return value.tolist() if isinstance(value, np.ndarray) else value
 
 
 def _parameters(model: Any) -> dict[str, Any]:
     """Those that a store depends on, as they come back from its header."""
     own = {k: _listed(v) for k, v in model.get_params(deep=False).items() if k not in INCIDENTAL}
-    own |= {
+    own |= as_stored(model) | {
         "lookup": model.lookup,
         "outside": model.outside,
         "dtype": model.dtype and np.dtype(model.dtype).name,
@@ -67,8 +71,23 @@ def require_same_samples(store: StoreBuild, spill: Spill) -> None:
         raise ValueError(f"{store.label} is a build from other samples than these")
 
 
+def _place(setup: Setup) -> str:
+    """A digest of what the files that ``like`` and ``clip`` name came to."""
+    return hashlib.sha256(
+        json.dumps(storage.encode([setup.grid, setup.placement.region], {})).encode()
+    ).hexdigest()
+
+
+def require_same_place(store: StoreBuild, setup: Setup) -> None:
+    if store.header is not None and store.header.get("place", place := _place(setup)) != place:
+        raise ValueError(f"{store.label} is a build on another grid, or within other polygons, than these")
+
+
 def header_for(model: Any, setup: Setup, spill: Spill, sides: tuple[int, ...]) -> Header:
-    inputs, targets = spill.input_names, spill.target_names
+    inputs, targets = (
+        list(spill.input_names if setup.axis_names is None else setup.axis_names),
+        spill.target_names,
+    )
     planes = {
         "values": (targets, setup.trailing),
         "gradients": ([f"d{t}_d{x}" for t in targets for x in inputs], (*setup.trailing, len(inputs))),
@@ -96,6 +115,7 @@ def header_for(model: Any, setup: Setup, spill: Spill, sides: tuple[int, ...]) -
         "scale": setup.scale.tolist(),
         "model": storage.encode(stored, arrays),
         "parameters": _parameters(model),
-        "samples": [inputs, targets],
+        "place": _place(setup),
+        "samples": [spill.input_names, targets],
         "digest": spill.digest,
     }

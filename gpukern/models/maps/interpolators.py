@@ -24,6 +24,7 @@ from gpukern.functions import smooth
 from gpukern.kernels.base import Kernel, finite_number, stretched
 from gpukern.kernels.internal import InverseDistance
 from gpukern.models.kriging.estimator import Kriging
+from gpukern.models.maps.choices import INTERPOLATORS
 from gpukern.operations.arguments import (
     FLOAT32,
     FLOAT64,
@@ -41,9 +42,6 @@ from gpukern.scale.batches import Arrays
 from gpukern.scale.recipe import Block, Recipe
 from gpukern.sizes import some_rows
 
-INTERPOLATORS = ("smooth", "kriging", "idw", "barnes")
-#: Those that need all the samples in memory.
-NEED_ALL_SAMPLES = ("kriging", "barnes")
 #: The interpolators that each of these parameters applies to. With any other, it must keep its default.
 _APPLIES_TO = {
     "kernel": ("smooth", "barnes", "kriging"),
@@ -163,7 +161,8 @@ class KrigedSurface:
 
     def __call__(self, where: Where, progress: ShowProgress = False) -> Block:
         recipe, model = self.recipe, copy.copy(self.model)
-        found = model.set_params(**recipe.settings(progress=progress)).predict(where, return_std=True)
+        settings = {k: v for k, v in recipe.settings(progress=progress).items() if k != "geometry"}
+        found = model.set_params(**settings).predict(where, return_std=True)
         tables = {
             name: t.reshape(*shape_of(where), -1) for name, t in zip(("values", "std"), found, strict=True)
         }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -37,15 +38,27 @@ def unit_lengths(box: np.ndarray, normalize: bool) -> np.ndarray:
     return np.where(spans > 0, spans, 1.0) if normalize else np.ones(len(box))
 
 
-def stated_grid(box: np.ndarray, shape: Any, resolution: Any, normalize: bool) -> Grid | None:
+def stated_grid(
+    box: np.ndarray, shape: Any, resolution: Any, normalize: bool, registration: str
+) -> Grid | None:
     if shape is None and resolution is None:
         return None
     if resolution is None or not normalize:
-        return Grid(box, shape=shape, resolution=resolution)
-    unit = Grid([(0, int(high > low)) for low, high in box], shape=shape, resolution=resolution)
-    ends = zip(box.tolist(), unit.bounds, strict=True)
+        return Grid(box, shape=shape, resolution=resolution, registration=registration)
+    sides = [(0, int(high > low)) for low, high in box]
+    unit = Grid(sides, shape=shape, resolution=resolution, registration=registration)
+    ends = zip(box.tolist(), unit.extent, strict=True)
     reach = [(low, high if far <= 1 else low + far * (high - low)) for (low, high), (_, far) in ends]
-    return Grid(reach, shape=unit.shape)
+    return Grid(reach, shape=unit.shape, registration=registration)
+
+
+def with_template(grid: Grid | None, template: Grid, axes: Sequence[int]) -> Grid:
+    """``grid`` with the template's cells along its ``axes``. If there are no others, it may be None."""
+    lines = {} if grid is None else dict(enumerate(zip(grid.definition, grid.extent, strict=True)))
+    lines |= dict(zip(axes, zip(template.definition, template.extent, strict=True), strict=True))
+    definition, edges = zip(*(lines[axis] for axis in sorted(lines)), strict=True)
+    pixel = "pixel" in (template.registration, (grid or template).registration)
+    return Grid.from_definition(definition, edges if pixel else None)
 
 
 def most_nodes(box: np.ndarray) -> int:
@@ -60,7 +73,7 @@ def most_nodes(box: np.ndarray) -> int:
     return most
 
 
-def resolving_grid(box: np.ndarray, bandwidths: np.ndarray | None) -> Grid:
+def resolving_grid(box: np.ndarray, bandwidths: np.ndarray | None, registration: str) -> Grid:
     """A grid whose cells resolve the kernel, or else the finest of `most_nodes`, with a warning."""
     spans, most = np.ptp(box, axis=1), most_nodes(box)
     across = np.zeros(len(box)) if bandwidths is None else spans / bandwidths
@@ -70,7 +83,7 @@ def resolving_grid(box: np.ndarray, bandwidths: np.ndarray | None) -> Grid:
         # Take from the axis that can best spare it: the one with most cells a bandwidth.
         spare = np.argmax(np.where(cells > 1, cells / np.maximum(across, 1e-9), 0))
         cells[spare] = math.floor(cells[spare] * 0.98)
-    grid = Grid(box, shape=[int(count) + 1 for count in cells])
+    grid = Grid(box, shape=[int(count) + 1 for count in cells], registration=registration)
     if (cells < across).any():
         warn(
             f"a grid of {' x '.join(map(str, grid.shape))} nodes, the largest chosen unasked, has cells "

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,34 +12,29 @@ from sklearn.utils.validation import check_is_fitted
 from gpukern.engine.job import Progress
 from gpukern.functions import kernel_sum
 from gpukern.geometry.grid import Grid
-from gpukern.geometry.tiles import tiles_of
-from gpukern.io.names import model_names, std_names
 from gpukern.kernels.base import Kernel
 from gpukern.models import storage
-from gpukern.models.base import all_or_nothing, check_weights, result_type, take_names
-from gpukern.models.maps.interpolators import NEED_ALL_SAMPLES, chooses_kernel
+from gpukern.models.base import all_or_nothing, check_weights
+from gpukern.models.maps import fitting
+from gpukern.models.maps.choices import NEED_ALL_SAMPLES
+from gpukern.models.maps.edges import beyond_reach
+from gpukern.models.maps.placement import Placement, as_stored
 from gpukern.models.maps.resident import TableAttribute, fitted_on_device, table_beside
-from gpukern.models.maps.setup import GridPlanSummary, Setup, nodes_in, unit_box
+from gpukern.models.maps.setup import GridPlanSummary, distance_of, nodes_in, unit_box
 from gpukern.models.maps.stream import Stream, added, check_can_continue, is_weightless
+from gpukern.models.maps.survey import Survey
 from gpukern.models.smoothing.smoother import Smoother
-from gpukern.operations.arguments import Call, ShowProgress, on_host, warn
+from gpukern.operations.arguments import ShowProgress, on_host, warn
 from gpukern.operations.lookup import look_up
-from gpukern.scale.batches import Arrays, Batch, task_memory
-from gpukern.scale.chunks import chunks
-from gpukern.scale.cluster.blocks import TASKS_PER_SLOT, ClusterSamples
+from gpukern.scale.batches import Arrays, Batch
 from gpukern.scale.cluster.parts import is_dask
-from gpukern.scale.cluster.tasks import require_client, results, slots
-from gpukern.scale.reach import chunk_sides
-from gpukern.scale.sinks import into_memory
 from gpukern.scale.stored_table import StoredTable
 
 if TYPE_CHECKING:
     import xarray
 
-#: The share of the progress bar that a bandwidth search fills, and that a kriging fit does.
-_SEARCH, _KRIGING_FIT = 0.8, 0.4
-#: A file from before there was kriging lacks these.
-_OF_KRIGING = "std_", "noise_", "trend_"
+#: These are None where they do not apply, and older files lack them.
+_LATER = "std_", "noise_", "trend_", "crs_", "axis_names_", "counts_", "rim_"
 
 
 class _CannotStream(ValueError, AttributeError):
@@ -68,10 +62,20 @@ class GridRegressor(Smoother):
         The spacing of nodes, or their number: one, or one per axis. With neither, cells resolve the kernel.
     bounds
         A ``(low, high)`` pair per axis, in the data's units. By default, the samples' box.
+    registration
+        ``"node"`` puts nodes on the bounds. ``"pixel"`` fills the bounds with cells, whose centres are nodes.
+    like
+        A raster's path, or a `Grid`, whose cells and CRS the map takes.
+    crs, to_crs
+        The CRS of points that name none, and the one that they are projected to.
+    clip
+        Polygons, outside which nodes are NaN: a file's path, a GeoDataFrame or a Shapely shape.
+    missing
+        A gap (NaN) in ``y`` is refused under ``"raise"``. Under ``"skip"`` each target uses its own rows.
     normalize
         Take the kernel, ``resolution`` and ``max_distance`` in terms of the bounds scaled to the unit box.
     max_distance
-        Nodes farther than this from every sample are NaN.
+        Nodes farther than this from every sample are NaN, and so are such points off the grid.
     lookup
         ``"nearest"`` node, or ``"linear"`` between nodes.
     outside
@@ -96,19 +100,22 @@ class GridRegressor(Smoother):
         Shaped like ``values_`` and then (d,), and like the grid; None unless asked for.
     kernel_, scale_
         The kernel used, with bandwidths in the data's units, and the unit box's sides (or ones).
+    crs_, counts_
+        The grid's CRS, and under ``missing="skip"`` how many samples each target has; or None.
     selection_, plan_
         The bandwidth search, if there was one, and how a `fit` in this process computed the table.
     """
 
     _fitted = ("grid_", "values_", "kernel_", "scale_", "selection_", "gradients_", "effective_size_")
-    _optional = ("feature_names_in_", "target_names_", *_OF_KRIGING)
+    _optional = ("feature_names_in_", "target_names_", *_LATER)
     _stream: Stream | None = None
     grid_: Grid
     kernel_: Any
     scale_: np.ndarray
     values_: Any = TableAttribute()
     gradients_: Any = TableAttribute()
-    std_: Any
+    std_: Any = TableAttribute()
+    rim_: Any
     effective_size_: Any
     plan_: GridPlanSummary | None
     build_: Any
@@ -121,6 +128,12 @@ class GridRegressor(Smoother):
         resolution: Any = None,
         shape: Any = None,
         bounds: Any = None,
+        registration: str = "node",
+        like: Any = None,
+        crs: Any = None,
+        to_crs: Any = None,
+        clip: Any = None,
+        missing: str = "raise",
         normalize: bool = False,
         max_distance: Any = None,
         lookup: str = "nearest",
@@ -147,6 +160,8 @@ class GridRegressor(Smoother):
         self.noise, self.trend = noise, trend
         self.power, self.passes, self.convergence = power, passes, convergence
         self.resolution, self.shape, self.bounds = resolution, shape, bounds
+        self.registration, self.like, self.clip = registration, like, clip
+        self.crs, self.to_crs, self.missing = crs, to_crs, missing
         self.normalize, self.max_distance = normalize, max_distance
         self.lookup, self.outside = lookup, outside
         self.degree, self.gradients, self.effective_size = degree, gradients, effective_size
@@ -161,90 +176,37 @@ class GridRegressor(Smoother):
         for name in ("_stream", "build_"):
             self.__dict__.pop(name, None)
         with Progress(self.progress) as bar:
-            table = bar.part(1 - self._search_share)
-            if self.client is not None:
-                self._fit_on_cluster(X, y, sample_weight, groups, bar, table)
-                return self
 
-            def fit_checked(X: Any, y: Any, weights: Any) -> None:
-                setup, samples = self._set_up_checked(X, y, weights, groups, bar)
-                block = setup.surface(samples)(setup.nodes, table)
-                setup.warn_of(block.lost)
-                setup.install(self, block.tables, block.plan)
+            def fit_there(*arrays: Any) -> None:
+                fitting.fit_here(self, Survey(Placement(), Arrays(*arrays), groups=groups), bar)
 
-            if not fitted_on_device(self, X, y, sample_weight, fit_checked):
-                X, y = self._check_regression(X, y)
-                fit_checked(X, y, check_weights(sample_weight, len(X)))
+            if self.client is not None and any(map(is_dask, (X, y, sample_weight))):
+                fitting.fit_to_dask(self, X, y, sample_weight, groups, bar)
+            elif self.client is not None:
+                fitting.fit_on_cluster(self, self._survey(X, y, sample_weight, groups), bar)
+            elif not fitted_on_device(self, X, y, sample_weight, fit_there):
+                fitting.fit_here(self, self._survey(X, y, sample_weight, groups), bar)
         return self
 
-    def _set_up(self, X: Any, y: Any, sample_weight: Any, groups: Any, bar: Progress) -> tuple[Setup, Arrays]:
-        """From samples that are all here."""
+    def _survey(self, X: Any, y: Any, sample_weight: Any, groups: Any, more: bool = False) -> Survey:
+        """Samples that are all here, checked, and in the grid's CRS."""
+        placement = Placement.asked_by(self)
         X, y = self._check_regression(X, y)
-        return self._set_up_checked(X, y, check_weights(sample_weight, len(X)), groups, bar)
-
-    def _set_up_checked(
-        self, X: Any, y: Any, weights: Any, groups: Any, bar: Progress
-    ) -> tuple[Setup, Arrays]:
-        samples = Arrays(X, y.reshape(len(y), -1), weights)
-        dtype, progress = result_type(self, *samples), bar.part(self._search_share)
-        return Setup(self, samples, y.shape[1:], dtype, groups=groups, progress=progress), samples
-
-    @property
-    def _search_share(self) -> float:
-        """Of the progress bar."""
-        return _KRIGING_FIT if self.interpolator == "kriging" else _SEARCH * chooses_kernel(self)
-
-    def _fit_on_cluster(
-        self, X: Any, y: Any, weights: Any, groups: Any, bar: Progress, table: ShowProgress
-    ) -> None:
-        client, setup, threads = require_client(self.client), None, self.threads or 1
-        if not any(map(is_dask, (X, y, weights))):
-            setup, samples = self._set_up(X, y, weights, groups, bar)
-            X, y, weights = samples
-        elif self.interpolator in NEED_ALL_SAMPLES:
-            raise ValueError(
-                f"{self.interpolator} is fitted to samples in memory: compute the Dask inputs first"
-            )
-        elif chooses_kernel(self):
-            raise ValueError("a bandwidth is chosen from samples in memory: with Dask inputs, give a kernel")
-        else:
-            series = [getattr(y, "name", None)] * hasattr(
-                y, "index"
-            )  # a Dask array's name is its graph's key
-            take_names(self, "feature_names_in_", getattr(X, "columns", ()))
-            take_names(self, "target_names_", getattr(y, "columns", series))
-        if setup is not None and self.interpolator in NEED_ALL_SAMPLES:
-            recipe = dataclasses.replace(setup.recipe, memory=task_memory(self.memory), threads=threads)
-            sides = chunk_sides(recipe, setup.nodes, y.shape[1], TASKS_PER_SLOT * slots(client))
-            blocks = chunks(
-                setup.surface(samples, recipe), setup.nodes, client, tiles_of(setup.grid.shape, sides)
-            )
-        else:
-            with Call((), **self._settings()) as call:
-                source = ClusterSamples(client, call, X, y, weights, for_grid=True)
-            self.n_features_in_, trailing = source.dim, () if source.vector else (source.columns,)
-            setup = setup or Setup(
-                self, None, trailing, call.result_type, outline=source.outline, groups=groups
-            )
-            recipe = setup.recipe.in_batches(source.outline, threads=threads)
-            recipe.check(setup.nodes)
-            tiles, start = source.chunks(recipe, setup.nodes)
-            blocks = results(client, start, tiles)
-        with Progress(table) as own:
-            tables, totals = into_memory(setup.grid.shape, blocks, own)
-        setup.warn_of(totals.lost)
-        setup.install(self, tables)
+        placement = placement.for_samples(self, getattr(self, "crs_", None))
+        samples = Arrays(placement.placed(X), y, check_weights(sample_weight, len(X)))
+        return Survey(placement, samples, groups=groups, more=more)
 
     @property
     def partial_fit(self) -> Callable[..., Self]:
         """``partial_fit(X, y, sample_weight=None)`` adds a batch of samples to those of the calls before.
 
-        The table is then that of one `fit` to them all, within ``tol``. It needs ``bounds`` and a kernel.
+        The table is then that of one `fit` to them all, within ``tol``. It needs a kernel, and ``bounds``
+        or ``like``.
         """
         if self.interpolator != "smooth":
             raise _CannotStream(f"partial_fit needs interpolator='smooth', not {self.interpolator!r}")
         for name in ("bounds", "kernel"):
-            if getattr(self, name) is None:
+            if getattr(self, name) is None and (name == "kernel" or self.like is None):
                 raise _CannotStream(
                     f"partial_fit needs {name}=, which one batch of the samples cannot settle"
                 )
@@ -254,7 +216,7 @@ class GridRegressor(Smoother):
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         check_can_continue(self, stream := self._stream)
         if stream is None:
-            setup, batch = self._set_up(X, y, sample_weight, None, Progress())
+            setup, batch = fitting.set_up(self, self._survey(X, y, sample_weight, None, True), Progress())
         elif np.shape(X)[:1] == np.shape(y)[:1] == (0,):
             return self
         else:
@@ -270,34 +232,47 @@ class GridRegressor(Smoother):
     def plan(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> GridPlanSummary:
         """What `fit` would do, leaving this model as it is. The search for a kernel does run."""
         twin: GridRegressor = copy.copy(self)
-        with Progress(self.progress) as bar:
-            setup, samples = twin._set_up(X, y, sample_weight, groups, bar)
-        return setup.summary(setup.surface(samples).describe(setup.nodes))
+        return fitting.plan_of(twin, twin._survey(X, y, sample_weight, groups))
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
-        """The table at each row of ``X``, in its type. ``return_std`` adds kriging's standard error."""
-        X = self._check_points(X, finite=False)
-        if return_std and self.std_ is None:
+    def predict(self, X: Any, return_std: bool = False, *, crs: Any = None) -> Any:
+        """The table at each row of ``X``, in its type. ``return_std`` adds kriging's standard error.
+
+        The points are projected to the grid from their own CRS, or else from ``crs``, or else the model's.
+        """
+        X = self._check_points(X, finite=False, crs=crs)
+        if return_std and vars(self)["std_"] is None:
             raise ValueError("this model holds no standard errors: fit it with interpolator='kriging'")
         values = self._look_up(table_beside(self, "values_", X), X, self.outside)
         if not return_std:
             return values
-        return values, self._look_up(self.std_, X, "edge" if self.outside == "warn" else self.outside)
+        outside = "edge" if self.outside == "warn" else self.outside
+        return values, self._look_up(table_beside(self, "std_", X), X, outside)
 
-    def predict_gradient(self, X: Any) -> Any:
-        """The slopes at each row of ``X``: the shape of `predict`, then (d,)."""
-        X = self._check_points(X, finite=False)
+    def predict_gradient(self, X: Any, *, crs: Any = None) -> Any:
+        """The slopes at each row of ``X``, along the grid's axes: the shape of `predict`, then (d,)."""
+        X = self._check_points(X, finite=False, crs=crs)
         if (gradients := table_beside(self, "gradients_", X)) is None:
             raise ValueError("this model holds no gradients: fit it with degree=1 and gradients=True")
         return self._look_up(gradients, X, self.outside)
 
     def _look_up(self, table: np.ndarray | StoredTable, X: Any, outside: str) -> Any:
-        if not isinstance(table, StoredTable):
-            return look_up(self.grid_, table, X, self.lookup, outside, **self._settings())
-        return look_up(self.grid_, table, on_host("X", X), self.lookup, outside, backend="numpy", threads=1)
+        settings = self._settings()
+        if isinstance(table, StoredTable):
+            X, settings = (
+                on_host("X", X),
+                self._settings(backend="numpy", threads=1, memory=None, progress=False),
+            )
+        unknown = None if self.clip is None and self.max_distance is None else self._unknown
+        return look_up(self.grid_, table, X, self.lookup, outside, unknown, **settings)
+
+    def _unknown(self, points: np.ndarray) -> np.ndarray:
+        """Which points off the grid are blank, for all targets or for each."""
+        if self.clip is not None or (distance := distance_of(self, self.scale_)) is None:
+            return np.ones((len(points), 1), bool)
+        return beyond_reach(self.grid_, self.rim_, distance, points, **self._settings(progress=False))
 
     def node_weights(self, x: Any) -> np.ndarray:
-        """The kernel between the one point ``x`` and every node, shaped like the grid."""
+        """The kernel between the one point ``x``, in the grid's CRS, and every node, shaped like the grid."""
         check_is_fitted(self)
         if self.interpolator in NEED_ALL_SAMPLES:
             raise ValueError(
@@ -313,20 +288,15 @@ class GridRegressor(Smoother):
         settings = self._settings(dtype=self.values_.dtype)
         return kernel_sum(self.kernel_, nodes_in(box, self.grid_), point, [1.0], method="direct", **settings)
 
-    def to_xarray(self) -> xarray.Dataset:
-        """The table as a dataset, with a dimension for each input, and a variable for each target and std."""
-        from gpukern.io.rasters import to_xarray
+    def to_xarray(self, north_up: bool = False) -> xarray.Dataset:
+        """The table as a dataset, with a dimension for each input, and a variable for each target and std.
+
+        ``north_up`` puts y and then x last, so that xarray's own plots are maps.
+        """
+        from gpukern.io.rasters import model_to_xarray
 
         check_is_fitted(self)
-        tables = [table for table in (self.values_, self.std_) if table is not None]
-        if isinstance(self.values_, StoredTable):
-            first, *others = (table.to_xarray() for table in tables)
-            return first.assign(*others)
-        (inputs, targets), axes = model_names(self), self.grid_.axes
-        first, *others = (
-            to_xarray(axes, t, inputs, n) for t, n in zip(tables, (targets, std_names(self)), strict=False)
-        )
-        return first.assign(*others)
+        return model_to_xarray(self, north_up)
 
     def __gpukern_state__(self) -> dict[str, Any]:
         state = {
@@ -334,6 +304,7 @@ class GridRegressor(Smoother):
             for k, v in super().__gpukern_state__().items()
         }
         del state["client"]
+        state |= as_stored(self)
         if not storage.can_store((self.kernel, self.kernel_)):
             warn(
                 f"{self.kernel_!r} holds Python code, so the model is saved without it: "
@@ -354,9 +325,12 @@ class GridRegressor(Smoother):
 
     def _check_state(self) -> None:
         self.plan_ = None  # it described the machine that fitted
-        for name in _OF_KRIGING:
+        for name in _LATER:
             self.__dict__.setdefault(name, None)
         dim, shape = self.grid_.ndim, self.values_.shape
+        if self.rim_ is not None:  # a store's header holds lists
+            self.rim_ = tuple(np.reshape(np.asarray(rim, np.float64), (-1, dim)) for rim in self.rim_)
+        self.counts_: Any = None if self.counts_ is None else np.array(self.counts_)
         if shape[:dim] != self.grid_.shape or len(shape) > dim + 1 or dim != self.n_features_in_:
             raise ValueError(f"a table of shape {shape} does not fit {self.grid_!r}")
         for table, expected in (

@@ -13,6 +13,7 @@ from gpukern import backends
 from gpukern.backends.protocol import Array
 from gpukern.kernels.base import Kernel
 from gpukern.models.base import as_floats, settings_of, take_names
+from gpukern.models.maps.placement import PLACING
 from gpukern.operations.arguments import Call, on_host
 
 
@@ -67,6 +68,8 @@ def _can_stay(model: Any, X: Any, y: Any, weights: Any) -> bool:
     """The other interpolators, effective sizes and a kernel that works in the unit box are prepared on the
     host. Wrong shapes go there too, to be refused in scikit-learn's words."""
     if not all(backends.is_device_array(array) for array in (X, y, X if weights is None else weights)):
+        return False
+    if model.missing != "raise" or any(getattr(model, name) is not None for name in PLACING):
         return False
     if model.interpolator != "smooth" or X.ndim != 2 or (weights is not None and weights.ndim != 1):
         return False

@@ -11,13 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.geometry.grid import Grid
-from gpukern.kernels.base import distance_per_axis, require_kernel, stretched, unscaled
-from gpukern.models.base import settings_of
-from gpukern.models.kriging.estimator import Kriging
+from gpukern.geometry.grid import Grid, check_registration
+from gpukern.io.names import grid_names, stored_names
+from gpukern.kernels.base import distance_per_axis, unscaled
 from gpukern.models.maps import layout
+from gpukern.models.maps.choices import MISSING, NEED_ALL_SAMPLES
 from gpukern.models.maps.interpolators import (
-    NEED_ALL_SAMPLES,
     BarnesSurface,
     KrigedSurface,
     MeanSurface,
@@ -26,14 +25,18 @@ from gpukern.models.maps.interpolators import (
     inverse_distance,
     warn_if_slow,
 )
-from gpukern.models.smoothing.smoother import check_smoother, select_for
+from gpukern.models.maps.kernels import Kriged, chosen_kernel, in_data_units, kriged
+from gpukern.models.maps.survey import Survey
+from gpukern.models.smoothing.smoother import check_smoother
 from gpukern.operations.arguments import Call, ShowProgress
 from gpukern.operations.estimates import require_unsigned
 from gpukern.operations.lookup import check_lookup
+from gpukern.operations.overrides import changed, warn_overridden
 from gpukern.operations.plan import PlanSummary
 from gpukern.operations.smooths import warn_of_lost
-from gpukern.scale.batches import Arrays, Outline
+from gpukern.scale.batches import Arrays, Targets
 from gpukern.scale.recipe import Recipe
+from gpukern.scale.targets import by_target
 
 _log = logging.getLogger("gpukern")
 #: The share of nodes that are more than this many bandwidths from any sample is reported.
@@ -63,21 +66,7 @@ def unit_box(model: Any, kernel: Any, grid: Grid, scale: np.ndarray) -> np.ndarr
         or kernel.traits(grid.ndim).stretches
     ):
         return None
-    return np.array([np.array(grid.bounds)[:, 0], scale])
-
-
-def _in_data_units(model: Any, kernel: Any, scale: np.ndarray) -> Any:
-    """A given kernel, or one for each target, restated where `normalize` asks for that and it can be."""
-    if model.interpolator == "kriging" and isinstance(kernel, list | tuple):
-        return tuple(_in_data_units(model, own, scale) for own in kernel)
-    if kernel is None or not (model.normalize or model.interpolator == "barnes"):
-        return kernel
-    if require_kernel("kernel", kernel).traits(len(scale)).stretches:
-        return stretched(kernel, scale) if model.normalize else kernel
-    if model.interpolator != "smooth":
-        what = "barnes narrows" if model.interpolator == "barnes" else "normalize restates"
-        raise ValueError(f"{what} a kernel's bandwidths along the axes, and {kernel!r} has no such")
-    return kernel
+    return np.array([np.array(grid.extent)[:, 0], scale])
 
 
 def nodes_in(box: np.ndarray | None, grid: Grid) -> Grid:
@@ -91,6 +80,12 @@ def far_distance(model: Any, kernel: Any, dim: int) -> np.ndarray | None:
     return None if widths is None else FAR_BANDWIDTHS * widths
 
 
+def distance_of(model: Any, scale: np.ndarray) -> np.ndarray | None:
+    """``max_distance`` along each axis, in the data's units."""
+    distance = model.max_distance
+    return None if distance is None else distance_per_axis("max_distance", distance, len(scale)) * scale
+
+
 def require_room(grid: Grid, planes: int, dtype: Any) -> None:
     Call((), dtype=dtype).require_room((*grid.shape, planes), _ADVICE)
 
@@ -100,6 +95,9 @@ def _check_parameters(model: Any, dim: int, groups: Any) -> None:
     if model.interpolator != "kriging":  # which checks its own kernels
         check_smoother(model, dim, groups)
     check_lookup(model.lookup, model.outside)
+    check_registration(model.registration)
+    if not isinstance(model.missing, str) or model.missing not in MISSING:
+        raise ValueError(f"missing must be one of {', '.join(MISSING)}, not {model.missing!r}")
     for name in ("normalize", "gradients", "effective_size"):
         if not isinstance(getattr(model, name), bool | np.bool_):
             raise TypeError(f"{name} must be True or False, not {getattr(model, name)!r}")
@@ -107,45 +105,47 @@ def _check_parameters(model: Any, dim: int, groups: Any) -> None:
         raise ValueError(f"gradients are the slopes of local planes, and need degree=1, not {model.degree}")
     if model.effective_size and model.kernel is not None:
         require_unsigned(model.kernel, dim)
+    if model.passes == 1:
+        warn_overridden("passes=1, which makes no correction", **changed(model, "convergence"))
+    lengths = (model.kernel, model.resolution, model.max_distance)
+    if model.interpolator != "idw" and all(length is None for length in lengths):
+        warn_overridden("no kernel, resolution or max_distance to scale", **changed(model, "normalize"))
 
 
 class Setup:
     """The grid, the kernel and the recipe that a model's parameters come to.
 
-    ``samples`` are needed where the kernel is to be chosen, and by `NEED_ALL_SAMPLES`. Otherwise their
-    ``outline`` will do. ``trailing`` is the shape of one sample's targets. ``earlier`` is the kernel and the
-    noise that were chosen for a store that is begun. Whatever can be refused is, before any search.
+    ``trailing`` is the shape of one sample's targets. ``earlier`` is the kernel and the noise that were
+    chosen for a store that is begun. Whatever can be refused is, before any search.
     """
 
     def __init__(
         self,
         model: Any,
-        samples: Arrays | None,
+        survey: Survey,
         trailing: tuple[int, ...],
         dtype: np.dtype,
         *,
-        outline: Outline | None = None,
-        groups: Any = None,
         progress: ShowProgress = False,
         earlier: tuple[Any, Any] | None = None,
         in_memory: bool = True,
     ) -> None:
-        known: Any = samples if outline is None else outline.extremes
-        dim, name, self.trailing = known.samples.shape[1], model.interpolator, trailing
-        _check_parameters(model, dim, groups)
-        box = layout.bounds_for(model.bounds, known.samples, known.weights)
+        dim, name, self.trailing, self.placement = survey.dim, model.interpolator, trailing, survey.placement
+        _check_parameters(model, dim, survey.groups)
+        self.axis_names = self.placement.axis_names(model)
+        inputs, targets = grid_names(dim, math.prod(trailing), *stored_names(model))
+        #: The targets that are mapped together, and under ``missing="skip"`` the samples that each one has.
+        self.sets, self.counts = survey.split(model, targets)
+        box = survey.box(model, inputs if self.axis_names is None else list(self.axis_names))
         #: The unit box's sides, or ones.
         self.scale = scale = layout.unit_lengths(box, model.normalize)
-        distance = (
-            None if model.max_distance is None else distance_per_axis("max_distance", model.max_distance, dim)
-        )
-        grid = layout.stated_grid(box, model.shape, model.resolution, model.normalize)
+        self.distance = distance_of(model, scale)
+        grid = self._stated_grid(model, box)
         if grid is None:
             layout.most_nodes(box)
         elif in_memory:  # gradients come interleaved with the values, and are parted; a size is two logs
-            values = math.prod(trailing) * (
-                2 * (1 + dim) if model.gradients else 1 + (name in NEED_ALL_SAMPLES)
-            )
+            copies = 2 * (1 + dim) if model.gradients else 1 + (name in NEED_ALL_SAMPLES)
+            values = math.prod(trailing) * copies * min(len(self.sets), 2)
             require_room(grid, values + model.effective_size * (1 + 24 // dtype.itemsize), dtype)
 
         options = {
@@ -153,66 +153,84 @@ class Setup:
             for n in ("degree", "gradients", "method", "tol", "backend", "memory", "threads")
         }
         options["dtype"], self.selection = dtype, None
-        self.kriging: Kriging | None = None
-        kernel, noise = earlier or (_in_data_units(model, model.kernel, scale), model.noise)
+        self.kriged: Kriged | None = None
+        kernel, noise = earlier or (in_data_units(model, model.kernel, scale), model.noise)
         if name == "idw":
             kernel = inverse_distance(model.power, box, scale, options)
         elif name == "kriging":
-            assert samples is not None
-            settings, options["method"] = settings_of(model, progress=progress), "auto"
-            self.kriging = Kriging(kernel, noise, model.trend, method=model.method, **settings)
-            self.kriging.fit(samples.samples, samples.values.reshape(-1, *trailing), samples.weights)
-            kernel, self.kriging.progress = self.kriging.kernel_, False
+            assert survey.samples is not None
+            self.kriged = kriged(model, survey.samples, trailing, self.sets, (kernel, noise), progress)
+            kernel, options["method"] = self.kriged.kernel, "auto"
         elif kernel is None:
-            assert samples is not None
-            self.selection = found = select_for(model, *samples, groups, progress)
-            _log.info(
-                "chose %r by %s, with a mean squared error of %.4g", found.kernel, found.cv, found.error
-            )
-            # The corrections, which decide the map's detail, get the bandwidths that were found best.
-            wider = model.convergence**-0.5 if name == "barnes" and model.passes > 1 else 1
-            kernel = stretched(found.kernel, np.full(dim, wider))
+            assert survey.samples is not None
+            kernel, self.selection = chosen_kernel(model, survey.samples, self.sets, survey.groups, progress)
 
-        lengths = (
-            scale if name == "smooth" and not kernel.traits(dim).stretches else 1
-        )  # of the kernel's unit
+        # Of the kernel's unit.
+        lengths = scale if name == "smooth" and not kernel.traits(dim).stretches else 1
         if grid is None:
-            count = len(known.samples) if outline is None else outline.count
             widths = (
-                kernel.bandwidths(dim) if name in ("smooth", "barnes") else layout.mean_spacing(box, count)
+                kernel.bandwidths(dim)
+                if name in ("smooth", "barnes")
+                else layout.mean_spacing(box, survey.count)
             )
             detail = math.sqrt(model.convergence) if name == "barnes" and model.passes > 1 else 1
-            grid = layout.resolving_grid(box, None if widths is None else widths * lengths * detail)
+            widths = None if widths is None else widths * lengths * detail
+            grid = self._placed(layout.resolving_grid(self._own_part(box), widths, model.registration))
             _log.info("chose %r, whose resolution is %s", grid, grid.resolution)
         self.kernel, self.grid, self._model = kernel, grid, (name, model.passes, model.convergence)
         self.recipe = Recipe(
             kernel[0] if isinstance(kernel, tuple) else kernel,
-            max_distance=None if distance is None else distance * (scale / lengths),
+            max_distance=None if self.distance is None else self.distance / lengths,
             sizes=model.effective_size,
             unit_box=unit_box(model, kernel, grid, scale),
             **options,
         )
         #: The grid in the coordinates that the kernel works in.
         self.nodes = nodes_in(self.recipe.unit_box, grid)
-        if self.kriging is not None:
-            warn_if_slow(KrigedSurface(self.recipe, self.kriging), grid)
+        #: For each set of targets, the samples that say how far off the grid its map holds.
+        self.rims = None if self.distance is None else survey.rims(grid, self.distance, self.sets)
+        if self.kriged is not None:
+            warn_if_slow(KrigedSurface(self.recipe, self.kriged.models[0]), grid)
+
+    def _own_part(self, box: np.ndarray) -> np.ndarray:
+        """The box with no length along the axes that a template settles."""
+        box = box.copy()
+        box[list(self.placement.template_axes())] = 0
+        return box
+
+    def _placed(self, grid: Grid | None) -> Grid:
+        if (template := self.placement.template) is not None:
+            grid = layout.with_template(grid, template, self.placement.template_axes())
+        assert grid is not None
+        return self.placement.labelled(grid)
+
+    def _stated_grid(self, model: Any, box: np.ndarray) -> Grid | None:
+        if len(self.placement.template_axes()) == len(box):
+            warn_overridden("like", **changed(model, "bounds", "shape", "resolution", "registration"))
+            return self._placed(None)
+        grid = layout.stated_grid(
+            self._own_part(box), model.shape, model.resolution, model.normalize, model.registration
+        )
+        return None if grid is None else self._placed(grid)
 
     @property
     def tables(self) -> list[str]:
         """The names of a block's tables."""
-        kept = True, self.recipe.gradients, self.recipe.sizes, self.kriging is not None
+        kept = True, self.recipe.gradients, self.recipe.sizes, self.kriged is not None
         return list(itertools.compress(ATTRIBUTES, kept))
 
     def surface(self, samples: Arrays, recipe: Recipe | None = None) -> Surface:
         """What gives the block of any rows, from samples that are all in memory."""
         recipe, (name, passes, convergence) = recipe or self.recipe, self._model
-        if self.kriging is not None:
-            return KrigedSurface(recipe, self.kriging)
-        return (
-            BarnesSurface(recipe, samples, passes, convergence)
-            if name == "barnes"
-            else MeanSurface(recipe, samples)
-        )
+
+        def surface(targets: Targets) -> Surface:
+            if self.kriged is not None:
+                return KrigedSurface(recipe, self.kriged.models[self.sets.index(targets)])
+            if name == "barnes":
+                return BarnesSurface(recipe, samples.of_targets(targets), passes, convergence)
+            return MeanSurface(recipe, samples.of_targets(targets))
+
+        return by_target(self.sets, surface)
 
     def summary(self, plan: PlanSummary) -> GridPlanSummary:
         return GridPlanSummary(**vars(plan), grid=self.grid, kernel=self.kernel)
@@ -221,7 +239,9 @@ class Setup:
         warn_of_lost(lost, self.grid, unscaled(self.recipe.kernel, self.grid.ndim)[0])
 
     def install(self, model: Any, tables: Mapping[str, Any], plan: PlanSummary | None = None) -> None:
-        """Make ``model`` the fitted one."""
+        """Make ``model`` the fitted one. The tables are clipped where they are."""
+        if tables:
+            self.placement.clip(self.grid, tables)
         shape = (*self.grid.shape, *self.trailing)
         shapes = {
             "values": shape,
@@ -232,6 +252,11 @@ class Setup:
         for name, attribute in ATTRIBUTES.items():
             setattr(model, attribute, tables[name].reshape(shapes[name]) if name in tables else None)
         model.grid_, model.kernel_ = self.grid, self.kernel
+        model.crs_, model.axis_names_ = self.grid.crs, self.axis_names
         model.scale_, model.selection_ = self.scale, self.selection
-        model.noise_, model.trend_ = (getattr(self.kriging, name, None) for name in ("noise_", "trend_"))
+        model.noise_, model.trend_ = (getattr(self.kriged, name, None) for name in ("noise", "trend"))
+        model.counts_, model.rim_ = self.counts, None
+        if self.rims is not None:
+            own = {c: rim for targets, rim in zip(self.sets, self.rims, strict=True) for c in targets or [0]}
+            model.rim_ = tuple(own[c] for c in sorted(own))
         model.plan_ = None if plan is None else self.summary(plan)

@@ -9,25 +9,29 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.engine.rows import column_ranges
+from gpukern.engine.job import Progress
+from gpukern.models.maps import edges
+from gpukern.models.maps.placement import as_stored
 from gpukern.models.maps.setup import INCIDENTAL, Setup, require_room
 from gpukern.operations.arguments import on_host
 from gpukern.scale.accumulator import Accumulator
 from gpukern.scale.batches import Batch, Outline, require_samples, task_memory
+from gpukern.scale.targets import side_by_side
 
 
 @dataclass(frozen=True)
 class Stream:
-    """The sums so far, and the setup and the parameters that they are for."""
+    """The sums so far for each set of targets, and the setup and the parameters that they are for."""
 
     setup: Setup
     parameters: dict[str, Any]
     outline: Outline
-    accumulator: Accumulator
+    accumulators: list[Accumulator]
 
 
 def _parameters(model: Any) -> dict[str, Any]:
-    return {name: value for name, value in model.get_params(deep=False).items() if name not in INCIDENTAL}
+    own = model.get_params(deep=False) | as_stored(model)
+    return {name: value for name, value in own.items() if name not in INCIDENTAL}
 
 
 def check_can_continue(model: Any, stream: Stream | None) -> None:
@@ -52,14 +56,29 @@ def added(model: Any, setup: Setup, stream: Stream | None, batch: Batch) -> Stre
     """Fit ``model`` to a stream and one more batch. The old stream stays whole if this is interrupted."""
     # The outline leaves the weights out, as one batch may have them and another not.
     plain = Batch(batch.rows[:, : batch.rows.shape[1] - batch.weighted], batch.dim, False)
-    outline = Outline(len(batch), plain.holding(column_ranges(plain.rows)), np.empty((0, batch.dim)))
-    outline = require_samples(Outline.merged(outline, None if stream is None else stream.outline))
-    recipe = setup.recipe.in_batches(
-        outline, backend=model.backend, memory=task_memory(model.memory), threads=model.threads
-    )
-    require_room(setup.grid, recipe.planes(batch.dim, math.prod(setup.trailing)), np.float64)
-    accumulator = Accumulator(recipe, setup.nodes).add(batch, model.progress)
-    block = (accumulator if stream is None else accumulator.merge(stream.accumulator)).finish()
+    outline = require_samples(Outline.merged(Outline.of(plain), None if stream is None else stream.outline))
+    owns = [outline.of_targets(targets) for targets in setup.sets]
+    settings = {"backend": model.backend, "memory": task_memory(model.memory), "threads": model.threads}
+    planes = setup.recipe.planes(batch.dim, math.prod(setup.trailing) // len(owns))
+    require_room(setup.grid, planes * len(owns), np.float64)
+    accumulators, blocks = [], []
+    with Progress(model.progress) as bar:
+        for i, (targets, own) in enumerate(zip(setup.sets, owns, strict=True)):
+            # A target that has had no value yet is blank, whatever range it is said to have.
+            known = own or Outline.of(Batch.of(outline.extremes.samples, np.zeros((2, 1)), None))
+            accumulator = Accumulator(
+                setup.recipe.in_batches(require_samples(known), **settings), setup.nodes
+            )
+            accumulator.add(batch.of_targets(targets), bar.part(1 / len(owns)))
+            accumulators.append(accumulator if stream is None else accumulator.merge(stream.accumulators[i]))
+            blocks.append(accumulator.finish())
+            blocks[-1].lost *= own is not None
+    block, setup = side_by_side(setup.sets, blocks), copy.copy(setup)
+    if setup.counts is not None:
+        setup.counts = np.array([0 if own is None else own.count for own in owns])
+    if stream is not None and setup.rims is not None and setup.distance is not None:
+        rims = setup.rims, edges.rims_of(setup.grid, setup.distance, setup.sets, batch)
+        setup.rims = edges.merged_rims(setup.grid, setup.distance, rims)
     setup.warn_of(block.lost)
     setup.install(model, block.tables)
-    return Stream(setup, copy.deepcopy(_parameters(model)), outline, accumulator)
+    return Stream(setup, copy.deepcopy(_parameters(model)), outline, accumulators)

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_array
 
 from gpukern.engine.job import Progress
 from gpukern.engine.rows import column_ranges
+from gpukern.io.frames import coordinates_of
 from gpukern.kernels.base import distance_per_axis
 from gpukern.kernels.stationary import Gaussian
 from gpukern.models.base import as_floats, check_weights, typed_by
@@ -165,7 +166,7 @@ def checked_samples(
         raise TypeError("y must be the samples' values, not None")
     X, y = (
         as_floats(check_array(on_host(name, array), ensure_2d=False, input_name=name))
-        for name, array in (("X", X), ("y", y))
+        for name, array in (("X", coordinates_of(X)), ("y", y))
     )
     X, y, labels = X.reshape(len(X), -1), y.reshape(len(y), -1), None
     if len(y) != len(X):

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
+from sklearn.utils.validation import check_array
 
 from gpukern.kernels.base import Kernel, require_kernel
-from gpukern.models.base import Estimator, settings_of
+from gpukern.models.base import Estimator, check_weights, settings_of, with_gaps
 from gpukern.models.selection.bandwidth import Selection, check_cv, check_degree, select_bandwidth
-from gpukern.operations.arguments import ShowProgress, on_host
+from gpukern.operations.arguments import ShowProgress, on_host, warn
 from gpukern.operations.overrides import changed, warn_overridden
 
 
@@ -23,14 +24,26 @@ class Smoother(MultiOutputMixin, RegressorMixin, Estimator):
     tol: float | None
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², averaged over the targets."""
+        """R², averaged over the targets. Blank predictions are left out, and one warning counts them."""
         predicted = on_host("X", self.predict(X))
-        if blank := np.count_nonzero(np.isnan(predicted).reshape(len(predicted), -1).any(axis=1)):
-            raise ValueError(
-                f"{blank:,} of {len(predicted):,} predictions are NaN, so there is no R²: "
-                "leave out the rows that are off the grid, or beyond max_distance or the kernel's reach"
-            )
-        return r2_score(on_host("y", y), predicted, sample_weight=on_host("sample_weight", sample_weight))
+        skipping = getattr(self, "missing", None) == "skip"
+        y = with_gaps(y) if skipping else check_array(on_host("y", y), ensure_2d=False, input_name="y")
+        y, predicted = y.reshape(len(y), -1), predicted.reshape(len(predicted), -1)
+        if y.shape != predicted.shape:
+            raise ValueError(f"y must have the predictions' shape, {predicted.shape}, not {y.shape}")
+        blank, weights = np.isnan(predicted) & ~np.isnan(y), check_weights(sample_weight, len(y))
+        scores = [
+            r2_score(y[rows, c], predicted[rows, c], sample_weight=None if weights is None else weights[rows])
+            for c, rows in enumerate(np.isfinite(y - predicted).T)
+            if rows.any()
+        ]
+        if blank.any() or not scores:
+            counted = f"{np.count_nonzero(blank.any(axis=1)):,} of {len(y):,} predictions are blank (NaN)"
+            why = "they are off the grid or the clip, or beyond max_distance or the kernel's reach"
+            if not scores:
+                raise ValueError(f"{counted}, so there is no R²: {why}")
+            warn(f"{counted}, and R² leaves them out: {why}")
+        return float(np.mean(scores))
 
 
 def smooth_options(model: Any, **changes: Any) -> dict[str, Any]:

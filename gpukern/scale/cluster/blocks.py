@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,7 @@ from gpukern.geometry.grid import Grid, window
 from gpukern.geometry.tiles import Tile, tiles_of
 from gpukern.operations.arguments import Call
 from gpukern.scale.accumulator import Accumulator, block_of
-from gpukern.scale.batches import Batch, Outline, batch_rows, require_samples
+from gpukern.scale.batches import Batch, Outline, Targets, batch_rows, require_samples
 from gpukern.scale.cluster.parts import joined, per_sample, samples_of
 from gpukern.scale.cluster.tasks import merged, slots, submit
 from gpukern.scale.reach import LEAF, Reach, Reaches, chunk_sides, leaves_of
@@ -23,8 +24,10 @@ from gpukern.scale.recipe import Block, Recipe
 TASKS_PER_SLOT = 2
 
 
-def _run(ordered: bool, samples: Any, values: Any, weights: Any) -> Batch:
-    batch = Batch.of(joined(samples), joined(values), None if weights is None else joined(weights)[:, 0])
+def _run(ordered: bool, place: Any, samples: Any, values: Any, weights: Any) -> Batch:
+    batch = Batch.of(
+        place(joined(samples)), joined(values), None if weights is None else joined(weights)[:, 0]
+    )
     return batch.in_spatial_order() if ordered else batch
 
 
@@ -47,13 +50,25 @@ def _merged(a: Accumulator, b: Accumulator) -> Accumulator:
 
 
 class ClusterSamples:
-    """Checked samples as batches on the workers. If they are to serve a grid, each is in spatial order."""
+    """Checked samples as batches on the workers. If they are to serve a grid, each is in spatial order.
+
+    ``place`` turns some rows of the samples into the coordinates to use. With ``gaps``, values may be NaN.
+    """
 
     def __init__(
-        self, client: Any, call: Call, samples: Any, values: Any, sample_weight: Any, *, for_grid: bool
+        self,
+        client: Any,
+        call: Call,
+        samples: Any,
+        values: Any,
+        sample_weight: Any,
+        *,
+        for_grid: bool,
+        place: Callable[[np.ndarray], np.ndarray] = np.asarray,
+        gaps: bool = False,
     ) -> None:
         points = samples_of(client, call, samples)
-        columns = per_sample(client, call, "values", values, len(points))
+        columns = per_sample(client, call, "values", values, len(points), gaps)
         call.require_fit("values", columns.checked)
         weights = None
         if sample_weight is not None:
@@ -67,12 +82,31 @@ class ClusterSamples:
         self._spans = points.spans(self._size)
         self._runs = [
             submit(
-                client, _run, for_grid, points.cuts(rows), columns.cuts(rows), weights and weights.cuts(rows)
+                client,
+                _run,
+                for_grid,
+                place,
+                points.cuts(rows),
+                columns.cuts(rows),
+                weights and weights.cuts(rows),
             )
             for rows in self._spans
         ]
         outlines = [submit(client, Outline.of, run) for run in self._runs]
         self.outline = require_samples(merged(client, Outline.merged, outlines).result())
+
+    def each(self, function: Callable[[Batch], Any]) -> list[Any]:
+        """What ``function`` gives for each batch."""
+        return self.client.gather([submit(self.client, function, run) for run in self._runs])
+
+    def of_targets(self, targets: Targets) -> ClusterSamples:
+        """One set of the targets. It cuts a grid into the same chunks as all of them do."""
+        if targets is None:
+            return self
+        some = copy.copy(self)
+        runs = [submit(self.client, Batch.of_targets, run, targets) for run in self._runs]
+        vars(some).update(_runs=runs, outline=require_samples(self.outline.of_targets(targets)))
+        return some
 
     @property
     def batches(self) -> int:

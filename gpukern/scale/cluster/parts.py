@@ -23,15 +23,23 @@ def is_dask(value: Any) -> bool:
     return hasattr(value, "__dask_graph__") and hasattr(value, "to_delayed")
 
 
-def _checked(name: str, shape: str, part: Any) -> np.ndarray:
+def _numbers(call: Call, name: str, value: Any, shape: str, gaps: bool) -> Any:
+    if gaps and (array := np.asarray(value)).dtype.kind == "f":
+        call.numbers(name, np.where(np.isnan(array), 0, array), shape)
+        return array
+    return call.numbers(name, value, shape).array
+
+
+def _checked(name: str, shape: str, gaps: bool, part: Any) -> np.ndarray:
     with Call((part,)) as call:
-        array = call.numbers(name, part, shape).array
+        array = _numbers(call, name, part, shape, gaps)
         return array if isinstance(array, np.ndarray) else call.open_backend().to_host(array)
 
 
 def _facts(array: np.ndarray) -> tuple[tuple[int, ...], np.dtype, float, float]:
-    ends = (float(array.min()), float(array.max())) if array.size else (math.inf, -math.inf)
-    return array.shape, array.dtype, *ends
+    ends = [float(end.reduce(array, None)) if array.size else math.nan for end in (np.fmin, np.fmax)]
+    low, high = (math.inf, -math.inf) if math.isnan(ends[0]) else ends
+    return array.shape, array.dtype, low, high
 
 
 def joined(cuts: list[list[Any]]) -> np.ndarray:
@@ -42,17 +50,22 @@ def joined(cuts: list[list[Any]]) -> np.ndarray:
 
 
 class Parts:
-    """The rows of a Dask array, frame or series, or of anything that the client can make an array of."""
+    """The rows of a Dask array, frame or series, or of anything that the client can make an array of.
 
-    def __init__(self, client: Any, call: Call, name: str, value: Any, shape: str) -> None:
+    They are finite, or with ``gaps`` may be NaN.
+    """
+
+    def __init__(
+        self, client: Any, call: Call, name: str, value: Any, shape: str, gaps: bool = False
+    ) -> None:
         self.lazy = is_dask(value)
         if self.lazy:
-            self._futures = self._computed(client, name, value, shape)
+            self._futures = self._computed(client, name, value, shape, gaps)
             facts = client.gather([submit(client, _facts, future) for future in self._futures])
         else:
             if is_device_array(value):
                 raise ValueError(f"{name} is on this machine's GPU: copy it to the host to use client=")
-            array = call.numbers(name, value, shape).array
+            array = _numbers(call, name, value, shape, gaps)
             size = max(_SENT_BYTES // (array.itemsize * math.prod(array.shape[1:])), 1)
             parts = [array[rows] for rows in pieces(max(len(array), 1), size)]
             self._futures, facts = [submit(client, np.asarray, part) for part in parts], [*map(_facts, parts)]
@@ -62,10 +75,12 @@ class Parts:
         self.vector, self.width = len(shapes[0]) == 1, math.prod(shapes[0][1:])
         self._starts = [0, *itertools.accumulate(shape[0] for shape in shapes)]
         call.narrow = call.narrow and all(np.can_cast(dtype, FLOAT32) for dtype in dtypes)
-        self.checked = Checked(None, min(lows), max(highs)) if len(self) else Checked(None, 0.0, 0.0)
+        self.checked = (
+            Checked(None, min(lows), max(highs)) if min(lows) < math.inf else Checked(None, 0.0, 0.0)
+        )
 
     @staticmethod
-    def _computed(client: Any, name: str, value: Any, shape: str) -> list[Any]:
+    def _computed(client: Any, name: str, value: Any, shape: str, gaps: bool) -> list[Any]:
         from dask import delayed
 
         if hasattr(value, "numblocks"):
@@ -76,13 +91,15 @@ class Parts:
         else:
             parts = value.to_delayed()
         check = delayed(_checked)
-        return client.compute([check(f"{name} (partition {i})", shape, part) for i, part in enumerate(parts)])
+        return client.compute(
+            [check(f"{name} (partition {i})", shape, gaps, part) for i, part in enumerate(parts)]
+        )
 
     def __len__(self) -> int:
         return self._starts[-1]
 
     def spans(self, size: int) -> list[slice]:
-        """ClusterSamples of at most ``size`` rows that end, where they can, with a part."""
+        """Runs of at most ``size`` rows that end, where they can, with a part."""
         spans: list[slice] = []
         for start, stop in itertools.pairwise(self._starts):
             if spans and stop - spans[-1].start <= size:
@@ -100,8 +117,8 @@ class Parts:
         ]
 
 
-def per_sample(client: Any, call: Call, name: str, value: Any, count: int) -> Parts:
-    parts = Parts(client, call, name, value, "(samples,) or (samples, columns)")
+def per_sample(client: Any, call: Call, name: str, value: Any, count: int, gaps: bool = False) -> Parts:
+    parts = Parts(client, call, name, value, "(samples,) or (samples, columns)", gaps)
     match_rows(name, len(parts), count)
     return parts
 

@@ -1,0 +1,69 @@
+"""Points as a model takes them: GeoPandas' as plain coordinates, and any in the model's own CRS."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpukern.io.crs import crs_label, parse_crs, project
+from gpukern.io.names import map_axes, stored_names
+from gpukern.operations.arguments import on_host
+
+
+def has_shapes(value: Any) -> bool:
+    geopandas = sys.modules.get("geopandas")
+    if geopandas is not None and isinstance(value, geopandas.GeoDataFrame):
+        return value.active_geometry_name in value.columns
+    return geopandas is not None and isinstance(value, geopandas.GeoSeries)
+
+
+def crs_of(value: Any) -> str | None:
+    """The CRS of a frame of shapes, if ``value`` is one and has one."""
+    return parse_crs(value.crs) if has_shapes(value) and value.crs is not None else None
+
+
+def coordinates_of(value: Any, names: Sequence[str] | None = None) -> Any:
+    """The x and y of a frame's points. Anything else is returned as it is.
+
+    Given the ``names`` of a model's inputs, it is a frame of those, with x and y for the two of its map.
+    """
+    if not has_shapes(value):
+        return value
+    points = value.geometry
+    for row in np.flatnonzero((points.geom_type != "Point") | points.is_empty)[:1]:
+        shape = points.iloc[row]
+        held = "no shape" if shape is None or shape.is_empty else f"a {shape.geom_type}"
+        raise ValueError(f"X must hold points, but row {row} holds {held}")
+    xy = points.x.to_numpy(), points.y.to_numpy()
+    if names is None or len(names) < 2:
+        return np.column_stack(xy)
+    own = dict(zip(map_axes(names), xy, strict=True))
+    for name in (n for axis, n in enumerate(names) if axis not in own and n not in value):
+        raise ValueError(f"X has points, but no column {name!r}, which is an input of the model")
+    columns = {name: own[axis] if axis in own else value[name].array for axis, name in enumerate(names)}
+    return sys.modules["pandas"].DataFrame(columns)
+
+
+def map_axes_of(model: Any) -> tuple[int, int]:
+    """The inputs that hold x and y, by their names if they have any."""
+    names = stored_names(model)[0]
+    return map_axes(names) if names and len(names) > 1 else (0, 1)
+
+
+def in_model_crs(model: Any, points: Any, crs: Any = None) -> Any:
+    """Points in a fitted model's CRS, if it has one, from ``crs`` or else from the model's ``crs``."""
+    source, target = getattr(model, "crs", None) if crs is None else crs, getattr(model, "crs_", None)
+    if source is None or target is None or (source := parse_crs(source, "crs")) == target:
+        return points
+    try:
+        return project(on_host("X", points), source, target, map_axes_of(model))
+    except ValueError as error:
+        if crs is not None:
+            raise
+        raise ValueError(
+            f"{error}. Points are taken to be in {crs_label(source)}, as the samples were: "
+            "crs (--crs) names another"
+        ) from None

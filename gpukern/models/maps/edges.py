@@ -1,0 +1,107 @@
+"""Samples and points beyond the edges of a grid."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpukern.geometry.grid import Grid
+from gpukern.io.names import spans_text
+from gpukern.operations.arguments import warn
+from gpukern.operations.estimates import far_from_samples
+from gpukern.scale.batches import Arrays, Batch, Targets
+
+#: A swap is tried among so many of the first axes.
+_SWAPPED_AXES = 4
+
+
+def _share_inside(samples: np.ndarray, box: np.ndarray) -> float:
+    """An axis of no length is a slice, which holds the samples if it passes through them."""
+    low, high = box.T
+    cut = (low == high) & (samples.min(axis=0) <= low) & (low <= samples.max(axis=0))
+    return float((((low <= samples) & (samples <= high)) | cut).all(axis=1).mean())
+
+
+def swap_hint(samples: np.ndarray, box: np.ndarray, names: Sequence[str]) -> tuple[float, str]:
+    """The greatest share of the samples that the box holds with two axes swapped, and words for that."""
+    best, hint = 1.25 * _share_inside(samples, box), ""
+    for a, b in itertools.combinations(range(min(len(box), _SWAPPED_AXES)), 2):
+        swapped = box.copy()
+        swapped[[a, b]] = box[[b, a]]
+        if (share := _share_inside(samples, swapped)) > best:
+            best, hint = (
+                share,
+                f"{names[a]} and {names[b]} may be swapped: the other way round, {share:.0%} are inside",
+            )
+    return best * bool(hint), hint
+
+
+def warn_of_outside(samples: np.ndarray, box: np.ndarray, names: Sequence[str], what: str) -> None:
+    """Warn if ``samples``, a fair choice among all of them, say that ``box`` (d, 2) is a slip.
+
+    A box that lies mostly among the samples is a detail of the survey, however few of them it holds.
+    """
+    if (outside := 1 - _share_inside(samples, box)) < 0.25:
+        return
+    own = np.quantile(samples, [0.01, 0.99], axis=0, method="nearest").T  # without a few stray rows
+    shared = np.minimum(own[:, 1], box[:, 1]) - np.maximum(own[:, 0], box[:, 0])
+    detail = (shared >= np.minimum(np.ptp(box, axis=1) / 2, np.ptp(own, axis=1))).all()
+    swapped, hint = swap_hint(samples, box, names)
+    if (outside > 0.5 and not detail) or 1 - swapped <= outside / 4:
+        share = "all" if outside == 1 else f"{min(outside, 0.99):.0%} of"
+        warn(
+            f"{share} the samples are outside {what} ({spans_text(names, box)}); most lie in "
+            f"{spans_text(names, own, 7)}. {hint or 'Check that both are in the same units and order'}"
+        )
+
+
+def rim_of(grid: Grid, distance: np.ndarray, samples: np.ndarray) -> np.ndarray:
+    """The grid's *rim*: for each node on each of its faces, the sample in line with it that is nearest.
+
+    Those tell, to within a cell, whether a point just off the grid is within ``distance`` of any sample.
+    """
+    (low, high), found = np.transpose(grid.extent), [np.empty((0, grid.ndim))]
+    first, steps = np.array(grid.bounds)[:, 0], np.where(np.array(grid.shape) > 1, grid.resolution, np.inf)
+    for axis, end in {*enumerate(low), *enumerate(high)}:
+        near = samples[np.abs(samples[:, axis] - end) <= distance[axis]]
+        near = near[((low - distance <= near) & (near <= high + distance)).all(axis=1)]
+        face = tuple(1 if a == axis else n for a, n in enumerate(grid.shape))
+        nodes = np.ravel_multi_index(np.rint((near - first) / steps).astype(np.int64).T, face, "clip")  # type: ignore[call-overload]
+        order = np.lexsort((np.abs(near[:, axis] - end), nodes))
+        found.append(near[order[np.diff(nodes[order], prepend=-1) > 0]])
+    return np.unique(np.concatenate(found), axis=0)
+
+
+def rims_of(
+    grid: Grid, distance: np.ndarray, sets: Sequence[Targets], batch: Arrays | Batch
+) -> list[np.ndarray]:
+    """One batch's rim for each set of targets."""
+    owns = (batch.of_targets(targets) for targets in sets)
+    return [
+        rim_of(grid, distance, own.samples if own.weights is None else own.samples[own.weights > 0])
+        for own in owns
+    ]
+
+
+def merged_rims(grid: Grid, distance: np.ndarray, rims: Iterable[list[np.ndarray]]) -> list[np.ndarray]:
+    return [rim_of(grid, distance, np.concatenate(each)) for each in zip(*rims, strict=True)]
+
+
+def beyond_reach(
+    grid: Grid, rims: Sequence[np.ndarray] | None, distance: np.ndarray, points: np.ndarray, **settings: Any
+) -> np.ndarray:
+    """Which ``points`` off the grid are beyond ``distance`` from the samples, with a column for each rim.
+
+    With no rims, as from a file of version 1, it is those that are so far from the grid.
+    """
+    if rims is None:
+        gaps = points - points.clip(*np.transpose(grid.extent))
+        return np.linalg.norm(gaps / distance, axis=1, keepdims=True) > 1
+    far = (
+        far_from_samples(points, rim, distance, **settings) if len(rim) else np.ones(len(points), bool)
+        for rim in rims
+    )
+    return np.column_stack(list(far))

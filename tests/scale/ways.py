@@ -1,0 +1,34 @@
+"""Every way to build one table from a frame of samples."""
+
+import dask.dataframe as dd
+import numpy as np
+
+import gpukern as gk
+
+WAYS = ("fit", "partial_fit", "file", "store", "cluster", "dask")
+#: Kriging and Barnes need all their samples at once, and only the smooth has a `partial_fit`.
+CASES = [
+    *(("smooth", way) for way in WAYS),
+    *(("idw", way) for way in WAYS if way != "partial_fit"),
+    *((name, way) for name in ("kriging", "barnes") for way in ("fit", "store", "cluster")),
+]
+
+
+def built(way, request, frame, inputs, targets, **options):
+    """Each model but a store's has been through a file."""
+    folder, options = request.getfixturevalue("tmp_path"), {"backend": "numpy", "dtype": "float64"} | options
+    if way in ("file", "store"):
+        frame.to_csv(folder / "samples.csv", index=False)
+        output, more = ("m.zarr", {"chunks": 8}) if way == "store" else ("m.npz", {})
+        gk.build(folder / "samples.csv", folder / output, inputs=inputs, targets=targets, **options, **more)
+        return gk.load(folder / output).set_params(backend="numpy")
+    if way in ("cluster", "dask"):
+        options["client"] = request.getfixturevalue("client")
+    model, frame = gk.GridRegressor(**options), dd.from_pandas(frame, 3) if way == "dask" else frame
+    if way == "partial_fit":
+        for rows in np.array_split(np.arange(len(frame)), 3):
+            model.partial_fit(frame[inputs].iloc[rows], frame[targets].iloc[rows])
+    else:
+        model.fit(frame[inputs], frame[targets])
+    model.save(folder / "m.npz")
+    return gk.load(folder / "m.npz").set_params(backend="numpy")
