@@ -22,6 +22,7 @@ krige(int64 first_block, const real* __restrict__ given, const real* __restrict_
     __shared__ real staged[VARIANCE ? DEPTH : 1][SPAN + 1];  // the odd length spreads stores over banks
 
     const int64 block = blocks[0] + first_block + blockIdx.x, patch = last_at_most(blocks, 0, patches - 1, block);
+    if (block >= blocks[patches]) return;  // the host knows only a bound on their number
     const int thread = threadIdx.x, lane = thread % BLOCK, group = thread / BLOCK;
     const int across = thread % ACROSS, down = thread / ACROSS;
     const int64 row = offsets[patch] + (block - blocks[patch]) * BLOCK + lane, end = offsets[patch + 1];

@@ -65,9 +65,13 @@ def _predict(s: Survey) -> Callable[[], Any]:
     return lambda: model.predict(s.X)
 
 
+def _kriging_fit(s: Survey) -> Callable[[], Any]:
+    model = gk.Kriging(gk.Matern(bandwidth=5 * _BANDWIDTH), noise=1e-4, method="patches")
+    return lambda: model.fit(s.X, s.y)
+
+
 def _kriged(s: Survey) -> Callable[[], Any]:
-    model = gk.Kriging(gk.Matern(bandwidth=5 * _BANDWIDTH), noise=1e-4, method="patches", backend="numba")
-    model.fit(s.X, s.y).set_params(backend="cuda")
+    model = _kriging_fit(s)()
     return lambda: model.predict(s.grid, return_std=True)
 
 
@@ -84,7 +88,8 @@ WORKLOADS = {
     "mixture": Workload(_smooth(gk.Matern(bandwidth=_BANDWIDTH), method="spread"), shrink=4),
     "separable": Workload(_smooth(_GAUSSIAN, method="separable"), shrink=4),
     "direct": Workload(_smooth(_GAUSSIAN, method="direct"), shrink=4),
-    "kriging": Workload(_kriged, on_device=False),
+    "kriging": Workload(_kriged, skipped=("krige",)),
+    "kriging fit": Workload(_kriging_fit, skipped=(), shrink=4),
 }
 
 

@@ -83,3 +83,8 @@ def choose(name: str, work: float, device_arrays: Sequence[Any] = ()) -> Backend
             break
         _warn_once(f"not using the {name} backend: {found.detail}")
     return _module(name).start(())
+
+
+def on_host() -> Backend:
+    """The quickest backend that needs no device."""
+    return choose("auto", _WORTH["numba"])

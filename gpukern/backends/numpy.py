@@ -37,7 +37,7 @@ def _decay(x: np.ndarray) -> np.ndarray:
     return np.exp(scaled, out=scaled)
 
 
-_OPERATIONS: dict[str, Callable[..., Any]] = {
+OPERATIONS: dict[str, Callable[..., Any]] = {
     "constant": float,
     "add": np.add,
     "sub": np.subtract,
@@ -61,7 +61,7 @@ class _Tile:
     def render(self, *outputs: Any) -> list[Any]:
         sources: dict[str, Any] = {"metric": self.metric, "parameter": self.parameters.__getitem__}
         with np.errstate(under="ignore"):
-            return self.program.formula.render(outputs, _OPERATIONS | sources)
+            return self.program.formula.render(outputs, OPERATIONS | sources)
 
     def offset(self, index: int, axis: int) -> np.ndarray:
         """sample - row along one axis of a metric."""

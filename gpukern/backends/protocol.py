@@ -15,8 +15,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from gpukern.backends import neighbours, tree
+from gpukern.backends import neighbours, partition, tree
 from gpukern.backends.neighbours import Found, Sieve
+from gpukern.backends.partition import Cover, Partition
 from gpukern.backends.tree import Runs, Tree
 from gpukern.kernels.formula import Formula
 from gpukern.kernels.traits import Rule
@@ -181,6 +182,8 @@ class Backend(ABC):
     #: NumPy, or a module that behaves like it on this backend's arrays.
     xp: Any = np
     on_host: ClassVar[bool] = True
+    #: Backends with the same one can use each other's arrays. It is None on the host.
+    device: Any = None
     pace: Pace
     #: What a tile that does not fit raises. The engine then goes on with smaller tiles.
     out_of_memory: tuple[type[BaseException], ...] = ()
@@ -313,7 +316,7 @@ class Backend(ABC):
         parameters: np.ndarray,
         patches: Patches,
         rows: Array,
-        offsets: np.ndarray,
+        offsets: Array,
         *,
         variance: bool = False,
     ) -> Array:
@@ -321,9 +324,21 @@ class Backend(ABC):
 
         With k a row's covariances with its patch's samples, the result (C, rows) holds ``k · K⁻¹ values``.
         ``variance`` adds a last line of ``|L⁻¹ k|²``, the variance that the patch explains. The lines may
-        be any distance apart. ``offsets`` is an int64 host array from 0 to the number of rows. A row's
+        be any distance apart. ``offsets`` is int64, from 0 to the number of rows. A row's
         result depends neither on the other rows and patches nor on ``variance``, but for rounding.
         """
+
+    def cover(self, boxes: Partition, points: Array) -> Cover:
+        """The childless boxes that have a weight at each of the float64 ``points``, in increasing order."""
+        return partition.cover(boxes, points)
+
+    def first_distinct(self, candidates: Array, count: int) -> Array:
+        """The first ``count`` different entries of each int64 row. -1 is no entry, and fills what is left."""
+        return partition.first_distinct(candidates, count)
+
+    def totals(self, values: Array, starts: Array, *, least: bool = False) -> Array:
+        """The sum, or the least, of the float64 rows from each of the increasing ``starts`` to the next."""
+        return (np.minimum if least else np.add).reduceat(values, starts)
 
     def curve(self, points: Array, low: np.ndarray, scale: np.ndarray, bits: int) -> Array:
         """Int64 places along a Z curve: ``bits`` bits of ``(points - low) * scale``, interleaved."""

@@ -33,7 +33,7 @@ _TASK, _STRETCH = 1 << 15, 1 << 18
 _UNSORTED = 1024
 
 
-def nothing_found(backend: Backend, points: int, count: int, within: float = math.inf) -> Found:
+def _nothing_found(backend: Backend, points: int, count: int, within: float = math.inf) -> Found:
     """Room for so many neighbours of each point, at most ``within`` from it."""
     shape = points, count
     return Found(backend.xp.full(shape, within * within, np.float64), backend.xp.full(shape, -1, np.int64))
@@ -60,14 +60,6 @@ class TreeSearch(NamedTuple):
 
     def update(self, job: Job, points: Array, found: Found) -> None:
         job.backend.nearest(self.tree, self.indices, points, found)
-
-    def nearest(self, job: Job, points: Array, count: int = 1, within: float = math.inf) -> Found:
-        """Of float64 ``points`` (..., d), on either side of the bus. The result is (..., count)."""
-        flat = job.backend.xp.ascontiguousarray(job.backend.upload(points).reshape(-1, points.shape[-1]))
-        found = nothing_found(job.backend, len(flat), count, within)
-        if len(flat):
-            self.update(job, flat, found)
-        return Found(*(array.reshape(*points.shape[:-1], count) for array in found[:2]))
 
 
 class SieveSearch:
@@ -98,17 +90,37 @@ class SieveSearch:
         slack = (features * features).sum(axis=1, dtype=np.float64) * (8 * error)
         slack += 8 * program.features * float(limits.tiny)
         most = min(job.scratch(1, 4) // program.dtype.itemsize, _SIFTED if backend.on_host else math.inf)
-        parts = pieces(len(self._samples), max(int(most) // len(points), 1))
-        rough = backend.xp.empty((parts[0].stop, len(points)), program.dtype)
-        for part in parts:
-            sieve = Sieve(rough[: part.stop - part.start], self._scale**2 * (1 + 2 * error), slack)
-            backend.fill(program, self._embedding.parameters, self._features[part], features, sieve.rough)
-            backend.sift(self._samples[part], self.indices[part], points, sieve, found)
-            job.advance()
+        for rows in pieces(len(points), _SIFTED_POINTS if backend.on_host else len(points)):
+            own, width = found.part(rows), rows.stop - rows.start
+            parts = pieces(len(self._samples), max(int(most) // width, 1))
+            rough = backend.xp.empty((parts[0].stop, width), program.dtype)
+            for part in parts:
+                sieve = Sieve(rough[: part.stop - part.start], self._scale**2 * (1 + 2 * error), slack[rows])
+                given = self._features[part], features[rows], sieve.rough
+                backend.fill(program, self._embedding.parameters, *given)
+                backend.sift(self._samples[part], self.indices[part], points[rows], sieve, own)
+                job.advance()
+
+
+Search = TreeSearch | SieveSearch
 
 
 def _has_tree(count: int, dim: int) -> bool:
     return dim <= _FEW_AXES or (dim <= _MOST_AXES and count >= _PER_CORNER << dim)
+
+
+def search_among(job: Job, samples: Array, box: np.ndarray) -> Search:
+    """Of float64 samples of the backend's. ``box`` bounds them, and the points to come."""
+    return TreeSearch.of(job, samples, box) if _has_tree(*samples.shape) else SieveSearch(job, samples, box)
+
+
+def nearest_to(job: Job, search: Search, points: Array, count: int = 1, within: float = math.inf) -> Found:
+    """The neighbours (..., count) of float64 ``points`` (..., d), which may be on the host."""
+    flat = job.backend.xp.ascontiguousarray(job.backend.upload(points).reshape(-1, points.shape[-1]))
+    found = _nothing_found(job.backend, len(flat), count, within)
+    if len(flat):
+        search.update(job, flat, found)
+    return Found(*(array.reshape(*points.shape[:-1], count) for array in found[:2]))
 
 
 class Ruler(NamedTuple):
@@ -144,9 +156,9 @@ def each_nearest(
     box = (sites.box - ruler.origin) * ruler.scale
 
     @functools.lru_cache(1)
-    def search_of(start: int, stop: int) -> TreeSearch | SieveSearch:
+    def search_of(start: int, stop: int) -> Search:
         samples = ruler.placed(backend, ArrayRows(sites.samples).take(backend, slice(start, stop)))
-        search: TreeSearch | SieveSearch
+        search: Search
         if _has_tree(len(samples), dim):
             search = TreeSearch.of(job, samples, box)
         else:
@@ -168,9 +180,9 @@ def each_nearest(
         parts = pieces(size, most if backend.on_host else size)
         unfinished: dict[int, Found] = {}
 
-        def task(search: TreeSearch | SieveSearch, last: bool, part: slice) -> None:
+        def task(search: Search, last: bool, part: slice) -> None:
             number = part.stop - part.start
-            found = unfinished.pop(part.start, None) or nothing_found(backend, number, count, within)
+            found = unfinished.pop(part.start, None) or _nothing_found(backend, number, count, within)
             search.update(job, points[part], found._replace(any_will_do=any_will_do))
             if not last:
                 unfinished[part.start] = found

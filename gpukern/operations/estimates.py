@@ -135,8 +135,13 @@ def require_unsigned(kernel: Kernel, dim: int) -> None:
         raise ValueError(f"an effective sample size needs a kernel that is never negative, not {kernel!r}")
 
 
-def far_from_samples(points: Any, samples: Any, distance: Any, **settings: Unpack[Settings]) -> np.ndarray:
-    """A host mask of the points, or a grid's nodes, that are farther than ``distance`` from every sample."""
+def far_from_samples(
+    points: Any, samples: Any, distance: Any, *, stay: bool = False, **settings: Unpack[Settings]
+) -> Array:
+    """A mask of the points, or a grid's nodes, that are farther than ``distance`` from every sample.
+
+    It is on the host, unless it may ``stay`` on the GPU that holds the arrays.
+    """
     with Call((points, samples), **settings) as call:
         samples = call.samples(samples)
         where = call.where(points, samples)
@@ -144,5 +149,6 @@ def far_from_samples(points: Any, samples: Any, distance: Any, **settings: Unpac
         job = call.start(
             None, samples.shape[1], work_of(math.prod(shape_of(where)), len(samples), samples.shape[1])
         )
-        mask = fetched(job.backend, covered(job, Sites(where, samples), reach, call.geometry))
+        mask = covered(job, Sites(where, samples), reach, call.geometry)
+        mask = job.backend.upload(mask) if stay and call.on_device else fetched(job.backend, mask)
         return np.logical_not(mask, out=mask)

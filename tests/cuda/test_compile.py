@@ -54,6 +54,7 @@ def kinds():
     yield from (variants.curve(), variants.boxes(2, False), variants.boxes(6, True))
     yield from (variants.search(2, True, False), variants.search(6, False, True))
     yield from (variants.nearest(2), variants.nearest(10), variants.sift(F4), variants.sift(F8))
+    yield from (variants.cover(2), variants.cover(3), variants.distinct(), variants.totals())
     yield from (variants.pack(*types) for types in itertools.product((F4, F8), repeat=2))
     yield from (variants.look_up(F4, F4, 2), variants.look_up(F8, F8, 5), *map(variants.cells, (1, 2, 3)))
 

@@ -79,3 +79,11 @@ def test_the_variogram_shows_the_samples_beside_the_model(rng, count):
     assert np.interp(0.04, *across.T) > 2 * np.interp(0.04, *along.T)
     with pytest.raises(TypeError, match="must be a fitted Kriging"):
         gk.plot.variogram(gk.Kriging())
+
+
+def test_an_argument_that_another_overrides_is_warned_of(rng):
+    X, model = rng.random((9, 2)), gk.Kriging(KERNEL, 0)
+    with pytest.warns(UserWarning, match="sample_weight.* has no effect with noise=0"):
+        model.fit(X, X[:, 0], sample_weight=1 + X[:, 1])
+    with pytest.warns(UserWarning, match="include_noise.* has no effect with return_std=False"):
+        model.predict(X, include_noise=False)

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import gpukern as gk
-from gpukern.methods.patches.levels import first_distinct, z_order
+from gpukern import backends
+from gpukern.methods.patches.holding import HOST
+from gpukern.methods.patches.levels import z_order
 from tests.kriging.fields import KERNEL, field, rms, textbook
 
 
@@ -105,12 +107,13 @@ def test_an_interruption_ends_a_prediction_between_tiles(model):
 
 def test_the_samples_up_to_a_level_are_one_from_each_occupied_cell(rng):
     points = np.r_[[[0, 0], [1, 1]], rng.random((500, 2)) ** 3]
-    order, levels = z_order(points)
+    order, levels = z_order(HOST, points)
     for level in range(6):
         cells = [tuple(cell) for cell in np.minimum(points[order] * 2**level, 2**level - 1).astype(int)]
         assert sorted(np.array(cells)[levels <= level].tolist()) == sorted(map(list, set(cells)))
 
 
-def test_a_patch_holds_each_candidate_once_in_order():
+def test_a_patch_holds_each_candidate_once_in_order(backend):
     candidates = np.array([[5, 3, 5, -1, 0, 9], [2, 2, -1, 2, 7, 2]])
-    assert first_distinct(candidates, 3).tolist() == [[5, 3, 0], [2, 7, -1]]
+    with (started := backends.choose(backend, 0)).active():
+        assert started.first_distinct(started.upload(candidates), 3).tolist() == [[5, 3, 0], [2, 7, -1]]

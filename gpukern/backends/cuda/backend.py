@@ -15,6 +15,7 @@ from gpukern.backends.cuda.driver import Device
 from gpukern.backends.cuda.launcher import Launcher
 from gpukern.backends.cuda.transfers import Transfers
 from gpukern.backends.neighbours import Found, Sieve
+from gpukern.backends.partition import Cover, Partition
 from gpukern.backends.protocol import Array, Backend, Lookup, Partial, Patches, Program, Stencil, Taps
 from gpukern.backends.tree import Runs, Tree
 from gpukern.kernels.traits import Rule
@@ -194,13 +195,23 @@ class CudaBackend(Backend):
         parameters: np.ndarray,
         patches: Patches,
         rows: Array,
-        offsets: np.ndarray,
+        offsets: Array,
         *,
         variance: bool = False,
     ) -> Array:
         patches, rows = Patches(*map(self.xp.ascontiguousarray, patches)), self.xp.ascontiguousarray(rows)
-        given = program, self._constant(parameters), patches, rows, offsets, bool(variance)
-        return kriging.krige(self._launcher, *given, self.upload, self._room)
+        given = program, self._constant(parameters), patches, rows, self.upload(offsets), bool(variance)
+        return kriging.krige(self._launcher, *given, self._room)
+
+    def cover(self, boxes: Partition, points: Array) -> Cover:
+        return kriging.cover(self._launcher, boxes, self.xp.ascontiguousarray(points))
+
+    def first_distinct(self, candidates: Array, count: int) -> Array:
+        return kriging.first_distinct(self._launcher, self.xp.ascontiguousarray(candidates), count)
+
+    def totals(self, values: Array, starts: Array, *, least: bool = False) -> Array:
+        values, starts = map(self.xp.ascontiguousarray, (values, starts))
+        return kriging.totals(self._launcher, values, starts, least)
 
     def look_up(self, table: Lookup, points: Array, out: Array) -> int:
         (count, dim), columns = points.shape, out.shape[1]

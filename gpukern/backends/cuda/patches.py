@@ -1,15 +1,19 @@
-"""Launching `whiten` and `krige`."""
+"""Launching kriging's kernels."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
 from gpukern.backends import BackendUnavailable
 from gpukern.backends.cuda import variants
 from gpukern.backends.cuda.launcher import Launcher
+from gpukern.backends.partition import Cover, Partition
 from gpukern.backends.protocol import BLOCK, Array, Patches, Program
+
+#: Float64 instructions for a point's walk of a partition, along each axis: some fifty boxes.
+_WALK_INSTRUCTIONS = 500
 
 
 def _factored(
@@ -67,15 +71,14 @@ def krige(
     parameters: Array,
     patches: Patches,
     rows: Array,
-    offsets: np.ndarray,
+    offsets: Array,
     variance: bool,
-    upload: Callable[[np.ndarray], Array],
     room: int,
 ) -> Array:
     xp, (_, columns, size) = launcher.device.cupy, patches.values.shape
     out = xp.empty((columns + variance, len(rows)), program.dtype)
-    blocks = np.concatenate([[0], np.cumsum(-(-np.diff(offsets) // BLOCK))])
-    table = upload(np.stack([offsets, blocks], dtype=np.int64))
+    blocks = xp.zeros(len(offsets), np.int64)
+    xp.cumsum((offsets[1:] - offsets[:-1] + (BLOCK - 1)) // BLOCK, out=blocks[1:])
     passes = max(-(-columns // variants.KRIGE_COLUMNS), -(-size // variants.KRIGE_SPAN) * variance)
     pair = passes * variants.pair_instructions(program) + columns + size * variance
     weights, _ = results = xp.empty_like(patches.values), xp.empty_like(patches.noise)
@@ -84,7 +87,7 @@ def krige(
     ):
         launcher.run(
             variants.krige(program, variance),
-            int(blocks[some.stop] - blocks[some.start]),
+            len(rows) // BLOCK + some.stop - some.start,
             launcher.card.seconds(BLOCK * size * pair, program.dtype),
             parameters,
             patches.samples[some],
@@ -93,9 +96,42 @@ def krige(
             np.int64(inverse.strides[1] // inverse.itemsize if variance else 0),
             *map(np.int32, (some.stop - some.start, size, columns)),
             rows,
-            table[0, some.start :],
-            table[1, some.start :],
+            offsets[some.start :],
+            blocks[some.start :],
             out,
             np.int64(len(rows)),
         )
+    return out
+
+
+def cover(launcher: Launcher, boxes: Partition, points: Array) -> Cover:
+    """It waits twice: for the number of pairs, and of boxes."""
+    xp, (count, dim) = launcher.device.cupy, points.shape
+    variant, offsets = variants.cover(dim), xp.zeros(count + 1, np.int64)
+    seconds = launcher.card.seconds(variant["THREADS"] * dim * _WALK_INSTRUCTIONS, variant.dtype)
+    given = variant, -(-count // variant["THREADS"]), seconds, *boxes, points, np.int64(count)
+    launcher.run(*given, offsets, None, None, None)
+    offsets = xp.cumsum(offsets)
+    (box, point), weights = xp.empty((2, pairs := int(offsets[-1])), np.int64), xp.empty(pairs, np.float64)
+    launcher.run(*given, offsets, box, point, weights)
+    order = xp.argsort(box, kind="stable")
+    bounds = xp.searchsorted(box[order], xp.arange(len(boxes.children) + 1, dtype=np.int64))
+    counts = bounds[1:] - bounds[:-1]
+    met = xp.flatnonzero(counts)
+    return Cover(met, counts[met], point[order], weights[order])
+
+
+def first_distinct(launcher: Launcher, candidates: Array, count: int) -> Array:
+    (rows, width), variant = candidates.shape, variants.distinct()
+    out = launcher.device.cupy.empty((rows, count), np.int64)
+    blocks = -(-rows // variant["THREADS"])
+    seconds = launcher.card.seconds(variant["THREADS"] * width * count * 2, variant.dtype)
+    launcher.run(variant, blocks, seconds, candidates, np.int64(rows), np.int32(width), np.int32(count), out)
+    return out
+
+
+def totals(launcher: Launcher, values: Array, starts: Array, least: bool) -> Array:
+    out, variant = launcher.device.cupy.empty((len(starts), *values.shape[1:]), np.float64), variants.totals()
+    given = values, np.int64(len(values)), np.int32(values[0].size), starts, np.int64(len(starts))
+    launcher.run(variant, -(-out.size // variant["THREADS"]), 0, *given, np.int32(least), out)
     return out

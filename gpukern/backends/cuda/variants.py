@@ -197,3 +197,15 @@ def nearest(dim: int) -> Variant:
 
 def sift(dtype: np.dtype) -> Variant:
     return Variant.of("sift", dtype, **_threads(64, 128))
+
+
+def cover(dim: int) -> Variant:
+    return Variant.of("cover", np.dtype(np.float64), **_threads(128, 64), DIM=dim)
+
+
+def distinct() -> Variant:
+    return Variant.of("distinct", np.dtype(np.float64), THREADS=64)
+
+
+def totals() -> Variant:
+    return Variant.of("totals", np.dtype(np.float64), THREADS=128)

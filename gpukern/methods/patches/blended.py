@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple, cast
+
 import numpy as np
 
-from gpukern.backends.protocol import LARGEST_PATCH, Array
+from gpukern.backends.partition import Partition
+from gpukern.backends.protocol import LARGEST_PATCH, Array, Patches
 from gpukern.engine.job import Job
-from gpukern.engine.rows import column_ranges
+from gpukern.engine.rows import column_ranges, fetched
 from gpukern.geometry.grid import Grid
 from gpukern.kernels.base import Kernel
-from gpukern.methods.patches.blending import blended, cover_of, listed
-from gpukern.methods.patches.boxes import Boxes
+from gpukern.methods.neighbours import TreeSearch
+from gpukern.methods.patches.blending import blended, cover_grid, cover_points
+from gpukern.methods.patches.boxes import halved_round
 from gpukern.methods.patches.covariance import Covariance, semivariances
 from gpukern.methods.patches.frame import Frame
+from gpukern.methods.patches.holding import Mirror, on_side
 from gpukern.methods.patches.levels import Levels
 from gpukern.methods.patches.likelihood import Likelihood
 from gpukern.methods.patches.measurements import Measurements
 from gpukern.methods.patches.members import Neighbours, Surroundings, corners
 from gpukern.methods.patches.pooling import pooled
 from gpukern.methods.patches.posterior import Posterior
+from gpukern.methods.patches.spans import Spans, running_totals
 from gpukern.methods.patches.trend import TrendBasis
 from gpukern.sizes import pieces
 
@@ -43,87 +51,119 @@ _ALWAYS_ALLOWED = (0, 128, 160, 192)
 _BETWEEN = 0.1
 #: Boxes drawn for the trials, and the most of them tried in one class.
 _DRAWN, _TRIED = 1024, 16
-#: The most points in a tile, and samples in a batch of patches. Either is some tenths of a second on a core.
+#: The host's most points in a tile, and samples in a batch of patches. Either is some tenths of a second.
 _TILE, _BATCH = 1 << 17, 1 << 16
-#: A device's tile is as large as a 2048² grid, so that few patches lie in two tiles.
-_DEVICE_TILE = 1 << 22
 #: What a point takes for each feature or column, over its patches; and what one sample of a patch takes.
 _NUMBER_BYTES, _MEMBER_BYTES = 64, 400
 
 
+class _Patchwork(NamedTuple):
+    """All that predictions read. The samples end in one of padding, which the index -1 picks."""
+
+    features: Array
+    noise: Array
+    values: Array
+    search: TreeSearch
+    boxes: Partition
+
+
 class BlendedPosterior(Posterior):
     def __init__(self, job: Job, kernel: Kernel, data: Measurements, basis: TrendBasis) -> None:
+        backend, xp = job.backend, job.backend.xp
         self.kernel, self.frame = kernel, Frame.of(kernel, data.points)
-        self.units = self.frame.units
-        least = Covariance(job.backend, kernel, basis.centre).least_noise(data.points)
-        data = data._replace(noise=np.maximum(data.noise, least))
-        count, typical_noise = len(data.noise), float(np.median(data.noise))
-        data = pooled(data, kernel, self.frame) if count > LARGEST_PATCH else data
+        self.centre = self.frame.centre
+        self.units, covariance = self.frame.units, Covariance(backend, kernel, self.frame.centre)
+        data = data._replace(noise=xp.maximum(data.noise, covariance.least_noise(data.points)))
+        count, typical_noise = len(data.noise), float(xp.median(data.noise))
+        data = pooled(backend, data, kernel, self.frame) if count > LARGEST_PATCH else data
         job.advance(0.2)
-        scaled = self.frame.scaled(data.points)
-        levels = Levels(self.frame.rounded(scaled))
-        data, nearest = data.take(levels.order), _NEAREST if len(scaled) <= _MANY else _NEAREST_OF_MANY
-        self._neighbours = Neighbours(levels.trees[0], self.frame, nearest[len(self.units)])
+        scaled = self.frame.scaled(backend, data.points)
+        bounds, levels = column_ranges(scaled), Levels(job, self.frame.rounded(scaled))
+        data, search = data.take(levels.order), cast(TreeSearch, levels.searches[0])
+        self._nearest = (_NEAREST if len(scaled) <= _MANY else _NEAREST_OF_MANY)[len(self.units)]
         job.advance(0.3)
-        self.trend = Likelihood(data, levels, basis, _TREND_GROUPS).trend(job.backend, kernel)
-        self._data = data._replace(values=self.trend.columns(data.points, data.values))
-        smooth = count <= _MANY and self._is_smooth()
-        self.boxes = Boxes(job, self._neighbours, column_ranges(scaled), smooth)
+        self.trend = Likelihood(data, levels, basis, _TREND_GROUPS).trend(kernel)
+        del scaled, levels
+        neighbours = Neighbours(job, search, self.frame, self._nearest)
+        boxes = halved_round(neighbours, bounds, count <= _MANY and self._is_smooth(neighbours, data.noise))
         job.advance(0.3)
+        points, values, noise = (xp.concatenate([array, array[-1:]]) for array in data)
+        noise[-1] = np.inf
+        held = _Patchwork(
+            covariance.features(points), noise, self.trend.columns(points, values, xp), search, boxes
+        )
+        self._held = Mirror(backend, held)
         #: The size of patch in each class of emptiness.
-        self.sizes = self._choose_sizes(job, typical_noise)
+        self.sizes = self._choose_sizes(job, held, typical_noise)
         job.advance(0.2)
 
-    def _is_smooth(self) -> bool:
+    def _is_smooth(self, neighbours: Neighbours, noise: Array) -> bool:
         """Whether noise outweighs the field's change between samples, so that the map passes between them."""
-        step = np.diag(self.units)[:1] * min(self._neighbours.usual_radius(), 1e9) * _BETWEEN
-        return bool(semivariances(self.kernel, self.frame.centre, step)[0] < np.median(self._data.noise))
+        step = np.diag(self.units)[:1] * min(neighbours.usual_radius(), 1e9) * _BETWEEN
+        return bool(semivariances(self.kernel, self.frame.centre, step)[0] < float(np.median(noise)))
 
-    def _surroundings(self, boxes: np.ndarray) -> tuple[Surroundings, np.ndarray]:
+    def _surroundings(self, job: Job, held: _Patchwork, boxes: Array) -> tuple[Surroundings, Array]:
         """Of some boxes, with the class of each."""
-        around = Surroundings(self._neighbours, self.boxes.centres[boxes], self.boxes.halves[boxes])
-        return around, np.searchsorted(_EMPTINESS, around.emptiness)
+        neighbours = Neighbours(job, held.search, self.frame, self._nearest)
+        around = Surroundings(neighbours, held.boxes.centres[boxes], held.boxes.halves[boxes])
+        return around, job.backend.xp.searchsorted(job.backend.upload(np.array(_EMPTINESS)), around.emptiness)
 
     def _krige(
-        self, covariance: Covariance, members: np.ndarray, rows: Array, counts: np.ndarray, variance: bool
+        self,
+        covariance: Covariance,
+        held: _Patchwork,
+        members: Array,
+        rows: Array,
+        offsets: Array,
+        variance: bool,
     ) -> Array:
-        data, backend, offsets = self._data, covariance.backend, np.r_[0, counts.cumsum()]
-        values = data.values[members, : None if variance else self.trend.coefficients.shape[1]]
-        patches = covariance.patches(
-            data.points[members], np.where(members < 0, np.inf, data.noise[members]), values
+        backend, columns = covariance.backend, None if variance else self.trend.coefficients.shape[1]
+        values = held.values.take(members, axis=0)[..., :columns].transpose(0, 2, 1).copy()
+        patches = Patches(
+            *map(backend.upload, (held.features.take(members, axis=0), held.noise[members], values))
         )
         return backend.krige(
             covariance.program, covariance.parameters, patches, rows, offsets, variance=variance
         )
 
-    def _choose_sizes(self, job: Job, noise: float) -> list[int]:
+    def _choose_sizes(self, job: Job, held: _Patchwork, noise: float) -> list[int]:
         """How many samples screen off the rest depends on the kernel and the layout, so it is tried.
 
         The variance that more samples take away is the mean square by which they move the prediction.
         """
-        dim, covariance = len(self.units), Covariance(job.backend, self.kernel, self.frame.centre)
-        sizes = [size for size in _SIZES if size > self._neighbours.nearest]
-        leaves = np.flatnonzero(self.boxes.children == 0)
-        drawn = np.random.default_rng(0).permutation(leaves)[:_DRAWN]
-        around, classes = self._surroundings(drawn)
+        backend, dim = job.backend, len(self.units)
+        covariance = Covariance(backend, self.kernel, self.frame.centre)
+        sizes, leaves = (
+            [size for size in _SIZES if size > self._nearest],
+            backend.xp.flatnonzero(held.boxes.children == 0),
+        )
+        drawn = leaves[backend.upload(np.random.default_rng(0).permutation(len(leaves))[:_DRAWN])]
+        around, classes = self._surroundings(job, held, drawn)
+        classes, centres, halves = (
+            fetched(backend, array)
+            for array in (classes, held.boxes.centres[drawn], held.boxes.halves[drawn])
+        )
 
         def size_for(number: int) -> int | None:
             tried = np.flatnonzero(classes == number)[:_TRIED]
             if not len(tried):
                 return None
-            boxes, places = drawn[tried, None], np.vstack([corners(dim) * 0.8, corners(dim) * 0.3])
-            scaled = (self.boxes.centres[boxes] + self.boxes.halves[boxes] * places).reshape(-1, dim)
-            points, counts = scaled * self.units + self.frame.centre, np.full(len(tried), len(places))
+            places = np.vstack([corners(dim) * 0.8, corners(dim) * 0.3])
+            scaled = (centres[tried, None] + halves[tried, None] * places).reshape(-1, dim)
+            rows, offsets = (
+                covariance.features(scaled * self.units + self.frame.centre),
+                len(places) * np.arange(len(tried) + 1),
+            )
 
             def variance(size: int) -> np.ndarray:
                 job.advance()
                 sums = self._krige(
-                    covariance, around.members(tried, size), covariance.features(points), counts, True
+                    covariance, held, around.members(backend.upload(tried), size), rows, offsets, True
                 )
-                return np.maximum(covariance.variances(points) - job.backend.to_host(sums[-1]), 0) + noise
+                return np.maximum(fetched(backend, covariance.variances(rows) - sums[-1]), 0) + noise
 
             most = _MOST_MEMBERS[number] / (len(leaves) * np.mean(classes == number))
-            most = max(most / (_THRIFT if self._neighbours.tree.n > _MANY else 1), _ALWAYS_ALLOWED[number])
+            most = max(most / (_THRIFT if len(held.search.indices) > _MANY else 1), _ALWAYS_ALLOWED[number])
             *smaller, largest = [size for size in sizes if size <= most] or sizes[:1]
             least = variance(sizes[-1]) if smaller else None
             return next(
@@ -135,26 +175,56 @@ class BlendedPosterior(Posterior):
 
     def tile_size(self, job: Job) -> int:
         features = Covariance(job.backend, self.kernel, self.frame.centre).program.features
-        each = _NUMBER_BYTES * (features + self._data.values.shape[1] + 2)
-        return min(job.memory // (2 * job.threads * each), _TILE if job.backend.on_host else _DEVICE_TILE)
+        each = _NUMBER_BYTES * (features + sum(self.trend.coefficients.shape) + 2)
+        most = job.memory // (2 * job.threads * each)
+        return min(most, _TILE) if job.backend.on_host else most
 
-    def sums(self, job: Job, where: Grid | np.ndarray, points: Array, variance: bool) -> Array:
+    def sums(self, job: Job, where: Grid | Array, points: Array, features: Array, variance: bool) -> Array:
         backend, covariance = job.backend, Covariance(job.backend, self.kernel, self.frame.centre)
-        cover = cover_of(backend, self.boxes, self.frame, where)
-        features, starts = covariance.features(points), cover.counts.cumsum() - cover.counts
+        finder = self._held.holder(job)
+        held = self._held.on(finder.backend)
+        if finder.backend.on_host and isinstance(where, Grid):
+            cover = cover_grid(held.boxes, self.frame, where)
+        else:
+            cover = cover_points(finder.backend, held.boxes, self.frame, on_side(finder.backend, points))
+        starts = running_totals(finder.backend, cover.counts)
+        cover = cover._replace(points=backend.upload(cover.points), weights=backend.upload(cover.weights))
         lines = self.trend.coefficients.shape[1] + variance * (self.trend.basis.size + 1)
         found = backend.xp.empty((lines, len(cover.points)), np.float64)
-        most = min(job.memory // (2 * job.threads * _MEMBER_BYTES), _BATCH)
+        most = job.memory // (2 * job.threads * _MEMBER_BYTES)
+        most = min(most, _BATCH) if finder.backend.on_host else most
         for batch in pieces(len(cover.boxes), most // max(self.sizes) + 1):
-            around, classes = self._surroundings(cover.boxes[batch])
-            sizes = np.array(self.sizes)[classes]
-            for size in np.unique(sizes).tolist():
-                some = np.flatnonzero(sizes == size)
-                counts = cover.counts[batch][some]
-                places = listed(backend, starts[batch][some], counts)
-                rows = backend.xp.take(features, cover.points[places], axis=0)
-                sums = self._krige(covariance, around.members(some, size), rows, counts, variance)
-                for line, part in zip(found, sums, strict=True):
+            for members, offsets, places in self._by_size(
+                finder, held, cover.boxes[batch], cover.counts[batch], starts[batch]
+            ):
+                places = backend.upload(places)
+                rows = features.take(cover.points[places], axis=0)
+                for line, part in zip(
+                    found, self._krige(covariance, held, members, rows, offsets, variance), strict=True
+                ):
                     line[places] = part
                 job.advance()
         return blended(backend, cover, found, len(points))
+
+    def _by_size(
+        self, job: Job, held: _Patchwork, boxes: Array, counts: Array, starts: Array
+    ) -> Iterator[tuple[Array, Array, Array]]:
+        """For each size of patch: the patches' samples, the offsets of their rows, and those rows' places.
+
+        A box's rows are ``counts`` places from its entry in ``starts`` on. It waits once for a device.
+        """
+        backend, xp, distinct = job.backend, job.backend.xp, sorted(set(self.sizes))
+        around, classes = self._surroundings(job, held, boxes)
+        sizes = backend.upload(np.array(self.sizes))[classes]
+        order = xp.argsort(sizes, kind="stable")
+        offsets = running_totals(backend, counts[order])
+        cuts = xp.searchsorted(sizes[order], backend.upload(np.array([0, *distinct])), "right")
+        bounds = fetched(backend, xp.stack([cuts, offsets[cuts]], axis=1)).tolist()
+        places = Spans(backend, offsets[:-1], bounds[-1][1]).numbered(starts[order])
+        for size, ((first, start), (last, stop)) in zip(distinct, itertools.pairwise(bounds), strict=True):
+            if first < last:
+                yield (
+                    around.members(order[first:last], size),
+                    offsets[first : last + 1] - start,
+                    places[start:stop],
+                )

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from gpukern.backends.numpy import NumpyBackend
-from gpukern.backends.protocol import Array, Backend, Patches
+from gpukern.backends.numpy import OPERATIONS
+from gpukern.backends.protocol import Array, Backend
 from gpukern.engine.embedding import Embedding
 from gpukern.kernels.base import Kernel
+from gpukern.methods.patches.holding import HOST
 from gpukern.sizes import pieces
 
 FLOAT64 = np.dtype(np.float64)
@@ -32,39 +35,32 @@ class Covariance(Embedding):
         self.backend.fill(self.program, self.parameters, rows, samples, out)
         return out
 
-    @property
-    def _is_stationary(self) -> bool:
-        return all(metric.kind in ("squared", "l1") for metric in self.program.formula.metrics)
+    def variances(self, features: Array) -> Array:
+        """k(x, x) for the backend's ``features``. Where it is the same everywhere, it is one number."""
+        formula, offsets = self.program.formula, self.program.offsets
+        if any(metric.function for metric in formula.metrics):  # no device kriges with these
+            parts = [features[part] for part in pieces(len(features), _DIAGONAL)]
+            return np.concatenate([self.between(part, part).diagonal() for part in parts])
 
-    def own_variances(self, points: Array) -> Array | float:
-        """`variances` of the backend's points: one number if they are all the same, else its array."""
-        if self._is_stationary:
-            return float(self.variances(self.centre[None])[0])
-        return self.backend.upload(self.variances(self.backend.to_host(points)))
+        def metric(index: int) -> Array:
+            own = features[:, offsets[index] : offsets[index + 1]]
+            return (own * own).sum(axis=1) if formula.metrics[index].kind == "dot" else 0.0
 
-    def variances(self, points: np.ndarray) -> np.ndarray:
-        """k(x, x) at each point, on the host."""
-        if self._is_stationary:
-            anywhere, out = np.zeros((1, self.program.features)), np.empty((1, 1))
-            NumpyBackend().fill(self.program, self.parameters, anywhere, anywhere, out)
-            return np.broadcast_to(out[0], len(points))
-        parts = pieces(len(points), _DIAGONAL)
-        return np.concatenate([small_matrix(self.kernel, points[part]).diagonal() for part in parts])
+        ours: dict[str, Any] = {
+            "metric": metric,
+            "parameter": self.parameters.__getitem__,
+            "decay": lambda x: np.exp2(-x),
+        }
+        return formula.render([formula.value], OPERATIONS | ours)[0]
 
-    def least_noise(self, points: np.ndarray) -> float:
-        variance = float(self.variances(points[:: len(points) // _DIAGONAL + 1]).max())
+    def least_noise(self, points: Array) -> float:
+        variance = float(np.max(self.variances(self.features(points[:: len(points) // _DIAGONAL + 1]))))
         return max(_JITTER * variance, float(np.finfo(FLOAT64).tiny) ** 0.5)
-
-    def patches(self, points: np.ndarray, noise: np.ndarray, values: np.ndarray) -> Patches:
-        """From host arrays: points (P, m, d), noise (P, m) and values (P, m, C)."""
-        samples = self.features(points.reshape(-1, points.shape[-1])).reshape(*noise.shape, -1)
-        by_column = np.ascontiguousarray(values.transpose(0, 2, 1))
-        return Patches(samples, self.backend.upload(noise), self.backend.upload(by_column))
 
 
 def small_matrix(kernel: Kernel, points: np.ndarray) -> np.ndarray:
     """The covariance of a few points. It is made on the host, so that no plan depends on the backend."""
-    covariance = Covariance(NumpyBackend(), kernel, points[0])
+    covariance = Covariance(HOST, kernel, points[0])
     features = covariance.features(points)
     return covariance.between(features, features)
 

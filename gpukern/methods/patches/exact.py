@@ -10,6 +10,7 @@ from gpukern.engine.job import Job
 from gpukern.geometry.grid import Grid
 from gpukern.kernels.base import Kernel
 from gpukern.methods.patches.covariance import Covariance
+from gpukern.methods.patches.holding import HOST, Mirror
 from gpukern.methods.patches.measurements import Measurements
 from gpukern.methods.patches.posterior import Posterior
 from gpukern.methods.patches.trend import Trend, TrendBasis
@@ -21,27 +22,27 @@ _RETRIES = (1.0, 1e2, 1e4)
 _BAND = 192
 #: Covariances in a tile: 16 MB, and some tenths of a second with the variance.
 _ENTRIES = 1 << 21
-#: On a device 2 GB, since each tile uploads the inverse factor, of up to 16 MB.
+#: On a device 2 GB, which is some hundredths of a second.
 _DEVICE_ENTRIES = 1 << 28
 
 
 class ExactPosterior(Posterior):
     def __init__(self, job: Job, kernel: Kernel, data: Measurements, basis: TrendBasis) -> None:
-        self.kernel, self.units, self._points = kernel, basis.units, data.points
-        factor, level = self._factor(job, data, basis.centre), basis.level(data.values)
+        """The samples are few, and are factored on the host."""
+        self.kernel, self.centre, self.units, data = kernel, basis.centre, basis.units, data.on(HOST)
+        factor, level, self._count = self._factor(job, data), basis.level(HOST, data.values), len(data.noise)
         given = np.hstack([data.values - level, basis.at(data.points).T])
         self.trend = Trend.estimated(basis, solve_triangular(factor, given, lower=True), level)
         weights = cho_solve((factor, True), self.trend.columns(data.points, data.values))
-        self._weights = np.ascontiguousarray(weights.T)
         job.advance(0.6)
         inverse = lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
-        self._bands = [
-            np.ascontiguousarray(inverse[part, : part.stop]) for part in pieces(len(inverse), _BAND)
-        ]
+        bands = [np.ascontiguousarray(inverse[part, : part.stop]) for part in pieces(len(inverse), _BAND)]
+        features = Covariance(HOST, kernel, self.centre).features(data.points)
+        self._held = Mirror(HOST, (features, np.ascontiguousarray(weights.T), *bands))
         job.advance(0.4)
 
-    def _factor(self, job: Job, data: Measurements, centre: np.ndarray) -> np.ndarray:
-        covariance = Covariance(job.backend, self.kernel, centre)
+    def _factor(self, job: Job, data: Measurements) -> np.ndarray:
+        covariance = Covariance(job.backend, self.kernel, self.centre)
         features, least = covariance.features(data.points), covariance.least_noise(data.points)
         for retry in _RETRIES:
             K = job.backend.to_host(covariance.between(features, features)).T
@@ -54,15 +55,16 @@ class ExactPosterior(Posterior):
 
     def tile_size(self, job: Job) -> int:
         most = _ENTRIES if job.backend.on_host else _DEVICE_ENTRIES
-        return min(job.memory // (32 * job.threads), most) // (len(self._points) + _BAND)
+        return min(job.memory // (32 * job.threads), most) // (self._count + _BAND)
 
-    def sums(self, job: Job, where: Grid | np.ndarray, points: Array, variance: bool) -> Array:
-        backend, covariance = job.backend, Covariance(job.backend, self.kernel, self.trend.basis.centre)
-        K = covariance.between(covariance.features(self._points), covariance.features(points))
-        lines = [backend.matmul(backend.upload(self._weights), K)]
+    def sums(self, job: Job, where: Grid | Array, points: Array, features: Array, variance: bool) -> Array:
+        backend, covariance = job.backend, Covariance(job.backend, self.kernel, self.centre)
+        samples, weights, *bands = self._held.on(self._held.holder(job).backend)
+        K = covariance.between(backend.upload(samples), features)
+        lines = [backend.matmul(backend.upload(weights), K)]
         if variance:
             explained = backend.xp.zeros(len(points))
-            for band in self._bands:
+            for band in bands:
                 whitened = backend.matmul(backend.upload(band), K[: band.shape[1]])
                 explained += (whitened * whitened).sum(axis=0)
             lines.append(explained[None])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpukern.backends.protocol import Array, Backend
 from gpukern.engine.rows import column_ranges
 from gpukern.kernels.base import Kernel
 from gpukern.methods.patches.covariance import semivariances
@@ -26,18 +27,19 @@ class Frame(NamedTuple):
     units: np.ndarray
     skew: float = 0.0
 
-    def scaled(self, points: np.ndarray) -> np.ndarray:
-        return (points - self.centre) / self.units
+    def scaled(self, backend: Backend, points: Array) -> Array:
+        centre, units = backend.upload(np.array([self.centre, self.units]))
+        return (points - centre) / units
 
-    def rounded(self, scaled: np.ndarray) -> np.ndarray:
-        out = np.array(scaled, np.float64)
+    def rounded(self, scaled: Array) -> Array:
+        out = scaled.copy() if self.skew else scaled
         if self.skew:
             out[..., 0] += self.skew * out[..., 1]
             out[..., 1] *= (1 - self.skew**2) ** 0.5
         return out
 
     @classmethod
-    def of(cls, kernel: Kernel, points: np.ndarray) -> Frame:
+    def of(cls, kernel: Kernel, points: Array) -> Frame:
         low, high = column_ranges(points)
         extents, centre = high - low, (low + high) / 2
         if np.count_nonzero(extents) < 2:

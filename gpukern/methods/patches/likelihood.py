@@ -10,10 +10,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpukern.backends.protocol import PATCH_STEP, Backend
+from gpukern.backends.protocol import PATCH_STEP, Array, Patches
+from gpukern.engine.rows import fetched
 from gpukern.kernels.base import Kernel
 from gpukern.methods.patches.covariance import Covariance
-from gpukern.methods.patches.levels import Levels, first_distinct
+from gpukern.methods.patches.levels import Levels
 from gpukern.methods.patches.measurements import Measurements
 from gpukern.methods.patches.trend import Trend, TrendBasis
 from gpukern.sizes import pieces, round_up
@@ -51,45 +52,40 @@ def _shares(levels: Levels, available: np.ndarray, total: int) -> np.ndarray:
     return taken.astype(int)
 
 
-def _echoes(levels: Levels, values: np.ndarray, members: np.ndarray) -> np.ndarray:
+def _echoes(levels: Levels, values: Array, members: Array) -> Array:
     """One report, listed again with its place rounded differently, would prove that there is no noise."""
-    own = values[members]
+    xp, own = levels.job.backend.xp, values[members]
+    places, echoes = xp.arange(members.shape[1]), xp.zeros(members.shape, bool)
     same = (own[:, :, None] == own[:, None]).all(axis=3) & (members >= 0)[:, None]
-    patch, later, earlier = np.nonzero(np.tril(same, -1))
-    apart = np.linalg.norm(
-        levels.points[members[patch, later]] - levels.points[members[patch, earlier]], axis=1
-    )
-    close, echoes = (
-        apart < _ECHO * np.nan_to_num(levels.spacing(0, 8), posinf=0),
-        np.zeros(members.shape, bool),
-    )
+    patch, later, earlier = xp.nonzero(same & (places < places[:, None]))
+    offsets = levels.points[members[patch, later]] - levels.points[members[patch, earlier]]
+    close = (offsets * offsets).sum(axis=1) < (_ECHO * np.nan_to_num(levels.spacing(0, 8), posinf=0)) ** 2
     echoes[patch[close], later[close]] = True
     return echoes
 
 
-def _groups(levels: Levels, total: int) -> tuple[np.ndarray, np.ndarray]:
+def _groups(levels: Levels, total: int) -> tuple[Array, Array]:
     """Each patch's samples, with -1 for padding, and which of them are the group's own."""
-    count = levels.counts[0]
+    backend, xp, count = levels.job.backend, levels.job.backend.xp, levels.counts[0]
     size = round_up(count, PATCH_STEP) if count <= _WHOLE else _OWN + _GIVEN
-    found = [np.where(np.arange(size) < count, np.arange(size), -1)[None]]
+    found = [backend.upload(np.where(np.arange(size) < count, np.arange(size), -1)[None])]
     stops = np.array([stop for stop in levels.counts if stop > size], int)
     starts = np.r_[stops[1:], size][: len(stops)]
     available = -((starts - stops) // _OWN)
-    for coarseness, taken in enumerate(_shares(levels, available, total)):
+    for coarseness, taken in enumerate(_shares(levels, available, total).tolist()):
         chosen = np.random.default_rng(coarseness).choice(available[coarseness], taken, replace=False)
-        own = starts[coarseness] + _OWN * np.sort(chosen)[:, None] + np.arange(_OWN)
-        own[own >= stops[coarseness]] = -1
-        centres = levels.points[np.where(own < 0, own[:, :1], own).ravel()]
+        firsts = backend.upload(starts[coarseness] + _OWN * np.sort(chosen)[:, None])
+        own = xp.where((own := firsts + xp.arange(_OWN)) < stops[coarseness], own, -1)
+        centres = levels.points[xp.where(own < 0, firsts, own)]
         # Most of a sample's neighbours in its own level come later, so the coarser levels are asked too.
         asked = range(coarseness, min(coarseness + 2, len(levels.counts)))
-        near = [levels.nearest(c, centres, _LOOKED_UP) for c in asked]
-        distances, earlier = (np.hstack(arrays) for arrays in zip(*near, strict=True))
-        distances[earlier >= own[:, 0].repeat(_OWN)[:, None]] = np.inf
-        by_distance = np.argsort(distances, axis=1, kind="stable")
-        earlier = np.take_along_axis(np.where(np.isinf(distances), -1, earlier), by_distance, axis=1)
-        in_turn = earlier.reshape(taken, _OWN, -1).transpose(0, 2, 1).reshape(taken, -1)
-        found.append(np.hstack([first_distinct(in_turn, _GIVEN), own]))
-    members = np.vstack(found)
+        near = [levels.nearest(c, centres, _LOOKED_UP)[:2] for c in asked]
+        squared, earlier = (xp.concatenate(arrays, axis=2) for arrays in zip(*near, strict=True))
+        earlier = xp.where(earlier < firsts[:, None], earlier, -1)
+        by_distance = xp.argsort(xp.where(earlier < 0, np.inf, squared), axis=2, kind="stable")
+        in_turn = xp.take_along_axis(earlier, by_distance, axis=2).transpose(0, 2, 1).reshape(taken, -1)
+        found.append(xp.concatenate([backend.first_distinct(in_turn, _GIVEN), own], axis=1))
+    members = xp.concatenate(found)
     counted = members >= 0
     counted[1:, :_GIVEN] = False
     return members, counted
@@ -99,29 +95,35 @@ class Likelihood:
     """Up to about ``groups`` groups of the ``data``, which are in the order of their ``levels``."""
 
     def __init__(self, data: Measurements, levels: Levels, basis: TrendBasis, groups: int) -> None:
-        members, self._counted = _groups(levels, groups)
-        self.complete = len(self) == len(data.noise)
-        self._counted &= ~_echoes(levels, data.values, members)
-        self.basis, self.level = basis, basis.level(data.values)
+        self._backend = backend = levels.job.backend
+        xp, (members, counted) = backend.xp, _groups(levels, groups)
+        self.complete = int(counted.sum()) == len(data.noise)
+        self._counted = xp.flatnonzero(counted & ~_echoes(levels, data.values, members))
+        self.basis, self.level = basis, basis.level(backend, data.values)
         self._points, self._padding, self._noise = data.points[members], members < 0, data.noise[members]
-        functions = basis.at(self._points.reshape(members.size, -1)).T.reshape(*members.shape, -1)
-        self._columns = np.concatenate([data.values[members] - self.level, functions], axis=2)
+        functions = basis.at(self._points.reshape(members.size, -1), xp).reshape(basis.size, *members.shape)
+        values = (data.values[members] - backend.upload(self.level)).transpose(0, 2, 1)
+        self._columns = xp.ascontiguousarray(xp.concatenate([values, functions.transpose(1, 0, 2)], axis=1))
 
     def __len__(self) -> int:
-        return int(self._counted.sum())
+        return len(self._counted)
 
-    def whiten(self, backend: Backend, kernel: Kernel, factor: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
+    def whiten(self, kernel: Kernel, factor: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
         """Whitened values and basis (n, C + size) and pivots (n,), with the noise times ``factor``."""
-        covariance, found = Covariance(backend, kernel, self.basis.centre), []
-        noise = np.maximum(self._noise * factor, covariance.least_noise(self._points[0]))
-        noise[self._padding] = np.inf
-        for part in pieces(len(noise), _AT_ONCE):
-            patches = covariance.patches(self._points[part], noise[part], self._columns[part])
-            whitened, pivots = map(
-                backend.to_host, backend.whiten(covariance.program, covariance.parameters, patches)
-            )
-            found.append((whitened.transpose(0, 2, 1)[self._counted[part]], pivots[self._counted[part]]))
-        return np.vstack([part[0] for part in found]), np.concatenate([part[1] for part in found])
+        backend, xp = self._backend, self._backend.xp
+        covariance, (count, columns, size) = (
+            Covariance(backend, kernel, self.basis.centre),
+            self._columns.shape,
+        )
+        noise = xp.maximum(self._noise * factor, covariance.least_noise(self._points[0]))
+        noise, found = xp.where(self._padding, np.inf, noise), xp.empty((count, size, columns + 1))
+        for part in pieces(count, _AT_ONCE):
+            features = covariance.features(self._points[part].reshape(noise[part].size, -1))
+            patches = Patches(features.reshape(*noise[part].shape, -1), noise[part], self._columns[part])
+            whitened, found[part, :, -1] = backend.whiten(covariance.program, covariance.parameters, patches)
+            found[part, :, :-1] = whitened.transpose(0, 2, 1)
+        found = fetched(backend, found.reshape(-1, columns + 1).take(self._counted, axis=0))
+        return found[:, :-1], found[:, -1]
 
-    def trend(self, backend: Backend, kernel: Kernel) -> Trend:
-        return Trend.estimated(self.basis, self.whiten(backend, kernel)[0], self.level)
+    def trend(self, kernel: Kernel) -> Trend:
+        return Trend.estimated(self.basis, self.whiten(kernel)[0], self.level)

@@ -4,46 +4,48 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
+from gpukern.backends.protocol import Array, Backend
+from gpukern.methods.patches.holding import on_side
+from gpukern.methods.patches.spans import Spans
 
 
 class Measurements(NamedTuple):
-    """Host arrays in float64: ``points`` (n, d), ``values`` (n, C) and the ``noise`` variances (n,)."""
+    """A backend's float64 arrays: ``points`` (n, d), ``values`` (n, C) and the ``noise`` variances (n,)."""
 
-    points: np.ndarray
-    values: np.ndarray
-    noise: np.ndarray
+    points: Array
+    values: Array
+    noise: Array
 
-    def take(self, index: np.ndarray) -> Measurements:
+    def on(self, backend: Backend) -> Measurements:
+        return Measurements(*(on_side(backend, array) for array in self))
+
+    def take(self, index: Array) -> Measurements:
         return Measurements(*(array.take(index, axis=0) for array in self))
 
-    def merged(self, starts: np.ndarray) -> Measurements:
-        """One measurement for each run from one of ``starts`` to the next: its mean, weighted by precision.
+    def merged(self, spans: Spans) -> Measurements:
+        """One measurement for each run: its mean, weighted by precision.
 
         In a run that has samples free of noise, only those count.
         """
-        if len(starts) == len(self.noise):
+        if len(spans.starts) == len(self.noise):
             return self
-        lengths = np.diff(starts, append=len(self.noise))
-        least = np.minimum.reduceat(self.noise, starts)
-        share = np.divide(
-            least.repeat(lengths), self.noise, out=np.ones(len(self.noise)), where=self.noise > 0
-        )
-        total = np.add.reduceat(share, starts)
+        least = spans.least(self.noise)
+        share = spans.backend.xp.where(self.noise > 0, spans.each(least) / self.noise, 1.0)
+        total = spans.sum(share)
 
-        def mean(array: np.ndarray) -> np.ndarray:
-            offsets = array - array[starts].repeat(lengths, axis=0)  # so that equal numbers stay as they are
-            return array[starts] + np.add.reduceat(offsets * share[:, None], starts) / total[:, None]
+        def mean(array: Array) -> Array:
+            firsts = array.take(spans.starts, axis=0)  # taken out, so that equal numbers stay as they are
+            return firsts + spans.sum((array - spans.each(firsts)) * share[:, None]) / total[:, None]
 
         return Measurements(mean(self.points), mean(self.values), least / total)
 
 
-def equal_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The order that sorts the rows, and where each run of equal ones starts in it."""
-    order = np.argsort(rows[:, 0])
-    tied = np.diff(rows[order, 0]) == 0
-    places = np.flatnonzero(np.r_[tied, False] | np.r_[False, tied])  # only these need the slower sort
-    order[places] = order[places][np.lexsort(rows[order[places]].T[::-1])]
-    opens = np.ones(len(rows), bool)
-    opens[places[1:]] = np.diff(rows[order[places]], axis=0).any(axis=1)
-    return order, np.flatnonzero(opens)
+def equal_rows(backend: Backend, rows: Array) -> tuple[Array, Spans]:
+    """The order that sorts the rows, and the runs of equal ones in it."""
+    xp = backend.xp
+    order, tied, opens = xp.argsort(rows[:, 0]), xp.zeros(len(rows) + 1, bool), xp.ones(len(rows), bool)
+    tied[1:-1] = xp.diff(rows[:, 0][order]) == 0
+    if len(places := xp.flatnonzero(tied[1:] | tied[:-1])):  # only these need the slower sort
+        order[places] = order[places][xp.lexsort(rows[order[places]].T[::-1])]
+        opens[places[1:]] = xp.diff(rows[order[places]], axis=0).any(axis=1)
+    return order, Spans(backend, xp.flatnonzero(opens), len(rows))

@@ -9,13 +9,17 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial import cKDTree
 
+from gpukern.backends.neighbours import Found
+from gpukern.backends.protocol import Array
+from gpukern.engine.job import Job
+from gpukern.methods.neighbours import TreeSearch, nearest_to
 from gpukern.methods.patches.frame import Frame
-from gpukern.methods.patches.levels import first_distinct
+from gpukern.methods.patches.levels import usual_distance
 
 PATCH_AXES = 3
 #: Probes lie from _INNER to _OUTER times the radius of the nearest samples, and the share beyond r falls as
@@ -23,8 +27,6 @@ PATCH_AXES = 3
 _INNER, _OUTER, _FALL = 0.75, 12.0, 2.0
 #: Probes for each sample wanted, since many find the same one: 2, and 1 more for each 32 wanted, up to 4.
 _TRIES_STEP, _MOST_TRIES = 32, 4
-#: Counting a ball's samples is quicker than finding its nearest, until it holds about this many.
-_COUNTED = 1000
 #: Samples round which the usual radius is measured.
 _MEASURED = 256
 
@@ -45,34 +47,36 @@ def corners(dim: int) -> np.ndarray:
 
 
 class Neighbours(NamedTuple):
-    """Searches of the samples, whose ``tree`` is in round coordinates, about places in scaled ones.
+    """Searches of the samples, whose tree is in round coordinates, about places in scaled ones.
 
-    Every patch holds the ``nearest`` samples to its centre.
+    Every patch holds the ``nearest`` samples to its centre. Arrays are those of the job's backend.
     """
 
-    tree: cKDTree
+    job: Job
+    search: TreeSearch
     frame: Frame
     nearest: int
 
+    def about(self, places: Array, count: int = 1, within: float = math.inf) -> Found:
+        return nearest_to(self.job, self.search, self.frame.rounded(places), count, within)
+
     def usual_radius(self) -> float:
         """Of the ball round a sample that holds a patch's nearest. It is infinite if there are too few."""
-        some = self.tree.data[:: self.tree.n // _MEASURED + 1]
-        return float(np.median(self.tree.query(some, [self.nearest])[0]))
+        points = self.search.tree.points
+        some = self.job.backend.xp.flatnonzero(self.search.indices % (len(points) // _MEASURED + 1) == 0)
+        return usual_distance(self.job, self.search, points[some], self.nearest)
 
-    def crowded(self, centres: np.ndarray, radius: float) -> np.ndarray:
+    def crowded(self, centres: Array, radius: float) -> Array:
         """Whether each ball holds more than a patch's nearest."""
-        if len(centres) * _COUNTED < self.tree.n:
-            return self.tree.query(self.frame.rounded(centres), [self.nearest + 1])[0][:, 0] <= radius
-        return (
-            self.tree.query_ball_point(self.frame.rounded(centres), radius, return_length=True) > self.nearest
-        )
+        return self.about(centres, self.nearest + 1, radius).index[:, -1] >= 0
 
-    def remoteness(self, centres: np.ndarray, halves: np.ndarray) -> np.ndarray:
+    def remoteness(self, centres: Array, halves: Array) -> Array:
         """For each box, the distance to a sample from its centre or a corner, whichever is greatest."""
-        places = centres[:, None] + halves[..., None, :] * np.vstack(
-            [corners(self.tree.m), [0] * self.tree.m]
+        backend, dim = self.job.backend, centres.shape[1]
+        places = centres[:, None] + halves[..., None, :] * backend.upload(
+            np.vstack([corners(dim), [0] * dim])
         )
-        return self.tree.query(self.frame.rounded(places))[0].max(axis=1)
+        return backend.xp.sqrt(self.about(places).squared[..., 0].max(axis=1))
 
 
 class Surroundings:
@@ -82,16 +86,20 @@ class Surroundings:
     samples, and 1 or more in a wide gap.
     """
 
-    def __init__(self, neighbours: Neighbours, centres: np.ndarray, halves: np.ndarray) -> None:
-        self._tree, self._centres = neighbours.tree, neighbours.frame.rounded(centres)
-        distances, self._nearest = self._tree.query(self._centres, neighbours.nearest)
-        self._nearest[np.isinf(distances)] = -1
-        self._radii = np.where(np.isinf(distances), 0, distances).max(axis=1)
-        self.emptiness = neighbours.remoteness(centres, halves) / distances[:, -1]
+    def __init__(self, neighbours: Neighbours, centres: Array, halves: Array) -> None:
+        xp, (squared, self._nearest, _) = (
+            neighbours.job.backend.xp,
+            neighbours.about(centres, neighbours.nearest),
+        )
+        self._neighbours, self._centres = neighbours, neighbours.frame.rounded(centres)
+        self._radii = xp.sqrt(squared[:, min(neighbours.nearest, len(neighbours.search.indices)) - 1])
+        self.emptiness = neighbours.remoteness(centres, halves) / xp.sqrt(squared[:, -1])
 
-    def members(self, boxes: np.ndarray, size: int) -> np.ndarray:
+    def members(self, boxes: Array, size: int) -> Array:
         """The samples of some of the boxes' patches, (boxes, size), with -1 for padding."""
-        nearest, wanted = self._nearest[boxes], size - self._nearest.shape[1]
-        probes = _probes(self._tree.m, wanted * min(2 + wanted // _TRIES_STEP, _MOST_TRIES))
-        far = self._tree.query(self._centres[boxes, None] + self._radii[boxes, None, None] * probes)[1]
-        return first_distinct(np.hstack([nearest, far]), size)
+        job, search, _, nearest = self._neighbours
+        wanted, backend = size - nearest, job.backend
+        probes = _probes(self._centres.shape[1], wanted * min(2 + wanted // _TRIES_STEP, _MOST_TRIES))
+        places = self._centres[boxes][:, None] + self._radii[boxes][:, None, None] * backend.upload(probes)
+        far = nearest_to(job, search, places).index[..., 0]
+        return backend.first_distinct(backend.xp.concatenate([self._nearest[boxes], far], axis=1), size)

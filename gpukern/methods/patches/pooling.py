@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import numpy as np
 
+from gpukern.backends.protocol import Backend
 from gpukern.engine.rows import column_ranges
 from gpukern.kernels.base import Kernel
 from gpukern.methods.patches.covariance import semivariances
 from gpukern.methods.patches.frame import Frame
 from gpukern.methods.patches.levels import z_order
 from gpukern.methods.patches.measurements import Measurements
+from gpukern.methods.patches.spans import Spans
 
 #: A cell of n samples is merged if what that loses is at most _HARMLESS * sqrt(n) of the variance of its
 #: mean's noise, and at most _EVER. On simulated fields the map then moved by up to 0.02 standard errors.
@@ -34,21 +36,20 @@ def _losses(kernel: Kernel, centre: np.ndarray, sides: np.ndarray) -> np.ndarray
     return np.maximum.accumulate(np.max(losses, axis=0)[:, ::-1], axis=1)[:, ::-1]
 
 
-def pooled(data: Measurements, kernel: Kernel, frame: Frame) -> Measurements:
-    scaled = frame.scaled(data.points)
-    order, levels = z_order(scaled)
-    sides = (
-        np.ptp(column_ranges(scaled), axis=0).max() * frame.units * 0.5 ** np.arange(levels.max())[:, None]
-    )
-    changes, bends = _losses(kernel, frame.centre, sides)
-    precision, opens = 1 / data.noise[order], np.ones(len(order), bool)
-    for level in np.flatnonzero(np.minimum(changes, bends) * precision.min() <= _HARMLESS):
+def pooled(backend: Backend, data: Measurements, kernel: Kernel, frame: Frame) -> Measurements:
+    xp, scaled = backend.xp, frame.scaled(backend, data.points)
+    order, levels = z_order(backend, scaled)
+    side = np.ptp(column_ranges(scaled), axis=0).max() * frame.units
+    changes, bends = _losses(kernel, frame.centre, side * 0.5 ** np.arange(int(levels.max()))[:, None])
+    precision, opens = 1 / data.noise[order], xp.ones(len(order), bool)
+    for level in np.flatnonzero(np.minimum(changes, bends) * float(precision.min()) <= _HARMLESS).tolist():
         leads = levels <= level
-        starts = np.flatnonzero(leads)
-        counts, parents = np.diff(starts, append=len(order)), np.cumsum(levels[starts] < level)
-        alone = counts > _AMONG_OTHERS * np.bincount(parents, counts)[parents]
-        loss = np.where(alone, changes[level], bends[level]) * np.add.reduceat(precision, starts)
-        opens &= leads | (loss > np.minimum(_HARMLESS * np.sqrt(counts), _EVER)).repeat(counts)
+        cells = Spans(backend, xp.flatnonzero(leads), len(order))
+        counts = cells.lengths.astype(np.float64)
+        parents = Spans(backend, xp.flatnonzero(levels[cells.starts] < max(level, 1)), len(counts))
+        alone = counts > _AMONG_OTHERS * parents.each(parents.sum(counts))
+        loss = xp.where(alone, changes[level], bends[level]) * cells.sum(precision)
+        opens &= leads | cells.each(loss > xp.minimum(_HARMLESS * xp.sqrt(counts), _EVER))
         if not (opens & ~leads).any():
             break
-    return data.take(order).merged(np.flatnonzero(opens))
+    return data.take(order).merged(Spans(backend, xp.flatnonzero(opens), len(order)))

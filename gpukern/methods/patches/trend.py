@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukern.backends.protocol import Array
-from gpukern.engine.rows import column_ranges
+from gpukern.backends.protocol import Array, Backend
+from gpukern.engine.rows import column_ranges, fetched
 
 TRENDS = (None, "constant", "linear")
 
@@ -21,7 +21,7 @@ class TrendBasis(NamedTuple):
     units: np.ndarray
 
     @classmethod
-    def over(cls, trend: str | None, points: np.ndarray) -> TrendBasis:
+    def over(cls, trend: str | None, points: Array) -> TrendBasis:
         low, high = column_ranges(points)
         return cls(trend, (low + high) / 2, np.where(high > low, high - low, 1.0))
 
@@ -36,9 +36,11 @@ class TrendBasis(NamedTuple):
             out[1 + axis] = (points[:, axis] - self.centre[axis]) / self.units[axis]
         return out
 
-    def level(self, values: np.ndarray) -> np.ndarray:
+    def level(self, backend: Backend, values: Array) -> np.ndarray:
         """What to subtract from each column first, so that values such as 101325 ± 1 keep their digits."""
-        return values[0] + (values - values[0]).mean(axis=0) if self.size else np.zeros(values.shape[1])
+        if not self.size:
+            return np.zeros(values.shape[1])
+        return fetched(backend, values[0] + (values - values[0]).mean(axis=0))
 
 
 class Trend(NamedTuple):
@@ -72,9 +74,9 @@ class Trend(NamedTuple):
         slopes = self.coefficients[1:] / self.basis.units[:, None]
         return np.vstack([self.coefficients[0] - self.basis.centre @ slopes, slopes])
 
-    def columns(self, points: np.ndarray, values: np.ndarray) -> np.ndarray:
+    def columns(self, points: Array, values: Array, xp: Any = np) -> Array:
         """What is kriged: the values less the trend, then the basis. (n, C + size)."""
-        return np.hstack([values - self.at(points).T, self.basis.at(points).T])
+        return xp.concatenate([values - self.at(points, xp).T, self.basis.at(points, xp).T], axis=1)
 
     def variance(self, points: Array, kriged_basis: Array, xp: Any = np) -> Array:
         """What not knowing the coefficients adds: it counts where the samples do not reproduce the basis."""

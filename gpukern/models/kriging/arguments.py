@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from gpukern.backends.protocol import Array, Backend
+from gpukern.engine.rows import column_ranges, fetched
 from gpukern.kernels.base import Kernel, require_kernel
 from gpukern.methods.patches.covariance import small_matrix
+from gpukern.methods.patches.holding import product
 from gpukern.methods.patches.measurements import Measurements, equal_rows
 from gpukern.methods.patches.members import PATCH_AXES
 from gpukern.methods.patches.trend import TRENDS, TrendBasis
@@ -30,11 +33,11 @@ def check_choices(trend: Any, method: Any) -> None:
         raise ValueError(f"method must be {', '.join(METHODS)}, not {method!r}")
 
 
-def _check_definite(kernel: Any, points: np.ndarray) -> Kernel:
+def _check_definite(kernel: Any, points: Array) -> Kernel:
     traits = require_kernel("kernel", kernel).traits(points.shape[1])
     definite = traits.definite
     if traits.holds_code:
-        K = small_matrix(kernel, points[:: len(points) // _TRIED + 1].astype(np.float64))
+        K = small_matrix(kernel, on_host("X", points[:: len(points) // _TRIED + 1]).astype(np.float64))
         slack = _ROUNDING * np.abs(K).max()
         definite = np.abs(K - K.T).max() <= slack and np.linalg.eigvalsh(K)[0] >= -slack * len(K)
     if not definite:
@@ -45,7 +48,7 @@ def _check_definite(kernel: Any, points: np.ndarray) -> Kernel:
     return kernel
 
 
-def kernels_for(kernel: Any, points: np.ndarray, targets: int) -> list[Kernel | None]:
+def kernels_for(kernel: Any, points: Array, targets: int) -> list[Kernel | None]:
     """The kernel of each target, or None where it is to be fitted."""
     if not isinstance(kernel, list | tuple):
         return [None if kernel is None else _check_definite(kernel, points)] * targets
@@ -74,10 +77,15 @@ def noise_table(noise: Any, samples: int, targets: int) -> np.ndarray:
     return array.astype(np.float64).reshape(shapes[array.shape])
 
 
-def check_trend(basis: TrendBasis, points: np.ndarray, fitting: bool) -> None:
+def check_trend(backend: Backend, basis: TrendBasis, points: Array, fitting: bool) -> None:
     if basis.trend == "linear":
-        spreads = np.linalg.svd((points - points[0]) / basis.units, compute_uv=False)
-        if (spanned := int(np.sum(spreads > _FLAT * spreads[0]))) < points.shape[1]:
+        offsets = (points - points[0]) / backend.upload(basis.units)
+        # The eigenvalues would lose half their digits, so the spreads are measured along the eigenvectors.
+        along = product(
+            backend, offsets, np.linalg.eigh(fetched(backend, product(backend, offsets.T, offsets)))[1]
+        )
+        spreads = np.sqrt(fetched(backend, (along * along).sum(axis=0)))
+        if (spanned := int(np.sum(spreads > _FLAT * spreads.max()))) < points.shape[1]:
             where = ("at one place", "on one line", "on one plane", f"in {spanned} dimensions")[
                 min(spanned, 3)
             ]
@@ -92,17 +100,17 @@ def check_trend(basis: TrendBasis, points: np.ndarray, fitting: bool) -> None:
         )
 
 
-def by_location(data: Measurements) -> Measurements:
+def by_location(backend: Backend, data: Measurements) -> Measurements:
     """Repeated locations merged, which changes no prediction."""
-    order, starts = equal_rows(data.points)
+    order, spans = equal_rows(backend, data.points)
     data = data.take(order)
-    merged = data.merged(starts)
-    if len(starts) < len(order) and not data.noise.all():
-        means = merged.values.repeat(np.diff(starts, append=len(order)), axis=0)
-        slack = _ROUNDING * np.ptp(data.values, axis=0)
-        for row in np.flatnonzero((data.noise == 0) & (np.abs(data.values - means) > slack).any(axis=1))[:1]:
+    merged = data.merged(spans)
+    if len(spans.starts) < len(order) and not data.noise.all():
+        slack = backend.upload(_ROUNDING * np.ptp(column_ranges(data.values), axis=0))
+        differing = (abs(data.values - spans.each(merged.values)) > slack).any(axis=1)
+        for point in data.points[(data.noise == 0) & differing][:1].tolist():
             raise ValueError(
-                f"the location {tuple(data.points[row].tolist())} is repeated with different values, so no "
+                f"the location {tuple(point)} is repeated with different values, so no "
                 "map passes through them all with noise=0: average them, or leave noise=None"
             )
     return merged

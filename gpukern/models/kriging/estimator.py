@@ -3,32 +3,52 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
+from gpukern.backends.protocol import Array
 from gpukern.engine.job import Job
-from gpukern.engine.rows import fetched
+from gpukern.engine.rows import column_ranges
 from gpukern.geometry.grid import Grid
 from gpukern.kernels.base import Kernel
 from gpukern.methods.patches.blended import BlendedPosterior
 from gpukern.methods.patches.exact import ExactPosterior
+from gpukern.methods.patches.holding import HOST, holder, on_side
 from gpukern.methods.patches.measurements import Measurements
 from gpukern.methods.patches.posterior import Posterior
 from gpukern.methods.patches.trend import TrendBasis
 from gpukern.models.base import Estimator, all_or_nothing, check_weights, typed_by
 from gpukern.models.kriging import arguments, fitting
 from gpukern.models.kriging.summary import describe_target
-from gpukern.operations.arguments import Call, ShowProgress, warn
+from gpukern.models.residence import DeviceTable, TableAttribute, fitted_in_place, stored, wants_device
+from gpukern.operations.arguments import Call, ShowProgress, on_host, warn
+from gpukern.operations.overrides import warn_overridden
 
 #: Work, in the Gaussian pairs by which a backend is chosen: of a sample in a fit, and of one covariance.
 _FITTING_WORK, _PAIR_WORK = 100_000, 10
 #: The share of a fit's progress bar that the search for the kernel and the noise fills.
 _SEARCH_SHARE = 0.7
+#: What a fit takes at its peak for each sample of up to three axes and one target.
+_SAMPLE_BYTES = 300
 #: With no noise, a map that misses a sample by this share of the values' range is warned of.
 _MISSED = 1e-3
+
+
+_Training = tuple[Array, Array, Array | None]
+
+
+def _measurements(job: Job, training: _Training, noise: np.ndarray, columns: slice) -> Measurements:
+    """The samples that have weight, for targets that share a column of the ``noise`` table."""
+    xp, (X, y, weights) = job.backend.xp, training
+    own = xp.broadcast_to(job.backend.upload(noise[:, (columns.start or 0) % noise.shape[1]]), (len(X),))
+    data = Measurements(
+        *(a.astype(np.float64, copy=False) for a in (X, y.reshape(len(y), -1)[:, columns], own))
+    )
+    return data if weights is None else data._replace(noise=own / weights).take(xp.flatnonzero(weights))
 
 
 class _Part(NamedTuple):
@@ -69,10 +89,13 @@ class Kriging(MultiOutputMixin, RegressorMixin, Estimator):
     method_
         ``"exact"`` or ``"patches"``.
     samples_, targets_, sample_weight_
-        The training data.
+        The training data. Arrays on a GPU stay there until they are asked for here, or saved.
     """
 
     _fitted = ("kernel_", "noise_", "trend_", "method_", "samples_", "targets_", "sample_weight_", "_choices")
+    samples_: Any = TableAttribute()
+    targets_: Any = TableAttribute()
+    sample_weight_: Any = TableAttribute()
 
     def __init__(
         self,
@@ -100,8 +123,17 @@ class Kriging(MultiOutputMixin, RegressorMixin, Estimator):
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """A sample's noise is ``noise`` over its weight, and a weight of 0 leaves it out."""
-        X, y = self._check_regression(X, y)
-        weights = check_weights(sample_weight, len(X))
+        #: One number in an array of the kind that was given, if that was on a GPU.
+        self._origin: DeviceTable | None = None
+        if fitted_in_place(self, X, y, sample_weight, self._fit):
+            with Call((X,)) as call:
+                self._origin = DeviceTable(call.give(call.open_backend().xp.zeros(1)))
+        else:
+            X, y = self._check_regression(X, y)
+            self._fit(X, y, check_weights(sample_weight, len(X)))
+        return self
+
+    def _fit(self, X: Array, y: Array, weights: Array | None) -> None:
         arguments.check_choices(self.trend, self.method)
         self.samples_, self.targets_ = X.copy(), y.copy()
         self.sample_weight_ = None if weights is None else weights.copy()
@@ -109,45 +141,76 @@ class Kriging(MultiOutputMixin, RegressorMixin, Estimator):
         self._choices = (self.trend, self.kernel is not None, self.noise is not None)
         kernels = arguments.kernels_for(self.kernel, X, self._targets)
         noise = arguments.noise_table(1 if self.noise is None else self.noise, len(X), self._targets)
+        if weights is not None and not noise.any() and 0 < weights.min() < weights.max():
+            warn_overridden("noise=0, which no weight changes", sample_weight=weights)
         searching = self.kernel is None or self.noise is None
-        with Call((), **self._settings()) as call:
-            call.points("X", X)
-            first = self._data(noise, slice(1))
-            locations = arguments.by_location(first).points
+
+        def fit(job: Job, training: _Training) -> None:
+            first = _measurements(job, training, noise, slice(1))
+            locations = arguments.by_location(job.backend, first).points
             basis = TrendBasis.over(self.trend, locations)
-            arguments.check_trend(basis, first.points, searching)
+            arguments.check_trend(job.backend, basis, first.points, searching)
             self.method_ = arguments.method_for(self.method, *locations.shape)
-            job = self._start(call, kernels[0], len(X) * _FITTING_WORK * searching)
+            del first, locations
             self.kernel_: Any = tuple(self.kernel) if isinstance(self.kernel, list) else self.kernel
-            self.noise_: Any = float(noise[0, 0]) if np.ndim(self.noise) == 0 else np.array(self.noise, float)
+            self.noise_: Any = (
+                float(noise[0, 0])
+                if np.ndim(self.noise) == 0
+                else np.array(on_host("noise", self.noise), float)
+            )
             if searching:
-                self._search(job.part(_SEARCH_SHARE / self._targets), basis, kernels, noise)
-            self._parts: list[_Part] = self._condition(job.part(1 - _SEARCH_SHARE * searching))
-            self._warn_of_missed_samples(job.part(0))
+                self._search(job.part(_SEARCH_SHARE / self._targets), training, basis, kernels, noise)
+            self._condition(job.part(1 - _SEARCH_SHARE * searching), training)
+            self._warn_of_missed_samples(job.part(0), training)
+
+        with Call((X,), **self._settings()) as call:
+            call.points("X", X)
+            self._with_samples(self._start(call, kernels[0], len(X) * _FITTING_WORK * searching), fit)
         trends = np.vstack([part.posterior.trend.in_data_units().T for part in self._parts])
         self.trend_ = trends[0] if self._targets == 1 else trends
-        return self
+
+    @property
+    def training(self) -> _Training:
+        """The samples, the targets and any weights, wherever they are. It is for gpukern's own use."""
+        return stored(self, "samples_"), stored(self, "targets_"), stored(self, "sample_weight_")
+
+    @property
+    def _count(self) -> int:
+        return len(self.training[0])
 
     @property
     def _targets(self) -> int:
-        return math.prod(self.targets_.shape[1:])
+        return math.prod(self.training[1].shape[1:])
 
     def _start(self, call: Call, kernel: Kernel | None, work: float) -> Job:
-        work += len(self.samples_) * min(len(self.samples_), arguments.EXACT_UP_TO) * _PAIR_WORK
+        work += self._count * min(self._count, arguments.EXACT_UP_TO) * _PAIR_WORK
         return call.start(kernel, self.n_features_in_, work, needs_float64=True)
 
-    def _data(self, noise: np.ndarray, columns: slice) -> Measurements:
-        """The samples that have weight, for targets that share a column of the ``noise`` table."""
-        values = self.targets_.reshape(len(self.targets_), -1)
-        own = np.broadcast_to(noise, values.shape)[:, columns.start or 0]
-        data = Measurements(*(np.asarray(a, np.float64) for a in (self.samples_, values[:, columns], own)))
-        if (weights := self.sample_weight_) is None:
-            return data
-        return data._replace(noise=own / weights).take(np.flatnonzero(weights))
+    def _with_samples(self, job: Job, work: Callable[[Job, _Training], None]) -> None:
+        """Do ``work`` with the training data as a backend's arrays: the host's, if a device has no room."""
+        size = self._count * max(_SAMPLE_BYTES, 64 * (self.n_features_in_ + self._targets))
 
-    def _search(self, job: Job, basis: TrendBasis, kernels: list[Kernel | None], noise: np.ndarray) -> None:
+        def attempt() -> None:
+            own = holder(job, size)
+            X, y, weights = (
+                None if array is None else on_side(own.backend, array) for array in self.training
+            )
+            work(own, (X, y, weights))
+
+        job.shrinking(attempt, lambda: None)
+
+    def _search(
+        self,
+        job: Job,
+        training: _Training,
+        basis: TrendBasis,
+        kernels: list[Kernel | None],
+        noise: np.ndarray,
+    ) -> None:
         found = [
-            fitting.fit(job, self._data(noise, slice(c, c + 1)), basis, kernel, self.noise is None)
+            fitting.fit(
+                job, _measurements(job, training, noise, slice(c, c + 1)), basis, kernel, self.noise is None
+            )
             for c, kernel in enumerate(kernels)
         ]
         fitted, factors = zip(*found, strict=True)
@@ -161,28 +224,31 @@ class Kriging(MultiOutputMixin, RegressorMixin, Estimator):
         kernels = list(self.kernel_) if isinstance(self.kernel_, tuple) else [self.kernel_] * self._targets
         if not self._choices[2]:
             return kernels, np.reshape(self.noise_, (1, -1))
-        return kernels, arguments.noise_table(self.noise_, len(self.samples_), self._targets)
+        return kernels, arguments.noise_table(self.noise_, self._count, self._targets)
 
-    def _condition(self, job: Job) -> list[_Part]:
+    def _condition(self, job: Job, training: _Training) -> None:
         kernels, noise = self._model()
         together = noise.shape[1] == 1 and all(kernel == kernels[0] for kernel in kernels)
         groups = [slice(0, len(kernels))] if together else [slice(c, c + 1) for c in range(len(kernels))]
         kind, parts = ExactPosterior if self.method_ == "exact" else BlendedPosterior, []
         job = job.part(1 / len(groups))
         for columns in groups:
-            data = arguments.by_location(self._data(noise, columns))
+            data = arguments.by_location(job.backend, _measurements(job, training, noise, columns))
             posterior = kind(
                 job, kernels[columns.start], data, TrendBasis.over(self._choices[0], data.points)
             )
             parts.append(_Part(columns, posterior, float(noise[:, columns.start % noise.shape[1]].mean())))
-        return parts
+        self._parts = parts
 
-    def _warn_of_missed_samples(self, job: Job) -> None:
+    def _warn_of_missed_samples(self, job: Job, training: _Training) -> None:
         noise = self._model()[1]
         for columns, posterior, _ in self._parts if not noise.all() else ():
-            data = self._data(noise, columns)
-            spans, exact = np.ptp(data.values, axis=0), np.flatnonzero(data.noise == 0)
-            data = data.take(exact[:: len(exact) // (arguments.EXACT_UP_TO + 1) + 1])
+            data = _measurements(job, training, noise, columns)
+            spans, exact = (
+                np.ptp(column_ranges(data.values), axis=0),
+                job.backend.xp.flatnonzero(data.noise == 0),
+            )
+            data = data.take(exact[:: len(exact) // (arguments.EXACT_UP_TO + 1) + 1]).on(HOST)
             found = np.empty(data.values.shape)
             posterior.predict(job, data.points, found, None, 0.0)
             if ((misses := np.abs(found - data.values)) > _MISSED * spans)[:, spans > 0].any():
@@ -197,32 +263,34 @@ class Kriging(MultiOutputMixin, RegressorMixin, Estimator):
 
         ``return_std`` adds the standard error of a new measurement there, of weight 1 and the samples' mean
         noise; or, without ``include_noise``, that of the field itself. A point's result does not depend on
-        what else is asked for, so windows of a grid join without seams.
+        what else is asked for, so windows of a grid join without seams. A grid's results are on
+        the GPU if the model was fitted to arrays there.
         """
         check_is_fitted(self)
+        if not (return_std or include_noise):
+            warn_overridden("return_std=False", include_noise=include_noise)
         X = X if isinstance(X, Grid) else self._check_points(X, finite=False)
-        with Call((X,), **self._settings()) as call:
-            where = call.where(X, self.samples_)
-            typed_by(call, self.samples_, self.targets_, None if isinstance(where, Grid) else where)
+        origin = vars(self).get("_origin") if isinstance(X, Grid) and wants_device(self) else None
+        with Call((X, getattr(origin, "array", None)), **self._settings()) as call:
+            (samples, targets, _) = self.training
+            where = call.where(X, samples)
+            typed_by(call, samples, targets, None if isinstance(where, Grid) else where)
             shape = where.shape if isinstance(where, Grid) else (len(where),)
             call.require_room((*shape, self._targets * (1 + return_std)), "predict one window at a time")
             job = self.prediction_job(call, math.prod(shape))
             if not hasattr(self, "_parts"):  # a file holds the samples, but not their factorisations
-                self._parts = self._condition(job.part(0))
-            where = where if isinstance(where, Grid) else fetched(job.backend, where)
-            results = [np.empty((*shape, self._targets), call.result_type) for _ in range(1 + return_std)]
+                self._with_samples(job.part(0), self._condition)
+            results = [call.allocate((*shape, self._targets)) for _ in range(1 + return_std)]
             job = job.part(1 / len(self._parts))
             for columns, posterior, noise in self._parts:
                 std = results[1][..., columns] if return_std else None
                 posterior.predict(job, where, results[0][..., columns], std, noise * include_noise)
-            results = [result.reshape(shape + self.targets_.shape[1:]) for result in results]
-            if call.on_device:
-                results = [call.give(job.backend.upload(result)) for result in results]
+            results = [call.give(result.reshape(shape + targets.shape[1:])) for result in results]
         return tuple(results) if return_std else results[0]
 
     def prediction_job(self, call: Call, rows: int) -> Job:
         """The backend and threads that so many rows are worth. It is for gpukern's own use."""
-        return self._start(call, self._model()[0][0], rows * min(len(self.samples_), 256) * _PAIR_WORK)
+        return self._start(call, self._model()[0][0], rows * min(self._count, 256) * _PAIR_WORK)
 
     def sample_noise(self) -> np.ndarray:
         """Each sample's noise variance, shaped like the targets. It is infinite where the weight is 0."""
@@ -239,7 +307,7 @@ class Kriging(MultiOutputMixin, RegressorMixin, Estimator):
         inputs = list(getattr(self, "feature_names_in_", [f"x{axis}" for axis in range(self.n_features_in_)]))
         names = getattr(self, "target_names_", [f"target {c}" for c in range(len(kernels))])
         how = "exact" if self.method_ == "exact" else "by patches"
-        lines = [f"Kriging of {len(self.samples_):,} samples in {self.n_features_in_}-D, {how}"]
+        lines = [f"Kriging of {self._count:,} samples in {self.n_features_in_}-D, {how}"]
         for c, kernel in enumerate(kernels):
             lines += [str(names[c])] * (len(kernels) > 1)
             lines += describe_target(

@@ -9,12 +9,14 @@ import operator
 from collections.abc import Callable
 
 import numpy as np
-from scipy.spatial import cKDTree
 
+from gpukern.backends.protocol import Backend
 from gpukern.engine.job import Job
-from gpukern.engine.rows import column_ranges
+from gpukern.engine.rows import column_ranges, fetched
 from gpukern.kernels.base import Kernel
+from gpukern.methods.neighbours import TreeSearch, nearest_to
 from gpukern.methods.patches.frame import Frame
+from gpukern.methods.patches.holding import HOST, product
 from gpukern.methods.patches.levels import Levels
 from gpukern.methods.patches.likelihood import Likelihood
 from gpukern.methods.patches.measurements import Measurements, equal_rows
@@ -41,31 +43,40 @@ _MISJUDGED, _MOST_FITS = 4.0, 3
 _PROGRESS = 0.005
 #: Values that differ from their trend by this share of their size lie on it. Zeros get the least variance.
 _ROUNDING, _LEAST_VARIANCE = 1e-15, 1e-100
+#: The normal equations lose digits, which this many solutions for what is left win back.
+_REFINEMENTS = 3
 #: The prior's standard deviation for the log of the noise.
 _NOISE_DOUBT = 6.0
 
 
-def _first_units(data: Measurements) -> np.ndarray:
+def _first_units(job: Job, data: Measurements) -> np.ndarray:
     """One unit for all axes, as on a map, unless the values say that they are metres and seconds."""
-    some = data.take(np.random.default_rng(0).permutation(len(data.noise))[:_PROBES])
+    some = data.take(job.backend.upload(np.random.default_rng(0).permutation(len(data.noise))[:_PROBES]))
+    some = some.on(HOST)
     spreads = (some.points - some.points[0]).std(axis=0)
     common = np.full(len(spreads), spreads.max() or 1.0)
     own = np.where(spreads > 0, spreads, common)
 
     def roughness(units: np.ndarray) -> float:
         scaled = (some.points - some.points[0]) / units
-        nearest = cKDTree(scaled).query(scaled, min(4, len(scaled)))[1].reshape(len(scaled), -1)
+        search = TreeSearch.of(job, job.backend.upload(scaled))
+        nearest = fetched(job.backend, nearest_to(job, search, scaled, min(4, len(scaled))).index)
         return float(np.abs(some.values[nearest] - some.values[:, None]).mean())
 
     return own if len(own) > PATCH_AXES or roughness(own) < _CLEARLY * roughness(common) else common
 
 
-def _variance(data: Measurements, basis: TrendBasis) -> tuple[float, bool]:
+def _variance(backend: Backend, data: Measurements, basis: TrendBasis) -> tuple[float, bool]:
     """Of the values about their least-squares trend, and whether that is only their own rounding."""
-    functions, values = basis.at(data.points).T, data.values - basis.level(data.values)
-    left = values - functions @ np.linalg.lstsq(functions, values)[0] if basis.size else values
-    rounding = max((_ROUNDING * float(np.abs(data.values).max())) ** 2, _LEAST_VARIANCE)
-    return max(variance := float(np.mean(left**2)), rounding), variance <= rounding
+    functions = basis.at(data.points, backend.xp)
+    left = (data.values - backend.upload(basis.level(backend, data.values))).T
+    if basis.size > 1:
+        gram = fetched(backend, product(backend, functions, functions.T))
+        for _ in range(_REFINEMENTS):
+            slopes = np.linalg.lstsq(gram, fetched(backend, product(backend, functions, left.T)))[0]
+            left = left - product(backend, slopes.T, functions)
+    rounding = max((_ROUNDING * float(abs(data.values).max())) ** 2, _LEAST_VARIANCE)
+    return max(variance := float((left * left).mean()), rounding), variance <= rounding
 
 
 class _Search:
@@ -81,17 +92,17 @@ class _Search:
         noisy: bool,
         report: Callable[[], None],
     ) -> None:
-        levels = Levels((data.points - basis.centre) / units)
+        levels = Levels(job, Frame(basis.centre, units).scaled(job.backend, data.points))
         self.job, self.given, self.noisy, self.report = job, kernel, noisy, report
         self._grouped = functools.partial(Likelihood, data.take(levels.order), levels, basis)
         self.likelihood = self._grouped(_FIRST_GROUPS)
-        extent = float(np.linalg.norm(levels.trees[0].maxes - levels.trees[0].mins)) or 1.0
+        extent = float(np.linalg.norm(np.ptp(levels.box, axis=0))) or 1.0
         # Among repeated readings at stations, it is the stations' spacing that the map sees.
         spacing = max(levels.spacing(0, 3), float(np.quantile(levels.map_distances(), _NEAR_SHARE)))
-        variance, self.flat = _variance(data, basis)
+        variance, self.flat = _variance(job.backend, data, basis)
         self.family = Family(units, spacing if 0 < spacing < extent else extent / 2, extent, variance)
         #: The log of the factor that makes a typical sample's noise as large as the values' variance.
-        self.all_noise = math.log(self.family.variance / np.median(data.noise)) if noisy else 0.0
+        self.all_noise = math.log(self.family.variance / float(np.median(data.noise))) if noisy else 0.0
 
     def unknowns(self, terms: list[tuple[float, float]]) -> Unknowns:
         noise = (self.all_noise - 4, _NOISE_DOUBT, self.all_noise - 35, self.all_noise + 10)
@@ -108,7 +119,7 @@ class _Search:
     def measure(self, terms: list[tuple[float, float]], numbers: np.ndarray) -> Errors:
         """The restricted likelihood: that of what the best trend leaves."""
         self.report()
-        whitened, pivots = self.likelihood.whiten(self.job.backend, *self.model(terms, numbers))
+        whitened, pivots = self.likelihood.whiten(*self.model(terms, numbers))
         Q, R = np.linalg.qr(whitened[:, 1:])
         left = whitened[:, 0] - Q @ (Q.T @ whitened[:, 0])
         return Errors(left * np.sqrt(pivots), np.log(pivots), float(np.log(np.abs(R.diagonal())).sum()))
@@ -147,9 +158,9 @@ def fit(
 ) -> tuple[Kernel, float]:
     """The kernel, unless it is given, and if ``noisy`` the factor by which to multiply ``data.noise``."""
     # A row that is listed twice would otherwise prove that there is no noise.
-    order, starts = equal_rows(np.hstack([data.points, data.values]))
-    data = data.take(order).merged(starts)
-    units = _first_units(data) if kernel is None else Frame.of(kernel, data.points).units
+    order, spans = equal_rows(job.backend, job.backend.xp.concatenate([data.points, data.values], axis=1))
+    data = data.take(order).merged(spans)
+    units = _first_units(job, data) if kernel is None else Frame.of(kernel, data.points).units
     measured = itertools.count()
 
     def report() -> None:

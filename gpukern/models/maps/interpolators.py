@@ -19,7 +19,7 @@ import numpy as np
 from gpukern import costs
 from gpukern.engine.job import Progress
 from gpukern.engine.problem import Sites
-from gpukern.engine.rows import Where, shape_of
+from gpukern.engine.rows import Where, fetched, shape_of
 from gpukern.functions import smooth
 from gpukern.kernels.base import Kernel, finite_number, stretched
 from gpukern.kernels.internal import InverseDistance
@@ -167,21 +167,23 @@ class KrigedSurface:
             name: t.reshape(*shape_of(where), -1) for name, t in zip(("values", "std"), found, strict=True)
         }
         if recipe.max_distance is not None:
-            counted = _weighing(Arrays(model.samples_, model.targets_, model.sample_weight_)).samples
-            blank = far_from_samples(where, counted, recipe.max_distance, **recipe.settings())
+            counted = _weighing(Arrays(*model.training)).samples
+            blank = far_from_samples(where, counted, recipe.max_distance, stay=True, **recipe.settings())
             for table in tables.values():
-                table[blank] = np.nan
+                np.copyto(table, np.nan, where=blank[..., None])
         plan = self.describe(where)
         return Block(tables, backend=plan.backend, method=plan.method, plan=plan)
 
     def describe(self, where: Where) -> PlanSummary:
-        model, shape, count = self.model, shape_of(where), len(self.model.samples_)
-        with Call((), **self.recipe.settings()) as call:
+        model, shape, (samples, values, _) = self.model, shape_of(where), self.model.training
+        count = len(samples)
+        with Call((samples,), **self.recipe.settings()) as call:
             job = model.prediction_job(call, math.prod(shape))
+            X = fetched(job.backend, call.picked(samples, some_rows(count, 1000)))
         # A window costs the patches of the samples in it.
-        (low, high), X = Sites(where, model.samples_).row_box, model.samples_[some_rows(count, 1000)]
+        low, high = Sites(where, samples).row_box
         share = float(((low <= X) & (high >= X)).all(axis=1).mean())
-        targets = math.prod(model.targets_.shape[1:])
+        targets = math.prod(values.shape[1:])
         pairs = count**2 * (model.method_ == "exact")
         node = costs.KRIGING_NODE + pairs * costs.KRIGING_PAIR
         seconds = targets * (count * share * costs.KRIGING_SAMPLE + math.prod(shape) * node) / job.threads
@@ -193,7 +195,7 @@ class KrigedSurface:
 def warn_if_slow(surface: KrigedSurface, where: Where) -> None:
     """An exact standard error costs the square of the samples at every node."""
     plan, model = surface.describe(where), surface.model
-    unasked = (model.method, model.method_) == ("auto", "exact") and len(model.samples_) > _PATCHES_PAY
+    unasked = (model.method, model.method_) == ("auto", "exact") and len(model.training[0]) > _PATCHES_PAY
     if unasked and model.n_features_in_ <= 3 and plan.seconds > _LONG_WAIT:
         warn(
             f"exact kriging at {math.prod(shape_of(where)):,} nodes may take {plan.seconds / 60:.0f} "

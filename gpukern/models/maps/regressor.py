@@ -19,10 +19,11 @@ from gpukern.models.maps import fitting
 from gpukern.models.maps.choices import NEED_ALL_SAMPLES
 from gpukern.models.maps.edges import beyond_reach
 from gpukern.models.maps.placement import Placement, as_stored
-from gpukern.models.maps.resident import TableAttribute, fitted_on_device, table_beside
+from gpukern.models.maps.resident import fitted_on_device
 from gpukern.models.maps.setup import GridPlanSummary, distance_of, nodes_in, unit_box
 from gpukern.models.maps.stream import Stream, added, check_can_continue, is_weightless
 from gpukern.models.maps.survey import Survey
+from gpukern.models.residence import TableAttribute, table_beside
 from gpukern.models.smoothing.smoother import Smoother
 from gpukern.operations.arguments import ShowProgress, on_host, warn
 from gpukern.operations.lookup import look_up

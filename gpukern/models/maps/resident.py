@@ -1,105 +1,32 @@
-"""A grid model that is fitted to arrays on a GPU, and keeps its tables there."""
+"""Which of a grid model's fits stay on the GPU that holds their arrays."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-from sklearn.utils.validation import validate_data
-
-from gpukern import backends
+from gpukern.backends import is_device_array
 from gpukern.backends.protocol import Array
 from gpukern.kernels.base import Kernel
-from gpukern.models.base import as_floats, settings_of, take_names
 from gpukern.models.maps.placement import PLACING
-from gpukern.operations.arguments import Call, on_host
+from gpukern.models.residence import fitted_in_place
 
 
-class DeviceTable:
-    """A table on a GPU. It is pickled and copied as a NumPy array."""
-
-    def __init__(self, array: Array) -> None:
-        self.array = array
-
-    @functools.cached_property
-    def on_host(self) -> np.ndarray:
-        return on_host("the table", self.array)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return np.array, (self.on_host,)
-
-
-class TableAttribute:
-    """A model's attribute that may be set to an array on a GPU, and then reads as a NumPy array.
-
-    The reader may change that array, so from then on it is the model's only table.
-    """
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, model: Any, owner: type | None = None) -> Any:
-        if model is None:
-            return self
-        if self.name not in vars(model):
-            raise AttributeError(f"{self.name} is set by fit")
-        if isinstance(table := vars(model)[self.name], DeviceTable):
-            table = vars(model)[self.name] = table.on_host
-        return table
-
-    def __set__(self, model: Any, table: Any) -> None:
-        vars(model)[self.name] = DeviceTable(table) if backends.is_device_array(table) else table
-
-    def __delete__(self, model: Any) -> None:
-        del vars(model)[self.name]
-
-
-def table_beside(model: Any, name: str, points: Any) -> Any:
-    """The model's table ``name``: the one on the GPU that holds ``points``, if there is one."""
-    if not isinstance(table := vars(model)[name], DeviceTable):
-        return table
-    device = points.__dlpack_device__()[1] if backends.is_device_array(points) else None
-    return table.array if device == table.array.__dlpack_device__()[1] else table.on_host
-
-
-def _can_stay(model: Any, X: Any, y: Any, weights: Any) -> bool:
-    """The other interpolators, effective sizes and a kernel that works in the unit box are prepared on the
-    host. Wrong shapes go there too, to be refused in scikit-learn's words."""
-    if not all(backends.is_device_array(array) for array in (X, y, X if weights is None else weights)):
-        return False
+def _can_stay(model: Any, X: Any) -> bool:
+    """Gaps, placing, effective sizes and a kernel that works in the unit box are prepared on the host."""
     if model.missing != "raise" or any(getattr(model, name) is not None for name in PLACING):
         return False
-    if model.interpolator != "smooth" or X.ndim != 2 or (weights is not None and weights.ndim != 1):
-        return False
     in_unit_box = (
-        model.normalize and isinstance(model.kernel, Kernel) and not model.kernel.traits(X.shape[1]).stretches
+        model.normalize
+        and isinstance(model.kernel, Kernel)
+        and not model.kernel.traits(X.shape[-1]).stretches
     )
-    return backends.requested(model.backend) in ("auto", "cuda") and not (model.effective_size or in_unit_box)
+    return not (model.effective_size or in_unit_box)
 
 
 def fitted_on_device(
     model: Any, X: Any, y: Any, weights: Any, fit: Callable[[Array, Array, Array], None]
 ) -> bool:
-    """Check the arrays where they are, and call ``fit(X, y, weights)`` with the backend's own.
-
-    It returns False if the fit is for the host instead, as when its table is too large for the card.
-    """
-    if not _can_stay(model, X, y, weights):
-        return False
-    with Call((X, y, weights), **settings_of(model, progress=False)) as call:
-        X = as_floats(call.samples(X, "X"))
-        y = as_floats(call.per_sample("y", y, len(X)).array)
-        if weights is not None:
-            checked = call.per_sample("sample_weight", weights, len(X))
-            if checked.low < 0 or checked.high == 0:  # the host's check says what is wrong
-                return False
-            weights = as_floats(checked.array)
-        validate_data(model, X, skip_check_array=True)
-        take_names(model, "target_names_", ())
-        try:
-            fit(X, y, weights)
-        except MemoryError:
-            return False
-    return True
+    """`fitted_in_place`, if the model's parameters allow it."""
+    on_device = is_device_array(X) and X.ndim == 2
+    return on_device and _can_stay(model, X) and fitted_in_place(model, X, y, weights, fit)
