@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukern.kernels.base import positive_per_axis, spread_over_axes
+from gpukern.geometry.coordinates import converted, plain_bounds
+from gpukern.kernels.base import distance_per_axis
+from gpukern.kernels.units import Unit, Units, date_text, dates_of, rescaled
 from gpukern.sizes import format_bytes, free_host_memory
 
 #: NumPy's limit on dimensions, less two for value columns and gradients.
@@ -109,10 +111,14 @@ class Grid:
 
     Both ends of an axis are nodes. With ``registration="pixel"`` they are instead the outer edges of cells,
     as in a raster, and the nodes are the cells' centres.
+
+    An axis whose bounds are dates holds times, and its resolution may be a duration, such as ``"6h"``.
     """
 
     #: The coordinate reference system of a grid that is `like` a raster, as text.
     crs: str | None = None
+    #: What each axis's numbers are counted in. It is empty if all are plain.
+    units: Units = ()
     #: The outer edges of pixels. Worked out from the nodes, they could be a rounding off.
     _edges: tuple[tuple[float, float], ...] | None = None
 
@@ -120,6 +126,7 @@ class Grid:
         self, bounds: Any, *, shape: Any = None, resolution: Any = None, registration: str = "node"
     ) -> None:
         check_registration(registration)
+        bounds, self.units = plain_bounds(bounds)
         box, pixel = check_bounds(bounds).tolist(), registration == "pixel"
         if (shape is None) == (resolution is None):
             raise TypeError(
@@ -131,7 +138,7 @@ class Grid:
                 for (low, high), count in zip(box, _counts(shape, len(box)), strict=True)
             ]
         else:
-            steps = spread_over_axes("resolution", positive_per_axis("resolution", resolution), len(box))
+            steps = distance_per_axis("resolution", resolution, len(box), self.units)
             axes = [_by_step(low, high, step) for (low, high), step in zip(box, steps.tolist(), strict=True)]
         if pixel:
             self._edges = tuple(axis[:2] for axis in axes)
@@ -146,10 +153,12 @@ class Grid:
         return read_template(path)
 
     @classmethod
-    def from_definition(cls, definition: Iterable[Axis], edges: Any = None, crs: str | None = None) -> Grid:
+    def from_definition(
+        cls, definition: Iterable[Axis], edges: Any = None, crs: str | None = None, units: Units = ()
+    ) -> Grid:
         """A grid with exactly these nodes and pixels' edges, which bounds might round otherwise."""
         grid = cls.__new__(cls)
-        grid.definition, grid.crs = tuple(definition), crs
+        grid.definition, grid.crs, grid.units = tuple(definition), crs, tuple(units)
         if edges is not None:
             grid._edges = tuple((float(low), float(high)) for low, high in edges)  # noqa: SLF001
         return grid
@@ -196,6 +205,19 @@ class Grid:
             axes.append(axis)
         return tuple(axes)
 
+    @property
+    def times(self) -> tuple[bool, ...]:
+        """Which axes hold dates."""
+        return tuple(unit is not None and unit.kind == "date" for unit in self.units or [None] * self.ndim)
+
+    @property
+    def coordinates(self) -> tuple[np.ndarray, ...]:
+        """The `axes`, with those of times as ``datetime64`` in UTC."""
+        return tuple(dates_of(x, unit) if unit and time else x for x, unit, time in self._by_axis(self.axes))
+
+    def _by_axis(self, items: Iterable[Any]) -> Iterable[tuple[Any, Unit | None, bool]]:
+        return zip(items, self.units or [None] * self.ndim, self.times, strict=True)
+
     def points(self) -> np.ndarray:
         """Every node, (M, d)."""
         needed = 8 * self.size * self.ndim
@@ -211,16 +233,47 @@ class Grid:
 
     def __repr__(self) -> str:
         pixel = "" if self._edges is None else ", registration='pixel'"
-        return f"Grid({list(self.extent)}, shape={self.shape}{pixel})"
+        ends = [
+            tuple(date_text(end, unit) for end in pair) if unit and time else pair
+            for pair, unit, time in self._by_axis(self.extent)
+        ]
+        return f"Grid({ends}, shape={self.shape}{pixel})"
 
 
 def window(grid: Grid, tile: Sequence[slice]) -> Grid:
     """The nodes at one slice per axis, at exactly the same coordinates, and as nodes alone."""
     axes = zip(grid.definition, tile, strict=True)
-    return Grid.from_definition(axis._replace(nodes=axis.nodes[part]) for axis, part in axes)
+    return Grid.from_definition(
+        (axis._replace(nodes=axis.nodes[part]) for axis, part in axes), units=grid.units
+    )
 
 
-def rebuilt_grid(description: Sequence[Sequence[Any]], edges: Any = None, crs: str | None = None) -> Grid:
+def counted_in(grid: Grid, units: Units) -> Grid:
+    """The same nodes, as numbers in ``units``. Plain numbers are taken to be in them already."""
+    pixel, definition = grid.registration == "pixel", list(grid.definition)
+    edges = list(grid.extent)
+    for a, own in enumerate(grid.units):
+        if own is not None:
+            axis, unit = definition[a], units[a] if units else None
+            ends = np.array([axis.low, axis.high, *edges[a]])
+            low, high, *edges[a] = converted("the grid", ends, own, unit).tolist()
+            step = axis.step if unit is None else rescaled(axis.step, own.size, unit.size)
+            if unit is not None and own.name != unit.name and {own.name[-1], unit.name[-1]} & set("YM"):
+                step = (high - low) / (axis.total - 1) if axis.total > 1 else step  # months differ in length
+            definition[a] = axis._replace(low=low, high=high, step=step)
+    return Grid.from_definition(definition, edges if pixel else None, grid.crs, units)
+
+
+def as_plain_grid(grid: Grid, units: Units) -> Grid:
+    """`counted_in`, for a call whose samples are numbers already."""
+    own = counted_in(grid, units)
+    own.units = ()
+    return own
+
+
+def rebuilt_grid(
+    description: Sequence[Sequence[Any]], edges: Any = None, crs: str | None = None, units: Units = ()
+) -> Grid:
     """A whole grid from each axis's first node, last node, step and count, as a file holds them."""
     even = Grid([axis[:2] for axis in description], shape=[axis[3] for axis in description])
     for given, axis in zip(description, even.definition, strict=True):
@@ -231,4 +284,4 @@ def rebuilt_grid(description: Sequence[Sequence[Any]], edges: Any = None, crs: s
     for axis, (low, high) in () if edges is None else zip(axes, edges, strict=True):
         if not (0 <= axis.low - low <= axis.step and 0 <= high - axis.high <= axis.step):
             raise ValueError(f"{[low, high]} are not the edges of pixels from {axis.low} to {axis.high}")
-    return Grid.from_definition(axes, edges, crs)
+    return Grid.from_definition(axes, edges, crs, units)

@@ -13,9 +13,12 @@ import numpy as np
 
 from gpukern.geometry.charts import DEGREE, Along, Cut, Globe, wrapped
 from gpukern.geometry.grid import Grid
-from gpukern.kernels.base import Kernel, finite_number, rebuilt, unscaled
+from gpukern.kernels.base import Kernel, finite_number, length_per_axis, rebuilt, unscaled
 from gpukern.kernels.formula import Chart, Form, Metric, Term, Tracer, minimum
 from gpukern.kernels.traits import Traits
+from gpukern.kernels.units import Unit, Units, has_amounts, in_units
+
+_KILOMETRE = Unit("kilometer", "meter", 1000.0)
 
 
 class Geometry(ABC):
@@ -36,6 +39,14 @@ class Geometry(ABC):
     def check_grid(self, grid: Grid) -> None:
         """A resolution that does not divide the span may carry the last node past its bound."""
         self.check("the grid", np.transpose(grid.bounds), grid.resolution[min(1, grid.ndim - 1)] * (1 - 1e-9))
+
+    def restated(self, units: Units) -> Geometry:
+        """For points in ``units``."""
+        return self
+
+    def length_units(self, units: Units, dim: int) -> Units:
+        """What a distance along each axis is counted in."""
+        return units
 
     def in_coordinates(self, lengths: np.ndarray) -> np.ndarray:
         """A length for each axis, as the least change of that coordinate that goes so far."""
@@ -101,6 +112,15 @@ class Sphere(Geometry):
                 f"first and the latitude second: the columns {hint}"
             )
 
+    def restated(self, units: Units) -> Geometry:
+        for unit in filter(None, units[:2]):
+            if not unit.name.startswith("deg"):
+                raise ValueError(f"on a sphere, longitude and latitude must be in degrees, not {unit}")
+        return self
+
+    def length_units(self, units: Units, dim: int) -> Units:
+        return (_KILOMETRE, _KILOMETRE, *(units or [None] * dim)[2:])
+
     def in_coordinates(self, lengths: np.ndarray) -> np.ndarray:
         return np.r_[lengths[:2] / (self.radius * DEGREE), lengths[2:]]
 
@@ -121,20 +141,24 @@ class Sphere(Geometry):
 class Periodic(Geometry):
     """Axes that repeat: one period for all, or one for each with None for an ordinary axis.
 
-    A distance is taken the shorter way round each period.
+    A distance is taken the shorter way round each period. On an axis of times it may be a duration: "24h".
     """
 
     period: Any
 
     def __post_init__(self) -> None:
-        many = np.ndim(self.period) > 0
-        each = [
-            None if period is None and many else finite_number("period", period)
-            for period in (self.period if many else [self.period])
-        ]
-        if not any(each) or any(period is not None and period <= 0 for period in each):
-            raise ValueError(f"period must be positive, on one axis at least, not {self.period!r}")
+        many = (
+            isinstance(self.period, list | tuple)
+            or np.ndim(getattr(self.period, "magnitude", self.period)) > 0
+        )
+        given = list(self.period) if many else [self.period]
+        if all(period is None for period in given):
+            raise ValueError(f"period must be given for one axis at least, not {self.period!r}")
+        each = [None if period is None else length_per_axis("period", period) for period in given]
         object.__setattr__(self, "period", tuple(each) if many else each[0])
+
+    def restated(self, units: Units) -> Geometry:
+        return Periodic(in_units("period", self.period, units)) if has_amounts(self.period) else self
 
     def periods(self, dim: int) -> dict[int, float]:
         each = self.period if isinstance(self.period, tuple) else (self.period,) * dim
@@ -161,6 +185,11 @@ class Periodic(Geometry):
         if others := [axis for axis in range(len(scale)) if axis not in periods]:
             terms.append(along(others, Along(tuple(others)), angle))
         return functools.reduce(operator.add, terms)
+
+
+def length_units(geometry: Geometry | None, units: Units, dim: int) -> Units:
+    """The units of bandwidths and distances, between points in ``units``."""
+    return units if geometry is None else geometry.length_units(units, dim)
 
 
 def check_geometry(geometry: Any) -> Geometry | None:

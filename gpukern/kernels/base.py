@@ -12,6 +12,8 @@ import numpy as np
 
 from gpukern.kernels.formula import Form, Tracer, decay, minimum
 from gpukern.kernels.traits import Traits
+from gpukern.kernels.units import Units, amount_of, has_amounts, in_units, quantity_of
+from gpukern.messages import warn
 
 PerAxis = float | tuple[float, ...]
 
@@ -26,6 +28,9 @@ def finite_number(name: str, value: Any) -> float:
 
 def positive_per_axis(name: str, value: Any) -> PerAxis:
     """``value`` as a positive number, or as a tuple of them."""
+    if quantity := quantity_of(value):
+        warn(f"{name} is in {quantity[1]}, which is dropped: it is taken to suit the samples' unit")
+        value = quantity[0]
     array = np.asarray(value)
     if array.dtype.kind not in "iuf" or array.ndim > 1 or array.size == 0:
         raise TypeError(f"{name} must be a number or one number per axis, not {value!r}")
@@ -34,7 +39,20 @@ def positive_per_axis(name: str, value: Any) -> PerAxis:
     return tuple(array.astype(float).tolist()) if array.ndim else float(array)
 
 
-def spread_over_axes(name: str, value: PerAxis, dim: int) -> np.ndarray:
+def length_per_axis(name: str, value: Any) -> Any:
+    """As `positive_per_axis`, but each may also be a duration or a quantity, and is then an `Amount`."""
+    if not has_amounts(lengths := amount_of(value)):
+        return positive_per_axis(name, value)
+    each = lengths if isinstance(lengths, tuple) else (lengths,)
+    numbers = np.ravel(positive_per_axis(name, [getattr(length, "number", length) for length in each]))
+    each = tuple(
+        own if has_amounts(own) else number for own, number in zip(each, numbers.tolist(), strict=True)
+    )
+    return each if isinstance(lengths, tuple) else each[0]
+
+
+def spread_over_axes(name: str, value: PerAxis, dim: int, units: Units = ()) -> np.ndarray:
+    value = in_units(name, value, units) if has_amounts(value) else value
     if isinstance(value, tuple) and len(value) not in (1, dim):
         raise ValueError(f"{name} has {len(value)} values, {value}, but the points have {dim} axes")
     return np.full(dim, value, dtype=np.float64)
@@ -204,7 +222,25 @@ def rebuilt(kernel: Kernel, change: Callable[[Kernel], Kernel]) -> Kernel:
     """The kernel with ``change`` made to each of its parts, from the innermost out, and to itself."""
     arguments = kernel.get_params(deep=False)
     parts = {name: rebuilt(part, change) for name, part in arguments.items() if isinstance(part, Kernel)}
-    return change(kernel.replace(**parts) if parts else kernel)
+    same = all(part is arguments[name] for name, part in parts.items())
+    return change(kernel if same else kernel.replace(**parts))
+
+
+def restated(kernel: Any, units: Units) -> Any:
+    """A kernel, or several, with each bandwidth that has a unit as a number in that of its axis."""
+
+    def changed(part: Kernel) -> Kernel:
+        width = part.get_params(deep=False).get("bandwidth")
+        return part.replace(bandwidth=in_units("bandwidth", width, units)) if has_amounts(width) else part
+
+    if isinstance(kernel, list | tuple):
+        return tuple(restated(each, units) for each in kernel)
+    return rebuilt(kernel, changed) if isinstance(kernel, Kernel) else kernel
+
+
+def upright(kernel: Kernel) -> Kernel:
+    """The kernel without its angles."""
+    return rebuilt(kernel, lambda part: part.replace(angle=None) if getattr(part, "angle", None) else part)
 
 
 def with_bandwidths(kernel: Kernel, dim: int, change: Callable[[np.ndarray], np.ndarray]) -> Kernel:
@@ -222,5 +258,5 @@ def stretched(kernel: Kernel, scale: np.ndarray) -> Kernel:
     return with_bandwidths(kernel, len(scale), lambda widths: widths * scale)
 
 
-def distance_per_axis(name: str, distance: Any, dim: int) -> np.ndarray:
-    return spread_over_axes(name, positive_per_axis(name, distance), dim)
+def distance_per_axis(name: str, distance: Any, dim: int, units: Units = ()) -> np.ndarray:
+    return spread_over_axes(name, length_per_axis(name, distance), dim, units)

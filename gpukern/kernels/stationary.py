@@ -9,7 +9,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from gpukern.kernels.base import Kernel, PerAxis, finite_number, positive_per_axis, spread_over_axes
+from gpukern.kernels.base import (
+    Kernel,
+    PerAxis,
+    finite_number,
+    length_per_axis,
+    positive_per_axis,
+    spread_over_axes,
+)
 from gpukern.kernels.formula import Form, Metric, MetricKind, Term, Tracer, maximum, minimum, sqrt
 from gpukern.kernels.traits import Summand, Traits
 
@@ -47,7 +54,7 @@ class Stationary(Kernel):
             )
         name, value = ("bandwidth", bandwidth) if gamma is None else ("gamma", gamma)
         turn = {} if angle is None else {"angle": finite_number("angle", angle)}
-        return {name: positive_per_axis(name, value), **turn}
+        return {name: (length_per_axis if gamma is None else positive_per_axis)(name, value), **turn}
 
     def _converted(self, value: float, to: str) -> float:
         """A gamma as a bandwidth, or the reverse."""

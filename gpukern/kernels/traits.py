@@ -173,14 +173,3 @@ class Traits:
         squared = any(factor.metric == "squared" for summand in summands for factor in summand.factors)
         rules = [summand.rule(fall, units, squared)[1:] for summand in summands]
         return Rule(squared, *map(max, zip(*rules, strict=True)))
-
-    @property
-    def log_volume(self) -> float | None:
-        """The logarithm of the kernel's integral over all space, where that is known."""
-        if not self.summands or any(len(summand.factors) > 1 for summand in self.summands):
-            return None
-        logs = [
-            math.log(weight) + only.log_unit_volume(self.dim) + np.log(only.bandwidths(self.dim)).sum()
-            for weight, (only,) in self.summands
-        ]
-        return float(np.logaddexp.reduce(logs))

@@ -19,7 +19,7 @@ from gpukern.engine.rows import PlacedNodes, beside, fetched, shape_of
 from gpukern.geometry.charts import Globe, Turn
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.spaces import Sphere, in_the_plane
-from gpukern.kernels.base import Kernel, rebuilt, with_bandwidths
+from gpukern.kernels.base import Kernel, upright, with_bandwidths
 from gpukern.kernels.traits import Traits
 from gpukern.methods import direct
 from gpukern.methods.census import census
@@ -50,8 +50,7 @@ def plain_form(kernel: Kernel, dim: int) -> Plain | None:
         return Plain(in_the_plane(kernel), dim, None)
     if len(traits.angles) != 1 or not (angle := min(traits.angles)):
         return None
-    upright = rebuilt(kernel, lambda part: part.replace(angle=None) if getattr(part, "angle", None) else part)
-    return Plain(upright, dim, Turn(angle))
+    return Plain(upright(kernel), dim, Turn(angle))
 
 
 def plain_of(problem: Problem) -> Plain | None:
@@ -90,7 +89,7 @@ def _fall_within(traits: Traits, distances: dict[int, float]) -> float:
 
 def _upright_traits(plain: Plain) -> Traits:
     """An angle turns only axes that have no period, so it leaves the reach along the others as it is."""
-    return (plain_form(plain.kernel, plain.dim) or plain).kernel.traits(plain.dim)
+    return upright(plain.kernel).traits(plain.dim)
 
 
 def _among_images(job: Job, problem: Problem, plain: Plain) -> tuple[Problem, float]:

@@ -9,14 +9,24 @@ from typing import Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, validate_data
+from sklearn.utils.validation import (
+    check_array,
+    check_consistent_length,
+    check_is_fitted,
+    check_X_y,
+    validate_data,
+)
 
 from gpukern.backends import is_device_array
-from gpukern.geometry.grid import Grid
+from gpukern.engine.rows import column_ranges
+from gpukern.geometry.coordinates import names_of, plain_numbers
+from gpukern.geometry.grid import Grid, as_plain_grid
+from gpukern.geometry.spaces import check_geometry, length_units
 from gpukern.io.archive import FilePath
 from gpukern.io.frames import coordinates_of, crs_of, in_model_crs
 from gpukern.io.names import stored_names
 from gpukern.kernels.base import Kernel
+from gpukern.kernels.units import Units
 from gpukern.models import storage
 from gpukern.operations.arguments import Call, Settings, on_host
 from gpukern.operations.overrides import warn_overridden
@@ -70,7 +80,15 @@ def typed_by(call: Call, *arrays: np.ndarray | None) -> Call:
 
 def settings_of(model: Any, **changes: Any) -> Any:
     """The keywords that a model passes to every operation."""
-    return {name: getattr(model, name) for name in Settings.__annotations__ if hasattr(model, name)} | changes
+    settings = {name: getattr(model, name) for name in Settings.__annotations__ if hasattr(model, name)}
+    if geometry := check_geometry(settings.get("geometry")):
+        settings["geometry"] = geometry.restated(getattr(model, "units_", ()))
+    return settings | changes
+
+
+def length_units_of(model: Any, dim: int) -> Units:
+    """The units in which a model's kernel, and its other lengths, are numbers."""
+    return length_units(check_geometry(getattr(model, "geometry", None)), getattr(model, "units_", ()), dim)
 
 
 def result_type(model: Any, *arrays: np.ndarray | None) -> np.dtype:
@@ -100,7 +118,13 @@ class Estimator(BaseEstimator):
     #: The attributes that ``fit`` always sets, and that a file stores beside the parameters.
     _fitted: ClassVar[tuple[str, ...]] = ()
     #: Stored attributes that only some fits set.
-    _optional: ClassVar[tuple[str, ...]] = ("feature_names_in_", "target_names_", "crs_")
+    _optional: ClassVar[tuple[str, ...]] = (
+        "feature_names_in_",
+        "target_names_",
+        "crs_",
+        "units_",
+        "target_units_",
+    )
 
     def _settings(self, **changes: Any) -> Settings:
         return settings_of(self, **changes)
@@ -125,14 +149,29 @@ class Estimator(BaseEstimator):
         # Reading an attribute may fetch it from a GPU, so that comes second.
         return all(name in vars(self) or hasattr(self, name) for name in ("n_features_in_", *self._fitted))
 
+    def _plain(self, attribute: str, name: str, value: Any, reset: bool) -> Any:
+        """``value`` as numbers in the units that ``attribute`` keeps."""
+        numbers, units = plain_numbers(name, value, None if reset else getattr(self, attribute, ()))
+        if reset:
+            self.__dict__.pop(attribute, None)
+            self.__dict__.update({attribute: units} if units else {})
+        return numbers
+
     def _validated(self, X: Any, *y: Any, reset: bool, crs: Any = None, **checks: Any) -> Any:
-        """`validate_data`, which here also takes a GeoDataFrame of points. Its CRS is kept by a fit, and
-        later points are projected to that."""
+        """`validate_data`, which here also takes times, quantities and a GeoDataFrame of points. A fit keeps
+        their units and their CRS, and later points are converted to those."""
         own = crs_of(X)
         X = coordinates_of(X, None if reset else stored_names(self)[0])
-        found = validate_data(self, on_host("X", X), *(on_host("y", v) for v in y), reset=reset, **checks)
+        numbers, y = self._plain("units_", "X", X, reset), tuple(on_host("y", v) for v in y)
+        if numbers is X:
+            found = validate_data(self, on_host("X", X), *y, reset=reset, **checks)
+        else:
+            found = (check_X_y if y else check_array)(numbers, *y, estimator=self, **checks)
+            validate_data(self, X if names_of(X) else numbers, reset=reset, skip_check_array=True)
         X, *rest = found if y else (found,)
         if reset:
+            if geometry := settings_of(self).get("geometry"):
+                geometry.check("X", column_ranges(X))
             self.__dict__.pop("crs_", None)
             self.__dict__.update({"crs_": own} if own else {})
         else:
@@ -153,6 +192,7 @@ class Estimator(BaseEstimator):
         Under ``missing="skip"`` the targets may hold NaN.
         """
         names = list(y.columns) if hasattr(y, "columns") else [getattr(y, "name", None)]
+        y = self._plain("target_units_", "y", y, reset)
         if (missing := getattr(self, "missing", None)) == "skip" and y is not None:
             X, y = self._validated(X, reset=reset), with_gaps(y)
             check_consistent_length(X, y)
@@ -180,6 +220,10 @@ class Estimator(BaseEstimator):
         if is_device_array(X):
             return in_model_crs(self, validate_data(self, X, reset=False, skip_check_array=True), crs)
         return self._validated(X, reset=False, crs=crs, ensure_min_samples=0, ensure_all_finite=finite)
+
+    def _check_grid(self, grid: Grid) -> Grid:
+        """A grid to predict at, as plain numbers in the samples' units."""
+        return as_plain_grid(grid, getattr(self, "units_", ()))
 
     def save(self, path: FilePath) -> None:
         """Write the fitted model to one ``.npz`` file, atomically. `gpukern.load` reads it."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import importlib
 import inspect
 import math
@@ -16,6 +17,7 @@ from gpukern.io.archive import FilePath, damaged, read_archive, write_archive
 from gpukern.io.store import open_store
 from gpukern.kernels.base import Kernel
 from gpukern.kernels.catalogue import STORED
+from gpukern.kernels.units import Amount, amount_of, quantity_of
 from gpukern.scale.stored_table import StoredTable
 
 #: Each stored class and its module. The names are part of the file format. An object's state is its
@@ -37,6 +39,8 @@ _CLASSES = {
     "Sphere": "geometry.spaces",
     "Periodic": "geometry.spaces",
     "Region": "io.vectors",
+    "Unit": "kernels.units",
+    "Amount": "kernels.units",
     "Selection": "models.selection.bandwidth",
     "PosteriorFeatures": "models.linear.bayesian",
     "bases.Gaussian": "models.linear.bases",
@@ -66,6 +70,15 @@ def encode(value: Any, arrays: dict[str, np.ndarray], name: str = "") -> Any:
     def each(items: Mapping[Any, Any]) -> dict[str, Any]:
         return {str(key): encode(item, arrays, f"{name}.{key}".lstrip(".")) for key, item in items.items()}
 
+    if isinstance(value, np.ndarray) and value.dtype.kind in "mM":
+        value = list(value)
+    if isinstance(value, datetime.date | np.datetime64):
+        return value.isoformat() if isinstance(value, datetime.date) else str(value)
+    if isinstance(value, datetime.timedelta | np.timedelta64) or (
+        quantity_of(value) and not isinstance(value, Amount)
+    ):
+        given: Any = value
+        value = [amount_of(row) for row in given] if np.ndim(given) == 2 else amount_of(given)
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
@@ -83,7 +96,11 @@ def encode(value: Any, arrays: dict[str, np.ndarray], name: str = "") -> Any:
         arrays[name] = value
         return {"array": name}
     if isinstance(value, Grid):
-        more = {"edges": value.extent if value.registration == "pixel" else None, "crs": value.crs}
+        more: dict[str, Any] = {
+            "edges": value.extent if value.registration == "pixel" else None,
+            "crs": value.crs,
+        }
+        more["units"] = value.units or None
         axes = [list(axis[:4]) for axis in value.definition]
         return {"grid": axes} | each({key: item for key, item in more.items() if item is not None})
     if isinstance(value, Kernel):
@@ -121,7 +138,9 @@ def decode(data: Any, arrays: Mapping[str, Any]) -> Any:
         case {"array": name}:
             return arrays[name]
         case {"grid": axes}:
-            return rebuilt_grid(axes, data.get("edges"), data.get("crs"))
+            return rebuilt_grid(
+                axes, data.get("edges"), data.get("crs"), decode(data.get("units", []), arrays)
+            )
         case {"kernel": described}:
             arguments = dict(described)
             name = arguments.pop("type", None)

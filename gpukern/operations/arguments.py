@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
 import math
 import os
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from numbers import Integral
@@ -19,10 +17,12 @@ from gpukern.backends.protocol import WIDE, Array, Backend
 from gpukern.engine.embedding import whole_reach
 from gpukern.engine.job import LEAST_MEMORY, Job, Progress, default_threads
 from gpukern.engine.rows import column_ranges, picked
-from gpukern.geometry.grid import Grid
-from gpukern.geometry.spaces import Geometry, check_geometry, measured_in
-from gpukern.kernels.base import Kernel, finite_number, require_kernel
+from gpukern.geometry.coordinates import names_of, plain_numbers
+from gpukern.geometry.grid import Grid, counted_in
+from gpukern.geometry.spaces import Geometry, check_geometry, length_units, measured_in
+from gpukern.kernels.base import Kernel, distance_per_axis, finite_number, require_kernel, restated
 from gpukern.kernels.traits import Traits
+from gpukern.kernels.units import Units, quantity_of
 from gpukern.sizes import format_bytes, free_host_memory, parse_bytes, pieces
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -84,7 +84,7 @@ def _as_array(name: str, value: Any) -> np.ndarray:
     if isinstance(value, np.ndarray) and (masked := np.count_nonzero(getattr(value, "mask", False))):
         raise ValueError(f"{name} has {masked} masked entries: drop or fill them")
     try:
-        array = np.asarray(value)
+        array = np.asarray((quantity_of(value) or [value])[0])
         return array.astype(np.float64) if array.dtype == object else array
     except (TypeError, ValueError) as error:
         raise TypeError(f"{name} must be a rectangular array of numbers: {error}") from None
@@ -124,6 +124,9 @@ class Call(contextlib.ExitStack):
         self.extent = 0.0
         #: Whether every input so far fits float32 exactly.
         self.narrow = True
+        #: The units and the names of the axes, which the first points that are checked settle.
+        self.units: Units | None = None
+        self._names: list[str] | None = None
 
     def __enter__(self) -> Call:
         self.enter_context(np.errstate(all="ignore"))
@@ -193,11 +196,22 @@ class Call(contextlib.ExitStack):
                 raise ValueError(f"{name} must be finite, but row {part.start + place[0]} holds {value}")
         raise ValueError(f"{name} spans more than float64 can hold")
 
+    def plain(self, name: str, value: Any) -> Any:
+        """Coordinates as plain numbers, in the units and the order of columns of the first."""
+        names = names_of(value)
+        if self.units is None:
+            self._names = names
+        elif names and self._names and names != self._names and set(names) == set(self._names):
+            value = value[self._names] if hasattr(value, "dtypes") else value.select(self._names)
+        value, self.units = plain_numbers(name, value, self.units)
+        self.geometry = self.geometry and self.geometry.restated(self.units)
+        return value
+
     def points(self, name: str, value: Any, like: tuple[str, Any] | None = None) -> Array:
         """Points as (n, d); a vector is n points on a line. ``like`` names other points of the same d."""
         if isinstance(value, Grid):
             raise TypeError(f"{name} must be an array here, not a Grid: pass its points()")
-        array, low, high = self.numbers(name, value, "(points, axes)")
+        array, low, high = self.numbers(name, self.plain(name, value), "(points, axes)")
         vector = array.ndim == 1
         array = array[:, None] if vector else array
         self.extent = max(self.extent, abs(low), abs(high))
@@ -211,7 +225,12 @@ class Call(contextlib.ExitStack):
 
     def kernel(self, k: Kernel, dim: int) -> Kernel:
         """The kernel as it measures between this call's points."""
-        return measured_in(self.geometry, require_kernel("k", k), dim)
+        own = restated(require_kernel("k", k), length_units(self.geometry, self.units or (), dim))
+        return measured_in(self.geometry, own, dim)
+
+    def distance(self, name: str, value: Any, dim: int) -> np.ndarray:
+        """A distance between this call's points, for each axis."""
+        return distance_per_axis(name, value, dim, length_units(self.geometry, self.units or (), dim))
 
     def samples(self, value: Any, name: str = "samples", like: tuple[str, Any] | None = None) -> Array:
         array = self.points(name, value, like)
@@ -224,6 +243,7 @@ class Call(contextlib.ExitStack):
         if not isinstance(value, Grid):
             return self.points("points", value, ("samples", samples))
         match_axes("the grid", value.ndim, "samples", samples.shape[1])
+        value = counted_in(value, self.units or ()) if value.units else value
         self.extent = max(self.extent, float(np.abs(value.bounds).max()))
         if self.geometry is not None:
             self.geometry.check_grid(value)
@@ -327,14 +347,6 @@ def required(name: str, value: Any) -> Any:
     if value is None:
         raise TypeError(f"{name} must be an array, not None")
     return value
-
-
-def warn(message: str, category: type[Warning] = UserWarning) -> None:
-    """A warning that points at the user's line, however deep in the package it arises."""
-    level, frame = 1, inspect.currentframe()
-    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "gpukern":
-        level, frame = level + 1, frame.f_back
-    warnings.warn(message, category, stacklevel=level)
 
 
 def positive_number(name: str, value: Any) -> float:

@@ -12,7 +12,7 @@ from gpukern.backends.protocol import Array, Partial
 from gpukern.engine.job import Progress
 from gpukern.engine.problem import Sites
 from gpukern.engine.rows import fetched, shape_of
-from gpukern.kernels.base import Kernel, distance_per_axis, unscaled
+from gpukern.kernels.base import Kernel, unscaled
 from gpukern.methods.coverage import covered
 from gpukern.operations.arguments import Call, Settings, work_of
 from gpukern.operations.plan import Plan
@@ -145,7 +145,7 @@ def far_from_samples(
     with Call((points, samples), **settings) as call:
         samples = call.samples(samples)
         where = call.where(points, samples)
-        reach = distance_per_axis("distance", distance, samples.shape[1])
+        reach = call.distance("distance", distance, samples.shape[1])
         job = call.start(
             None, samples.shape[1], work_of(math.prod(shape_of(where)), len(samples), samples.shape[1])
         )

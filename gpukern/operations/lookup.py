@@ -11,7 +11,8 @@ import numpy as np
 from gpukern.backends.protocol import Lookup
 from gpukern.engine.rows import ArrayRows, fetched, module_of
 from gpukern.geometry.grid import Grid
-from gpukern.operations.arguments import FLOAT32, Call, Settings, warn
+from gpukern.messages import warn
+from gpukern.operations.arguments import FLOAT32, Call, Settings
 from gpukern.sizes import pieces
 
 LOOKUPS = ("nearest", "linear")

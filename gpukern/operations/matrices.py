@@ -24,8 +24,9 @@ MATRIX_ADVICE = "pass a memory map as out=, or take it a block at a time from ti
 
 
 def _points(call: Call, X: Any, Y: Any) -> tuple[Array, Array]:
+    Y = None if Y is None or Y is X else call.plain("Y", Y)  # the samples settle the units
     rows = call.points("X", X)
-    return rows, rows if Y is None or Y is X else call.points("Y", Y, ("X", rows))
+    return rows, rows if Y is None else call.points("Y", Y, ("X", rows))
 
 
 def _matrix(call: Call, kernel: Kernel, rows: Array, samples: Array) -> Matrix:
@@ -66,7 +67,8 @@ def whole_matrix(kernel: Kernel, X: Any, Y: Any, out: Any, call: Call) -> Any:
             call.require_room(shape, MATRIX_ADVICE)
         array = call.allocate(shape) if out is None else checked_out(call, out, shape, (rows, samples))
         matrix = _matrix(call, kernel, rows, samples)
-        matrix.fill(array, symmetric=rows is samples and not kernel.traits(rows.shape[1]).holds_code)
+        traits = call.kernel(kernel, rows.shape[1]).traits(rows.shape[1]) if rows is samples else None
+        matrix.fill(array, symmetric=traits is not None and not traits.holds_code)
         return call.give(array) if out is None else out
 
 

@@ -8,7 +8,8 @@ from typing import Any, Unpack
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
-from gpukern.kernels.base import Kernel, require_kernel
+from gpukern.geometry.spaces import length_units
+from gpukern.kernels.base import Kernel, require_kernel, restated
 from gpukern.operations.arguments import Call, Settings, on_host
 from gpukern.operations.prepared import PreparedPlan
 
@@ -31,13 +32,16 @@ class KernelOperator(LinearOperator):
         **settings: Unpack[Settings],
     ) -> None:
         with Call((X, Y), **settings) as call:
-            self.kernel = require_kernel("k", k)
+            require_kernel("k", k)
+            Y = None if Y is None else call.plain("Y", Y)
             rows = call.samples(X, "X")
             samples = rows if Y is None else call.samples(Y, "Y", like=("X", rows))
-            k.bandwidths(rows.shape[1])
+            self.kernel = restated(k, length_units(call.geometry, call.units or (), rows.shape[1]))
+            call.kernel(self.kernel, rows.shape[1]).bandwidths(rows.shape[1])
             call.tolerance(tol)
         self._points = (X, X if Y is None else Y) if call.on_device else (rows, samples)
         self._options: dict[str, Any] = {**settings, "method": method, "tol": tol, "dtype": call.result_type}
+        self._options["geometry"] = call.geometry
         super().__init__(call.result_type, (len(rows), len(samples)))
 
     @functools.cached_property

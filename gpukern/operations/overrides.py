@@ -6,7 +6,7 @@ import inspect
 from numbers import Real
 from typing import Any
 
-from gpukern.operations.arguments import warn
+from gpukern.messages import warn
 
 
 def warn_overridden(by: str, **given: Any) -> None:

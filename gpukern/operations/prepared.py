@@ -42,7 +42,8 @@ class PreparedPlan:
                 plan.sites = Sites(where if where is own or isinstance(where, Grid) else where.copy(), own)
         settings["memory"] = working = max(memory // 2, LEAST_MEMORY)
         plan.sites.room = memory - working
-        self._settings, self._known = settings, (call.device_arrays, call.narrow, call.extent)
+        settings["geometry"] = call.geometry
+        self._settings, self._known = settings, (call.device_arrays, call.narrow, call.extent, call.units)
         if not lazy:
             with self._call(progress=False) as call:
                 smooth = self._one_column(call)
@@ -53,9 +54,9 @@ class PreparedPlan:
 
     def _call(self, *inputs: Any, **changes: Any) -> Call:
         """A call that has seen the points and the samples already."""
-        device_arrays, narrow, extent = self._known
+        device_arrays, narrow, extent, units = self._known
         call = Call((*device_arrays, *inputs), **{**self._settings, **changes})
-        call.narrow, call.extent = narrow, extent
+        call.narrow, call.extent, call.units = narrow, extent, units
         return call
 
     def _one_column(self, call: Call) -> Smooth:

@@ -16,11 +16,13 @@ from gpukern.engine.problem import Problem, Sites
 from gpukern.engine.result import Finish, Result, Sink
 from gpukern.engine.rows import Where, column_ranges, module_of, shape_of
 from gpukern.geometry.grid import Grid
-from gpukern.kernels.base import Kernel, distance_per_axis
+from gpukern.geometry.spaces import Geometry
+from gpukern.kernels.base import Kernel
 from gpukern.kernels.internal import Magnitude
+from gpukern.messages import warn
 from gpukern.methods import choice, direct, residence
 from gpukern.methods.coverage import covered
-from gpukern.operations.arguments import DEFAULT_TOL, FLOAT32, Call, Checked, warn, work_of
+from gpukern.operations.arguments import DEFAULT_TOL, FLOAT32, Call, Checked, work_of
 from gpukern.operations.plan import Plan, PlanSummary
 from gpukern.operations.planes import Planes, moment_tol, spans_of
 from gpukern.sizes import pieces
@@ -37,6 +39,11 @@ def centre_and_scale(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.
     rounded = middle.astype(np.float32)
     centre = np.where((low <= rounded) & (rounded <= high), rounded, middle)
     return centre, np.maximum(np.maximum(high - centre, centre - low), np.finfo(np.float64).tiny)
+
+
+def require_flat_for(degree: int, geometry: Geometry | None) -> None:
+    if degree and geometry is not None:
+        raise ValueError(f"degree=1 fits planes in flat coordinates, not under {geometry!r}: use degree=0")
 
 
 class Smooth:
@@ -79,15 +86,12 @@ class Smooth:
             centre, scale = centre_and_scale(*self.ranges)
             columns = dataclasses.replace(columns, values=array, centre=centre, scale=scale)
         tol = call.tolerance(plan.tol)
-        if degree and call.geometry is not None:
-            raise ValueError(
-                f"degree=1 fits planes in flat coordinates, not under {call.geometry!r}: use degree=0"
-            )
+        require_flat_for(degree, call.geometry)
         if degree:
             self._spans = spans_of(sites.box if box is None else box, plan.kernel.bandwidths(dim))
             tol = moment_tol(tol, self._spans)
         self.problem = Problem(plan.kernel, sites, columns, tol, bool(degree))
-        self.distance = None if max_distance is None else distance_per_axis("max_distance", max_distance, dim)
+        self.distance = None if max_distance is None else call.distance("max_distance", max_distance, dim)
         #: How many such jobs the caller will run, which together may be worth a faster backend.
         self.passes = 1
         #: Rows that are NaN because their weights sum to zero, once they are finished.

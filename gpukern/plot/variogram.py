@@ -50,7 +50,13 @@ def variogram(model: Any, *, angle: float | None = None, target: int | str = 0, 
     column = target_index(target, names)
     kernel = model.kernel_[column] if isinstance(model.kernel_, tuple) else model.kernel_
     slopes = np.atleast_2d(model.trend_)[column, 1:]
-    values = table[:, column] - points[:, : len(slopes)] @ slopes
+    values = table[:, column] - model.space.placed(np, points)[:, : len(slopes)] @ slopes
+    space = model.space.unprojected()
+    if angle is not None and space.geometry is not None:
+        raise ValueError(
+            f"angle={angle!r} is a direction in the plane, and the model is in {space.geometry!r}"
+        )
+    points, kernel = space.placed(np, points), space.covariance(kernel)
     noise = model.sample_noise().reshape(table.shape)[:, column]
     points, values, noise = (array[np.isfinite(noise)] for array in (points, values, noise))
 

@@ -10,6 +10,7 @@ from scipy.integrate import quad
 
 import gpukern as gk
 from gpukern.methods.lattice import far
+from gpukern.models.smoothing.volume import log_volume
 from gpukern.operations.estimates import held_out_smooth
 from tests import oracle, zoo
 
@@ -136,7 +137,7 @@ def test_a_large_grid_is_planned_by_a_fast_method(k, method, times, rng):
 )
 def test_a_combination_works_out_its_volume(k):
     truth = 2 * quad(lambda r: oracle.matrix(k, [0], [r])[0, 0], 0, 30, points=[3], epsrel=1e-12)[0]
-    assert k.traits(1).log_volume == pytest.approx(np.log(truth), abs=1e-9)
+    assert log_volume(k, 1, None) == pytest.approx(np.log(truth), abs=1e-9)
 
 
 def test_a_custom_kernel_keeps_parameters_that_are_named_like_traits():

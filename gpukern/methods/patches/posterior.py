@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from gpukern.backends.protocol import Array, Backend
 from gpukern.engine.job import Job
-from gpukern.engine.rows import PlacedNodes, axes_of, beside, rows_of
+from gpukern.engine.rows import PlacedNodes, axes_of, beside, module_of, rows_of
 from gpukern.geometry.grid import Grid, window
 from gpukern.geometry.tiles import halved, tiles_of
 from gpukern.kernels.base import Kernel
@@ -24,6 +24,15 @@ from gpukern.sizes import pieces
 _LEAST_TILE, _TILES_EACH = 64, 4
 #: The most in a device's tile whose results go to the host, so that they come down beside the next's work.
 _DOWNLOADED_TILE = 1 << 22
+
+
+class Placing(Protocol):
+    """The way from the user's coordinates to those of the samples."""
+
+    def placed(self, xp: Any, points: Array) -> Array: ...
+
+    def steps(self, grid: Grid) -> np.ndarray:
+        """About how far apart the grid's nodes then are."""
 
 
 class Posterior(ABC):
@@ -46,11 +55,16 @@ class Posterior(ABC):
         ``points`` are the nodes or the points ``where`` as a backend array, and have these ``features``.
         """
 
-    def _tiles(self, job: Job, where: Grid | Array, count: int, to_host: bool) -> list[Any]:
+    def _tiles(
+        self, job: Job, where: Grid | Array, count: int, to_host: bool, chart: Placing | None
+    ) -> list[Any]:
         size = min(self.tile_size(job), count // (_TILES_EACH * job.threads - 3) + 1)
         size = max(min(size, _DOWNLOADED_TILE) if to_host else size, _LEAST_TILE)
         if isinstance(where, Grid):
-            sides = halved(where.shape, where.resolution / self.units, lambda sides: math.prod(sides) <= size)
+            steps = where.resolution if chart is None else chart.steps(where)
+            sides = halved(
+                where.shape, steps / self.units[: where.ndim], lambda sides: math.prod(sides) <= size
+            )
             return tiles_of(where.shape, sides)
         if isinstance(where, PlacedNodes) or (count <= size and not job.backend.on_host):
             return pieces(count, size)
@@ -58,14 +72,24 @@ class Posterior(ABC):
         order = z_order(side, where / side.upload(self.units))[0]
         return [order[part] for part in pieces(count, size)]
 
-    def predict(self, job: Job, where: Grid | Array, mean: Array, std: Array | None, noise: float) -> None:
+    def predict(
+        self,
+        job: Job,
+        where: Grid | Array,
+        mean: Array,
+        std: Array | None,
+        noise: float,
+        chart: Placing | None = None,
+    ) -> None:
         """Fill ``mean`` and ``std``, (*shape, C), on either side of the bus.
 
-        ``noise`` is added to the field's own variance.
+        ``noise`` is added to the field's own variance. A ``chart`` places the rows first.
         """
         columns, count = mean.shape[-1], math.prod(mean.shape[:-1])
         backend, xp = job.backend, job.backend.xp
         covariance = Covariance(backend, self.kernel, self.centre)
+        if chart is not None and not isinstance(where, Grid):
+            where, chart = chart.placed(module_of(backend, where), where), None
 
         def predict_tile(tile: Any) -> None:
             if isinstance(where, Grid):
@@ -74,6 +98,8 @@ class Posterior(ABC):
             else:
                 own = nodes = rows_of(where).take(backend, tile).astype(np.float64, copy=False)
             points, shape = nodes.reshape(-1, nodes.shape[-1]), (*nodes.shape[:-1], -1)
+            if chart is not None:
+                own = points = chart.placed(xp, points)
             features = covariance.features(points)
             sums = self.sums(job, own, points, features, std is not None)
             _store(backend, (sums[:columns] + self.trend.at(points, xp)).T.reshape(shape), mean, tile)
@@ -84,7 +110,7 @@ class Posterior(ABC):
             job.advance(len(points) / count)
 
         def attempt() -> None:
-            job.map(predict_tile, self._tiles(job, where, count, isinstance(mean, np.ndarray)))
+            job.map(predict_tile, self._tiles(job, where, count, isinstance(mean, np.ndarray), chart))
 
         if count:
             job.shrinking(attempt, lambda: None)

@@ -8,12 +8,14 @@ import numpy as np
 
 from gpukern.backends.protocol import Array, Backend
 from gpukern.engine.rows import column_ranges, fetched
+from gpukern.geometry.spaces import Geometry
 from gpukern.kernels.base import Kernel, require_kernel
 from gpukern.methods.patches.covariance import small_matrix
 from gpukern.methods.patches.holding import product
 from gpukern.methods.patches.measurements import Measurements, equal_rows
 from gpukern.methods.patches.members import PATCH_AXES
 from gpukern.methods.patches.trend import TRENDS, TrendBasis
+from gpukern.models.kriging.space import KrigingSpace
 from gpukern.operations.arguments import on_host
 from gpukern.sizes import format_bytes, free_host_memory
 
@@ -33,8 +35,8 @@ def check_choices(trend: Any, method: Any) -> None:
         raise ValueError(f"method must be {', '.join(METHODS)}, not {method!r}")
 
 
-def _check_definite(kernel: Any, points: Array) -> Kernel:
-    traits = require_kernel("kernel", kernel).traits(points.shape[1])
+def _check_definite(kernel: Any, points: Array, space: KrigingSpace) -> Kernel:
+    traits = space.covariance(require_kernel("kernel", kernel)).traits(len(space.sources))
     definite = traits.definite
     if traits.holds_code:
         K = small_matrix(kernel, on_host("X", points[:: len(points) // _TRIED + 1]).astype(np.float64))
@@ -42,21 +44,24 @@ def _check_definite(kernel: Any, points: Array) -> Kernel:
         definite = np.abs(K - K.T).max() <= slack and np.linalg.eigvalsh(K)[0] >= -slack * len(K)
     if not definite:
         raise ValueError(
-            f"{kernel!r} is not positive definite on {points.shape[1]} axes, so it is no covariance: "
+            f"{kernel!r} is not positive definite on {len(space.sources)} axes, so it is no covariance: "
             "use a kernel such as Matern, Gaussian or Exponential, or leave kernel=None to fit one"
         )
     return kernel
 
 
-def kernels_for(kernel: Any, points: Array, targets: int) -> list[Kernel | None]:
+def kernels_for(
+    kernel: Any, points: Array, targets: int, geometry: Geometry | None = None
+) -> list[Kernel | None]:
     """The kernel of each target, or None where it is to be fitted."""
+    space = KrigingSpace(geometry, points.shape[1])
     if not isinstance(kernel, list | tuple):
-        return [None if kernel is None else _check_definite(kernel, points)] * targets
+        return [None if kernel is None else _check_definite(kernel, points, space)] * targets
     if len(kernel) != targets:
         raise ValueError(
             f"kernel must be one kernel, or one for each of {targets} targets, not {len(kernel)}"
         )
-    return [_check_definite(each, points) for each in kernel]
+    return [_check_definite(each, points, space) for each in kernel]
 
 
 def noise_table(noise: Any, samples: int, targets: int) -> np.ndarray:
@@ -100,15 +105,16 @@ def check_trend(backend: Backend, basis: TrendBasis, points: Array, fitting: boo
         )
 
 
-def by_location(backend: Backend, data: Measurements) -> Measurements:
-    """Repeated locations merged, which changes no prediction."""
+def by_location(backend: Backend, given: Measurements, space: KrigingSpace) -> Measurements:
+    """Placed in ``space``, with repeated locations merged, which changes no prediction."""
+    data = given._replace(points=space.placed(backend.xp, given.points))
     order, spans = equal_rows(backend, data.points)
     data = data.take(order)
     merged = data.merged(spans)
     if len(spans.starts) < len(order) and not data.noise.all():
         slack = backend.upload(_ROUNDING * np.ptp(column_ranges(data.values), axis=0))
         differing = (abs(data.values - spans.each(merged.values)) > slack).any(axis=1)
-        for point in data.points[(data.noise == 0) & differing][:1].tolist():
+        for point in given.points[order[(data.noise == 0) & differing][:1]].tolist():
             raise ValueError(
                 f"the location {tuple(point)} is repeated with different values, so no "
                 "map passes through them all with noise=0: average them, or leave noise=None"
@@ -116,11 +122,13 @@ def by_location(backend: Backend, data: Measurements) -> Measurements:
     return merged
 
 
-def method_for(method: str, locations: int, dim: int) -> str:
+def method_for(method: str, locations: int, space: KrigingSpace) -> str:
+    dim = len(space.sources)
+    counted = ", counting each period, or more than a hemisphere, as one more" * (dim > space.dim)
     if dim > PATCH_AXES and (method == "patches" or (method == "auto" and locations > _WIDE_EXACT_UP_TO)):
         raise ValueError(
-            f"patches serve at most {PATCH_AXES} axes, and the {locations:,} samples have {dim}: use at most "
-            f"{_WIDE_EXACT_UP_TO:,} samples, or method='exact' if their matrix fits in memory"
+            f"patches serve at most {PATCH_AXES} axes, and the {locations:,} samples have {dim}{counted}: "
+            f"use at most {_WIDE_EXACT_UP_TO:,} samples, or method='exact' if their matrix fits in memory"
         )
     if method == "auto":
         method = "exact" if locations <= EXACT_UP_TO or dim > PATCH_AXES else "patches"

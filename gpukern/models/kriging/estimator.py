@@ -14,18 +14,21 @@ from gpukern.backends.protocol import Array
 from gpukern.engine.job import Job
 from gpukern.engine.rows import column_ranges
 from gpukern.geometry.grid import Grid
-from gpukern.kernels.base import Kernel
+from gpukern.geometry.spaces import Geometry
+from gpukern.kernels.base import Kernel, restated
+from gpukern.messages import warn
 from gpukern.methods.patches.blended import BlendedPosterior
 from gpukern.methods.patches.exact import ExactPosterior
 from gpukern.methods.patches.holding import HOST, holder, on_side
 from gpukern.methods.patches.measurements import Measurements
 from gpukern.methods.patches.posterior import Posterior
 from gpukern.methods.patches.trend import TrendBasis
-from gpukern.models.base import Estimator, all_or_nothing, check_weights, typed_by
+from gpukern.models.base import Estimator, all_or_nothing, check_weights, length_units_of, typed_by
 from gpukern.models.kriging import arguments, fitting
+from gpukern.models.kriging.space import KrigingSpace
 from gpukern.models.kriging.summary import describe_target
 from gpukern.models.residence import DeviceTable, TableAttribute, fitted_in_place, stored, wants_device
-from gpukern.operations.arguments import Call, ShowProgress, on_host, warn
+from gpukern.operations.arguments import Call, ShowProgress, on_host
 from gpukern.operations.overrides import warn_overridden
 
 #: Work, in the Gaussian pairs by which a backend is chosen: of a sample in a fit, and of one covariance.
@@ -79,6 +82,8 @@ class Kriging(MultiOutputMixin, RegressorMixin, Estimator):
         in up to three dimensions. ``"auto"`` is exact up to 2,000 locations.
     backend, memory, dtype, threads, progress
         As everywhere. The work is in float64, and ``dtype`` is the results' type.
+    geometry
+        A `Sphere` or `Periodic`. Here a distance along a period is a chord too, and no angle is fitted.
 
     Attributes
     ----------
@@ -86,6 +91,7 @@ class Kriging(MultiOutputMixin, RegressorMixin, Estimator):
         As given, or as fitted: then for several targets a tuple and an array, with an entry for each.
     trend_
         The mean at the origin, then its slope along each axis. Several targets have a row each.
+        In a geometry, `summary` names those axes.
     method_
         ``"exact"`` or ``"patches"``.
     samples_, targets_, sample_weight_
@@ -93,6 +99,9 @@ class Kriging(MultiOutputMixin, RegressorMixin, Estimator):
     """
 
     _fitted = ("kernel_", "noise_", "trend_", "method_", "samples_", "targets_", "sample_weight_", "_choices")
+    _optional = (*Estimator._optional, "_geometry")  # noqa: SLF001
+    #: The geometry of the fit, in the samples' units.
+    _geometry: Geometry | None = None
     samples_: Any = TableAttribute()
     targets_: Any = TableAttribute()
     sample_weight_: Any = TableAttribute()
@@ -109,6 +118,7 @@ class Kriging(MultiOutputMixin, RegressorMixin, Estimator):
         dtype: Any = None,
         threads: int | None = None,
         progress: ShowProgress = False,
+        geometry: Geometry | None = None,
     ) -> None:
         self.kernel = kernel
         self.noise = noise
@@ -119,6 +129,7 @@ class Kriging(MultiOutputMixin, RegressorMixin, Estimator):
         self.dtype = dtype
         self.threads = threads
         self.progress = progress
+        self.geometry = geometry
 
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -139,7 +150,9 @@ class Kriging(MultiOutputMixin, RegressorMixin, Estimator):
         self.sample_weight_ = None if weights is None else weights.copy()
         #: What `set_params` must not change under a fitted model: its trend, and what was given.
         self._choices = (self.trend, self.kernel is not None, self.noise is not None)
-        kernels = arguments.kernels_for(self.kernel, X, self._targets)
+        given = restated(self.kernel, length_units_of(self, X.shape[1]))
+        self._geometry = self._settings()["geometry"]
+        kernels = arguments.kernels_for(given, X, self._targets, self._geometry)
         noise = arguments.noise_table(1 if self.noise is None else self.noise, len(X), self._targets)
         if weights is not None and not noise.any() and 0 < weights.min() < weights.max():
             warn_overridden("noise=0, which no weight changes", sample_weight=weights)
@@ -147,12 +160,13 @@ class Kriging(MultiOutputMixin, RegressorMixin, Estimator):
 
         def fit(job: Job, training: _Training) -> None:
             first = _measurements(job, training, noise, slice(1))
-            locations = arguments.by_location(job.backend, first).points
+            space = self._space = KrigingSpace.of(job.backend, self._geometry, training[0])
+            locations = arguments.by_location(job.backend, first, space).points
             basis = TrendBasis.over(self.trend, locations)
-            arguments.check_trend(job.backend, basis, first.points, searching)
-            self.method_ = arguments.method_for(self.method, *locations.shape)
+            arguments.check_trend(job.backend, basis, space.placed(job.backend.xp, first.points), searching)
+            self.method_ = arguments.method_for(self.method, len(locations), space)
             del first, locations
-            self.kernel_: Any = tuple(self.kernel) if isinstance(self.kernel, list) else self.kernel
+            self.kernel_: Any = given
             self.noise_: Any = (
                 float(noise[0, 0])
                 if np.ndim(self.noise) == 0
@@ -173,6 +187,13 @@ class Kriging(MultiOutputMixin, RegressorMixin, Estimator):
     def training(self) -> _Training:
         """The samples, the targets and any weights, wherever they are. It is for gpukern's own use."""
         return stored(self, "samples_"), stored(self, "targets_"), stored(self, "sample_weight_")
+
+    @property
+    def space(self) -> KrigingSpace:
+        """The coordinates that it kriges in. It is for gpukern's own use."""
+        if not hasattr(self, "_space"):
+            self._space = KrigingSpace.of(HOST, self._geometry, self.samples_)
+        return self._space
 
     @property
     def _count(self) -> int:
@@ -209,7 +230,12 @@ class Kriging(MultiOutputMixin, RegressorMixin, Estimator):
     ) -> None:
         found = [
             fitting.fit(
-                job, _measurements(job, training, noise, slice(c, c + 1)), basis, kernel, self.noise is None
+                job,
+                _measurements(job, training, noise, slice(c, c + 1)),
+                self.space,
+                basis,
+                kernel,
+                self.noise is None,
             )
             for c, kernel in enumerate(kernels)
         ]
@@ -233,10 +259,11 @@ class Kriging(MultiOutputMixin, RegressorMixin, Estimator):
         kind, parts = ExactPosterior if self.method_ == "exact" else BlendedPosterior, []
         job = job.part(1 / len(groups))
         for columns in groups:
-            data = arguments.by_location(job.backend, _measurements(job, training, noise, columns))
-            posterior = kind(
-                job, kernels[columns.start], data, TrendBasis.over(self._choices[0], data.points)
+            data = arguments.by_location(
+                job.backend, _measurements(job, training, noise, columns), self.space
             )
+            kernel = self.space.covariance(kernels[columns.start])
+            posterior = kind(job, kernel, data, TrendBasis.over(self._choices[0], data.points))
             parts.append(_Part(columns, posterior, float(noise[:, columns.start % noise.shape[1]].mean())))
         self._parts = parts
 
@@ -250,7 +277,7 @@ class Kriging(MultiOutputMixin, RegressorMixin, Estimator):
             )
             data = data.take(exact[:: len(exact) // (arguments.EXACT_UP_TO + 1) + 1]).on(HOST)
             found = np.empty(data.values.shape)
-            posterior.predict(job, data.points, found, None, 0.0)
+            posterior.predict(job, self.space.placed(np, data.points), found, None, 0.0)
             if ((misses := np.abs(found - data.values)) > _MISSED * spans)[:, spans > 0].any():
                 warn(
                     f"with noise=0 the map still misses a sample by {misses.max():.3g}: float64 cannot "
@@ -269,9 +296,9 @@ class Kriging(MultiOutputMixin, RegressorMixin, Estimator):
         check_is_fitted(self)
         if not (return_std or include_noise):
             warn_overridden("return_std=False", include_noise=include_noise)
-        X = X if isinstance(X, Grid) else self._check_points(X, finite=False)
+        X = self._check_grid(X) if isinstance(X, Grid) else self._check_points(X, finite=False)
         origin = vars(self).get("_origin") if isinstance(X, Grid) and wants_device(self) else None
-        with Call((X, getattr(origin, "array", None)), **self._settings()) as call:
+        with Call((X, getattr(origin, "array", None)), **self._settings(geometry=self._geometry)) as call:
             (samples, targets, _) = self.training
             where = call.where(X, samples)
             typed_by(call, samples, targets, None if isinstance(where, Grid) else where)
@@ -281,10 +308,10 @@ class Kriging(MultiOutputMixin, RegressorMixin, Estimator):
             if not hasattr(self, "_parts"):  # a file holds the samples, but not their factorisations
                 self._with_samples(job.part(0), self._condition)
             results = [call.allocate((*shape, self._targets)) for _ in range(1 + return_std)]
-            job = job.part(1 / len(self._parts))
+            job, chart = job.part(1 / len(self._parts)), None if self._geometry is None else self.space
             for columns, posterior, noise in self._parts:
                 std = results[1][..., columns] if return_std else None
-                posterior.predict(job, where, results[0][..., columns], std, noise * include_noise)
+                posterior.predict(job, where, results[0][..., columns], std, noise * include_noise, chart)
             results = [call.give(result.reshape(shape + targets.shape[1:])) for result in results]
         return tuple(results) if return_std else results[0]
 
@@ -305,9 +332,11 @@ class Kriging(MultiOutputMixin, RegressorMixin, Estimator):
         check_is_fitted(self)
         (kernels, noise), trends = self._model(), np.atleast_2d(self.trend_)
         inputs = list(getattr(self, "feature_names_in_", [f"x{axis}" for axis in range(self.n_features_in_)]))
+        inputs = self.space.names(inputs)
         names = getattr(self, "target_names_", [f"target {c}" for c in range(len(kernels))])
         how = "exact" if self.method_ == "exact" else "by patches"
         lines = [f"Kriging of {self._count:,} samples in {self.n_features_in_}-D, {how}"]
+        lines += [f"  {'geometry':15}  {self._geometry!r}"] * (self._geometry is not None)
         for c, kernel in enumerate(kernels):
             lines += [str(names[c])] * (len(kernels) > 1)
             lines += describe_target(
@@ -321,5 +350,5 @@ class Kriging(MultiOutputMixin, RegressorMixin, Estimator):
                 f"samples of shape {self.samples_.shape} do not fit {len(self.targets_)} targets"
             )
         arguments.check_choices(self._choices[0], self.method_)
-        arguments.kernels_for(self.kernel_, self.samples_, self._targets)
+        arguments.kernels_for(self.kernel_, self.samples_, self._targets, self._geometry)
         self._model()

@@ -13,6 +13,7 @@ import numpy as np
 
 from gpukern.kernels.base import Kernel
 from gpukern.kernels.stationary import Matern
+from gpukern.models.kriging.space import KrigingSpace
 
 #: Each term's smoothness, and where its size starts: from 0 at the samples' spacing to 1 at their extent.
 TERMS = ((0.5, 0.6), (1.5, 0.15), (1.5, 0.7))
@@ -42,6 +43,7 @@ class Unknowns(NamedTuple):
 class Family(NamedTuple):
     """Lengths are in ``units`` along each axis. ``variance`` is that of the values about their trend."""
 
+    space: KrigingSpace
     units: np.ndarray
     spacing: float
     extent: float
@@ -49,13 +51,14 @@ class Family(NamedTuple):
 
     @property
     def terms(self) -> tuple[tuple[float, float], ...]:
-        return TERMS if len(self.units) <= _MOST_TURNED_AXES else ((1.5, 1.0),)
+        return TERMS if self.space.dim <= _MOST_TURNED_AXES else ((1.5, 1.0),)
 
     @property
     def numbers(self) -> int:
         """How many describe a term."""
-        dim = len(self.units)
-        return 2 + dim * (dim > 1)
+        if self.space.geometry is not None:
+            return 1 + len(set(self.space.sources))
+        return 2 + self.space.dim * (self.space.dim > 1)
 
     def unknowns(self, term: tuple[float, float]) -> list[tuple[float, float, float, float]]:
         (nu, place), variance = term, math.log(self.variance)
@@ -69,6 +72,10 @@ class Family(NamedTuple):
 
     def kernel(self, nu: float, numbers: np.ndarray) -> Kernel:
         variance, widths, stretch = math.exp(numbers[0]), math.exp(numbers[1]) * self.units, numbers[2:]
+        if self.space.geometry is not None:  # it has no angle, and only the later bandwidths stretch
+            sources = self.space.sources[: self.space.dim]
+            widths = widths[sources] * np.exp(np.r_[0, stretch][np.unique(sources, return_inverse=True)[1]])
+            return variance * Matern(nu=nu, bandwidth=widths if any(sources) else widths[0])
         if len(widths) == 1:
             return variance * Matern(nu=nu, bandwidth=widths[0])
         if len(widths) > _MOST_TURNED_AXES:

@@ -24,6 +24,7 @@ from gpukern.methods.patches.members import PATCH_AXES
 from gpukern.methods.patches.trend import TrendBasis
 from gpukern.models.kriging.family import Family, Unknowns
 from gpukern.models.kriging.scoring import Errors, climb
+from gpukern.models.kriging.space import KrigingSpace
 
 #: Groups of 16 samples in the likelihood that most of the search uses, and in the one that finishes it.
 _FIRST_GROUPS, _GROUPS = 100, 600
@@ -49,11 +50,11 @@ _REFINEMENTS = 3
 _NOISE_DOUBT = 6.0
 
 
-def _first_units(job: Job, data: Measurements) -> np.ndarray:
+def _first_units(job: Job, data: Measurements, space: KrigingSpace) -> np.ndarray:
     """One unit for all axes, as on a map, unless the values say that they are metres and seconds."""
     some = data.take(job.backend.upload(np.random.default_rng(0).permutation(len(data.noise))[:_PROBES]))
     some = some.on(HOST)
-    spreads = (some.points - some.points[0]).std(axis=0)
+    spreads = space.tied((some.points - some.points[0]).std(axis=0))
     common = np.full(len(spreads), spreads.max() or 1.0)
     own = np.where(spreads > 0, spreads, common)
 
@@ -86,6 +87,7 @@ class _Search:
         self,
         job: Job,
         data: Measurements,
+        space: KrigingSpace,
         basis: TrendBasis,
         units: np.ndarray,
         kernel: Kernel | None,
@@ -100,7 +102,7 @@ class _Search:
         # Among repeated readings at stations, it is the stations' spacing that the map sees.
         spacing = max(levels.spacing(0, 3), float(np.quantile(levels.map_distances(), _NEAR_SHARE)))
         variance, self.flat = _variance(job.backend, data, basis)
-        self.family = Family(units, spacing if 0 < spacing < extent else extent / 2, extent, variance)
+        self.family = Family(space, units, spacing if 0 < spacing < extent else extent / 2, extent, variance)
         #: The log of the factor that makes a typical sample's noise as large as the values' variance.
         self.all_noise = math.log(self.family.variance / float(np.median(data.noise))) if noisy else 0.0
 
@@ -119,7 +121,8 @@ class _Search:
     def measure(self, terms: list[tuple[float, float]], numbers: np.ndarray) -> Errors:
         """The restricted likelihood: that of what the best trend leaves."""
         self.report()
-        whitened, pivots = self.likelihood.whiten(*self.model(terms, numbers))
+        kernel, factor = self.model(terms, numbers)
+        whitened, pivots = self.likelihood.whiten(self.family.space.covariance(kernel), factor)
         Q, R = np.linalg.qr(whitened[:, 1:])
         left = whitened[:, 0] - Q @ (Q.T @ whitened[:, 0])
         return Errors(left * np.sqrt(pivots), np.log(pivots), float(np.log(np.abs(R.diagonal())).sum()))
@@ -154,23 +157,28 @@ class _Search:
 
 
 def fit(
-    job: Job, data: Measurements, basis: TrendBasis, kernel: Kernel | None, noisy: bool
+    job: Job, data: Measurements, space: KrigingSpace, basis: TrendBasis, kernel: Kernel | None, noisy: bool
 ) -> tuple[Kernel, float]:
     """The kernel, unless it is given, and if ``noisy`` the factor by which to multiply ``data.noise``."""
+    data = data._replace(points=space.placed(job.backend.xp, data.points))
     # A row that is listed twice would otherwise prove that there is no noise.
     order, spans = equal_rows(job.backend, job.backend.xp.concatenate([data.points, data.values], axis=1))
     data = data.take(order).merged(spans)
-    units = _first_units(job, data) if kernel is None else Frame.of(kernel, data.points).units
+
+    def units_of(kernel: Kernel) -> np.ndarray:
+        return space.tied(Frame.of(space.covariance(kernel), data.points).units)
+
+    units = _first_units(job, data, space) if kernel is None else units_of(kernel)
     measured = itertools.count()
 
     def report() -> None:
         job.advance(_PROGRESS * (1 - _PROGRESS) ** next(measured))
 
     for _ in range(_MOST_FITS):
-        found = _Search(job, data, basis, units, kernel, noisy, report).best()
+        found = _Search(job, data, space, basis, units, kernel, noisy, report).best()
         if kernel is not None or len(units) > PATCH_AXES:
             break
-        own = Frame.of(found[0], data.points).units
+        own = units_of(found[0])
         ratios, units = (own / units)[np.ptp(column_ranges(data.points), axis=0) > 0], own
         if not len(ratios) or ratios.max() <= _MISJUDGED * ratios.min():
             break

@@ -13,13 +13,14 @@ from sklearn.preprocessing import normalize
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from gpukern.kernels.base import Kernel
+from gpukern.kernels.base import Kernel, restated
 from gpukern.kernels.custom import custom_kernel
 from gpukern.kernels.dot import FeatureKernel, Linear, Polynomial, Sigmoid
 from gpukern.kernels.stationary import Gaussian, Laplacian
-from gpukern.models.base import Estimator
+from gpukern.messages import warn
+from gpukern.models.base import Estimator, length_units_of
 from gpukern.models.machines.expansion import KernelExpansion
-from gpukern.operations.arguments import FLOAT64, Settings, on_host, warn
+from gpukern.operations.arguments import FLOAT64, Settings, on_host
 from gpukern.operations.overrides import changed, warn_overridden
 from gpukern.sizes import format_bytes, free_host_memory
 from gpukern.solvers.gram import Gram, KernelGram, PrecomputedGram, divide_budget
@@ -139,7 +140,7 @@ class KernelMachine(Estimator, ABC):
             unused = changed(self, *_TAKEN_BY)
             own = " and ".join(f"kernel__{name}" for name in unused if name in self.kernel.get_params())
             warn_overridden(f"kernel={self.kernel!r}" + f": set {own}" * bool(own), **unused)
-            return self.kernel
+            return restated(self.kernel, length_units_of(self, X.shape[1]))
         if not isinstance(self.kernel, str):
             raise TypeError(
                 f"kernel must be a gpukern kernel or a name, not {self.kernel!r}; "
@@ -165,6 +166,7 @@ class KernelMachine(Estimator, ABC):
         self._check_domain(X)
         if self.kernel_ is not None:
             return KernelGram(self.kernel_, X, settings), budget
+        warn_overridden("kernel='precomputed'", geometry=settings["geometry"])
         if X.shape[0] != X.shape[1]:
             raise ValueError(f"with kernel='precomputed', X must be a square matrix, not of shape {X.shape}")
         return PrecomputedGram(X, np.arange(len(X)), np.arange(len(X))), budget
@@ -198,7 +200,9 @@ class KernelMachine(Estimator, ABC):
         if hasattr(self, "coef_"):
             identity = np.eye(len(self.coef_)) if self.coef_.ndim == 2 else np.ones(1)
             return KernelExpansion(self.kernel_, np.atleast_2d(self.coef_), identity)
-        return KernelExpansion(self.kernel_, *self._terms())
+        expansion = KernelExpansion(self.kernel_, *self._terms(), self._settings()["geometry"])
+        expansion.units = getattr(self, "units_", ())
+        return expansion
 
     def _evaluate(self, X: Any, support: Any = slice(None)) -> Any:
         """The function at checked points. ``support`` says which training samples are its centres."""

@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from gpukern.engine.job import Progress
+from gpukern.geometry.spaces import Geometry
 from gpukern.models.base import all_or_nothing
 from gpukern.models.machines.machine import KernelMachine, dense, encode_classes
 from gpukern.operations.arguments import ShowProgress, whole_number
@@ -63,12 +64,13 @@ class KernelPerceptron(ClassifierMixin, KernelMachine):
         dtype: Any = None,
         threads: int | None = None,
         progress: ShowProgress = False,
+        geometry: Geometry | None = None,
     ) -> None:
         self.kernel, self.degree, self.gamma, self.coef0 = kernel, degree, gamma, coef0
         self.fit_intercept, self.max_iter = fit_intercept, max_iter
         self.shuffle, self.random_state = shuffle, random_state
         self.backend, self.memory, self.dtype = backend, memory, dtype
-        self.threads, self.progress = threads, progress
+        self.threads, self.progress, self.geometry = threads, progress, geometry
 
     @all_or_nothing
     def fit(self, X: Any, y: Any) -> Self:

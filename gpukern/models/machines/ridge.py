@@ -13,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 from gpukern.engine.job import Progress
+from gpukern.geometry.spaces import Geometry
 from gpukern.kernels.base import Kernel
 from gpukern.models.base import all_or_nothing, check_weights
 from gpukern.models.machines.machine import KernelMachine, dense
@@ -57,12 +58,13 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMachine):
         dtype: Any = None,
         threads: int | None = None,
         progress: ShowProgress = False,
+        geometry: Geometry | None = None,
     ) -> None:
         self.alpha, self.kernel, self.kernel_params = alpha, kernel, kernel_params
         self.gamma, self.degree, self.coef0 = gamma, degree, coef0
         self.solver, self.tol, self.max_iter = solver, tol, max_iter
         self.backend, self.memory, self.dtype = backend, memory, dtype
-        self.threads, self.progress = threads, progress
+        self.threads, self.progress, self.geometry = threads, progress, geometry
 
     def _choose_kernel(self, X: np.ndarray) -> Any:
         kernel = super()._choose_kernel(X)

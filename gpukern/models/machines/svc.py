@@ -13,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.class_weight import compute_class_weight
 
 from gpukern.engine.job import Progress
+from gpukern.geometry.spaces import Geometry
 from gpukern.models.base import all_or_nothing, check_weights
 from gpukern.models.machines.expansion import KernelExpansion
 from gpukern.models.machines.machine import KernelMachine, dense, encode_classes
@@ -68,6 +69,7 @@ class SVC(ClassifierMixin, KernelMachine):
         dtype: Any = None,
         threads: int | None = None,
         progress: ShowProgress = False,
+        geometry: Geometry | None = None,
     ) -> None:
         self.kernel, self.degree, self.gamma, self.coef0 = kernel, degree, gamma, coef0
         self.C, self.class_weight, self.probability = C, class_weight, probability
@@ -75,7 +77,7 @@ class SVC(ClassifierMixin, KernelMachine):
         self.decision_function_shape, self.break_ties = decision_function_shape, break_ties
         self.verbose, self.random_state = verbose, random_state
         self.backend, self.memory, self.dtype = backend, memory, dtype
-        self.threads, self.progress = threads, progress
+        self.threads, self.progress, self.geometry = threads, progress, geometry
 
     def _check_parameters(self) -> None:
         if math.inf != self.C:
@@ -212,8 +214,9 @@ class SVC(ClassifierMixin, KernelMachine):
         with Progress(self.progress) as bar:
             for part, pairs in self._by_class():
                 if part.stop > part.start:
-                    share = KernelExpansion(kernel, self.support_vectors_[part], self.dual_coef_[:, part].T)
-                    decisions[:, pairs] += share(X, **self._settings(progress=False))
+                    settings, centres = self._settings(progress=False), self.support_vectors_[part]
+                    share = KernelExpansion(kernel, centres, self.dual_coef_[:, part].T, settings["geometry"])
+                    decisions[:, pairs] += share(X, **settings)
                     bar.advance(len(share.centres) / len(self.support_))
         return decisions
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpukern.geometry.grid import Grid
 from gpukern.io.names import spans_text
-from gpukern.operations.arguments import warn
+from gpukern.messages import warn
 from gpukern.operations.estimates import far_from_samples
 from gpukern.scale.batches import Arrays, Batch, Targets
 

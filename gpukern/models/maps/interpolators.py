@@ -23,17 +23,10 @@ from gpukern.engine.rows import Where, fetched, shape_of
 from gpukern.functions import smooth
 from gpukern.kernels.base import Kernel, finite_number, stretched
 from gpukern.kernels.internal import InverseDistance
+from gpukern.messages import warn
 from gpukern.models.kriging.estimator import Kriging
 from gpukern.models.maps.choices import INTERPOLATORS
-from gpukern.operations.arguments import (
-    FLOAT32,
-    FLOAT64,
-    Call,
-    ShowProgress,
-    positive_number,
-    warn,
-    whole_number,
-)
+from gpukern.operations.arguments import FLOAT32, FLOAT64, Call, ShowProgress, positive_number, whole_number
 from gpukern.operations.estimates import far_from_samples
 from gpukern.operations.plan import PlanSummary
 from gpukern.operations.prepared import PreparedPlan

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpukern.engine.rows import column_ranges
 from gpukern.geometry.grid import Grid, check_bounds
-from gpukern.operations.arguments import warn
+from gpukern.messages import warn
 
 #: At this many cells a bandwidth, looking up the nearest node adds under 1 % to the kernel's variance.
 CELLS_PER_BANDWIDTH = 4

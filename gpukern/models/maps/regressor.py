@@ -13,6 +13,7 @@ from gpukern.engine.job import Progress
 from gpukern.functions import kernel_sum
 from gpukern.geometry.grid import Grid
 from gpukern.kernels.base import Kernel
+from gpukern.messages import warn
 from gpukern.models import storage
 from gpukern.models.base import all_or_nothing, check_weights
 from gpukern.models.maps import fitting
@@ -25,7 +26,7 @@ from gpukern.models.maps.stream import Stream, added, check_can_continue, is_wei
 from gpukern.models.maps.survey import Survey
 from gpukern.models.residence import TableAttribute, table_beside
 from gpukern.models.smoothing.smoother import Smoother
-from gpukern.operations.arguments import ShowProgress, on_host, warn
+from gpukern.operations.arguments import ShowProgress, on_host
 from gpukern.operations.lookup import look_up
 from gpukern.scale.batches import Arrays, Batch
 from gpukern.scale.cluster.parts import is_dask

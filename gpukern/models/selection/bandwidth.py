@@ -4,23 +4,36 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils.validation import check_array
 
+from gpukern.engine.flat import lifted
 from gpukern.engine.job import Progress
 from gpukern.engine.rows import column_ranges
+from gpukern.geometry.charts import Globe
+from gpukern.geometry.coordinates import plain_numbers
+from gpukern.geometry.spaces import Geometry, Sphere
 from gpukern.io.frames import coordinates_of
-from gpukern.kernels.base import distance_per_axis
 from gpukern.kernels.stationary import Gaussian
+from gpukern.messages import warn
 from gpukern.models.base import as_floats, check_weights, typed_by
 from gpukern.models.selection.held_out import USUAL_PASSES, HeldOut
 from gpukern.models.selection.search import Search
-from gpukern.models.selection.spacing import RULES, block_labels, fill_constant_axes, rule_of_thumb
+from gpukern.models.selection.spacing import (
+    RULES,
+    block_labels,
+    fill_constant_axes,
+    gathered_about,
+    laid_flat,
+    rule_of_thumb,
+)
 from gpukern.models.selection.twins import Twins, find_twins
-from gpukern.operations.arguments import Call, ShowProgress, on_host, warn
+from gpukern.operations.arguments import Call, ShowProgress, on_host
+from gpukern.operations.smooths import require_flat_for
 
 CVS = ("loo", "groups", "blocks", *RULES)
 #: Where no lattice can serve, a pass costs rows times samples, and only this many rows are scored.
@@ -92,6 +105,7 @@ def select_bandwidth(
     dtype: Any = None,
     threads: int | None = None,
     progress: ShowProgress = False,
+    geometry: Geometry | None = None,
 ) -> Selection:
     """The bandwidths of the Gaussian whose smooth of ``y`` best predicts samples that it has not seen.
 
@@ -104,7 +118,8 @@ def select_bandwidth(
     neighbours along a dense track. ``groups=range(len(X))`` holds out single rows, whatever their places.
 
     ``per_axis=False`` finds one bandwidth for all axes. ``limits=(low, high)``, each a number or one per
-    axis, is the range to search. ``degree=1`` scores local-linear fits.
+    axis, is the range to search. ``degree=1`` scores local-linear fits. On a sphere, longitude and latitude
+    share one bandwidth.
 
     It warns if the best is at an end of the range, and if the samples lie in tracks or clusters on which
     leave-one-out and blocks disagree widely.
@@ -120,42 +135,58 @@ def select_bandwidth(
         raise ValueError(f"block_size applies only to cv='blocks', not to cv={cv!r}")
     if limits is not None and cv in RULES:
         raise ValueError(f"limits bound a search, and cv={cv!r} is a rule")
-    X, y, weights, labels = checked_samples(X, y, sample_weight, groups)
-    call = typed_by(Call((), backend, memory, dtype, threads, progress), X, y, weights)
+    call = Call((), backend, memory, dtype, threads, progress, geometry)
+    X, y, weights, labels = checked_samples(call.plain("X", coordinates_of(X)), y, sample_weight, groups)
+    typed_by(call, call.points("X", X), y, weights)
+    require_flat_for(degree, geometry)
+    X, dim = gathered_about(call.geometry, X), X.shape[1]
+    flat = laid_flat(call.geometry, X)
+    added = flat.shape[1] - dim
+
+    def lengths(name: str, given: Any) -> np.ndarray:
+        found = call.distance(name, given, dim)
+        call.kernel(Gaussian(bandwidth=found), dim)  # on a sphere, it must be round
+        return lifted(found, dim + added)
+
     options = {"degree": degree, "method": method, "tol": tol, "backend": backend, "memory": memory}
     options |= {"dtype": call.result_type, "threads": threads, "passes": 1 if cv in RULES else USUAL_PASSES}
+    options["geometry"] = None if added else call.geometry
     weights = None if weights is None else weights / np.float64(weights.max())  # so that their sum fits
     if not np.ptp(column_ranges(X), axis=0).any():
         warn("the samples are all at one place, so every bandwidth gives their mean, and none is the best")
 
     with Progress(progress) as bar:
-        held_out = HeldOut(X, y - y.mean(axis=0, dtype=np.float64), weights, labels, options, bar)
+        held_out = HeldOut(flat, y - y.mean(axis=0, dtype=np.float64), weights, labels, options, bar)
         twins = Twins() if cv in ("groups", "blocks") else find_twins(X, y, per_axis)
         units = int(twins.labels(len(X)).max()) + 1
         places = units if units < len(X) else None
         held_out = held_out if places is None else held_out.without_twins(twins)
         if twins.series is not None:
             held_out = held_out.scoring(_MOST_SCORED_OF_SERIES)
-        elif cv != "loo" or degree or X.shape[1] > _MOST_LATTICE_AXES:
+        elif cv != "loo" or degree or dim + added > _MOST_LATTICE_AXES:
             held_out = held_out.scoring(MOST_SCORED)
         if cv in RULES:
-            widths = fill_constant_axes(rule_of_thumb(cv, X, weights))
+            widths = lifted(fill_constant_axes(rule_of_thumb(cv, X, weights, call.geometry)), dim + added)
             logs = np.log(widths) if per_axis else np.full(len(widths), np.log(widths).mean())
-            return _selection(held_out, logs, [logs], cv, places=places)
-        search = Search(held_out, per_axis, _limits(limits, X.shape[1]), twins.narrowest)
+            return _selection(held_out, logs, [logs], cv, added, places=places)
+        narrowest = twins.narrowest
+        if narrowest is not None and isinstance(geometry, Sphere):
+            narrowest = np.r_[[narrowest[:2].min() * Globe(geometry.radius).length] * 3, narrowest[2:]]
+        search = Search(held_out, per_axis, _limits(limits, lengths), narrowest, added)
         side = None
         if cv == "blocks":
-            given = search.block_size() if block_size is None else block_size
-            side = distance_per_axis("block_size", given, X.shape[1])
-            held_out.groups = block_labels(X, side)
+            side = search.block_size() if block_size is None else lengths("block_size", block_size)
+            held_out.groups = block_labels(flat, side)
             if not held_out.groups.any() and search.varies.any():
                 raise ValueError(f"block_size={block_size!r} puts every sample in one block")
         logs, scanned = search.run()
         doubts = [search.limit_reached(logs), search.blocks_disagree(logs) if cv == "loo" else None]
     for doubt in filter(None, doubts):
         warn(doubt)
-    block = None if side is None else tuple(side.tolist())
-    return _selection(held_out, logs, scanned, cv, at_limit=bool(doubts[0]), block_size=block, places=places)
+    block = None if side is None else tuple(side[added:].tolist())
+    return _selection(
+        held_out, logs, scanned, cv, added, at_limit=bool(doubts[0]), block_size=block, places=places
+    )
 
 
 def checked_samples(
@@ -166,7 +197,7 @@ def checked_samples(
         raise TypeError("y must be the samples' values, not None")
     X, y = (
         as_floats(check_array(on_host(name, array), ensure_2d=False, input_name=name))
-        for name, array in (("X", coordinates_of(X)), ("y", y))
+        for name, array in (("X", plain_numbers("X", coordinates_of(X))[0]), ("y", plain_numbers("y", y)[0]))
     )
     X, y, labels = X.reshape(len(X), -1), y.reshape(len(y), -1), None
     if len(y) != len(X):
@@ -198,23 +229,24 @@ def _numbered(groups: np.ndarray) -> np.ndarray:
     raise ValueError("groups must be all numbers or all text, with no label missing")
 
 
-def _limits(limits: Any, dim: int) -> np.ndarray | None:
+def _limits(limits: Any, lengths: Callable[[str, Any], np.ndarray]) -> np.ndarray | None:
     if limits is None:
         return None
     if not hasattr(limits, "__len__") or len(limits) != 2:
         raise ValueError(f"limits must be a pair, (low, high), not {limits!r}")
-    ends = np.array([distance_per_axis("limits", end, dim) for end in limits])
+    ends = np.array([lengths("limits", end) for end in limits])
     if not (ends[0] < ends[1]).all():
         raise ValueError(f"limits must have low below high, not {limits!r}")
     return ends
 
 
 def _selection(
-    held_out: HeldOut, logs: np.ndarray, scanned: list[np.ndarray], cv: str, **more: Any
+    held_out: HeldOut, logs: np.ndarray, scanned: list[np.ndarray], cv: str, added: int, **more: Any
 ) -> Selection:
+    """Without the axis that a sphere has ``added``."""
     error = held_out(logs)
     tried = sorted(held_out.tried, key=sum)
     on_line = set(map(held_out.key, scanned))
     errors = np.array([held_out.tried[key] for key in tried])
-    curve = Curve(np.exp(tried), errors, np.array([key in on_line for key in tried]))
-    return Selection(tuple(np.exp(held_out.key(logs)).tolist()), error, curve, cv, **more)
+    curve = Curve(np.exp(tried)[:, added:], errors, np.array([key in on_line for key in tried]))
+    return Selection(tuple(np.exp(held_out.key(logs)[added:]).tolist()), error, curve, cv, **more)

@@ -32,15 +32,26 @@ _CHECKED_ROWS = 2_000
 
 class Search:
     def __init__(
-        self, held_out: HeldOut, per_axis: bool, limits: np.ndarray | None, narrowest: np.ndarray | None
+        self,
+        held_out: HeldOut,
+        per_axis: bool,
+        limits: np.ndarray | None,
+        narrowest: np.ndarray | None,
+        added: int,
     ) -> None:
-        """``narrowest`` bounds the bandwidths from below, unless there are ``limits``."""
+        """``narrowest`` bounds the bandwidths from below, unless there are ``limits``. A sphere has ``added``
+        one axis to the inputs, and its three share a bandwidth."""
         self.held_out, X = held_out, held_out.X
         self.pilot = held_out.thinned(_PILOT) if len(X) > _MOST_SCANNED else held_out
         spans = np.ptp(column_ranges(X).T, axis=1)
         self.varies = spans > 0
         self.unit = units_of(self.pilot.X) if per_axis else np.ones(len(spans))
-        self.free = per_axis and 1 < self.varies.sum() <= MOST_FREE_AXES
+        self.added, shared = added, 1 + 2 * added
+        self.unit[:shared], self.varies[:shared] = self.unit[:shared].max(), self.varies[:shared].any()
+        #: The directions in which the bandwidths move, if they are free to.
+        self.directions = np.eye(len(spans))[shared - 1 :][self.varies[shared - 1 :]]
+        self.directions[:, :shared] = self.directions[:, shared - 1 : shared]
+        self.free = per_axis and 1 < len(self.directions) <= MOST_FREE_AXES
         self.spacing = spacing_of(self.pilot.X, self.unit)
         self.floor = np.full(len(spans), -np.inf)
         if limits is None:
@@ -61,6 +72,7 @@ class Search:
     def block_size(self) -> np.ndarray:
         """Blocks whose samples, held out, are as far from the rest as a map's nodes are from the data."""
         halves = np.where(self.varies, np.ptp(column_ranges(self.held_out.X).T, axis=1) / 2, np.inf)
+        halves[: 1 + 2 * self.added] = halves[: 1 + 2 * self.added].max()
         return np.minimum(_GAPS_PER_BLOCK * self.spacing.gap * self.unit, halves)
 
     def run(self) -> tuple[np.ndarray, list[np.ndarray]]:
@@ -74,7 +86,7 @@ class Search:
             return self._refine(self.held_out, min(scan, key=self.held_out), step=2e-3, gain=1e-7), scan
         start = self._refine(self.pilot, min(self._scan(), key=self.pilot), step=0.1, gain=1e-4)
         # The best bandwidth for noisy samples shrinks as n^(-1/(d+4)).
-        start = start - math.log(len(self.held_out.X) / _PILOT) / (self.varies.sum() + 4)
+        start = start - math.log(len(self.held_out.X) / _PILOT) / (self.varies.sum() - self.added + 4)
         # That is seldom far off, and a pass far narrower than the samples' spacing is the dearest of all.
         scan = self._walk(self.held_out, np.clip(start, self.low, self.high), _SCAN_STEP / 2)
         return self._refine(self.held_out, min(scan, key=self.held_out), step=0.25, gain=1e-4), scan
@@ -101,8 +113,8 @@ class Search:
 
     def _refine(self, error: HeldOut, start: np.ndarray, *, step: float, gain: float) -> np.ndarray:
         if self.free:
-            directions = np.eye(len(start))[self.varies]
-            low, high = (self.low - start)[self.varies], (self.high - start)[self.varies]
+            directions = self.directions
+            low, high = ((end - start)[directions.argmax(axis=1)] for end in (self.low, self.high))
         else:
             directions = np.ones((1, len(start)))
             low, high = (self.low - start).max(keepdims=True), (self.high - start).min(keepdims=True)
@@ -127,10 +139,10 @@ class Search:
             ("lower", narrowest, "the closest samples alone predict best, as when there is no noise"),
             ("upper", logs >= self.high - slack, "the targets change too little to need a narrower one"),
         ):
-            if len(axes := np.flatnonzero(reached & self.varies)):
-                inputs = named_inputs(axes, len(logs))
+            if len(axes := np.flatnonzero((reached & self.varies)[self.added :])):
+                inputs, best = named_inputs(axes, len(logs) - self.added), _text(logs[self.added :][axes])
                 return (
-                    f"the best bandwidth, {_text(logs[axes])} for {inputs}, is at the {end} end of the "
+                    f"the best bandwidth, {best} for {inputs}, is at the {end} end of the "
                     f"range searched: {meaning}"
                 )
         return None
@@ -150,9 +162,9 @@ class Search:
             return None
         return (
             f"leave-one-out and spatial blocks disagree widely: the first finds an RMSE of {hoped:.3g} at "
-            f"bandwidth {_text(logs)}, the second {math.sqrt(blocks(best)):.3g} at about {_text(best)}. The "
-            "samples lie in tracks or clusters, where leave-one-out flatters and undersmooths: "
-            "choose the bandwidth by blocks or groups"
+            f"bandwidth {_text(logs[self.added :])}, the second {math.sqrt(blocks(best)):.3g} at about "
+            f"{_text(best[self.added :])}. The samples lie in tracks or clusters, where leave-one-out "
+            "flatters and undersmooths: choose the bandwidth by blocks or groups"
         )
 
 

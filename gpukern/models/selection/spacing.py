@@ -8,6 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
+from gpukern.engine.rows import column_ranges
+from gpukern.geometry.charts import Globe
+from gpukern.geometry.spaces import Geometry, Sphere
+
 RULES = ("scott", "silverman")
 #: Enough for a median to within a few per cent.
 _PROBES = 512
@@ -46,12 +50,29 @@ def named_inputs(axes: np.ndarray, dim: int) -> str:
     return f"input{'s' * (len(axes) > 1)} {', '.join(str(a + 1) for a in axes)} of {dim}"
 
 
-def rule_of_thumb(rule: str, X: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+def gathered_about(geometry: Geometry | None, X: np.ndarray) -> np.ndarray:
+    """The samples, moved by whole periods so that no seam runs through them."""
+    return X if geometry is None else geometry.about(np, X, geometry.box(X).mean(axis=1))
+
+
+def laid_flat(geometry: Geometry | None, X: np.ndarray) -> np.ndarray:
+    """The samples in coordinates whose plain distances tell how they lie. A sphere's have one more axis."""
+    X = gathered_about(geometry, X)
+    if not isinstance(geometry, Sphere):
+        return X
+    return Globe(geometry.radius).placed(np, X, column_ranges(X).mean(axis=0))
+
+
+def rule_of_thumb(
+    rule: str, X: np.ndarray, weights: np.ndarray | None, geometry: Geometry | None
+) -> np.ndarray:
     """Scott's bandwidths, σ n^(-1/(d+4)), or Silverman's, which has n (d + 2) / 4 in place of n.
 
     An axis without spread gets 0.
     """
-    deviations, count = spread_of(X, weights)
+    deviations, count = spread_of(laid_flat(geometry, X), weights)
+    if len(deviations) > X.shape[1]:  # the sphere's two directions share its three axes' variance
+        deviations = np.r_[[np.linalg.norm(deviations[:3]) / math.sqrt(2)] * 2, deviations[3:]]
     if count < _ONE_SAMPLE:
         cause = "there is only 1 sample" if len(X) == 1 else "1 sample has all or nearly all of the weight"
         raise ValueError(f"{cause}, which leaves no spread for {rule!r} to scale: give a bandwidth")

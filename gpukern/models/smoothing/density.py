@@ -10,25 +10,21 @@ from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
 from gpukern.geometry.grid import Grid
-from gpukern.kernels.base import Kernel, require_kernel
+from gpukern.geometry.spaces import Geometry
+from gpukern.kernels.base import Kernel, require_kernel, restated
 from gpukern.kernels.stationary import Gaussian
+from gpukern.kernels.units import amount_of
+from gpukern.messages import warn
 from gpukern.methods import choice
-from gpukern.models.base import Estimator, all_or_nothing, check_weights, result_type
+from gpukern.models.base import Estimator, all_or_nothing, check_weights, length_units_of, result_type
 from gpukern.models.selection.spacing import RULES, fill_constant_axes, named_inputs, rule_of_thumb
-from gpukern.operations.arguments import ShowProgress, on_host, warn
+from gpukern.models.smoothing.volume import log_volume
+from gpukern.operations.arguments import ShowProgress, on_host
 from gpukern.operations.estimates import log_kernel_sum
 
 
-def _log_volume(kernel: Kernel, dim: int) -> float:
-    if (found := kernel.traits(dim).log_volume) is None:
-        raise ValueError(
-            f"a density needs a kernel with a bandwidth, or a sum of their positive multiples, not {kernel!r}"
-        )
-    return found
-
-
-def _by_rule(rule: str, X: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    widths = rule_of_thumb(rule, X, weights)
+def _by_rule(rule: str, X: np.ndarray, weights: np.ndarray | None, geometry: Geometry | None) -> np.ndarray:
+    widths = rule_of_thumb(rule, X, weights, geometry)
     if not widths.any():
         raise ValueError(
             f"the samples are all equal, which leaves no spread for {rule!r} to scale: give a bandwidth"
@@ -53,8 +49,8 @@ class KernelDensity(DensityMixin, Estimator):
     bandwidth
         That default Gaussian's: a number, one per axis, ``"scott"`` (the default) or ``"silverman"``. The
         rules scale with each axis's standard deviation, so samples with no spread need a number.
-    method, tol, backend, memory, dtype, threads, progress
-        As for `kernel_sum`.
+    method, tol, backend, memory, dtype, threads, progress, geometry
+        As for `kernel_sum`. On a sphere, the density is per square kilometre.
 
     Attributes
     ----------
@@ -76,10 +72,11 @@ class KernelDensity(DensityMixin, Estimator):
         dtype: Any = None,
         threads: int | None = None,
         progress: ShowProgress = False,
+        geometry: Geometry | None = None,
     ) -> None:
         self.kernel, self.bandwidth, self.method, self.tol = kernel, bandwidth, method, tol
         self.backend, self.memory, self.dtype = backend, memory, dtype
-        self.threads, self.progress = threads, progress
+        self.threads, self.progress, self.geometry = threads, progress, geometry
 
     @all_or_nothing
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -88,8 +85,8 @@ class KernelDensity(DensityMixin, Estimator):
         weights = check_weights(sample_weight, len(X))
         result_type(self, X, weights)
         choice.requested(self.method)
-        self.kernel_ = self._kernel_for(X, weights)
-        _log_volume(self.kernel_, X.shape[1])
+        self.kernel_ = restated(self._kernel_for(X, weights), length_units_of(self, X.shape[1]))
+        log_volume(self.kernel_, X.shape[1], self._settings()["geometry"])
         self.samples_, self.sample_weight_ = X.copy(), None if weights is None else weights.copy()
         return self
 
@@ -100,10 +97,12 @@ class KernelDensity(DensityMixin, Estimator):
                 raise ValueError(f"give kernel or bandwidth, not {kernel!r} and {self.bandwidth!r}")
             return kernel
         bandwidth = "scott" if self.bandwidth is None else self.bandwidth
-        if isinstance(bandwidth, str):
+        if isinstance(amount_of(bandwidth), str):
             if bandwidth not in RULES:
-                raise ValueError(f"bandwidth must be numbers, {' or '.join(RULES)}, not {bandwidth!r}")
-            bandwidth = _by_rule(bandwidth, X, weights)
+                raise ValueError(
+                    f"bandwidth must be numbers, durations, {' or '.join(RULES)}, not {bandwidth!r}"
+                )
+            bandwidth = _by_rule(bandwidth, X, weights, self._settings()["geometry"])
         return Gaussian(bandwidth=bandwidth)
 
     def score_samples(self, X: Any) -> Any:
@@ -112,7 +111,7 @@ class KernelDensity(DensityMixin, Estimator):
         It is finite however far out in the tails, and -inf only beyond the reach of a compact kernel.
         """
         check_is_fitted(self)
-        where = X if isinstance(X, Grid) else self._check_points(X, finite=False)
+        where = self._check_grid(X) if isinstance(X, Grid) else self._check_points(X, finite=False)
         weights = self.sample_weight_
         total = len(self.samples_)
         if weights is not None:
@@ -122,7 +121,7 @@ class KernelDensity(DensityMixin, Estimator):
         logs = log_kernel_sum(
             self.kernel_, where, self.samples_, weights, method=self.method, tol=self.tol, **self._settings()
         )
-        logs -= math.log(total) + _log_volume(self.kernel_, self.n_features_in_)
+        logs -= math.log(total) + log_volume(self.kernel_, self.n_features_in_, self._settings()["geometry"])
         return logs
 
     def density(self, X: Any) -> Any:

@@ -8,8 +8,10 @@ import numpy as np
 
 from gpukern.engine.job import Progress
 from gpukern.functions import smooth
-from gpukern.kernels.base import Kernel
-from gpukern.models.base import all_or_nothing, check_weights, result_type
+from gpukern.geometry.spaces import Geometry
+from gpukern.kernels.base import Kernel, restated
+from gpukern.kernels.units import in_units
+from gpukern.models.base import all_or_nothing, check_weights, length_units_of, result_type
 from gpukern.models.selection.bandwidth import Selection
 from gpukern.models.smoothing.smoother import Smoother, check_smoother, select_for, smooth_options
 from gpukern.operations.arguments import ShowProgress, on_host
@@ -46,11 +48,12 @@ class KernelRegressor(Smoother):
         dtype: Any = None,
         threads: int | None = None,
         progress: ShowProgress = False,
+        geometry: Geometry | None = None,
     ) -> None:
         self.kernel, self.degree, self.max_distance = kernel, degree, max_distance
         self.cv, self.method, self.tol = cv, method, tol
         self.backend, self.memory, self.dtype = backend, memory, dtype
-        self.threads, self.progress = threads, progress
+        self.threads, self.progress, self.geometry = threads, progress, geometry
 
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
@@ -63,7 +66,7 @@ class KernelRegressor(Smoother):
             self.selection_: Selection | None = select_for(self, X, y, weights, groups, self.progress)
             self.kernel_: Kernel = self.selection_.kernel
         else:
-            self.kernel_, self.selection_ = self.kernel, None
+            self.kernel_, self.selection_ = restated(self.kernel, length_units_of(self, X.shape[1])), None
         self.samples_, self.targets_ = X.copy(), y.copy()
         self.sample_weight_ = None if weights is None else weights.copy()
         # Smoothing at no points refuses now what every prediction would.
@@ -80,7 +83,7 @@ class KernelRegressor(Smoother):
             X,
             self.samples_,
             self.targets_,
-            self.max_distance,
+            in_units("max_distance", self.max_distance, length_units_of(self, self.n_features_in_)),
             sample_weight=self.sample_weight_,
             **smooth_options(self, **more),
         )

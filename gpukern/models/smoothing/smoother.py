@@ -9,10 +9,11 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_array
 
-from gpukern.kernels.base import Kernel, require_kernel
-from gpukern.models.base import Estimator, check_weights, settings_of, with_gaps
+from gpukern.kernels.base import Kernel, require_kernel, restated
+from gpukern.messages import warn
+from gpukern.models.base import Estimator, check_weights, length_units_of, settings_of, with_gaps
 from gpukern.models.selection.bandwidth import Selection, check_cv, check_degree, select_bandwidth
-from gpukern.operations.arguments import ShowProgress, on_host, warn
+from gpukern.operations.arguments import ShowProgress, on_host
 from gpukern.operations.overrides import changed, warn_overridden
 
 
@@ -26,6 +27,7 @@ class Smoother(MultiOutputMixin, RegressorMixin, Estimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², averaged over the targets. Blank predictions are left out, and one warning counts them."""
         predicted = on_host("X", self.predict(X))
+        y = self._plain("target_units_", "y", y, False)
         skipping = getattr(self, "missing", None) == "skip"
         y = with_gaps(y) if skipping else check_array(on_host("y", y), ensure_2d=False, input_name="y")
         y, predicted = y.reshape(len(y), -1), predicted.reshape(len(predicted), -1)
@@ -56,7 +58,7 @@ def check_smoother(model: Any, dim: int, groups: Any) -> None:
     if model.kernel is None:
         check_cv(model.cv)
     else:
-        require_kernel("kernel", model.kernel).bandwidths(dim)
+        restated(require_kernel("kernel", model.kernel), length_units_of(model, dim)).bandwidths(dim)
         if groups is not None:
             raise ValueError("groups serve to choose the bandwidth, so they do not apply with a kernel")
         warn_overridden(

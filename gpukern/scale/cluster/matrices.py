@@ -19,7 +19,7 @@ from gpukern.operations.matrices import MATRIX_ADVICE, checked_out, whole_matrix
 from gpukern.scale.batches import task_memory
 from gpukern.scale.cluster.blocks import TASKS_PER_SLOT
 from gpukern.scale.cluster.parts import Parts, joined
-from gpukern.scale.cluster.sums import task_settings
+from gpukern.scale.cluster.sums import in_plain_numbers, task_settings
 from gpukern.scale.cluster.tasks import require_client, results, slots, submit
 
 #: A float64 block of this side is 134 MB, Dask's own choice of a chunk.
@@ -43,9 +43,14 @@ class ClusterMatrix:
     """The points of a kernel matrix, checked and on the workers."""
 
     def __init__(self, client: Any, call: Call, kernel: Kernel, X: Any, Y: Any) -> None:
+        if Y is None or Y is X:
+            kernel, _, X = in_plain_numbers(call, kernel, None, X)
+            Y = X
+        else:
+            kernel, X, Y = in_plain_numbers(call, kernel, X, Y)
         self.client, self.call, self.kernel = require_client(client), call, kernel
         self.rows = self._points("X", X)
-        self.columns = self.rows if Y is None or Y is X else self._points("Y", Y)
+        self.columns = self.rows if Y is X else self._points("Y", Y)
         match_axes("Y", self.columns.width, "X", self.rows.width)
         kernel.bandwidths(self.rows.width)
         self.shape = len(self.rows), len(self.columns)

@@ -11,9 +11,10 @@ import numpy as np
 
 from gpukern.engine.job import Progress
 from gpukern.engine.rows import shape_of
-from gpukern.geometry.grid import Grid, window
+from gpukern.geometry.grid import Grid, counted_in, window
+from gpukern.geometry.spaces import length_units
 from gpukern.geometry.tiles import Tile, halved, size_of, tiles_of
-from gpukern.kernels.base import Kernel, require_kernel, unscaled
+from gpukern.kernels.base import Kernel, require_kernel, restated, unscaled
 from gpukern.methods import choice
 from gpukern.operations.arguments import Call, match_axes
 from gpukern.operations.plan import Plan
@@ -36,6 +37,16 @@ def task_settings(call: Call) -> dict[str, Any]:
         "threads": call.threads or 1,
         "geometry": call.geometry,
     }
+
+
+def in_plain_numbers(call: Call, k: Kernel, points: Any, samples: Any) -> tuple[Kernel, Any, Any]:
+    """Workers see only parts of the arrays, so units are settled here."""
+    samples = call.plain("samples", samples)
+    points = (
+        counted_in(points, call.units or ()) if isinstance(points, Grid) else call.plain("points", points)
+    )
+    dim = len(getattr(samples, "columns", ())) or math.prod(np.shape(samples)[1:])
+    return restated(k, length_units(call.geometry, call.units or (), dim)), points, samples
 
 
 class _Rows:
@@ -108,9 +119,11 @@ def smooth(
     tol: float | None,
 ) -> Any:
     require_client(client), require_kernel("k", k), choice.requested(method)
+    k, points, samples = in_plain_numbers(call, k, points, samples)
     rows, on_grid = _Rows(client, call, points), isinstance(points, Grid)
     runs = ClusterSamples(client, call, samples, values, sample_weight, for_grid=on_grid)
     rows.check(runs.dim, runs.columns)
+    max_distance = None if max_distance is None else call.distance("max_distance", max_distance, runs.dim)
     recipe = Recipe(k, max_distance=max_distance, method=method, tol=tol, **task_settings(call))
     recipe = recipe.in_batches(runs.outline)
     recipe.check(points if on_grid else runs.outline.extremes.samples)
@@ -153,6 +166,7 @@ def kernel_sum(
 ) -> Any:
     """The sums over batches of the samples add up."""
     require_client(client), require_kernel("k", k), choice.requested(method)
+    k, points, samples = in_plain_numbers(call, k, points, samples)
     rows, sources = _Rows(client, call, points), samples_of(client, call, samples)
     k.bandwidths(sources.width)
     columns = per_sample(client, call, "weights", weights, len(sources))
