@@ -32,8 +32,9 @@ def true_residual(model, X, y):
 def test_named_kernels_match_scikit_learn_before_and_after_a_file(kernel, tmp_path):
     X, y = load_diabetes(return_X_y=True)
     X = np.maximum(X[:60], 0)
-    peer = kernel_ridge.KernelRidge(0.1, kernel=kernel, gamma=0.7).fit(X[:40], y[:40])
-    model = gk.KernelRidge(0.1, kernel=kernel, gamma=0.7).fit(X[:40], y[:40])
+    gamma = None if kernel in ("linear", "cosine") else 0.7
+    peer = kernel_ridge.KernelRidge(0.1, kernel=kernel, gamma=gamma).fit(X[:40], y[:40])
+    model = gk.KernelRidge(0.1, kernel=kernel, gamma=gamma).fit(X[:40], y[:40])
     model.save(tmp_path / "m.npz")
     np.testing.assert_allclose(model.dual_coef_, peer.dual_coef_, rtol=1e-8)
     np.testing.assert_allclose(gk.load(tmp_path / "m.npz").predict(X), peer.predict(X), rtol=1e-8)
@@ -45,7 +46,8 @@ def test_weights_and_an_alpha_for_each_target_match_scikit_learn(solver, backend
     Y, weights = np.column_stack([y, 1e6 * X[:, 0], 0 * y, y * y]), rng.integers(0, 4, 200)
     arguments = {"alpha": np.array([0.01, 1, 0.01, 0.01]), "kernel": "rbf"}
     peer = kernel_ridge.KernelRidge(**arguments).fit(X, Y, weights)
-    model = gk.KernelRidge(**arguments, solver=solver, tol=1e-10, backend=backend).fit(X, Y, weights)
+    arguments |= {"tol": 1e-10} if solver == "cg" else {}
+    model = gk.KernelRidge(**arguments, solver=solver, backend=backend).fit(X, Y, weights)
     np.testing.assert_allclose(*(m.predict(X) / [1, 1e6, 1, 1] for m in (model, peer)), atol=1e-8)
 
 
