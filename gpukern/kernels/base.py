@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from gpukern.kernels.formula import Form, Tracer, decay, minimum
+from gpukern.kernels.tracked import NOT_DIFFERENTIATED, is_tracked, library_of
 from gpukern.kernels.traits import Traits
 from gpukern.kernels.units import Units, amount_of, has_amounts, in_units, quantity_of
 from gpukern.messages import warn
@@ -37,6 +38,30 @@ def positive_per_axis(name: str, value: Any) -> PerAxis:
     if not (np.isfinite(array) & (array > 0)).all():
         raise ValueError(f"{name} must be positive and finite, not {value!r}")
     return tuple(array.astype(float).tolist()) if array.ndim else float(array)
+
+
+def number_argument(name: str, value: Any) -> Any:
+    """A kernel's argument that is one number. A tracked array is kept, and checked when it is used."""
+    if library_of(value) is None:
+        return finite_number(name, value)
+    if math.prod(value.shape) != 1:
+        raise TypeError(f"{name} must be one number, not an array of shape {tuple(value.shape)}")
+    return value if is_tracked(value) else finite_number(name, value.item())
+
+
+def width_argument(name: str, value: Any) -> Any:
+    """A kernel's argument that is `positive_per_axis`, or a tracked array of that shape."""
+    if is_tracked(value):
+        if value.ndim > 1 or 0 in value.shape:
+            raise TypeError(f"{name} must be a number or one number per axis, not shape {tuple(value.shape)}")
+        return value
+    parts = value if isinstance(value, list | tuple) else [value]
+    if any(is_tracked(part) for part in parts):
+        raise TypeError(f"{name} is a sequence of tensors: stack them into one")
+    if parts and all(type(part) in (int, float) and 0 < part < math.inf for part in parts):
+        # Without NumPy, which `torch.compile` could not follow here.
+        return tuple(float(part) for part in parts) if parts is value else float(value)
+    return (length_per_axis if name == "bandwidth" else positive_per_axis)(name, value)
 
 
 def length_per_axis(name: str, value: Any) -> Any:
@@ -117,7 +142,8 @@ class Kernel(ABC):
     def __mul__(self, other: Kernel | float) -> Kernel:
         if isinstance(other, Kernel):
             return Product(left=self, right=other)
-        return Scaled(scale=other, kernel=self) if isinstance(other, Real) else NotImplemented
+        is_number = library_of(other) is not None or isinstance(other, Real)
+        return Scaled(scale=other, kernel=self) if is_number else NotImplemented
 
     __rmul__ = __mul__
 
@@ -137,7 +163,20 @@ class Kernel(ABC):
         return self
 
 
+def tracked_arguments(kernel: Any) -> dict[str, Any]:
+    """The arguments that are tracked arrays, named as in `Kernel.get_params`."""
+    arguments = kernel.get_params() if isinstance(kernel, Kernel) else {}
+    return {name: value for name, value in arguments.items() if is_tracked(value)}
+
+
 def require_kernel(name: str, value: Any) -> Kernel:
+    """A kernel whose arguments are plain numbers."""
+    for argument in tracked_arguments(value):
+        raise ValueError(f"the kernel's {argument} {NOT_DIFFERENTIATED}")
+    return any_kernel(name, value)
+
+
+def any_kernel(name: str, value: Any) -> Kernel:
     if not isinstance(value, Kernel):
         raise TypeError(f"{name} must be a gpukern kernel, such as Gaussian(bandwidth=1.0), not {value!r}")
     return value
@@ -148,7 +187,7 @@ class _Pair(Kernel):
     right: Kernel
 
     def __init__(self, *, left: Kernel, right: Kernel) -> None:
-        super().__init__(left=require_kernel("left", left), right=require_kernel("right", right))
+        super().__init__(left=any_kernel("left", left), right=any_kernel("right", right))
 
 
 class Sum(_Pair):
@@ -192,13 +231,13 @@ class Scaled(Kernel):
     kernel: Kernel
 
     def __init__(self, *, scale: float, kernel: Kernel) -> None:
-        super().__init__(scale=finite_number("scale", scale), kernel=require_kernel("kernel", kernel))
+        super().__init__(scale=number_argument("scale", scale), kernel=any_kernel("kernel", kernel))
 
     def traits(self, dim: int) -> Traits:
         return self.kernel.traits(dim).scaled(self.scale)
 
     def to_formula(self, tracer: Tracer) -> Form:
-        inner, scale = self.kernel.to_formula(tracer), tracer.parameter(self.scale)
+        inner, scale = self.kernel.to_formula(tracer), tracer.argument(self, "scale")
         if self.scale <= 0 or inner.factor is None:
             return Form(scale * inner.value)
         return Form(scale * inner.value, inner.depth, scale * inner.factor)

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpukern.kernels.base import Kernel, finite_number
+from gpukern.kernels.base import Kernel, number_argument
 from gpukern.kernels.formula import Form, Metric, Tracer
 from gpukern.kernels.traits import Traits
 
@@ -27,7 +27,7 @@ class CustomKernel(Kernel):
         except TypeError as error:
             raise TypeError(f"{function.__name__}: {error}") from None
         bound.apply_defaults()
-        numbers = {name: finite_number(name, value) for name, value in list(bound.arguments.items())[2:]}
+        numbers = {name: number_argument(name, value) for name, value in list(bound.arguments.items())[2:]}
         self.__dict__.update({name: value for name, value in numbers.items() if not hasattr(Kernel, name)})
         self.__dict__.update(_arguments=numbers, _function=function)
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.kernels.base import Kernel, PerAxis, finite_number, positive_per_axis, spread_over_axes
-from gpukern.kernels.formula import Form, Metric, Term, Tracer, tanh
+from gpukern.kernels.base import Kernel, PerAxis, number_argument, spread_over_axes, width_argument
+from gpukern.kernels.formula import Form, Metric, Origin, Term, Tracer, tanh
 from gpukern.kernels.traits import Traits
 
 
@@ -34,14 +34,16 @@ class _Affine(_Dot):
 
     def __init__(self, gamma: Any, coef0: float, **others: Any) -> None:
         super().__init__(
-            **others, gamma=positive_per_axis("gamma", gamma), coef0=finite_number("coef0", coef0)
+            **others, gamma=width_argument("gamma", gamma), coef0=number_argument("coef0", coef0)
         )
 
     def _affine(self, tracer: Tracer) -> Term:
         """gamma x·y + coef0. A single gamma stays out of the features, so whole numbers stay whole."""
         gamma = spread_over_axes("gamma", self.gamma, tracer.dim)
         dot = tracer.metric(Metric("dot", tracer.dim), np.sqrt(gamma / gamma.max()))
-        return tracer.parameter(gamma.max()) * dot + tracer.parameter(self.coef0)
+        # The product is the same for any constant in the place of the greatest gamma.
+        tracer.origins.append(Origin(self, "gamma", None, range(len(tracer.leaves))[-1:], 0.5))
+        return tracer.parameter(gamma.max()) * dot + tracer.argument(self, "coef0")
 
 
 class Polynomial(_Affine):

@@ -170,6 +170,19 @@ class Leaf:
     chart: Chart | None = None
 
 
+class Origin(NamedTuple):
+    """What follows from the argument ``name`` of one ``kernel``, for its gradient to be traced back.
+
+    It is one ``parameter``, or the scales of some ``leaves`` are in proportion to it raised to ``power``.
+    """
+
+    kernel: Any
+    name: str
+    parameter: int | None = None
+    leaves: range = range(0)
+    power: float = 1.0
+
+
 @dataclass
 class Tracer:
     """Collects one kernel's steps, leaves and parameters. ``example`` is one point, shaped (1, d)."""
@@ -178,6 +191,7 @@ class Tracer:
     steps: dict[Step, int] = field(default_factory=dict)
     leaves: list[Leaf] = field(default_factory=list)
     parameters: list[float] = field(default_factory=list)
+    origins: list[Origin] = field(default_factory=list)
 
     @property
     def dim(self) -> int:
@@ -192,6 +206,11 @@ class Tracer:
     def parameter(self, value: float) -> Term:
         self.parameters.append(float(value))
         return self.step("parameter", len(self.parameters) - 1)
+
+    def argument(self, kernel: Any, name: str) -> Term:
+        """A kernel's argument as a parameter."""
+        self.origins.append(Origin(kernel, name, len(self.parameters)))
+        return self.parameter(getattr(kernel, name))
 
     def metric(
         self,

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpukern.kernels.base import Kernel
 from gpukern.kernels.formula import Form, Metric, Term, Tracer, decay, log2, maximum, minimum, sqrt
-from gpukern.kernels.stationary import Compact, Stationary
+from gpukern.kernels.stationary import Compact
 from gpukern.kernels.traits import Traits
 
 
@@ -31,18 +31,6 @@ class Magnitude(Kernel):
     def to_formula(self, tracer: Tracer) -> Form:
         value = self.kernel.to_formula(tracer).value
         return Form(maximum(value, 0 - value))
-
-
-class Nearest(Stationary):
-    """2 ** -r²: the shift of its sum is the squared distance to the nearest sample, if that is within 1."""
-
-    support = 1.0
-
-    def _formula(self, s: Term) -> Form:
-        return Form.positive(s)
-
-    def margin(self, fall: float) -> tuple[float, float]:
-        return 0.0, 0.0
 
 
 class Chebyshev(Compact):

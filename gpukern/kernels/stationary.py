@@ -4,20 +4,15 @@ from __future__ import annotations
 
 import functools
 import math
+import warnings
 from abc import abstractmethod
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from gpukern.kernels.base import (
-    Kernel,
-    PerAxis,
-    finite_number,
-    length_per_axis,
-    positive_per_axis,
-    spread_over_axes,
-)
-from gpukern.kernels.formula import Form, Metric, MetricKind, Term, Tracer, maximum, minimum, sqrt
+from gpukern.kernels.base import Kernel, PerAxis, number_argument, spread_over_axes, width_argument
+from gpukern.kernels.formula import Form, Metric, MetricKind, Origin, Term, Tracer, maximum, minimum, sqrt
 from gpukern.kernels.traits import Summand, Traits
 
 LN2 = math.log(2)
@@ -40,6 +35,8 @@ class Stationary(Kernel):
     smoothness: float | None = None
     #: Whether it is a product of one such kernel along each axis.
     separates: ClassVar[bool] = False
+    #: One over its bandwidth is in proportion to this power of gamma.
+    _gamma_power: ClassVar[float] = 1.0
     #: The most axes on which it is positive definite.
     _definite_axes: ClassVar[float] = math.inf
 
@@ -53,8 +50,12 @@ class Stationary(Kernel):
                 f"not gamma={gamma!r} and bandwidth={bandwidth!r}"
             )
         name, value = ("bandwidth", bandwidth) if gamma is None else ("gamma", gamma)
-        turn = {} if angle is None else {"angle": finite_number("angle", angle)}
-        return {name: (length_per_axis if gamma is None else positive_per_axis)(name, value), **turn}
+        turn = {} if angle is None else {"angle": number_argument("angle", angle)}
+        width = width_argument(name, value)
+        if isinstance(width, float) and self.metric == "squared" and isinstance(angle, Real) and angle:
+            message = f"angle={angle} has no effect with {name}={value}, which is the same in every direction"
+            warnings.warn(message, stacklevel=4)
+        return {name: width, **turn}
 
     def _converted(self, value: float, to: str) -> float:
         """A gamma as a bandwidth, or the reverse."""
@@ -129,8 +130,11 @@ class Stationary(Kernel):
         raise NotImplementedError
 
     def to_formula(self, tracer: Tracer) -> Form:
-        scale = self.unit / self.own_bandwidths(tracer.dim)
-        return self._formula(tracer.metric(Metric(self.metric, tracer.dim), scale, angle=self.angle or 0.0))
+        scale, first = self.unit / self.own_bandwidths(tracer.dim), len(tracer.leaves)
+        metric = tracer.metric(Metric(self.metric, tracer.dim), scale, angle=self.angle or 0.0)
+        for name, power in (("bandwidth", -1.0), ("gamma", self._gamma_power), ("angle", 0.0)):
+            tracer.origins.append(Origin(self, name, None, range(first, len(tracer.leaves)), power))
+        return self._formula(metric)
 
     @abstractmethod
     def _formula(self, s: Term) -> Form:
@@ -150,7 +154,7 @@ class Gaussian(Stationary):
     """exp(-gamma d²) at distance d, with gamma = 1 / (2 bandwidth²)."""
 
     unit = math.sqrt(0.5 / LN2)
-    smoothness, separates = math.inf, True
+    smoothness, separates, _gamma_power = math.inf, True, 0.5
 
     def _converted(self, value: float, to: str) -> float:
         return 0.5 / value / value if to == "gamma" else math.sqrt(0.5 / value)
@@ -218,7 +222,7 @@ class Matern(Stationary):
     def __init__(
         self, *, nu: float = 1.5, gamma: Any = None, bandwidth: Any = None, angle: float | None = None
     ) -> None:
-        if np.ndim(nu) or nu not in (0.5, 1.5, 2.5):
+        if getattr(nu, "ndim", 0) or nu not in (0.5, 1.5, 2.5):
             raise ValueError(f"nu must be 0.5, 1.5 or 2.5, not {nu!r}")
         Kernel.__init__(self, nu=float(nu), **self._width(gamma, bandwidth, angle))
         self.__dict__.update(unit=math.sqrt(2 * nu) / LN2, smoothness=self.nu)

@@ -21,6 +21,7 @@ from gpukern.geometry.coordinates import names_of, plain_numbers
 from gpukern.geometry.grid import Grid, counted_in
 from gpukern.geometry.spaces import Geometry, check_geometry, length_units, measured_in
 from gpukern.kernels.base import Kernel, distance_per_axis, finite_number, require_kernel, restated
+from gpukern.kernels.tracked import NOT_DIFFERENTIATED
 from gpukern.kernels.traits import Traits
 from gpukern.kernels.units import Units, quantity_of
 from gpukern.sizes import format_bytes, free_host_memory, parse_bytes, pieces
@@ -78,7 +79,7 @@ def _float_type(dtype: Any) -> np.dtype:
     raise ValueError(f"dtype must be float32 or float64, not {dtype!r}")
 
 
-def _as_array(name: str, value: Any) -> np.ndarray:
+def as_array(name: str, value: Any) -> np.ndarray:
     if hasattr(value, "toarray"):
         raise TypeError(f"{name} is a sparse matrix: pass {name}.toarray()")
     if isinstance(value, np.ndarray) and (masked := np.count_nonzero(getattr(value, "mask", False))):
@@ -114,9 +115,7 @@ class Call(contextlib.ExitStack):
         if not (isinstance(self.progress, bool) or self.progress is None or callable(self.progress)):
             raise TypeError(f"progress must be True, False or a function, not {self.progress!r}")
         if any(getattr(value, "requires_grad", False) for value in self.inputs):
-            raise ValueError(
-                "a tensor requires gradients, which gpukern does not compute: pass tensor.detach()"
-            )
+            raise ValueError(f"a tensor {NOT_DIFFERENTIATED}")
         self.device_arrays = [value for value in self.inputs if backends.is_device_array(value)]
         self._backend: Backend | None = None
         self._ranges: dict[int, tuple[Array, np.ndarray]] = {}
@@ -171,9 +170,7 @@ class Call(contextlib.ExitStack):
 
     def numbers(self, name: str, value: Any, shape: str) -> Checked:
         """A finite real array of one or two dimensions."""
-        array = (
-            self.open_backend().adopt(value) if backends.is_device_array(value) else _as_array(name, value)
-        )
+        array = self.open_backend().adopt(value) if backends.is_device_array(value) else as_array(name, value)
         if array.dtype.kind not in "fiub":
             raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
         if array.ndim not in (1, 2) or 0 in array.shape[1:]:
