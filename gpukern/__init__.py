@@ -6,7 +6,16 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from gpukern.backends import BackendUnavailable
-from gpukern.functions import kernel_matrix, kernel_sum, nearest, plan, prepare, smooth, sqdist
+from gpukern.functions import (
+    kernel_matrix,
+    kernel_sum,
+    log_kernel_sum,
+    nearest,
+    plan,
+    prepare,
+    smooth,
+    sqdist,
+)
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.spaces import Periodic, Sphere
 from gpukern.kernels.base import Kernel
@@ -103,6 +112,7 @@ __all__ = [
     "kernel_matrix",
     "kernel_sum",
     "load",
+    "log_kernel_sum",
     "nearest",
     "plan",
     "prepare",

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
+from gpukern.autodiff.door import answered, is_plain
 from gpukern.geometry.spaces import Geometry
 from gpukern.kernels.base import Kernel, require_kernel
 from gpukern.kernels.internal import SquaredDistance
@@ -13,7 +14,20 @@ from gpukern.operations.nearest import neighbours_of
 from gpukern.operations.plan import Plan, PlanSummary
 from gpukern.operations.prepared import PreparedPlan
 from gpukern.operations.smooths import Smooth
+from gpukern.operations.stacks import Request
 from gpukern.operations.sums import summed
+
+
+def _settings(*values: Any) -> Settings:
+    """`torch.compile` cannot follow a call of `Settings` itself."""
+    return cast(
+        Settings,
+        dict(zip(("backend", "memory", "dtype", "threads", "progress", "geometry"), values, strict=True)),
+    )
+
+
+def _given(**arrays: Any) -> dict[str, Any]:
+    return {name: array for name, array in arrays.items() if array is not None}
 
 
 def kernel_sum(
@@ -36,9 +50,12 @@ def kernel_sum(
 
     ``points`` is (M, d) or a `Grid`, and ``weights`` is (N,) or (N, C). The result has shape (M,) or the
     grid's, followed by (C,) if the weights have columns. For a positive kernel it is within ``tol`` of
-    ``K @ abs(weights)``. ``client`` is as for `smooth`.
+    ``K @ abs(weights)``. Batches, gradients and ``client`` are as for `smooth`.
     """
-    with Call((points, samples, weights), backend, memory, dtype, threads, progress, geometry) as call:
+    settings = _settings(backend, memory, dtype, threads, progress, geometry)
+    if not is_plain(k, inputs := {"points": points, "samples": samples, "weights": weights}):
+        return answered(Request("sum", k, settings, method, tol), inputs, client=client)
+    with Call((points, samples, weights), **settings) as call:
         if client is not None:
             from gpukern.scale.cluster import sums
 
@@ -73,14 +90,19 @@ def smooth(
     Points farther than ``max_distance`` from every sample are NaN; one distance per axis makes that an
     ellipsoid. With a compact or signed kernel, so are points whose weights sum to zero, with a warning.
 
+    Axes before those are batch dimensions, which broadcast. If PyTorch or JAX tracks an array, or one of the
+    kernel's arguments, the result is that library's and can be differentiated.
+
     A ``geometry``, `Sphere` or `Periodic`, changes how distances are measured.
 
     A `dask.distributed` ``client`` runs it on that cluster, and any array may then be a Dask array, frame
     or series. If ``points`` is one, the result is a Dask array, held by the workers.
     """
-    with Call(
-        (points, samples, values, sample_weight), backend, memory, dtype, threads, progress, geometry
-    ) as call:
+    settings = _settings(backend, memory, dtype, threads, progress, geometry)
+    inputs = {"points": points, "samples": samples, "values": values} | _given(sample_weight=sample_weight)
+    if not is_plain(k, inputs):
+        return answered(Request("smooth", k, settings, method, tol, max_distance), inputs, client=client)
+    with Call((points, samples, values, sample_weight), **settings) as call:
         points, values = required("points", points), required("values", values)
         if client is not None:
             from gpukern.scale.cluster import sums
@@ -91,6 +113,28 @@ def smooth(
         return Smooth(
             call, Plan(call, k, points, samples, method, tol), values, sample_weight, max_distance
         ).result()
+
+
+def log_kernel_sum(
+    k: Kernel,
+    points: Any,
+    samples: Any,
+    weights: Any = None,
+    *,
+    log_weights: Any = None,
+    method: str = "auto",
+    tol: float | None = None,
+    **settings: Unpack[Settings],
+) -> Any:
+    """``log(K @ weights)``. For a positive kernel it is right however far the sum would underflow.
+
+    The weights must not be negative, and are 1 by default. ``log_weights`` gives their logarithms instead,
+    with -inf for a weight of zero. A sum of zero gives -inf. All else is as for `kernel_sum`.
+    """
+    if weights is not None and log_weights is not None:
+        raise TypeError("log_kernel_sum takes weights or log_weights, not both")
+    inputs = {"points": points, "samples": samples} | _given(weights=weights, log_weights=log_weights)
+    return answered(Request("log_sum", k, settings, method, tol), inputs)
 
 
 def nearest(points: Any, samples: Any, k: int = 1, **settings: Unpack[Settings]) -> tuple[Any, Any]:
@@ -159,9 +203,8 @@ def sqdist(
 
     They are never negative, and exactly 0 between equal points. ``out`` may be a memory map.
     """
-    return whole_matrix(
-        SquaredDistance(), X, Y, out, Call((X, Y, out), backend, memory, dtype, threads, progress, geometry)
-    )
+    settings = _settings(backend, memory, dtype, threads, progress, geometry)
+    return kernel_matrix(SquaredDistance(), X, Y, out, **settings)
 
 
 def kernel_matrix(
@@ -183,7 +226,10 @@ def kernel_matrix(
     A `dask.distributed` ``client`` runs it on that cluster. If ``X`` or ``Y`` is then a Dask array or frame
     and there is no ``out``, the result is a Dask array that is not yet computed.
     """
-    call = Call((X, Y, out), backend, memory, dtype, threads, progress, geometry)
+    settings = _settings(backend, memory, dtype, threads, progress, geometry)
+    if not is_plain(k, inputs := {"X": X, "Y": X if Y is None else Y}):
+        return answered(Request("matrix", k, settings), inputs, out=out, client=client)
+    call = Call((X, Y, out), **settings)
     if client is not None:
         from gpukern.scale.cluster import matrices
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.backends.protocol import WIDE, Array, Backend, Program
+from gpukern.backends.protocol import BLOCK, WIDE, Array, Backend, Program
 from gpukern.geometry.charts import Turn
 from gpukern.kernels.base import Kernel
 from gpukern.kernels.formula import Tracer
@@ -27,6 +27,24 @@ def whole_reach(dtype: np.dtype, tol: float) -> float:
     Its rounding, half an eps of it, is multiplied in the kernel by up to 6 bandwidths, for both points.
     """
     return tol / float(np.finfo(dtype).eps) / 7
+
+
+def _pack(backend: Backend, points: Array, centre: np.ndarray, scale: np.ndarray, out: Array) -> None:
+    """`Backend.pack`. A CPU takes points of a few axes twice as fast if `BLOCK` of them make one long row."""
+    count, dim = points.shape
+    whole = count - count % BLOCK
+    if (
+        backend.on_host
+        and dim < 8
+        and whole >= 64 * BLOCK
+        and points.flags.c_contiguous
+        and out.flags.c_contiguous
+    ):
+        long_points, long_out = (array[:whole].reshape(-1, BLOCK * dim) for array in (points, out))
+        backend.pack(long_points, np.tile(centre, BLOCK), np.tile(scale, BLOCK), long_out)
+        points, out = points[whole:], out[whole:]
+    if len(points):
+        backend.pack(points, centre, scale, out)
 
 
 class Embedding:
@@ -120,7 +138,7 @@ class Embedding:
                     self.exact and own is points and leaf.metric.width < WIDE and (leaf.scale == 1).all()
                 )
                 centred = leaf.metric.kind in ("squared", "l1") and not as_given
-                backend.pack(own, centre * centred, leaf.scale, out)
+                _pack(backend, own, centre * centred, leaf.scale, out)
         return packed
 
     def pack_axis(self, x: Array, axis: int) -> Array:

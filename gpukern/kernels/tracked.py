@@ -16,9 +16,10 @@ NOT_DIFFERENTIATED = (
 
 def library_of(value: Any) -> str | None:
     """``"torch"`` or ``"jax"``, if ``value`` is an array of that library."""
-    if hasattr(value, "__torch_function__"):
+    torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
+    if torch is not None and isinstance(value, torch.Tensor) and hasattr(value, "__torch_function__"):
         return "torch"
-    return "jax" if "jax" in sys.modules and isinstance(value, sys.modules["jax"].Array) else None
+    return "jax" if jax is not None and isinstance(value, jax.Array) else None
 
 
 def is_tracked(value: Any) -> bool:

@@ -195,11 +195,16 @@ class Smooth:
         return (values, self.call.give(out[..., 1:])) if self.gradients else values
 
 
+def least_mass(dtype: np.dtype, magnitude: Array) -> Array:
+    limits = np.finfo(dtype)
+    return float(limits.tiny / limits.eps) + magnitude * float(_CANCELLED * limits.eps)
+
+
 def without_lost(xp: Any, partial: Partial, dtype: np.dtype, magnitude: Array) -> Partial:
     """With NaN for each denominator that is zero, or is rounding beside the ``magnitude`` of its terms."""
-    limits = np.finfo(dtype)
-    least = float(limits.tiny / limits.eps) + magnitude * float(_CANCELLED * limits.eps)
-    partial.sums[0] = xp.where(xp.abs(partial.sums[0]) > least, partial.sums[0], np.nan)
+    partial.sums[0] = xp.where(
+        xp.abs(partial.sums[0]) > least_mass(dtype, magnitude), partial.sums[0], np.nan
+    )
     return partial
 
 

@@ -23,7 +23,7 @@ GOOD = {"k": K, "points": np.zeros((2, 2)), "samples": np.eye(3, 2), "values": n
         ({"points": [[0, 0], [0, np.nan]]}, ValueError, "points must be finite, but row 1 holds NaN"),
         ({"points": [0.0, 0.0]}, ValueError, r"points has 1 axes, samples has 2 \(one point is written"),
         ({"points": gk.Grid([(0, 1)], shape=2)}, ValueError, "the grid has 1 axes, samples has 2"),
-        ({"points": np.zeros((2, 2, 2))}, ValueError, r"points must have shape .*\(2, 2, 2\)"),
+        ({"points": np.zeros((2, 0))}, ValueError, r"points must have shape .*\(2, 0\)"),
         ({"points": None}, TypeError, "points must be an array"),
         (
             {"samples": [[0, 0], [1, 1], [-np.inf, 0]]},

@@ -1,0 +1,1 @@
+"""Gradients: the backward pass, and how PyTorch and JAX reach it."""
