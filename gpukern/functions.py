@@ -8,7 +8,7 @@ from gpukern.autodiff.door import answered, is_plain
 from gpukern.geometry.spaces import Geometry
 from gpukern.kernels.base import Kernel, require_kernel
 from gpukern.kernels.internal import SquaredDistance
-from gpukern.operations.arguments import Call, Settings, ShowProgress, required
+from gpukern.operations.arguments import Call, Settings, ShowProgress, check_degree, required
 from gpukern.operations.matrices import whole_matrix
 from gpukern.operations.nearest import neighbours_of
 from gpukern.operations.plan import Plan, PlanSummary
@@ -180,11 +180,12 @@ def plan(
 
     Without ``values`` it plans for one column. ``degree=1`` plans a local-linear fit.
     """
+    check_degree(degree)
     settings["progress"] = False
     with Call((points, samples, values, sample_weight), **settings) as call:
         made = Plan(call, k, points, samples, method, tol)
         values = made.sites.samples[:, 0] if values is None else values
-        return Smooth(call, made, values, sample_weight, max_distance, degree=int(degree == 1)).describe()
+        return Smooth(call, made, values, sample_weight, max_distance, degree=degree).describe()
 
 
 def sqdist(

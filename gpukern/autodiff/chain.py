@@ -1,8 +1,8 @@
 """The chain rule, from a kernel's values back to its points and its arguments.
 
 The kernel is a formula F of metrics and parameters, and each metric m is of features: coordinates times a
-scale. With W for T times the derivative of F by m, and u for a sample's features less a row's, the row gains
--2 Σ W u from a squared distance. So a sum of W against ones and against the features gives every axis at once.
+scale. With W for T times the derivative of F by m, and u for a sample's features less a row's, the row
+gains -2 Σ W u from a squared distance. So one sum of W against ones and the features gives every axis.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.autodiff.charts import by_axes, by_coordinates
+from gpukern.autodiff.charts import by_axes, by_coordinates, can_turn
 from gpukern.autodiff.contraction import Contraction
 from gpukern.backends.protocol import Array
 from gpukern.engine.stack import ITSELF, Factor, Stack, Summed
@@ -31,7 +31,7 @@ def _added(sums: Array) -> Array:
 
 
 class Chain:
-    """One stack's gradients. ``sides`` are those whose points need one, and ``origins`` the arguments that do.
+    """One stack's gradients. ``sides`` are those whose points need one, and ``origins`` the arguments.
 
     ``radius`` is how far any distance's features are from their centre.
     """
@@ -149,8 +149,8 @@ class Chain:
         return self._total(contract, Summed(Step("metric", (index,)), True)) * (1 if kind == "l1" else 2)
 
     def _by_angle(self, contract: Contraction, origin: Origin) -> Array:
-        if self.leaves[index := origin.leaves[-1]].chart is not None:
-            raise NotImplementedError("there is no gradient by an angle under a geometry: detach the angle")
+        if not can_turn(self.leaves[index := origin.leaves[-1]].chart):
+            raise ValueError("there is no gradient by an angle on a sphere, or of axes that have a period")
         ratio = float(self.leaves[index].scale[0] / self.leaves[index].scale[1])
         turn = self._shear(contract, index, 0, 1) * ratio - self._shear(contract, index, 1, 0) / ratio
         return turn * math.radians(1)

@@ -12,6 +12,11 @@ from gpukern.geometry.charts import DEGREE, Along, Cut, Globe
 from gpukern.kernels.formula import Chart, Leaf
 
 
+def can_turn(chart: Chart | None) -> bool:
+    """Whether a chart's first two axes are the data's."""
+    return chart is None or (isinstance(chart, Along) and chart.axes[:2] == (0, 1))
+
+
 def by_axes(xp: Any, chart: Chart | None, by_features: Array, dim: int) -> Array:
     """Numbers for each of a chart's axes, last in the array, given to the data's axes that they come from.
 
@@ -36,7 +41,7 @@ def by_axes(xp: Any, chart: Chart | None, by_features: Array, dim: int) -> Array
 
 
 def by_coordinates(xp: Any, leaf: Leaf, gradient: Array, points: Array, centre: np.ndarray) -> Array:
-    """The gradient by ``points``, from that by their places before the leaf's scale. It may overwrite that."""
+    """The gradient by ``points``, from that by their places before the leaf's scale. It may overwrite it."""
     if leaf.angle:
         cos, sin = math.cos(leaf.angle * DEGREE), math.sin(leaf.angle * DEGREE)
         along, across = gradient[..., 0], gradient[..., 1]

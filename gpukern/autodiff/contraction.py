@@ -1,7 +1,7 @@
 """Sums over pairs, each pair weighted by what a loss gains from its kernel value.
 
-A backward pass has T[i, j], the derivative of the loss by K[i, j]. Every gradient is then a sum, at each point
-of one side, of T times a derivative of the kernel times some columns of the other side.
+A backward pass has T[i, j], the derivative of the loss by K[i, j]. Every gradient is then a sum, at each
+point of one side, of T times a derivative of the kernel times some columns of the other side.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from gpukern.operations.stacks import Request
 _MOST_SUMS = 24
 #: A sum that takes a thread less than this is not worth weighing the fast methods for.
 _PLANNED_SECONDS = 0.01
-#: A sample's least weight beside the heaviest, for a fast method. One that is lighter still is judged as this.
+#: A sample's least weight beside the heaviest, for a fast method. A lighter one is judged as this.
 _LIGHTEST = 1e-100
 
 

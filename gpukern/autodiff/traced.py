@@ -61,7 +61,7 @@ class TracedCall:
             for name in names if isinstance(part, CustomKernel | FeatureKernel) else ():
                 if name in list(self.inputs)[:2] or name.startswith(ARGUMENT + path):
                     raise NotImplementedError(
-                        f"there is no gradient by {name.removeprefix(ARGUMENT)}: gpukern cannot differentiate the "
+                        f"there is no gradient by {name.removeprefix(ARGUMENT)}: it would pass through the "
                         f"Python function in {part!r}. Detach it, or write the kernel with the built-in ones"
                     )
 

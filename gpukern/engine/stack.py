@@ -196,8 +196,8 @@ class Stack:
                 rows, samples = (each[parts[0], part] for each, part in zip(features, index[1:], strict=True))
                 problems, height, width = rows.shape
                 tile = self.xp.empty((problems * height, problems * samples.shape[1]), job.dtype)
-                points = (packed.pack(each.reshape(-1, width)) for each in (rows, samples))
-                job.backend.fill(packed.program, packed.parameters, *points, tile)
+                rows, samples = (packed.pack(each.reshape(-1, width)) for each in (rows, samples))
+                job.backend.fill(packed.program, packed.parameters, rows, samples, tile)
                 square = tile.reshape(problems, height, problems, -1)
                 use(index, square.diagonal(0, 0, 2).transpose(2, 0, 1))
                 job.advance()

@@ -53,8 +53,7 @@ class Stationary(Kernel):
         turn = {} if angle is None else {"angle": number_argument("angle", angle)}
         width = width_argument(name, value)
         if isinstance(width, float) and self.metric == "squared" and isinstance(angle, Real) and angle:
-            message = f"angle={angle} has no effect with {name}={value}, which is the same in every direction"
-            warnings.warn(message, stacklevel=4)
+            warnings.warn(f"angle={angle} has no effect with one {name}: give one per axis", stacklevel=3)
         return {name: width, **turn}
 
     def _converted(self, value: float, to: str) -> float:

@@ -356,3 +356,8 @@ def whole_number(name: str, value: Any, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
         raise ValueError(f"{name} must be a whole number from {least} up, not {value!r}")
     return int(value)
+
+
+def check_degree(degree: Any) -> None:
+    if isinstance(degree, bool) or not isinstance(degree, Integral) or degree not in (0, 1):
+        raise ValueError(f"degree must be 0 or 1, not {degree!r}")

@@ -58,7 +58,7 @@ def adopted(call: Call, inputs: Inputs) -> Inputs:
 
 
 class Problems:
-    """A request's adopted inputs, checked, as (problems, points, width). ``logs`` are of the sample weights."""
+    """A request's adopted inputs, checked, as (problems, points, width)."""
 
     def __init__(self, call: Call, request: Request, inputs: Inputs, batch: tuple[int, ...]) -> None:
         self.call, self.request, self.batch = call, request, batch
@@ -84,9 +84,9 @@ class Problems:
         if name in (self.rows_name, self.samples_name):
             call.points(label, flat)
             return
-        checked = call.numbers(
-            label, np.where(flat == -np.inf, 0, flat) if name == "log_weights" else flat, ""
-        )
+        if name == "log_weights" and flat.dtype.kind == "f":
+            flat = np.where(flat == -np.inf, 0, flat)
+        checked = call.numbers(label, flat, "")
         if name == self.columns_name:
             call.require_fit(name, checked)
             self.extreme = not 1e-20 < (max(-checked.low, checked.high) or 1) * self.total < 1e37
@@ -113,7 +113,7 @@ class Problems:
         return self.call.start(self.kernel, self.dim, work, needs_float64=needs_float64)
 
     def each_group(self, job: Job, width: int, work: Callable[[Job, slice, Inputs], None]) -> None:
-        """Call ``work`` with the backend's arrays for some problems. A point takes ``width`` numbers there."""
+        """Call ``work`` with the backend's arrays for some problems. A point takes ``width`` numbers."""
 
         def laid_out(array: Any) -> Array:
             array = array.points() if isinstance(array, Grid) else array
@@ -213,8 +213,8 @@ class _Stacked:
         if (distance := self.problems.request.max_distance) is None:
             return None
         job = job.part(0.0, dtype=np.dtype(np.float64))
-        kernel = Gaussian(bandwidth=distance_per_axis("max_distance", distance, self.problems.dim))
-        kernel, centre = self.problems.call.kernel(kernel, self.problems.dim), self.embedding.centre
+        reach = Gaussian(bandwidth=distance_per_axis("max_distance", distance, self.problems.dim))
+        kernel, centre = self.problems.call.kernel(reach, self.problems.dim), self.embedding.centre
         stack = self._stack(
             job, kernel, Embedding(job.backend, kernel, job.dtype, centre, split=True), arrays
         )

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import gpukern as gk
+from tests import oracle
 
 
 def _root(squared):
@@ -15,8 +16,21 @@ def _root(squared):
     return jnp.where(squared > 0, jnp.sqrt(jnp.where(squared > 0, squared, 1)), 0)
 
 
+def _differences(X, Y):
+    """In the geometry of `oracle.measuring_in`. On a sphere the first is the chord, and the second is 0."""
+    u, geometry = X[..., :, None, :] - Y[..., None, :, :], oracle._GEOMETRY[-1]
+    if hasattr(geometry, "radius"):
+        rings = jnp.cos(jnp.radians(X[..., :, None, 1])) * jnp.cos(jnp.radians(Y[..., None, :, 1]))
+        east, north = (jnp.sin(jnp.radians(u[..., axis]) / 2) ** 2 for axis in (0, 1))
+        return u.at[..., 0].set(2 * geometry.radius * _root(north + rings * east)).at[..., 1].set(0)
+    for axis, period in enumerate(np.broadcast_to(getattr(geometry, "period", None), X.shape[-1])):
+        if period is not None:
+            u = u.at[..., axis].add(-period * jnp.round(u[..., axis] / period))
+    return u
+
+
 def _offsets(k, X, Y):
-    given, u = k.get_params(deep=False), X[..., :, None, :] - Y[..., None, :, :]
+    given, u = k.get_params(deep=False), _differences(X, Y)
     if given["angle"] is not None:
         cos, sin = jnp.cos(jnp.radians(given["angle"])), jnp.sin(jnp.radians(given["angle"]))
         x, y = u[..., 0], u[..., 1]
@@ -71,7 +85,7 @@ def kernel_matrix(k, X, Y):
 
 
 def sqdist(X, Y):
-    return ((X[..., :, None, :] - Y[..., None, :, :]) ** 2).sum(-1)
+    return (_differences(X, Y) ** 2).sum(-1)
 
 
 def kernel_sum(k, X, Y, weights):
@@ -116,6 +130,7 @@ def assert_same(ours, truth, k, *arrays, tol=None, compiled=True):
     assert found[-1][1].dtype == dtype
     for (path, got), (_, true) in zip(found, wanted, strict=True):
         got, true = np.asarray(got), np.asarray(true)
-        allowed = (tol or (1e-5 if dtype == np.float32 else 1e-11)) * np.abs(true).max()
+        is_zero = "scale" in str(path) and abs(true) < 1e-12  # a smooth does not depend on a factor
+        allowed = (tol or (1e-5 if dtype == np.float32 else 1e-11)) * (1 if is_zero else np.abs(true).max())
         assert got.shape == true.shape and np.isfinite(true).all()
         np.testing.assert_allclose(got, true, rtol=0, atol=allowed, equal_nan=False, err_msg=str(path))

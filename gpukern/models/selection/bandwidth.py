@@ -32,7 +32,7 @@ from gpukern.models.selection.spacing import (
     rule_of_thumb,
 )
 from gpukern.models.selection.twins import Twins, find_twins
-from gpukern.operations.arguments import Call, ShowProgress, on_host
+from gpukern.operations.arguments import Call, ShowProgress, check_degree, on_host
 from gpukern.operations.smooths import require_flat_for
 
 CVS = ("loo", "groups", "blocks", *RULES)
@@ -75,11 +75,6 @@ class Selection:
     @property
     def kernel(self) -> Gaussian:
         return Gaussian(bandwidth=self.bandwidth)
-
-
-def check_degree(degree: Any) -> None:
-    if isinstance(degree, bool) or not isinstance(degree, int | np.integer) or degree not in (0, 1):
-        raise ValueError(f"degree must be 0 or 1, not {degree!r}")
 
 
 def check_cv(cv: Any) -> None:

@@ -12,8 +12,8 @@ from sklearn.utils.validation import check_array
 from gpukern.kernels.base import Kernel, require_kernel, restated
 from gpukern.messages import warn
 from gpukern.models.base import Estimator, check_weights, length_units_of, settings_of, with_gaps
-from gpukern.models.selection.bandwidth import Selection, check_cv, check_degree, select_bandwidth
-from gpukern.operations.arguments import ShowProgress, on_host
+from gpukern.models.selection.bandwidth import Selection, check_cv, select_bandwidth
+from gpukern.operations.arguments import ShowProgress, check_degree, on_host
 from gpukern.operations.overrides import changed, warn_overridden
 
 
