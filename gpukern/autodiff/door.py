@@ -8,7 +8,7 @@ from gpukern.kernels.base import tracked_arguments
 from gpukern.kernels.tracked import is_tracked, library_of
 from gpukern.operations.arguments import Call, required
 from gpukern.operations.shapes import Inputs, has_batches, standard
-from gpukern.operations.stacks import Request, adopted, computed
+from gpukern.operations.stacks import Request, adopted, computed, without_units
 
 
 def _tracked(k: Any, inputs: Inputs) -> list[Any]:
@@ -40,6 +40,7 @@ def answered(request: Request, inputs: Inputs, **unusable: Any) -> Any:
         from gpukern.autodiff import for_jax
 
         return for_jax.applied(request, inputs)
+    request, inputs = without_units(request, inputs)
     with Call(tuple(inputs.values()), **request.settings) as call:
         inputs, restore = standard(request.operation, adopted(call, inputs))
         return call.give(restore(computed(call, request, inputs)))

@@ -18,7 +18,7 @@ from gpukern.kernels.custom import CustomKernel
 from gpukern.kernels.dot import FeatureKernel
 from gpukern.operations.arguments import FLOAT32, FLOAT64, Call, as_array
 from gpukern.operations.shapes import Inputs, Restore, batch_shape, core_shape, folded, result_shape, standard
-from gpukern.operations.stacks import Request, adopted, computed
+from gpukern.operations.stacks import Request, adopted, computed, without_units
 
 FIRST_ORDER_ONLY = (
     "gpukern gives first derivatives, in reverse mode: it has no second derivative, and no forward mode"
@@ -140,6 +140,7 @@ def traced(
 
     ``is_passed`` tells the library's arrays. Others are copied, since the backward pass may come much later.
     """
+    request, inputs = without_units(request, inputs)
     arguments = tracked_arguments(any_kernel("k", request.kernel))
     inputs = {
         name: value if is_passed(value) or isinstance(value, Grid) else np.array(as_array(name, value))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import warnings
 from abc import abstractmethod
 from numbers import Real
 from typing import Any, ClassVar, Self
@@ -14,6 +13,7 @@ import numpy as np
 from gpukern.kernels.base import Kernel, PerAxis, number_argument, spread_over_axes, width_argument
 from gpukern.kernels.formula import Form, Metric, MetricKind, Origin, Term, Tracer, maximum, minimum, sqrt
 from gpukern.kernels.traits import Summand, Traits
+from gpukern.messages import warn
 
 LN2 = math.log(2)
 
@@ -53,7 +53,7 @@ class Stationary(Kernel):
         turn = {} if angle is None else {"angle": number_argument("angle", angle)}
         width = width_argument(name, value)
         if isinstance(width, float) and self.metric == "squared" and isinstance(angle, Real) and angle:
-            warnings.warn(f"angle={angle} has no effect with one {name}: give one per axis", stacklevel=3)
+            warn(f"angle={angle} has no effect with one {name}: give one per axis")
         return {name: width, **turn}
 
     def _converted(self, value: float, to: str) -> float:

@@ -14,13 +14,16 @@ from gpukern.engine.embedding import Embedding
 from gpukern.engine.job import Job
 from gpukern.engine.rows import central_point, column_ranges
 from gpukern.engine.stack import Stack, each_group, features_of, log_range
-from gpukern.geometry.grid import Grid
-from gpukern.kernels.base import Kernel, distance_per_axis, require_kernel, unscaled
+from gpukern.geometry.grid import Grid, as_plain_grid
+from gpukern.geometry.spaces import length_units
+from gpukern.kernels.base import Kernel, distance_per_axis, require_kernel, restated, unscaled
 from gpukern.kernels.internal import Magnitude
 from gpukern.kernels.stationary import Gaussian
+from gpukern.kernels.units import in_units, quantity_of
+from gpukern.messages import warn
 from gpukern.methods import choice
 from gpukern.operations import estimates
-from gpukern.operations.arguments import DEFAULT_TOL, FLOAT32, Call, Settings, as_array, warn, work_of
+from gpukern.operations.arguments import DEFAULT_TOL, FLOAT32, Call, Settings, as_array, work_of
 from gpukern.operations.matrices import whole_matrix
 from gpukern.operations.plan import Plan
 from gpukern.operations.shapes import Inputs, Operation, core_shape, folded, result_shape
@@ -44,6 +47,34 @@ class Request(NamedTuple):
     method: str = "auto"
     tol: float | None = None
     max_distance: Any = None
+
+
+def without_units(request: Request, inputs: Inputs) -> tuple[Request, Inputs]:
+    """The same call in plain numbers, which count in the units of the samples."""
+    call, (rows, samples, *_) = Call((), **request.settings), inputs
+
+    def plain(name: str) -> Any:
+        value = inputs[name]
+        if isinstance(value, Grid):
+            return as_plain_grid(value, call.units or ()) if value.units else value
+        if getattr(value, "ndim", 0) <= 2:
+            return call.plain(name, value)
+        if not quantity_of(value) and getattr(value.dtype, "kind", "f") in "fiub":
+            call.units = call.units or ()
+            return value
+        if not hasattr(value, "reshape"):
+            raise TypeError(f"{name} has a unit and batch dimensions: pass its numbers, or a pint quantity")
+        return call.plain(name, value.reshape(-1, value.shape[-1])).reshape(value.shape)
+
+    inputs = inputs | {name: plain(name) for name in (samples, rows)}
+    shape = getattr(inputs[samples], "shape", None) or as_array(samples, inputs[samples]).shape
+    units = length_units(call.geometry, call.units or (), shape[-1] if shape[1:] else 1)
+    settings = request.settings.copy()
+    settings["geometry"] = call.geometry
+    distance = in_units("max_distance", request.max_distance, units)
+    return request._replace(
+        kernel=restated(request.kernel, units), settings=settings, max_distance=distance
+    ), inputs
 
 
 def adopted(call: Call, inputs: Inputs) -> Inputs:

@@ -82,8 +82,14 @@ def test_they_serve_parts_that_share_an_angle_or_are_round(method, rng):
 
 def test_an_angle_that_cannot_be_used_is_named(rng):
     with pytest.raises(ValueError, match="angle=5 turns two axes, but the points have 1"):
-        gk.kernel_matrix(gk.Gaussian(gamma=1, angle=5), [0.0], [1.0])
+        gk.kernel_matrix(gk.Gaussian(gamma=(1,), angle=5), [0.0], [1.0])
     with pytest.raises(ValueError, match="angle must be finite"):
         gk.Gaussian(gamma=1, angle=np.nan)
     with pytest.raises(TypeError, match="no angle"):
         gk.KernelRegressor(TURNED, degree=1).fit(rng.random((9, 2)), np.ones(9))
+
+
+def test_an_angle_warns_where_the_kernel_is_round():
+    with pytest.warns(UserWarning, match="angle=40 has no effect with one bandwidth") as caught:
+        gk.Matern(bandwidth=2, angle=40)
+    assert caught[0].filename == __file__

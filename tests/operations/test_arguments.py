@@ -126,3 +126,9 @@ def test_a_backend_that_cannot_run_raises_if_asked_for_and_is_passed_over_once_i
     with pytest.warns(RuntimeWarning, match="not using the numba backend: unplugged") as caught:
         assert [backends.choose("auto", 1e7).name for _ in range(2)] == ["numpy"] * 2
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize("degree", [2, -1, True, 0.5])
+def test_a_plan_has_degree_0_or_1(degree):
+    with pytest.raises(ValueError, match="degree must be 0 or 1"):
+        gk.plan(**GOOD, degree=degree)

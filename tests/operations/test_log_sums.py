@@ -88,3 +88,12 @@ def test_a_negative_sum_is_nan_with_a_warning():
 def test_bad_weights_are_refused_by_name(given, error, message):
     with pytest.raises(error, match=message):
         gk.log_kernel_sum(K, [0], [0, 1], **given)
+
+
+def test_times_are_counted_in_the_unit_of_the_samples(rng):
+    days, hours = rng.integers(9, size=(2, 6, 1)), rng.integers(200, size=(2, 4, 1))
+    k, wanted = gk.Gaussian(bandwidth="12h"), gk.log_kernel_sum(gk.Gaussian(bandwidth=0.5), hours / 24, days)
+    np.testing.assert_allclose(gk.log_kernel_sum(k, hours.astype("M8[h]"), days.astype("M8[D]")), wanted)
+    one = gk.log_kernel_sum(k, hours[0, :, 0].astype("M8[h]"), days[0, :, 0].astype("M8[D]"))
+    np.testing.assert_allclose(one, wanted[0])
+    assert_logs(one, gk.Gaussian(bandwidth=0.5), hours[0] / 24, days[0], 0)
