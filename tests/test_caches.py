@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import gpukern as gk
+from gpukern.backends.compiling import CompileNotice
 from gpukern.backends.cuda import driver
 from gpukern.backends.numba import jit
 from tests.cuda.device import emulated
@@ -67,6 +68,15 @@ def test_a_cut_index_that_cannot_be_replaced_costs_only_a_compile(cache):
     with files_stop_at(0):
         counts = [compiles(), compiles()]
     assert counts == [1, 1]
+
+
+@pytest.mark.parametrize(("terminal", "patience", "lines"), [(True, 0, 1), (True, 60, 0), (False, 0, 0)])
+def test_a_long_compile_says_so_once_on_a_terminal(terminal, patience, lines, cache, monkeypatch, capsys):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    for variants, expected in ((["a", "b"], lines), (["a"], 0)):  # the second time it is in the cache
+        monkeypatch.setattr(jit, "compiling", CompileNotice(patience))
+        assert [jit.build(doubled, variant)(21) for variant in variants] == [42] * len(variants)
+        assert capsys.readouterr().err.count("compiling for this machine") == expected
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from gpukern.backends import hardware
 from gpukern.backends.protocol import Backend, Status
 
 NAMES = ("cuda", "numba", "numpy")
@@ -64,6 +65,11 @@ def _warn_once(message: str) -> None:
     warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
+def _might_use_gpu() -> bool:
+    """Without a card there is nothing to warn of, and no need to spend half a second on loading CuPy."""
+    return importlib.util.find_spec("cupy") is not None and hardware.has_card()
+
+
 def choose(name: str, work: float, device_arrays: Sequence[Any] = ()) -> Backend:
     """Start the backend ``name``; for ``auto``, the best that works and that ``work`` is worth."""
     if device_arrays:
@@ -76,7 +82,7 @@ def choose(name: str, work: float, device_arrays: Sequence[Any] = ()) -> Backend
             raise BackendUnavailable(f"the {name} backend cannot run: {found.detail}")
         return _module(name).start(device_arrays)
     for name in NAMES:
-        if work < _WORTH[name] or (name == "cuda" and importlib.util.find_spec("cupy") is None):
+        if work < _WORTH[name] or (name == "cuda" and not _might_use_gpu()):
             continue
         found = status(name)
         if found.available:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import sys
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from gpukern.backends.compiling import is_watched
 from gpukern.backends.protocol import Backend
 
 Item = TypeVar("Item")
@@ -31,7 +31,7 @@ class Progress:
     def __init__(self, show: bool | Callable[[float], Any] = False) -> None:
         self._show, self.done, self._lock = show, 0.0, threading.Lock()
         self._bar: Any = None
-        if show is True and ("ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty())):
+        if show is True and is_watched():
             from tqdm.auto import tqdm
 
             self._bar = tqdm(

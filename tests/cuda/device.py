@@ -12,7 +12,7 @@ from unittest import mock
 
 import pytest
 
-from gpukern.backends import cuda
+from gpukern.backends import cuda, hardware
 from gpukern.backends.cuda import driver
 
 
@@ -44,7 +44,11 @@ def _simulated_numba():
 def emulated(emulator=None, **card):
     """Run the backend on an emulator, even beside a GPU. Yields it; it stands for the ``cupy`` module."""
     emulator = emulator or new_emulator(**card)
-    with mock.patch.object(driver, "load", lambda: emulator), _simulated_numba():
+    with (
+        mock.patch.object(driver, "load", lambda: emulator),
+        mock.patch.object(hardware, "has_card", lambda: True),
+        _simulated_numba(),
+    ):
         try:
             yield emulator
             emulator.machine.synchronize()

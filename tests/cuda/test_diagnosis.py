@@ -4,12 +4,13 @@ import os
 import re
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 import gpukern as gk
 from gpukern import backends
-from gpukern.backends import cuda
+from gpukern.backends import cuda, hardware
 from gpukern.backends.cuda import driver, source
 from tests.cuda.device import cuda_device, emulated
 
@@ -68,6 +69,36 @@ def test_auto_falls_back_with_one_warning_and_cuda_raises(damage, reason, monkey
         assert len(caught) == 1
         with pytest.raises(backends.BackendUnavailable, match=reason):
             gk.sqdist([[1.0]], backend="cuda")
+
+
+@pytest.mark.parametrize(
+    ("answer", "device", "visible", "has_card"),
+    [
+        (None, ("0x8086", "0x030000"), None, False),  # a laptop's own graphics
+        (None, ("0x10de", "0x040300"), None, False),  # NVIDIA's sound
+        (100, None, None, False),  # a cluster's login node, with the driver and no card
+        (34, None, None, False),  # a toolkit's stub of the driver
+        (100, ("0x10de", "0x030200"), "", False),
+        (100, ("0x10de", "0x030200"), "-1", False),
+        (None, ("0x10de", "0x030200"), None, True),  # Docker without --gpus
+        (803, None, None, True),
+        (0, None, "1", True),
+    ],
+)
+def test_auto_looks_at_cupy_only_beside_a_card(answer, device, visible, has_card, tmp_path, monkeypatch):
+    pytest.importorskip("cupy")
+    if device:
+        (tmp_path / "0000:01:00.0").mkdir()
+        for name, text in zip(("vendor", "class"), device, strict=True):
+            (tmp_path / "0000:01:00.0" / name).write_text(text + "\n")
+    library = raising(OSError()) if answer is None else lambda _: SimpleNamespace(cuInit=lambda _: answer)
+    monkeypatch.setattr(hardware, "ctypes", SimpleNamespace(CDLL=library))
+    monkeypatch.setattr(hardware, "_PCI_DEVICES", tmp_path)
+    monkeypatch.setattr(hardware, "has_card", hardware.has_card.__wrapped__)
+    monkeypatch.setattr(os, "environ", {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible})
+    monkeypatch.setattr(driver, "load", raising(ImportError("broken")))
+    monkeypatch.setattr(backends, "_warn_once", (warnings := []).append)
+    assert backends.choose("auto", LARGE_JOB).name != "cuda" and len(warnings) == has_card
 
 
 def test_without_cupy_the_status_says_how_to_install_it(monkeypatch):

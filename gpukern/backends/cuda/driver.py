@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpukern.backends.compiling import compiling
 from gpukern.backends.cuda.card import Card
 from gpukern.backends.cuda.source import FOLDER, OPTIONS, Variant
 from gpukern.backends.protocol import Array
@@ -111,7 +112,8 @@ class Device:
         self._kernels[variant]((blocks,), (variant["THREADS"],), arguments)
 
     def _compiled(self, variant: Variant) -> Any:
-        return self.cupy.RawModule(code=variant.text(), options=OPTIONS).get_function(variant.name)
+        with compiling():
+            return self.cupy.RawModule(code=variant.text(), options=OPTIONS).get_function(variant.name)
 
     def free_memory(self) -> int:
         """What the driver has free, and what CuPy's pool holds unused, within the pool's limit."""

@@ -22,6 +22,9 @@ import numpy as np
 from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
+
+from gpukern.backends.compiling import compiling
 
 if hasattr(os, "register_at_fork"):  # a child forked in mid-compile would inherit the lock, held for ever
     os.register_at_fork(
@@ -47,7 +50,10 @@ class _ForgivingCache(FunctionCache):
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
-            return super().load_overload(sig, target_context)
+            # Numba's own method first imports all that its compiler knows, which takes as long as the rest
+            # of a second process's start. Compiled code needs only the allocator.
+            rtsys.initialize(target_context)
+            return self._load_overload(sig, target_context)
         except Exception:  # unpickling a damaged file can raise nearly anything
             with contextlib.suppress(OSError):
                 self.flush()  # saving reads the index first
@@ -78,7 +84,9 @@ def build(
         function.__code__, function.__globals__ | (names or {}), None, function.__defaults__
     )
     copy.__qualname__ += "_" + hashlib.sha256(repr((variant, sources, target())).encode()).hexdigest()[:24]
-    dispatcher = numba.njit(nogil=True, error_model="numpy")(copy)
+    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(copy)
+    compiler = dispatcher._compiler  # noqa: SLF001 (it is called only for what the cache lacks)
+    compiler.compile = compiling()(compiler.compile)
     if cache:
         with contextlib.suppress(RuntimeError):  # no folder can be written, so compile in every process
             dispatcher._cache = _ForgivingCache(copy)  # noqa: SLF001 (as `enable_caching` does)

@@ -13,7 +13,6 @@ from gpukern.kernels.base import Kernel
 from gpukern.methods.patches.holding import HOST
 from gpukern.sizes import pieces
 
-FLOAT64 = np.dtype(np.float64)
 #: The least noise, as a share of the field's variance. A factorisation's rounding is about a hundredth of it.
 _JITTER = 1e-12
 #: Points whose matrix is filled at once for the sake of its diagonal.
@@ -24,14 +23,14 @@ class Covariance(Embedding):
     """A kernel traced in float64 about a centre."""
 
     def __init__(self, backend: Backend, kernel: Kernel, centre: np.ndarray) -> None:
-        super().__init__(backend, kernel, FLOAT64, centre)
+        super().__init__(backend, kernel, np.dtype(np.float64), centre)
         self.kernel = kernel
 
     def features(self, points: Array) -> Array:
         return self.pack(self.backend.upload(points))
 
     def between(self, rows: Array, samples: Array) -> Array:
-        out = self.backend.xp.empty((len(rows), len(samples)), FLOAT64)
+        out = self.backend.xp.empty((len(rows), len(samples)), np.float64)
         self.backend.fill(self.program, self.parameters, rows, samples, out)
         return out
 
@@ -55,7 +54,7 @@ class Covariance(Embedding):
 
     def least_noise(self, points: Array) -> float:
         variance = float(np.max(self.variances(self.features(points[:: len(points) // _DIAGONAL + 1]))))
-        return max(_JITTER * variance, float(np.finfo(FLOAT64).tiny) ** 0.5)
+        return max(_JITTER * variance, float(np.finfo(np.float64).tiny) ** 0.5)
 
 
 def small_matrix(kernel: Kernel, points: np.ndarray) -> np.ndarray:
