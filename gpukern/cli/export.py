@@ -1,10 +1,12 @@
 """`gpukern export`: a model's grid, for other programs."""
 
 import argparse
+from typing import Any
 
 from gpukern.cli import flags, saved
 from gpukern.cli.report import Report
 from gpukern.io.atomic import check_output
+from gpukern.io.names import model_names
 from gpukern.io.rasters import write_model
 
 
@@ -16,9 +18,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output",
         required=True,
         metavar="FILE",
-        help=".nc, .tif, .npy, .mat, or a table: .csv, .tsv, .xyz, .parquet, or - for standard output",
+        help=".nc, .tif, .npy, .mat; a table: .csv, .tsv, .xyz, .parquet, or - for standard output; "
+        "or contours: .gpkg, .geojson",
     )
-    add("--crs", help="GeoTIFF and NetCDF: the system that the inputs are in, such as EPSG:4326")
+    add("--crs", help="rasters and contours: the system that the inputs are in, such as EPSG:4326")
+    add("--target", metavar="NAME", help="this target alone, by name or position from 1")
     add("--nodata", type=float, metavar="VALUE", help="what to write at blank nodes (default: NaN)")
     add(
         "--effective-size",
@@ -28,9 +32,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--std",
         action=argparse.BooleanOptionalAction,
-        help="kriging's standard errors alone, or the values alone (default: both)",
+        help="the standard errors alone, or the values alone (default: both)",
     )
+    add_contours(parser)
     flags.add_json(parser)
+
+
+def add_contours(group: Any) -> None:
+    group.add_argument(
+        "--contours",
+        "--interval",
+        type=float,
+        nargs="?",
+        const=True,
+        metavar="INTERVAL",
+        help="contour lines at this interval, or without one at about ten round numbers",
+    )
+    group.add_argument(
+        "--levels", type=flags.per_axis(float), metavar="A,B", help="contour lines at these values"
+    )
+
+
+def target_of(text: str | None, targets: list[str]) -> int | str | None:
+    """What --target means: a name, or else a position from 1."""
+    numbered = text and text not in targets and text.isdecimal() and 1 <= int(text) <= len(targets)
+    return int(str(text)) - 1 if numbered else text
 
 
 def run(args: argparse.Namespace) -> int:
@@ -41,6 +67,9 @@ def run(args: argparse.Namespace) -> int:
     write_model(
         args.output,
         model,
+        target=target_of(args.target, model_names(model)[1]),
+        contours=args.contours,
+        levels=args.levels,
         crs=args.crs,
         nodata=args.nodata,
         std=args.std,

@@ -1,22 +1,26 @@
 """`gpukern plot`: pictures of a model, saved to a file."""
 
 import argparse
+import contextlib
+import re
 from typing import Any
 
 import numpy as np
 
 import gpukern
 from gpukern.cli import flags, saved
+from gpukern.cli.export import add_contours, target_of
 from gpukern.cli.report import Report
 from gpukern.io.extras import require
-from gpukern.io.names import model_names
+from gpukern.io.names import model_names, target_index
 from gpukern.operations.overrides import warn_overridden
-from gpukern.plot.canvas import target_index
+from gpukern.plot.canvas import DOTS_PER_INCH, check_page
 from gpukern.plot.files import save_picture
 
 # The flag that each kind of picture needs, and those it can use besides.
+_OF_MAPS = ("slices", "contours", "levels", "hillshade", "clim", "log", "label")
 _KINDS = {
-    "map": (None, {"samples", "target", "slices", "cmap"}),
+    "map": (None, {"samples", "target", "cmap", *_OF_MAPS}),
     "weights": ("point", set()),
     "hill": ("point", {"gammas", "cmap"}),
     "residuals": ("samples", {"target"}),
@@ -45,28 +49,60 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="hill: one for each, side by side",
     )
     add("--target", metavar="NAME", help="which target, by name or position from 1 (default: the first)")
-    add("--slices", type=flags.count, metavar="N", help="of a 3-D grid (default: 3)")
     add("--cmap", metavar="NAME", help="a matplotlib colour map (default: viridis)")
     add("--title", metavar="TEXT")
+    add("--size", type=_size, metavar="W,H", help="in inches")
+    add("--dpi", type=float, metavar="N", help=f"pixels an inch (default: {DOTS_PER_INCH})")
     flags.add_json(parser)
+    maps = parser.add_argument_group("maps")
+    add_contours(maps)
+    add = maps.add_argument
+    add("--hillshade", action="store_true", default=None, help="shade the relief, lit from the north-west")
+    add("--clim", type=_limits, metavar="LOW:HIGH", help="the colour scale's ends; either may be left out")
+    add(
+        "--log",
+        action=argparse.BooleanOptionalAction,
+        help="a log colour scale (default: if the model was built with --transform log)",
+    )
+    add("--label", metavar="TEXT", help="of the colour bar (default: the target's name)")
+    add("--slices", type=flags.count, metavar="N", help="of a 3-D grid (default: 3)")
     flags.add_columns(parser)
     flags.add_reading(parser)
+
+
+def _size(text: str) -> tuple[float, float]:
+    try:
+        width, height = map(float, re.split("[,x]", text))
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a width and a height in inches, as in 8,6"
+        ) from None
+    return width, height
+
+
+def _limits(text: str) -> tuple[float | None, float | None]:
+    try:
+        low, high = (float(end) if end else None for end in re.split("[:,]", text))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not LOW:HIGH, as in -5:5, or 0: for one end") from None
+    return low, high
 
 
 def run(args: argparse.Namespace) -> int:
     needed, optional = _KINDS[args.kind]
     if needed and getattr(args, needed) is None:
         raise ValueError(f"--kind {args.kind} needs --{needed}")
-    options = flags.given(args, "samples", "point", "gammas", "target", "slices", "cmap")
+    options = flags.given(args, "samples", "point", "gammas", "target", "cmap", *_OF_MAPS)
     for flag in sorted(options.keys() - optional - {needed}):
         raise ValueError(f"--{flag} does not apply to --kind {args.kind}")
     if args.samples is None:
         warn_overridden("no --samples to read", **dict.fromkeys(flags.reading_flags(args), True))
     flags.check_plot(args.output, args.model, args.samples)
+    check_page(args.size, args.dpi)
     if args.cmap and args.cmap not in require("matplotlib", "Plotting").colormaps:
         raise ValueError(f"--cmap {args.cmap!r} is not a matplotlib colour map, such as viridis or terrain")
     model = saved.load_model(args)
-    save_picture(_draw(model, args, options), args.output, args.title)
+    save_picture(_draw(model, args, options), args.output, args.title, args.size, args.dpi)
     report = Report()
     report.add("wrote", args.output, output=args.output)
     report.show(args.json)
@@ -75,8 +111,8 @@ def run(args: argparse.Namespace) -> int:
 
 def _draw(model: Any, args: argparse.Namespace, options: dict[str, Any]) -> Any:
     inputs, targets = model_names(model)
-    if args.target and args.target.isdecimal() and 1 <= int(args.target) <= len(targets):
-        options["target"] = int(args.target) - 1
+    if args.target:
+        options["target"] = target_of(args.target, targets)
     if "gammas" in options:
         options["gammas"] = np.atleast_1d(args.gammas).tolist()
     if options.pop("point", None) is not None:
@@ -92,7 +128,11 @@ def _draw(model: Any, args: argparse.Namespace, options: dict[str, Any]) -> Any:
     y: Any = None
     if options.pop("samples", None):
         with saved.open_for(model, args.samples, args) as table:
-            valued = args.kind in ("residuals", "variogram") or (args.kind == "map" and len(inputs) == 1)
+            valued = args.kind in ("residuals", "variogram")
+            if args.kind == "map":
+                model.missing, valued = "skip", len(inputs) == 1 or bool(args.targets)
+                with contextlib.suppress(ValueError):  # a table of sites alone gives plain dots
+                    valued = valued or bool(saved.target_columns(model, table, args))
             X, y, _ = saved.read_rows(model, table, args, targets=valued)
         if not valued:
             y = None
@@ -112,8 +152,9 @@ def _draw(model: Any, args: argparse.Namespace, options: dict[str, Any]) -> Any:
                 f"{args.model} has a kernel for each target: build one target to draw its matrix"
             )
         return gpukern.plot.matrix(model.kernel_, X, **options)
-    draw_rows = gpukern.plot.residuals if args.kind == "residuals" else gpukern.plot.grid
-    return draw_rows(model, X, y, crs=model.crs_, **options)
+    if args.kind == "residuals":
+        return gpukern.plot.residuals(model, X, y, crs=model.crs_, **options)
+    return gpukern.plot.grid(model, X, y, crs=model.crs_, size=args.size, dpi=args.dpi, **options)
 
 
 def variogram_of(kriging: Any, X: Any, y: Any, weights: Any, target: str) -> Any:

@@ -9,10 +9,10 @@ import psutil
 import pyarrow as pa
 
 from gpukern.io import table
-from gpukern.io.cells import seconds_of
 from gpukern.io.extras import require
 from gpukern.io.options import MOST_COLUMNS, ReadOptions, too_wide
 from gpukern.io.table import Records, Table
+from gpukern.kernels.units import SECONDS, in_ticks
 
 NamedColumns = list[tuple[str, np.ndarray]]  # a name, or "" for none, and the values
 
@@ -37,7 +37,7 @@ class ArrayTable(Table):
         step = max(1, table.BATCH_BYTES // (8 * len(columns)))
         for start in range(0, len(self._columns[0]), step):
             part = [values[start : start + step] for values in self._columns]
-            chosen = [seconds_of(part[c]) if part[c].dtype.kind == "M" else part[c] for c in columns]
+            chosen = [in_ticks(part[c], SECONDS) if part[c].dtype.kind == "M" else part[c] for c in columns]
             values = np.array(chosen, np.float64).T
             native = (
                 np.asarray(p, "M8[us]" if p.dtype.kind == "M" else p.dtype.newbyteorder("=")) for p in part

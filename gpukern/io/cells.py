@@ -88,11 +88,3 @@ def to_times(cells: pa.Array, options: ReadOptions, place: Place) -> np.ndarray:
     hours = part("zone_hours")
     zone = np.copysign(3600 * np.abs(hours) + 60 * part("zone_minutes"), hours)
     return np.where(absent, np.nan, 86400 * (start + day - 1) + 3600 * hour + 60 * minute - zone + second)
-
-
-def seconds_of(times: np.ndarray) -> np.ndarray:
-    return (times.astype("M8[us]") - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-
-
-def dates_of(seconds: np.ndarray) -> np.ndarray:
-    return np.round(seconds * 1e6).astype("M8[us]")

@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 
 _EXTRA_OF = {
+    "contourpy": "vector",
     "filelock": "zarr",
     "h5py": "matlab",
     "laspy": "las",

@@ -73,13 +73,13 @@ def grid_names(
     return names[:dim], names[dim:]
 
 
-def _words(name: str) -> set[str]:
+def words_of(name: str) -> set[str]:
     return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
 
 
 def _is_called(name: str, calls: set[str]) -> bool:
     """Whether `name` is one of `calls`, or has one as a word. "Long" is also English, as in long_wave."""
-    words = _words(name)
+    words = words_of(name)
     return bool(words & calls - {"long"} or ("long" in words & calls and words <= _BESIDE_LONG))
 
 
@@ -104,7 +104,7 @@ def map_axes(names: Sequence[str], times: Sequence[bool] = ()) -> tuple[int, int
         return _is_called(name, _LATITUDE | {"northing"})
 
     def unlikeliness(axis: int) -> tuple[bool, ...]:
-        name, words = names[axis], _words(names[axis])
+        name, words = names[axis], words_of(names[axis])
         return (
             any(times[axis : axis + 1]),
             not (is_east(name) or is_north(name)),
@@ -117,7 +117,7 @@ def map_axes(names: Sequence[str], times: Sequence[bool] = ()) -> tuple[int, int
     swapped = (
         (is_north(first) and not is_north(second))
         or (is_east(second) and not is_east(first))
-        or (_words(first) & {"y", "north"} and _words(second) & {"x", "east"})
+        or (words_of(first) & {"y", "north"} and words_of(second) & {"x", "east"})
     )
     return (b, a) if swapped else (a, b)
 
@@ -137,6 +137,17 @@ def model_names(model: Any) -> tuple[list[str], list[str]]:
     if (own := getattr(model, "axis_names_", None)) is not None:  # projected axes are not the input columns
         inputs = list(own)
     return grid_names(dim, math.prod(model.values_.shape[dim:]), inputs, targets)
+
+
+def target_index(target: int | str, names: list[str]) -> int:
+    """The value column that `target` means: a name, or an index from 0."""
+    if isinstance(target, str):
+        for matches in (lambda name: name == target, lambda name: folded(name) == folded(target)):
+            if found := [i for i, name in enumerate(names) if matches(name)]:
+                return found[0]
+    elif 0 <= target < len(names):
+        return target
+    raise ValueError(f"target {target!r} is not among the model's {len(names)}: {', '.join(names)}")
 
 
 def split_names(text: str) -> list[str]:

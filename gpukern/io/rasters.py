@@ -1,11 +1,11 @@
-"""Write a grid for other programs: xarray, NetCDF, GeoTIFF, NumPy, MATLAB, or a row for each node."""
+"""Write a grid for other programs: xarray, NetCDF, GeoTIFF, NumPy, MATLAB, a table of nodes, or contours."""
 
 import errno
 import math
 import os
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +13,12 @@ import numpy as np
 
 from gpukern.geometry.grid import Grid
 from gpukern.io.atomic import atomic_path, save_array
-from gpukern.io.cf import MAPPING, MapFrame
+from gpukern.io.cf import MAPPING, MapFrame, global_attributes
+from gpukern.io.contours import CONTOUR_SUFFIXES, write_contours
 from gpukern.io.crs import crs_label, grid_mapping, parse_crs, same_crs
 from gpukern.io.extras import require
-from gpukern.io.names import distinct, grid_names, model_names, std_names
+from gpukern.io.names import distinct, grid_names, model_names, std_names, target_index
+from gpukern.operations.overrides import warn_overridden
 
 if TYPE_CHECKING:
     import pyarrow
@@ -37,12 +39,19 @@ def to_xarray(
     input_names: Sequence[str] | None = None,
     target_names: Sequence[str] | None = None,
     crs: str | None = None,
+    fields: Any = None,
 ) -> "xarray.Dataset":
-    """A variable for each target, with a dimension and a coordinate for each input, in their order."""
-    xr = require("xarray", "to_xarray")
-    frame, targets = _described(grid, values, input_names, target_names, crs)
-    stack, names = _stacked(frame, values), frame.names
-    dataset = xr.Dataset(
+    """A variable for each target, with a dimension for each input in their order, or else (field, y, x)."""
+    frame, targets = _described(grid, values, input_names, target_names, crs, fields)
+    dataset = _dataset(frame, _stacked(frame, values), targets)
+    return (
+        dataset.transpose(*(frame.names[axis] for axis in frame.raster_order)) if frame.layered else dataset
+    )
+
+
+def _dataset(frame: MapFrame, stack: np.ndarray, targets: Sequence[str]) -> "xarray.Dataset":
+    names = list(frame.names)
+    dataset = require("xarray", "to_xarray").Dataset(
         {name: (names, stack[..., c]) for c, name in enumerate(targets)},
         {name: (name, frame.coordinates(axis), frame.attributes(axis)) for axis, name in enumerate(names)},
     )
@@ -60,8 +69,8 @@ def check_raster(path: str | os.PathLike[str], dim: int | None = None) -> None:
         require("rasterio", "Writing a GeoTIFF")
     elif suffix in _NETCDF:
         require("netCDF4", "Writing NetCDF")
-    elif suffix not in (".npy", ".mat") and not is_sheet(path):
-        known = ", ".join((".nc", ".tif", ".npy", ".mat", *SHEET_SUFFIXES))
+    elif suffix not in (".npy", ".mat", *CONTOUR_SUFFIXES) and not is_sheet(path):
+        known = ", ".join((".nc", ".tif", ".npy", ".mat", *SHEET_SUFFIXES, *CONTOUR_SUFFIXES))
         raise ValueError(f"{path}: the suffix must be one of {known}")
 
 
@@ -69,45 +78,96 @@ def write_model(
     path: str | os.PathLike[str],
     model: Any,
     *,
+    target: int | str | None = None,
     crs: str | None = None,
     nodata: float | None = None,
     std: bool | None = None,
     effective_size: bool = False,
+    contours: bool | float | None = None,
+    levels: Any = None,
     label: str = "the model",
 ) -> None:
     """Write a fitted grid model's values and standard errors, or the one of its tables that is asked for."""
-    (inputs, targets), values, suffix = model_names(model), model.values_, Path(path).suffix.lower()
-    if effective_size:
-        values, targets = model.effective_size_, ["effective_size"]
-        if values is None:
-            raise ValueError(f"{label} holds no effective sample sizes; build it with --effective-size")
+    (inputs, targets), suffix = model_names(model), Path(path).suffix.lower()
+    lines, fields, tags = suffix in CONTOUR_SUFFIXES, getattr(model, "fields_", None), _tags(model)
+    if not lines and (contours is not None or levels is not None):
+        raise ValueError(f"{path}: contours are written to a {' or '.join(CONTOUR_SUFFIXES)} file")
     if std and (effective_size or model.std_ is None):
-        raise ValueError(f"{label} holds no standard errors; build it with --interpolator kriging")
-    if std:
-        values, targets = model.std_, std_names(model)
-    elif std is None and model.std_ is not None and suffix != ".npy":
-        both = [np.reshape(np.asarray(table), (*model.grid_.shape, -1)) for table in (values, model.std_)]
-        values, targets = np.concatenate(both, axis=-1), targets + std_names(model)
+        raise ValueError(f"{label} holds no standard errors; build it with --std, or --interpolator kriging")
+    if effective_size and model.effective_size_ is None:
+        raise ValueError(f"{label} holds no effective sample sizes; build it with --effective-size")
+    if suffix in (*_GEOTIFF, ".npy") or effective_size:
+        fields = None  # these have a band or a column for each
+    columns, names = _chosen(target, targets, fields)
+    if names is None:
+        fields, names, errors = None, *([each[c] for c in columns] for each in (targets, std_names(model)))
+    else:
+        errors = [f"{name}_std" for name in names]
+    tables = [(model.std_, errors)] if std else [(model.values_, names)]
+    if std is None and model.std_ is not None and suffix != ".npy" and not lines:
+        tables.append((model.std_, errors))
+    if effective_size:
+        warn_overridden("effective_size, which all the targets share", target=target)
+        values, names = model.effective_size_, ["effective_size"]
+    else:
+        values = _joined([table for table, _ in tables], model.grid_, columns)
+        names = [name for _, each in tables for name in each]
     own = getattr(model, "crs_", None)
     if own and crs and not same_crs(own, crs := parse_crs(crs)):
         raise ValueError(
             f"{label} is in {crs_label(own)}, but --crs says {crs_label(crs)}; "
             "a grid is not reprojected, so build it with --to-crs"
         )
-    crs = crs or (own if suffix in RASTER_SUFFIXES else None)
-    write_grid(path, model.grid_, values, inputs, targets, crs=crs, nodata=nodata)
+    crs = crs or (own if lines or suffix in RASTER_SUFFIXES else None)
+    if not lines:
+        write_grid(path, model.grid_, values, inputs, names, crs=crs, nodata=nodata, fields=fields, tags=tags)
+        return
+    warn_overridden("contours, which end at blank nodes", nodata=nodata)
+    frame, names = _described(model.grid_, values, inputs, names, crs, fields)
+    log = getattr(model, "transform", None) == "log"
+    write_contours(path, frame, _stacked(frame, values), names, tags, contours, levels, log)
+
+
+def _tags(model: Any) -> dict[str, Any]:
+    return global_attributes(model.provenance() if hasattr(model, "provenance") else None)
+
+
+def _chosen(target: int | str | None, targets: list[str], fields: Any) -> tuple[range, list[str] | None]:
+    """The columns that `target` means; and if they are all the fields of some variables, those."""
+    if target is None:
+        return range(len(targets)), None if fields is None else list(fields.targets)
+    if fields is not None and target in fields.targets:
+        first = list(fields.targets).index(target) * len(fields.labels)
+        return range(first, first + len(fields.labels)), [str(target)]
+    column = target_index(target, targets)
+    return range(column, column + 1), None
+
+
+def _joined(tables: list[Any], grid: Grid, columns: range) -> Any:
+    """Those columns of each table, side by side. A whole table that is in a store stays there."""
+    if tables[0].size > grid.size * len(columns):
+        wanted = columns[0] if len(columns) == 1 else slice(columns.start, columns.stop)
+        tables = [table[..., wanted] for table in tables]
+    if len(tables) == 1:
+        return tables[0]
+    return np.concatenate([np.reshape(np.asarray(table), (*grid.shape, -1)) for table in tables], axis=-1)
 
 
 def model_to_xarray(model: Any, north_up: bool = False) -> "xarray.Dataset":
     """A fitted grid model's values and standard errors. A table that is in a store stays there."""
+    (inputs, targets), errors, fields = model_names(model), std_names(model), getattr(model, "fields_", None)
+    if fields is not None:
+        targets, errors = list(fields.targets), [f"{name}_std" for name in fields.targets]
     tables = [table for table in (model.values_, model.std_) if table is not None]
-    (inputs, targets), grid, crs = model_names(model), model.grid_, getattr(model, "crs_", None)
+    grid, crs = model.grid_, getattr(model, "crs_", None)
     first, *others = (
-        table.to_xarray() if hasattr(table, "to_xarray") else to_xarray(grid, table, inputs, names, crs)
-        for table, names in zip(tables, (targets, std_names(model)), strict=False)
+        table.to_xarray()
+        if hasattr(table, "to_xarray")
+        else to_xarray(grid, table, inputs, names, crs, fields)
+        for table, names in zip(tables, (targets, errors), strict=False)
     )
-    dataset = first.assign(*others)
-    if not north_up:
+    dataset = first.assign(*others).assign_attrs(_tags(model))
+    if not north_up or fields is not None:
         return dataset
     dims = next(iter(dataset.values())).dims  # a store may spell them otherwise
     return dataset.transpose(*(dims[axis] for axis in MapFrame.of(grid, inputs).raster_order))
@@ -122,14 +182,19 @@ def write_grid(
     *,
     crs: str | None = None,
     nodata: float | None = None,
+    fields: Any = None,
+    tags: Mapping[str, Any] | None = None,
 ) -> None:
-    """Write a grid, or its axes, as the suffix of `path` says, with any `nodata` in place of NaN."""
+    """Write a grid, or its axes, as the suffix of `path` says, with any `nodata` in place of NaN.
+
+    With `fields`, each target has a run of columns, one for each of their labels.
+    """
     from gpukern.io.sheets import is_sheet, write_sheet
 
     suffix = Path(path).suffix.lower()
     if crs is not None and suffix not in RASTER_SUFFIXES:
-        raise ValueError("--crs applies only to a GeoTIFF or NetCDF file")
-    frame, targets = _described(grid, values, input_names, target_names, crs)
+        raise ValueError("--crs applies only to a GeoTIFF or NetCDF file, or to contours")
+    frame, targets = _described(grid, values, input_names, target_names, crs, fields)
     check_raster(path, len(frame.axes))
     if nodata is not None and abs(nodata) > float(np.finfo(values.dtype).max):
         raise ValueError(f"--nodata {nodata:g} does not fit in {values.dtype}")
@@ -138,9 +203,12 @@ def write_grid(
     elif suffix == ".npy":
         save_array(path, _filled(np.asarray(values), nodata))
     else:
-        write = _write_geotiff if suffix in _GEOTIFF else _write_netcdf if suffix in _NETCDF else _write_mat
         with atomic_path(path) as temporary:
-            write(temporary, frame, values, targets, nodata)
+            if suffix == ".mat":
+                _write_mat(temporary, frame, values, targets, nodata)
+            else:
+                write = _write_geotiff if suffix in _GEOTIFF else _write_netcdf
+                write(temporary, frame, values, targets, nodata, tags or {})
 
 
 def _described(
@@ -149,16 +217,23 @@ def _described(
     input_names: Sequence[str] | None,
     target_names: Sequence[str] | None,
     crs: str | None,
+    fields: Any = None,
 ) -> tuple[MapFrame, list[str]]:
     """The grid's frame, and a name for each target."""
     dim = grid.ndim if isinstance(grid, Grid) else len(grid)
     inputs, targets = grid_names(dim, math.prod(values.shape[dim:]), input_names, target_names)
-    return MapFrame.of(grid, inputs, None if crs is None else parse_crs(crs)), targets
+    frame = MapFrame.of(grid, inputs, None if crs is None else parse_crs(crs))
+    if fields is not None:
+        frame = frame.with_layers(distinct([*inputs, *targets, fields.name])[-1], fields.labels)
+    return frame, targets
 
 
 def _stacked(frame: MapFrame, values: np.ndarray) -> np.ndarray:
     """The table in memory, with a last axis for the targets."""
-    return np.asarray(values).reshape(*map(len, frame.axes), -1)
+    shape = tuple(map(len, frame.axes))
+    if frame.layered:
+        return np.asarray(values).reshape(*shape[:-1], -1, shape[-1]).swapaxes(-1, -2)
+    return np.asarray(values).reshape(*shape, -1)
 
 
 def _filled(values: np.ndarray, nodata: float | None) -> np.ndarray:
@@ -166,7 +241,12 @@ def _filled(values: np.ndarray, nodata: float | None) -> np.ndarray:
 
 
 def _write_geotiff(
-    path: Path, frame: MapFrame, values: np.ndarray, targets: list[str], nodata: float | None
+    path: Path,
+    frame: MapFrame,
+    values: np.ndarray,
+    targets: list[str],
+    nodata: float | None,
+    tags: Mapping[str, Any],
 ) -> None:
     rasterio = require("rasterio", "Writing a GeoTIFF")
     east, north = frame.plane
@@ -191,6 +271,7 @@ def _write_geotiff(
             bigtiff="if_safer",
         ) as raster:
             raster.descriptions = targets
+            raster.update_tags(**tags)
             for row in range(0, height, _TILE):  # so a table that is in a store is never read whole
                 rows = slice(max(0, height - row - _TILE), height - row)
                 strip = np.atleast_3d(values[rows] if north == 0 else values[:, rows])
@@ -206,21 +287,33 @@ def _write_geotiff(
 
 
 def _write_netcdf(
-    path: Path, frame: MapFrame, values: np.ndarray, targets: list[str], nodata: float | None
+    path: Path,
+    frame: MapFrame,
+    values: np.ndarray,
+    targets: list[str],
+    nodata: float | None,
+    tags: Mapping[str, Any],
 ) -> None:
     originals = [*frame.names, *targets]
     legal = distinct(list(map(_netcdf_name, originals)))
     dims, variables = legal[: len(frame.axes)], legal[len(frame.axes) :]
-    dataset = to_xarray(frame.axes, values, dims, variables).transpose(*(dims[a] for a in frame.raster_order))
+    plain = MapFrame(frame.axes, dims, [None] * len(dims), layered=frame.layered)
+    dataset = _dataset(plain, _stacked(frame, values), variables)
+    dataset = dataset.transpose(*(dims[axis] for axis in frame.raster_order))
     # node_offset and actual_range are GMT's, which would otherwise guess whether the nodes are pixels.
-    dataset.attrs = {"Conventions": "CF-1.8", "node_offset": np.int32(frame.pixels is not None)}
+    dataset.attrs = {"Conventions": "CF-1.8", "node_offset": np.int32(frame.pixels is not None), **tags}
     for axis, (name, nodes) in enumerate(zip(dims, frame.axes, strict=True)):
-        ends = frame.pixels[axis][:2] if frame.pixels and axis in frame.raster_order[-2:] else nodes[[0, -1]]
-        dataset[name].attrs = frame.stored_attributes(axis) | {"actual_range": np.array(ends)}
+        dataset[name].attrs = frame.stored_attributes(axis)
+        if axis < frame.dim:
+            as_cells = frame.pixels and axis in frame.raster_order[-2:]
+            dataset[name].attrs["actual_range"] = np.array(
+                frame.cells(axis)[:2] if as_cells else nodes[[0, -1]]
+            )
     for name, original in zip(legal, originals, strict=True):
         dataset[name].attrs["long_name"] = original
     dataset = _with_crs(dataset, frame.crs)
-    for variable in dataset.variables.values():
+    labelled: list[Any] = [dataset, *dataset.variables.values()]
+    for variable in labelled:
         # Text that is not ASCII would be stored as a type that GMT fails on; its bytes are not.
         variable.attrs = {
             k: v.encode() if isinstance(v, str) and not v.isascii() else v for k, v in variable.attrs.items()

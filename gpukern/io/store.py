@@ -25,10 +25,11 @@ from gpukern.geometry.grid import Grid
 from gpukern.geometry.tiles import Tile
 from gpukern.io.archive import FilePath, damaged
 from gpukern.io.atomic import atomic_path, tidied
-from gpukern.io.cf import MAPPING, MapFrame
+from gpukern.io.cf import MAPPING, MapFrame, global_attributes
 from gpukern.io.crs import grid_mapping
 from gpukern.io.extras import require
 from gpukern.io.names import distinct
+from gpukern.io.planes import Slot, StoredPlane, layouts_of, slots_of
 from gpukern.sizes import format_bytes
 
 FORMAT, VERSION = "gpukern-grid", 2
@@ -63,17 +64,29 @@ def _read_header(path: Path, file: Path) -> Header:
     return header
 
 
-def _variables(header: Header) -> list[str]:
-    return [name for table in header["tables"].values() for name in table["arrays"]]
+def _axes(header: Header) -> list[str]:
+    return [*header["axes"], header["layers"]["axis"]] if "layers" in header else header["axes"]
 
 
 def _arrays(header: Header) -> list[str]:
     """The axes, the variables, and last the array that holds the CRS if there is one."""
-    return distinct([*header["axes"], *_variables(header), MAPPING])
+    return distinct([*_axes(header), *layouts_of(header), MAPPING])
 
 
-def _chunk_file(folder: Path, index: Sequence[int]) -> Path:
-    return folder.joinpath("c", *map(str, index))
+def _with_layers(header: Header, frame: MapFrame, variables: Sequence[str]) -> Header:
+    """Each of ``variables``, and its standard error, is then one array of (field, y, x)."""
+    stacked = {"values": list(variables), "std": [f"{name}_std" for name in variables]}
+    stacked = {table: names for table, names in stacked.items() if table in header["tables"]}
+    apart = (entry["arrays"] for table, entry in header["tables"].items() if table not in stacked)
+    taken = [*header["axes"], *itertools.chain(*apart)]
+    legal = iter(array_names([*taken, frame.names[-1], *itertools.chain(*stacked.values())])[len(taken) :])
+    layers = {"axis": next(legal), "count": len(frame.axes[-1]), "order": frame.raster_order[1:]}
+    arrays = {table: [next(legal) for _ in names] for table, names in stacked.items()}
+    return header | {"layers": layers | {"arrays": arrays}}
+
+
+def _chunk_file(path: Path, slot: Slot, index: Sequence[int]) -> Path:
+    return path.joinpath(slot.array, "c", *map(str, slot.layer + slot.arranged(index)))
 
 
 def _indices(header: Header) -> Iterator[tuple[int, ...]]:
@@ -88,11 +101,11 @@ def _flush(path: Path) -> None:
 
 @dataclass(frozen=True)
 class ChunkWriter:
-    """``tables`` names the arrays that hold each table's planes, in order."""
+    """``tables`` says where each table's planes go, in order."""
 
     path: Path
     chunks: tuple[int, ...]
-    tables: dict[str, list[str]]
+    tables: dict[str, list[Slot]]
 
     def index(self, tile: Tile) -> tuple[int, ...]:
         return tuple(part.start // side for part, side in zip(tile, self.chunks, strict=True))
@@ -100,19 +113,19 @@ class ChunkWriter:
     def write(self, tile: Tile, tables: Mapping[str, np.ndarray], facts: Mapping[str, Any]) -> None:
         """Write one whole chunk of each table, and only when it is on disk, the record that says so."""
         zarr, index = _zarr(), self.index(tile)
-        for table, names in self.tables.items():
+        for table, slots in self.tables.items():
             planes = tables[table].reshape(*tables[table].shape[: len(tile)], -1)
-            for k, name in enumerate(names):
+            for k, slot in enumerate(slots):
                 # Zarr would leave out a chunk that is all NaN, and then a lost file would read as one.
-                array = zarr.open_array(self.path / name, mode="r+", zarr_format=3)
+                array = zarr.open_array(self.path / slot.array, mode="r+", zarr_format=3)
                 array = zarr.Array(
                     zarr.AsyncArray(array.metadata, array.store_path, {"write_empty_chunks": True})
                 )
                 try:
-                    array[tile] = planes[..., k]
-                    _flush(_chunk_file(self.path / name, index))
+                    array[slot.layer + slot.arranged(tile)] = planes[..., k].transpose(slot.order)
+                    _flush(_chunk_file(self.path, slot, index))
                 except OSError as error:
-                    raise OSError(error.errno, error.strerror, str(self.path / name)) from None
+                    raise OSError(error.errno, error.strerror, str(self.path / slot.array)) from None
         with atomic_path(self.path / _WORK / "done" / ".".join(map(str, index))) as record:
             record.write_text(json.dumps(facts), encoding="utf-8")
 
@@ -179,36 +192,43 @@ class StoreBuild:
                 shutil.rmtree(self.path / Path(name).name, ignore_errors=True)
         shutil.rmtree(staged.parent, ignore_errors=True)
 
-    def begin(self, header: Header, grid: Grid, crs: str | None = None) -> None:
-        """``header`` has the ``axes``' names, the ``shape``, ``chunks`` and ``dtype``, and the ``tables``."""
+    def begin(self, header: Header, grid: Grid, crs: str | None = None, fields: Any = None) -> None:
+        """``header`` has the ``axes``' names, the ``shape``, ``chunks`` and ``dtype``, and the ``tables``.
+
+        Any ``tags`` in it become the group's attributes.
+        """
         zarr, staged = _zarr(), self._work / "new"
         header = {"format": FORMAT, "version": VERSION, **header}
         self.require_room(header, math.prod(header["shape"]), sum(header["shape"]))
-        frame, mapping = MapFrame.of(grid, header["axes"], crs), _arrays(header)[-1]
+        frame = MapFrame.of(grid, header["axes"], crs)
+        if fields is not None:
+            frame = frame.with_layers(fields.name, fields.labels)
+            header = _with_layers(header, frame, fields.targets)
+        mapping, attributes = _arrays(header)[-1], global_attributes(header.get("tags"))
         self._clear()
         group = zarr.create_group(
-            staged, zarr_format=3, attributes={_ATTRIBUTE: json.dumps(header, allow_nan=False)}
+            staged, zarr_format=3, attributes=attributes | {_ATTRIBUTE: json.dumps(header, allow_nan=False)}
         )
-        for index, (name, axis) in enumerate(zip(header["axes"], grid.axes, strict=True)):
+        for index, (name, axis) in enumerate(zip(_axes(header), frame.axes, strict=True)):
             coordinate = group.create_array(
                 name,
                 shape=axis.shape,
                 chunks=(min(len(axis), 1 << 20),),
-                dtype=axis.dtype,
+                dtype=str if axis.dtype.kind == "U" else axis.dtype,
                 dimension_names=[name],
                 attributes=frame.stored_attributes(index),
             )
             coordinate[:] = axis
         if crs is not None:
             group.create_array(mapping, shape=(), dtype="int32", attributes=grid_mapping(crs))
-        for name in _variables(header):
+        for name, layout in layouts_of(header).items():
             group.create_array(
                 name,
-                shape=header["shape"],
-                chunks=tuple(header["chunks"]),
+                shape=layout.shape,
+                chunks=layout.chunks,
                 dtype=header["dtype"],
                 fill_value=np.nan,
-                dimension_names=header["axes"],
+                dimension_names=layout.dimensions,
                 attributes={} if crs is None else {"grid_mapping": mapping, "coordinates": mapping},
                 compressors=[
                     zarr.codecs.BloscCodec(cname="lz4", shuffle="shuffle"),
@@ -230,7 +250,7 @@ class StoreBuild:
 
     def require_room(self, header: Header, nodes: int, coordinates: int = 0) -> None:
         """Refuse to write what may not fit. Compression is not counted, as it cannot be known first."""
-        needed = nodes * len(_variables(header)) * np.dtype(header["dtype"]).itemsize + 8 * coordinates
+        needed = nodes * len(slots_of(header)) * np.dtype(header["dtype"]).itemsize + 8 * coordinates
         if needed > (free := shutil.disk_usage(self.path).free):
             raise OSError(
                 f"{self.label}: {nodes:,} nodes need {format_bytes(needed)}, but its disk has "
@@ -239,16 +259,19 @@ class StoreBuild:
 
     def writer(self) -> ChunkWriter:
         assert self.header is not None
-        tables = {name: table["arrays"] for name, table in self.header["tables"].items()}
+        slots = slots_of(self.header)
+        tables = {
+            name: [slots[plane] for plane in table["arrays"]] for name, table in self.header["tables"].items()
+        }
         return ChunkWriter(self.path, tuple(self.header["chunks"]), tables)
 
     def done(self) -> dict[tuple[int, ...], dict[str, Any]]:
         """By index, the facts recorded for each chunk that is written."""
         assert self.header is not None
-        found, folders = {}, [self.path / name for name in _variables(self.header)]
+        found, slots = {}, slots_of(self.header).values()
         for index in _indices(self.header):
             record = self._work / "done" / ".".join(map(str, index))
-            if record.exists() and all(_chunk_file(folder, index).exists() for folder in folders):
+            if record.exists() and all(_chunk_file(self.path, slot, index).exists() for slot in slots):
                 found[index] = json.loads(record.read_bytes())
         return found
 
@@ -256,15 +279,15 @@ class StoreBuild:
         assert self.header is not None
         if missing := len(list(_indices(self.header))) - len(self.done()):
             raise OSError(f"{self.label}: {missing:,} chunks that were written are not there to be seen")
-        for name in _variables(self.header):
+        for name in layouts_of(self.header):
             for torn in list((self.path / name).rglob("*.partial")):  # Zarr's, from a writer that was killed
                 torn.unlink(missing_ok=True)
         os.replace(self._work / _GROUP, self.path / _GROUP)
         self.finished = True
 
 
-def open_store(path: FilePath) -> tuple[Header, dict[str, Any]]:
-    """A finished store's header, and its Zarr arrays by name. No chunk is read."""
+def open_store(path: FilePath) -> tuple[Header, dict[str, StoredPlane]]:
+    """A finished store's header, and its planes by name. No chunk is read."""
     folder = Path(path).absolute()
     if not (folder / _GROUP).exists():
         if (folder / _WORK).is_dir():
@@ -272,15 +295,14 @@ def open_store(path: FilePath) -> tuple[Header, dict[str, Any]]:
         raise damaged(path, f"it is a folder with no {_GROUP}")
     header, zarr = _read_header(Path(path), folder / _GROUP), _zarr()
     try:
-        arrays = {name: zarr.open_array(folder / Path(name).name, mode="r") for name in _variables(header)}
-        for name, array in arrays.items():
-            if [list(array.shape), list(array.chunks), array.dtype] != [
-                header[k] for k in ("shape", "chunks", "dtype")
-            ]:
+        arrays = {}
+        for name, layout in layouts_of(header).items():
+            arrays[name] = array = zarr.open_array(folder / Path(name).name, mode="r")
+            if (array.shape, array.chunks, array.dtype) != (layout.shape, layout.chunks, header["dtype"]):
                 raise ValueError(f"the array {name} does not fit its header")
             written = sum(name.isdecimal() for _, _, names in os.walk(folder / name / "c") for name in names)
             if missing := math.prod(array.cdata_shape) - written:
                 raise ValueError(f"{missing:,} chunks of {name} are missing")
-    except (AttributeError, KeyError, OSError, TypeError, ValueError) as error:
+    except (ArithmeticError, AttributeError, LookupError, OSError, TypeError, ValueError) as error:
         raise damaged(path, error) from error
-    return header, arrays
+    return header, {name: StoredPlane(arrays[slot.array], slot) for name, slot in slots_of(header).items()}

@@ -19,10 +19,11 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from gpukern.io import table
-from gpukern.io.cells import dates_of, look_like_times, seconds_of
+from gpukern.io.cells import look_like_times
 from gpukern.io.layout import TIME, find_decimal, find_layout
 from gpukern.io.options import MOST_COLUMNS, MOST_ROW_BYTES, WHITESPACE, ReadOptions
 from gpukern.io.table import Records, Table
+from gpukern.kernels.units import SECONDS, dates_of, in_ticks
 
 _HEAD_LINES = 500  # the layout is judged from this many lines,
 _HEAD_BYTES = 1 << 18  # or from this much of a wide table,
@@ -209,7 +210,7 @@ class TextTable(Table):
         for j, c in enumerate(columns):
             column = parsed[self._keys[c]]
             if c in self._times:
-                values[:, j] = seconds_of(column.to_numpy())
+                values[:, j] = in_ticks(column.to_numpy(), SECONDS)
             else:
                 np.concatenate([np.from_dlpack(chunk) for chunk in column.chunks], out=values[:, j])
         return values

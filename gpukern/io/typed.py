@@ -12,9 +12,10 @@ import numpy as np
 import pyarrow as pa
 
 from gpukern.io import table
-from gpukern.io.cells import look_like_times, seconds_of
+from gpukern.io.cells import look_like_times
 from gpukern.io.options import ReadOptions
 from gpukern.io.table import Records, Table
+from gpukern.kernels.units import SECONDS, in_ticks
 
 _FIRST_ROWS = 500  # a column of text is judged from this many
 
@@ -74,7 +75,7 @@ class TypedTable(Table):
         if self._holds_text(column):
             return self.from_text(cells.cast(pa.string()), column, numbers)
         if self._are_times[column]:
-            return seconds_of(cells.to_numpy(zero_copy_only=False))
+            return in_ticks(cells.to_numpy(zero_copy_only=False), SECONDS)
         return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
 
 

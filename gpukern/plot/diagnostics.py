@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from gpukern.functions import kernel_matrix
-from gpukern.io.names import model_names
+from gpukern.io.names import model_names, target_index
 from gpukern.kernels.base import Kernel
-from gpukern.plot.canvas import as_columns, label, panels, stride, target_index
+from gpukern.plot.canvas import label, panels, stride, values_for
 from gpukern.sizes import some_rows
 
 _MOST_RESIDUALS = 20_000
@@ -17,7 +17,7 @@ def residuals(model: Any, X: Any, y: Any, *, target: int | str = 0, crs: Any = N
     """Draw observed minus predicted against predicted. The title has the RMSE of every row that has one."""
     _, targets = model_names(model)
     column = target_index(target, targets)
-    observed = as_columns("y", y, targets)[:, column]
+    observed = values_for(model, y, targets, column)
     predicted = np.asarray(model.predict(X, crs=crs))
     predicted = predicted.reshape(len(predicted), -1)[:, column]
     if len(predicted) != len(observed):

@@ -10,10 +10,9 @@ import numpy as np
 
 from gpukern.io.atomic import atomic_path, check_output
 from gpukern.io.extras import require
-from gpukern.plot.canvas import PLAIN
+from gpukern.plot.canvas import DOTS_PER_INCH, PLAIN
 
 _FORMATS = ("png", "pdf", "svg", "jpg", "jpeg")
-_DOTS_PER_INCH = 150
 
 
 def check_picture(path: str | None, *others: str | None) -> None:
@@ -26,13 +25,23 @@ def check_picture(path: str | None, *others: str | None) -> None:
     require("matplotlib", "Plotting")
 
 
-def save_picture(axes: Any, path: str | Path, title: str | None = None) -> None:
+def save_picture(
+    axes: Any, path: str | Path, title: str | None = None, size: Any = None, dpi: Any = None
+) -> None:
+    """Given a `size`, the picture is exactly that large. Otherwise its empty margins are cut off."""
     figure = np.ravel(axes)[0].figure
     try:
+        if size is not None:
+            figure.set_size_inches(size)
         if title:
             figure.suptitle(title, **PLAIN)
         picture = io.BytesIO()  # given a file, Pillow does not notice that its last write fell short
-        figure.savefig(picture, format=Path(path).suffix[1:], dpi=_DOTS_PER_INCH, bbox_inches="tight")
+        figure.savefig(
+            picture,
+            format=Path(path).suffix[1:],
+            dpi=dpi or DOTS_PER_INCH,
+            bbox_inches=None if size else "tight",
+        )
         with atomic_path(path) as temporary:
             temporary.write_bytes(picture.getbuffer())
     finally:

@@ -6,9 +6,13 @@ from typing import Any
 import numpy as np
 
 from gpukern.functions import kernel_matrix
+from gpukern.geometry.coordinates import plain_numbers
+from gpukern.geometry.spaces import measured_in
 from gpukern.io.names import map_axes, model_names
 from gpukern.kernels.base import Kernel
+from gpukern.models.base import settings_of
 from gpukern.plot.canvas import PIXELS, label, panels, stride
+from gpukern.plot.dates import date_axis, on_page
 
 _MESH = 30  # lines of the mesh across the grid, and as many again across the hill itself
 _HILL_BANDWIDTHS = 4
@@ -40,7 +44,7 @@ def hill(
     the result are then arrays of that many axes.
     """
     inputs, _ = model_names(model)
-    point = np.asarray(x, dtype=np.float64).ravel()
+    point = np.ravel(plain_numbers("x", [x] if np.ndim(x) == 1 else x, model.grid_.units)[0]).astype(float)
     if len(inputs) != 2:
         raise ValueError(f"a hill needs a model with 2 inputs, and this has {len(inputs)}")
     if len(point) != 2 or not np.isfinite(point).all():
@@ -52,22 +56,24 @@ def hill(
     drawn = panels(ax, len(kernels), projection="3d")
     if any(panel.name != "3d" for panel in drawn):
         raise ValueError('ax must be made with projection="3d"')
-    east, north = map_axes(inputs)
+    (east, north), geometry = map_axes(inputs, model.grid_.times), settings_of(model).get("geometry")
     for i, (panel, kernel) in enumerate(zip(drawn, kernels, strict=True)):
-        widths = kernel.bandwidths(2)
+        widths = measured_in(geometry, kernel, 2).bandwidths(2)
         lines = [
             _mesh_lines(axis, point[a], np.inf if widths is None else widths[a] * scale[a])
             for a, axis in enumerate(model.grid_.axes)
         ]
         mesh = np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1)
         nodes, centre = ((rows.reshape(-1, 2) - origin) / scale for rows in (mesh, point))
-        heights = kernel_matrix(kernel, nodes, centre).reshape(mesh.shape[:2])
-        panel.plot_surface(
-            mesh[..., east], mesh[..., north], heights, rstride=1, cstride=1, cmap=cmap, ec="0.15", lw=0.15
-        )
+        heights = kernel_matrix(kernel, nodes, centre, geometry=geometry).reshape(mesh.shape[:2])
+        across, up = (on_page(model.grid_, a, mesh[..., a]) for a in (east, north))
+        panel.plot_surface(across, up, heights, rstride=1, cstride=1, cmap=cmap, ec="0.15", lw=0.15)
         panel.set_zlim(min(heights.min(), 0), max(heights.max(), 1))
         panel.set_box_aspect(None, zoom=0.88)  # or the labels fall off the figure
         panel.locator_params(nbins=5)
+        for side, a in ((panel.xaxis, east), (panel.yaxis, north)):
+            if model.grid_.times[a]:
+                date_axis(side)
         label(panel, inputs[east], inputs[north])
         panel.set_zlabel("weight")
         if gammas is not None:

@@ -1,18 +1,39 @@
 """A grid model's values: a curve, a map, or slices."""
 
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from gpukern.io.crs import is_geographic
-from gpukern.io.names import folded, is_latitude, is_longitude, map_axes, model_names, stored_names
+from gpukern.io.cf import MapFrame
+from gpukern.io.levels import contour_levels, value_range
+from gpukern.io.names import model_names, target_index
 from gpukern.operations.overrides import warn_overridden
-from gpukern.plot.canvas import PIXELS, PLAIN, as_columns, label, panels, points_for, stride, target_index
+from gpukern.plot import canvas, colours
+from gpukern.plot.aspect import aspect_of
+from gpukern.plot.canvas import DOTS_PER_INCH, PIXELS, PLAIN, panels, points_for, stride, values_for
+from gpukern.plot.dates import date_axis, on_page
+from gpukern.plot.dots import draw_samples
+from gpukern.plot.relief import draw_contours, draw_hillshade
 from gpukern.sizes import some_rows
 
-_MOST_SAMPLES = 20_000  # more dots hide the map, and take longer to draw than it does
-_LONGEST = 8  # sides in a greater ratio than this are not in the same unit, unless they are known to be
+_MOST_SAMPLES = 20_000  # beside a curve; more take longer to draw than it does
 _SLICES = 3
+
+
+@dataclass(frozen=True)
+class _Look:
+    """How one table is drawn."""
+
+    name: str
+    cmap: Any
+    log: bool
+    limits: tuple[float | None, float | None] = (None, None)
+    contours: Any = None
+    levels: Any = None
+    hillshade: bool = False
+    #: The most nodes that are drawn along a side.
+    pixels: int = PIXELS
 
 
 def grid(
@@ -23,164 +44,183 @@ def grid(
     target: int | str = 0,
     slices: int = _SLICES,
     cmap: Any = "viridis",
+    clim: Any = None,
+    log: bool | None = None,
+    label: str | None = None,
+    contours: bool | float | None = None,
+    levels: Any = None,
+    hillshade: bool = False,
     crs: Any = None,
+    size: Any = None,
+    dpi: float | None = None,
     ax: Any = None,
 ) -> Any:
     """Draw a fitted `GridRegressor`, with the samples `X` over it, which may be in another `crs`.
 
-    One input gives a curve (and the samples if `y` is given too), and two a map with a colour bar. Three give
-    maps at `slices` levels of the one that is not x or y; `ax` and the result are then arrays of axes.
+    One input gives a curve (and the samples if `y` is given too), and two a map with a colour bar, on whose
+    scale `y` colours the samples. Three give maps at `slices` levels of the one that is not x or y; `ax` and
+    the result are then arrays of axes.
 
-    A kriged curve has a band of two standard errors. A kriged map has a second panel of them, and so twice
+    A curve with standard errors has a band of two of them. A map has a second panel of them, and so twice
     the axes; give `ax` for the values alone to leave that out.
+
+    Parameters
+    ----------
+    clim, log, label
+        The colour scale's ``(low, high)`` ends, either of which may be None; whether it is logarithmic, as it
+        is by default under ``transform="log"``; and the colour bar's label. On a curve they set the y axis.
+    contours, levels
+        Labelled contour lines: at the interval `contours`, at round numbers if that is True, or at `levels`.
+    hillshade
+        Shade the relief, lit from the north-west.
+    size, dpi
+        A new figure's width and height in inches, and its pixels an inch.
     """
     inputs, targets = model_names(model)
-    column = target_index(target, targets)
-    axes = model.grid_.axes
-    if len(axes) > 3:
-        raise ValueError(f"model has {len(axes)} inputs, and a picture shows at most 3")
-    points = None if X is None else points_for(model, X, inputs, crs)
-    if len(axes) < 3:
-        unused = {"slices": None if slices == _SLICES else slices}
-        unused |= {"cmap": cmap} if len(axes) == 1 and cmap != "viridis" else {}
-        warn_overridden(f"a model of {'one input' if len(axes) == 1 else 'two inputs'}", **unused)
-    if len(axes) == 1:
-        heights = None if y is None else as_columns("y", y, targets)[:, column]
-        return _curve(model, column, points, heights, panels(ax)[0], inputs[0], targets[column])
+    column, dim = target_index(target, targets), len(inputs)
+    if dim > 3:
+        raise ValueError(f"model has {dim} inputs, and a picture shows at most 3")
+    log = getattr(model, "transform", None) == "log" if log is None else log
+    name, contours = targets[column] if label is None else label, None if contours is False else contours
+    look = _Look(name, cmap, log, colours.limits_of(clim, log), contours, levels, hillshade)
+    frame = MapFrame.of(model.grid_, inputs)
+    points, heights = _samples(model, X, y, column, crs)
+    if dim < 3:
+        unused: dict[str, Any] = {"slices": None if slices == _SLICES else slices}
+        if dim == 1:
+            unused |= {"cmap": None if cmap == "viridis" else cmap, "hillshade": hillshade or None}
+            unused |= {"contours": contours, "levels": levels}
+        warn_overridden(f"a model of {'one input' if dim == 1 else 'two inputs'}", **unused)
+    if dim == 1:
+        return _curve(model, column, points, heights, panels(ax, size=size, dpi=dpi)[0], look)
 
-    others = [axis for a, axis in enumerate(axes) if a not in map_axes(inputs)]
-    levels = _levels(len(others[0]), slices) if others else [None]
+    cuts = _cuts(len(frame.axes[frame.raster_order[0]]), slices) if dim == 3 else [None]
     # Given axes say for themselves whether there is room for the standard errors.
-    both = model.std_ is not None and (ax is None or np.size(ax) != len(levels))
-    drawn = panels(ax, len(levels) * (1 + both), rows=1 + (both and len(levels) > 1))
-    _maps(model, model.values_, column, levels, points, drawn[: len(levels)], cmap, targets[column])
+    both = model.std_ is not None and (ax is None or np.size(ax) != len(cuts))
+    drawn = panels(ax, len(cuts) * (1 + both), 1 + (both and len(cuts) > 1), size, dpi)
+    figure = drawn[0].figure.figure
+    if size is not None or dpi is not None or ax is not None:
+        across = drawn[0].bbox.size.max() / figure.dpi * (dpi or max(figure.dpi, DOTS_PER_INCH))
+        look = replace(look, pixels=max(PIXELS, round(across)))
+    values = _Maps(model, model.values_, column, cuts, drawn[: len(cuts)], look)
     if both:
-        name = f"standard error of {targets[column]}"
-        _maps(model, model.std_, column, levels, None, drawn[len(levels) :], "magma", name)
-    return drawn[0] if len(drawn) == 1 and len(axes) == 2 else np.array(drawn)
+        errors = _Look(f"standard error of {name}", "magma", log=False, pixels=look.pixels)
+        _Maps(model, model.std_, column, cuts, drawn[len(cuts) :], errors)
+    if ax is None:
+        figure.get_layout_engine().execute(figure)  # dots and contours' labels are fitted to the page
+    values.add_contours()
+    if points is not None:
+        values.add_samples(points, heights)
+    return drawn[0] if len(drawn) == 1 and dim == 2 else np.array(drawn)
 
 
-def _maps(
-    model: Any,
-    table: Any,
-    column: int,
-    levels: list[Any],
-    points: np.ndarray | None,
-    drawn: list[Any],
-    cmap: Any,
-    name: str,
-) -> None:
-    """One column of a table at each of ``levels`` of its third axis, on one colour scale."""
-    axes, inputs = model.grid_.axes, model_names(model)[0]
-    east, north = map_axes(inputs)
-    third, shown = 3 - east - north, [slice(None, None, stride(len(axis))) for axis in axes]
-    last = (column,) if table.ndim > len(axes) else ()
-    images = [
-        np.asarray(table[(*(part if a in (east, north) else level for a, part in enumerate(shown)), *last)])
-        for level in levels
-    ]
-    known = np.concatenate([image[np.isfinite(image)] for image in images])
-    limits = {"vmin": known.min(), "vmax": known.max()} if known.size else {}
-    x, y = (_edges(axes[a][shown[a]], model.grid_.resolution[a]) for a in (east, north))
-    aspect = _aspect(model, east, north)
-    for panel, image, level in zip(drawn, images, levels, strict=True):
-        image = image.T if east < north else image
-        picture = panel.imshow(
-            image, origin="lower", extent=(*x, *y), aspect=aspect or "auto", cmap=cmap, **limits
+def _samples(
+    model: Any, X: Any, y: Any, column: int, crs: Any
+) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """The points where the grid has them, and their values of the target that is drawn."""
+    if X is None:
+        warn_overridden("no X", y=y)
+        return None, None
+    inputs, targets = model_names(model)
+    points = points_for(model, X, inputs, crs)
+    if (geometry := getattr(model, "geometry", None)) is not None:
+        points = geometry.restated(model.grid_.units).about(np, points, np.mean(model.grid_.extent, axis=1))
+    heights = None if y is None else values_for(model, y, targets, column)
+    if heights is not None and len(heights) != len(points):
+        raise ValueError(f"X has {len(points)} rows but y has {len(heights)}")
+    return points, heights
+
+
+class _Maps:
+    """Draws one column of a table at each of ``cuts`` of its third axis, on one colour scale."""
+
+    def __init__(
+        self, model: Any, table: Any, column: int, cuts: list[Any], drawn: list[Any], look: _Look
+    ) -> None:
+        grid, frame = model.grid_, MapFrame.of(model.grid_, model_names(model)[0])
+        self.grid, self.frame, self.cuts, self.drawn, self.look = grid, frame, cuts, drawn, look
+        (east, north), third = frame.plane, frame.raster_order[0]
+        shown = [slice(None, None, stride(count, look.pixels)) for count in grid.shape]
+        last = (column,) if table.ndim > grid.ndim else ()
+        parts = (
+            table[(*(part if a in frame.plane else cut for a, part in enumerate(shown)), *last)]
+            for cut in cuts
         )
-        label(panel, inputs[east], inputs[north])
-        panel.ticklabel_format(useOffset=False, scilimits=(-4, 8))
-        if level is not None:
-            panel.set_title(f"{inputs[third]} = {axes[third][level]:.6g}", **PLAIN)
-        if points is not None:
-            near = (
-                points
-                if level is None
-                else points[_within(points[:, third], axes[third], level, len(levels))]
+        self.images = np.stack([np.asarray(part).T if east < north else part for part in parts])
+        self.nodes = [on_page(grid, a, grid.axes[a][shown[a]]) for a in frame.plane]
+        x, y = (on_page(grid, a, _edges(grid.axes[a][shown[a]], grid.resolution[a])) for a in frame.plane)
+        norm = colours.colour_scale(self.images, look.limits, look.log, look.name)
+        aspect = aspect_of(model, east, north)
+        tall = aspect * np.ptp(y) / np.ptp(x) if aspect else 1.0
+        for panel, image, cut in zip(drawn, colours.drawable(self.images, norm), cuts, strict=True):
+            self.picture = panel.imshow(
+                image, origin="lower", extent=(*x, *y), aspect=aspect or "auto", cmap=look.cmap, norm=norm
             )
-            _dots(panel, near[:, east], near[:, north], _radius(len(points) // len(levels)))
-    _dress(drawn, picture, name, aspect * np.ptp(y) / np.ptp(x) if aspect else 1.0)
+            if look.hillshade:
+                draw_hillshade(panel, self.picture, np.log(image) if colours.is_log(norm) else image, tall)
+            canvas.label(panel, frame.names[east], frame.names[north])
+            panel.ticklabel_format(useOffset=False, scilimits=(-4, 8))
+            ticks = int(np.clip(5 / tall, 1, 5)), int(np.clip(8 * tall, 1, 6))
+            for side, a, count in zip((panel.xaxis, panel.yaxis), frame.plane, ticks, strict=True):
+                side.get_major_locator().set_params(nbins=count)
+                if grid.times[a]:
+                    date_axis(side)
+            if cut is not None:
+                panel.set_title(f"{frame.names[third]} = {frame.text(third, cut)}", **PLAIN)
+        colours.colour_bar(drawn[-1], self.picture, self.images, look.name, tall)
 
+    def add_contours(self) -> None:
+        look = self.look
+        if look.contours is not None or look.levels is not None:
+            levels = contour_levels(*value_range(self.images), look.contours, look.levels, look.log)
+            for panel, image in zip(self.drawn, self.images, strict=True):
+                draw_contours(panel, self.nodes[0], self.nodes[1], image, levels)
 
-def _dress(drawn: list[Any], picture: Any, name: str, tall: float) -> None:
-    """Ticks and a colour bar for maps whose height is ``tall`` times their width."""
-    for panel in drawn:
-        panel.locator_params("x", nbins=int(np.clip(5 / tall, 1, 5)))
-        panel.locator_params("y", nbins=int(np.clip(8 * tall, 1, 6)))
-    # Inset in the last map, the bar is as tall as that is, but for a strip.
-    width, height = 0.035 * max(tall, 1), max(1, 0.4 / tall)
-    bar = drawn[-1].figure.colorbar(
-        picture, cax=drawn[-1].inset_axes((1 + width, (1 - height) / 2, width, height))
-    )
-    bar.set_label(name, **PLAIN)
-    bar.formatter.set_useOffset(False)
+    def add_samples(self, points: np.ndarray, heights: np.ndarray | None) -> None:
+        """A slice has those in its own slab."""
+        third = self.frame.raster_order[0]
+        for panel, cut in zip(self.drawn, self.cuts, strict=True):
+            near: Any = slice(None)
+            if cut is not None:
+                axis = self.grid.axes[third]
+                near = np.abs(points[:, third] - axis[cut]) <= (axis[-1] - axis[0]) / (2 * len(self.cuts))
+            x, y = (on_page(self.grid, a, points[near, a]) for a in self.frame.plane)
+            draw_samples(panel, x, y, None if heights is None else heights[near], self.picture)
 
 
 def _curve(
-    model: Any, column: int, points: np.ndarray | None, heights: np.ndarray | None, ax: Any, x: str, y: str
+    model: Any, column: int, points: np.ndarray | None, heights: np.ndarray | None, ax: Any, look: _Look
 ) -> Any:
-    axis = model.grid_.axes[0]
-    shown = slice(None, None, stride(len(axis), 16 * PIXELS))
+    grid = model.grid_
+    shown = slice(None, None, stride(grid.size, 16 * PIXELS))
     if points is not None and heights is not None:
         rows = some_rows(len(points), _MOST_SAMPLES)
-        ax.plot(points[rows, 0], heights[rows], ".", color="0.55", markersize=2 * _radius(len(rows)))
-    values = np.asarray(model.values_[shown])
+        diameter = float(np.clip(60 / np.sqrt(max(len(rows), 1)), 0.7, 5))
+        ax.plot(on_page(grid, 0, points[rows, 0]), heights[rows], ".", color="0.55", markersize=diameter)
+    x, values = on_page(grid, 0, grid.axes[0][shown]), np.asarray(model.values_[shown])
     values = values.reshape(len(values), -1)[:, column]
-    (line,) = ax.plot(axis[shown], values, linewidth=2)
+    (line,) = ax.plot(x, values, linewidth=2)
     if model.std_ is not None:
         margin = 2 * np.asarray(model.std_[shown]).reshape(len(values), -1)[:, column]
-        ax.fill_between(
-            axis[shown], values - margin, values + margin, color=line.get_color(), alpha=0.2, lw=0
-        )
-    label(ax, x, y)
+        ends = values - margin, values + margin
+        ax.fill_between(x, *ends, color=line.get_color(), alpha=0.2, lw=0)
+    if look.log:
+        ax.set_yscale("log")
+    if look.limits != (None, None):
+        ax.set_ylim(*look.limits)
+    if grid.times[0]:
+        date_axis(ax.xaxis)
+    canvas.label(ax, model_names(model)[0][0], look.name)
     return ax
 
 
-def _levels(count: int, slices: int) -> list[int]:
+def _cuts(count: int, slices: int) -> list[Any]:
     """The middles of `slices` equal slabs."""
     if slices < 1:
         raise ValueError(f"slices must be at least 1, not {slices!r}")
     return sorted({int((i + 0.5) * count / slices) for i in range(slices)})
 
 
-def _within(heights: np.ndarray, axis: np.ndarray, level: int, slices: int) -> np.ndarray:
-    return np.abs(heights - axis[level]) <= (axis[-1] - axis[0]) / (2 * slices)
-
-
-def _edges(nodes: np.ndarray, step: float) -> tuple[float, float]:
+def _edges(nodes: np.ndarray, step: float) -> np.ndarray:
     half = (nodes[1] - nodes[0] if len(nodes) > 1 else step or 1) / 2
-    return nodes[0] - half, nodes[-1] + half
-
-
-def _aspect(model: Any, east: int, north: int) -> float | None:
-    """The length on the page of a unit of y, over that of a unit of x; None where they do not compare."""
-    (x, y), crs = (model.grid_.extent[a] for a in (east, north)), model.crs_
-    names = stored_names(model)[0] or [""] * model.grid_.ndim
-    named = is_longitude(names[east]) and is_latitude(names[north]) and np.abs(y).max() <= 91
-    if not np.ptp(x) or not np.ptp(y):
-        return None
-    if is_geographic(crs) if crs else named:
-        return 1 / max(np.cos(np.radians(np.mean(y))), 0.02)  # meridians draw together towards the poles
-    if crs or (folded(names[east]), folded(names[north])) == ("easting", "northing"):
-        return 1.0
-    return 1.0 if 1 / _LONGEST < np.ptp(y) / np.ptp(x) < _LONGEST else None
-
-
-def _radius(count: int) -> float:
-    """In points, so that the dots cover about the same small share of the picture however many they are."""
-    return float(np.clip(30 / np.sqrt(max(count, 1)), 0.35, 2.5))
-
-
-def _dots(ax: Any, x: np.ndarray, y: np.ndarray, radius: float) -> None:
-    rows = some_rows(len(x), _MOST_SAMPLES)
-    ax.plot(
-        x[rows],
-        y[rows],
-        "o",
-        color="black",
-        markersize=2 * radius,
-        markeredgecolor="white",
-        markeredgewidth=0.4 if radius > 1 else 0,
-        scalex=False,
-        scaley=False,
-    )
+    return np.array([nodes[0] - half, nodes[-1] + half])

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from gpukern.functions import kernel_matrix
+from gpukern.io.names import target_index
 from gpukern.kernels.base import Kernel, finite_number
-from gpukern.plot.canvas import PLAIN, label, panels, stride, target_index
+from gpukern.plot.canvas import PLAIN, label, panels, stride
 from gpukern.sizes import some_rows
 
 #: Up to this many samples every pair counts. Of more, this many pairs are drawn.

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gpukern.io.archive import damaged
 from gpukern.io.extras import require
+from gpukern.io.planes import StoredPlane
 from gpukern.operations.arguments import Call
 
 
@@ -21,12 +21,12 @@ class StoredTable:
     Integers and slices read only the chunks that they touch. NumPy reads all of it, if it fits.
     """
 
-    def __init__(self, path: str, planes: Sequence[Any], trailing: Sequence[int]) -> None:
+    def __init__(self, path: str, planes: Sequence[StoredPlane], trailing: Sequence[int]) -> None:
         self.path, self._planes = path, list(planes)
         self._numbers = np.arange(len(planes)).reshape(trailing)
         self.shape: tuple[int, ...] = (*planes[0].shape, *trailing)
-        self.dtype, self.ndim, self.size = planes[0].dtype, len(self.shape), math.prod(self.shape)
-        self._dim = planes[0].ndim
+        self.dtype, self.ndim, self.size = planes[0].array.dtype, len(self.shape), math.prod(self.shape)
+        self._dim = len(planes[0].shape)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -34,9 +34,9 @@ class StoredTable:
     def __repr__(self) -> str:
         return f"<{self.dtype} table of shape {self.shape}, in {self.path}>"
 
-    def _read(self, plane: Any, index: tuple[Any, ...]) -> np.ndarray:
+    def _read(self, read: Callable[[Any], np.ndarray], index: tuple[Any, ...]) -> np.ndarray:
         try:
-            return np.asarray(plane[index])
+            return read(index)
         except (RuntimeError, ValueError) as error:
             raise damaged(self.path, error) from error
 
@@ -54,10 +54,10 @@ class StoredTable:
         advice = "index a part of it, or open the store with xarray"
         Call((), dtype=self.dtype).require_room((*shape, numbers.size), advice)
         if numbers.size == 1:
-            return self._read(self._planes[numbers.item()], nodes).reshape(shape + numbers.shape)[()]
+            return self._read(self._planes[numbers.item()].part, nodes).reshape(shape + numbers.shape)[()]
         out = np.empty((*shape, numbers.size), self.dtype)
         for k, number in enumerate(numbers.flat):
-            out[..., k] = self._read(self._planes[number], nodes)
+            out[..., k] = self._read(self._planes[number].part, nodes)
         return out.reshape(shape + numbers.shape)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -67,12 +67,12 @@ class StoredTable:
         """A dataset of these planes, which reads them only when asked."""
         dataset = require("xarray", "to_xarray").open_zarr(self.path)
         dataset.attrs.clear()
-        return dataset[[Path(plane.store.root).name for plane in self._planes]]
+        return dataset[list(dict.fromkeys(plane.slot.array for plane in self._planes))]
 
     @property
     def by_node(self) -> _ByNode:
         return _ByNode(
-            lambda column, nodes: self._read(self._planes[column].vindex, nodes), self.shape[: self._dim]
+            lambda column, nodes: self._read(self._planes[column].at, nodes), self.shape[: self._dim]
         )
 
 

@@ -20,9 +20,10 @@ resource = pytest.importorskip("resource", reason="it limits the size of files")
 
 BUILD = "build survey.csv --inputs x,y --targets z --gamma 50 --backend numpy"
 EXPORTS = ("tif", "nc", "npy", "mat", "csv", "tsv", "xyz", "parquet", "csv.gz", "csv.xz", "csv.bz2")
+EXPORTS += ("gpkg", "geojson")
 WRITES = [
     (f"{BUILD} --shape 30", "npz"),
-    *(("export m.npz", suffix) for suffix in EXPORTS),
+    *(("export m.npz" + " --crs 4326" * (suffix == "geojson"), suffix) for suffix in EXPORTS),
     *(("predict m.npz survey.csv", suffix) for suffix in ("npy", "csv", "parquet")),
     ("plot m.npz", "jpg"),
     *(pytest.param("plot m.npz", suffix, marks=pytest.mark.full) for suffix in ("png", "pdf", "svg")),

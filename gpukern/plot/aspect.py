@@ -1,0 +1,33 @@
+"""A map's proportions."""
+
+from typing import Any
+
+import numpy as np
+
+from gpukern.geometry.spaces import Sphere
+from gpukern.io.crs import is_geographic
+from gpukern.io.names import is_latitude, is_longitude, position_in, stored_names, words_of
+
+_LONGEST = 8  # axes that may be in one unit are taken not to be, if their spans are in a greater ratio
+_PLACES = {"x", "y", "z", "east", "north", "easting", "northing", "row", "col", "column", "i", "j", "u", "v"}
+_PLACES |= {"e", "n", "xcoord", "ycoord", "utmx", "utmy", "utme", "utmn"}
+
+
+def aspect_of(model: Any, east: int, north: int) -> float | None:
+    """The length on the page of a unit of y, over that of a unit of x; None where they do not compare."""
+    grid, crs = model.grid_, model.crs_
+    x, y = grid.extent[east], grid.extent[north]
+    if not np.ptp(x) or not np.ptp(y) or grid.times[east] or grid.times[north]:
+        return None
+    own = stored_names(model)[0]
+    across, up = (own[east], own[north]) if own else ("x", "y")
+    named = is_longitude(across) and is_latitude(up) and np.abs(y).max() <= 91
+    if is_geographic(crs) if crs else named or isinstance(getattr(model, "geometry", None), Sphere):
+        return 1 / max(np.cos(np.radians(np.mean(y))), 0.02)  # meridians draw together towards the poles
+    if crs or ("easting" in words_of(across) and "northing" in words_of(up)):
+        return 1.0
+    if grid.units and (units := (grid.units[east], grid.units[north])) != (None, None):
+        first, second = units
+        return second.size / first.size if first and second and first.kind == second.kind else None
+    placed = all(words_of(name) & _PLACES or position_in(name) is not None for name in (across, up))
+    return 1.0 if placed and 1 / _LONGEST < np.ptp(y) / np.ptp(x) < _LONGEST else None
