@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import datetime
+import math
 import os
 import re
 import signal
@@ -18,7 +19,9 @@ from gpukern import backends
 
 
 def _run(args: argparse.Namespace) -> int:
-    start = time.perf_counter()
+    start = time.monotonic()
+    if not args.minutes > 0:
+        raise ValueError(f"--minutes must be positive, not {args.minutes:g}")
     if args.gpu and not (cuda := backends.status("cuda")).available:
         raise ValueError(f"--gpu needs a working device: {cuda.detail}")
     if "OPENBLAS_CORETYPE" in os.environ and not args.quick:
@@ -35,7 +38,7 @@ def _run(args: argparse.Namespace) -> int:
         raise ValueError(f"no case matches {args.k.pattern!r}: see python -m bench list")
     described = machine.describe(args.gpu)
     path = args.o or (None if args.quick else results.default_path(described))
-    found = results.resume(path, described, args.quick)
+    found = results.resume(path, described, args.quick, anew=not (args.resume or args.k.pattern))
     if path:
         path.parent.mkdir(parents=True, exist_ok=True)
 
@@ -44,9 +47,8 @@ def _run(args: argparse.Namespace) -> int:
         return selected(case, tool) and not (args.resume and done)
 
     failures = []
-    # A timed process loads one module alone, since what it loads counts in its memory.
-    for group in [modules] if args.quick else [[module] for module in modules]:
-        for case, tool, record in runner.run(group, wanted, args.quick):
+    try:
+        for case, tool, record in runner.run(modules, wanted, args.quick, start + 60 * args.minutes):
             print(tables.progress_line(case, tool, record), flush=True)
             record = record | {"date": datetime.date.today().isoformat()}
             if record["status"] in ("wrong", "crashed"):
@@ -56,9 +58,18 @@ def _run(args: argparse.Namespace) -> int:
             found["cases"].setdefault(case.name, {})[tool.name] = record
             if path:
                 results.write(path, found)
+    except runner.OutOfTime:
+        left = [
+            case.name
+            for case in chosen
+            if any(selected(case, t) and t.name not in found["cases"].get(case.name, {}) for t in case.tools)
+        ]
+        print(
+            f"bench: out of time, and --resume goes on with {', '.join(left) or 'the rest'}", file=sys.stderr
+        )
     if not args.quick:
         print("", *tables.verdict_lines(chosen, found["cases"]), sep="\n")
-    print(f"\n{len(chosen)} cases in {time.perf_counter() - start:.0f} s" + f", saved in {path}" * bool(path))
+    print(f"\n{len(chosen)} cases in {time.monotonic() - start:.0f} s" + f", saved in {path}" * bool(path))
     if failures:
         print(f"bench: wrong or crashed: {', '.join(failures)}", file=sys.stderr)
     return int(bool(failures))
@@ -75,8 +86,13 @@ def _report(args: argparse.Namespace) -> int:
     from bench import page
 
     paths = args.files or sorted(results.FOLDER.glob("*.json"))
-    page.write(args.o, cases.modules(), {path.stem: results.read(path) for path in paths})
+    unexplained = page.write(args.o, cases.modules(), {path.name: results.read(path) for path in paths})
     print(f"wrote {args.o}")
+    if unexplained:
+        print(
+            f"bench: {page.REASONS} gives no reason for the misses in {', '.join(unexplained)}",
+            file=sys.stderr,
+        )
     return 0
 
 
@@ -114,14 +130,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     run.add_argument("--gpu", action="store_true", help="the GPU cases instead of the CPU's")
     run.add_argument("-k", type=_pattern, default="", metavar="PATTERN", help="a regex to find in CASE:TOOL")
-    run.add_argument("-o", type=Path, metavar="FILE", help="the file to add to (default: in bench/results)")
-    run.add_argument("--resume", action="store_true", help="skip what the file already holds")
+    run.add_argument("-o", type=Path, metavar="FILE", help="the results (default: in bench/results)")
+    run.add_argument(
+        "--resume", action="store_true", help="skip what the file holds; without this or -k, it is emptied"
+    )
+    run.add_argument("--minutes", type=float, default=math.inf, help="stop after so long")
     run.set_defaults(command=_run)
 
     commands.add_parser("list", help="name the cases and their tools").set_defaults(command=_list)
 
     report = commands.add_parser("report", help="write the performance page and its plots")
-    report.add_argument("files", nargs="*", type=Path, help="results (default: bench/results/*.json)")
+    report.add_argument(
+        "files", nargs="*", type=Path, help="one CPU's, and perhaps a GPU's (default: bench/results/*.json)"
+    )
     report.add_argument("-o", type=Path, default=ROOT / "docs" / "performance.md", metavar="PAGE")
     report.set_defaults(command=_report)
 

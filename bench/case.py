@@ -77,10 +77,12 @@ class Case:
     targets: Sequence[Target] = ()
     #: The tools share a process and take turns, which evens out noise but leaves memory unmeasured.
     together: bool = False
-    #: Calls to time even if they are slow, and the seconds for which quick ones are repeated.
+    #: Calls of ours to time even if they are slow, and the seconds for which quick ones are repeated.
     repeats: int = 1
     budget: float = 0.5
     gpu: bool = False
+    #: It takes about a minute or more, so it runs after all others, which a deadline then cannot cut off.
+    last: bool = False
     #: Seconds after which a process is taken to have hung.
     timeout: float = 600.0
     #: The work at full size, for rates and the share of the machine's limits.

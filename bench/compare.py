@@ -60,7 +60,7 @@ def _changes(old: Record, new: Record, threshold: float) -> Iterator[tuple[str, 
         noise = sum(record["seconds"] * record["spread"] / 2 for record in (old, new))
         for key, words, unit, least in (
             ("seconds", "time", duration, noise),
-            ("peak_memory", "memory", size, _MEMORY_NOISE),
+            ("peak_memory" if "peak_memory" in old else "call_memory", "memory", size, _MEMORY_NOISE),
         ):
             if key in old and key in new:
                 low, high = sorted((old[key], new[key]))

@@ -12,6 +12,7 @@ import numpy as np
 import psutil
 import threadpoolctl
 
+from bench import peak
 from gpukern.cli.bench import cpu_name
 from gpukern.engine.job import default_threads
 
@@ -19,8 +20,8 @@ _PACKAGES = {
     *("gpukern", "numpy", "numba", "scipy", "scikit-learn", "statsmodels", "pyarrow", "dask", "zarr"),
     *("torch", "jax", "pykeops", "kdepy", "fast-barnes-py", "cupy-cuda12x", "cupy-cuda13x"),
 }
-#: The side of a product, and the bytes of a copy, that leave caches and overheads behind.
-_SIDE, _COPY_BYTES = 2048, 1 << 28
+#: The side of a GPU's product, and the bytes of a copy, that leave caches and overheads behind.
+_SIDE, _COPY_BYTES = 8192, 1 << 28
 
 
 def describe(gpu: bool) -> dict[str, Any]:
@@ -67,9 +68,9 @@ def versions() -> dict[str, str]:
 
 
 def limits(gpu: bool) -> dict[str, float]:
-    """Per second: operations in a large matrix product, by type, and bytes that a copy reads and writes."""
+    """Per second: operations by type (a GPU's in a product), and bytes that a copy reads and writes."""
     xp = importlib.import_module("cupy") if gpu else np
-    side, copied = (4 * _SIDE, 4 * _COPY_BYTES) if gpu else (_SIDE, _COPY_BYTES)
+    copied = _COPY_BYTES * (4 if gpu else 1)
 
     def best(call: Any) -> float:
         def finished() -> None:
@@ -79,12 +80,14 @@ def limits(gpu: bool) -> dict[str, float]:
 
         return min(timeit.repeat(finished, number=1, repeat=4))
 
-    # The copy comes first, since BLAS threads spin for a while after a product.
     parts = 1 if gpu else default_threads()
     source, target = xp.ones((2, parts, copied // parts // 4), np.float32)
     with ThreadPoolExecutor(parts) as pool:
         found = {"bandwidth": 2 * copied / best(lambda: list(pool.map(xp.copyto, target, source)))}
     for dtype in ("float32", "float64"):
-        a, b, out = xp.ones((3, side, side), dtype)
-        found[dtype] = 2 * side**3 / best(lambda a=a, b=b, out=out: xp.matmul(a, b, out=out))
+        if gpu:
+            a, b, out = xp.ones((3, _SIDE, _SIDE), dtype)
+            found[dtype] = 2 * _SIDE**3 / best(lambda a=a, b=b, out=out: xp.matmul(a, b, out=out))
+        else:
+            found[dtype] = peak.operations(np.dtype(dtype), parts)
     return found

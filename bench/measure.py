@@ -11,9 +11,14 @@ from typing import Any
 
 from bench.case import Absent, Accuracy, Case, Tool
 from bench.memory import Peak
+from gpukern.backends.compiling import compiling
 
-#: Calls longer than this many seconds are timed once, and shorter ones at least three times.
+#: Calls of ours longer than this many seconds are timed once, and shorter ones at least three times.
 SLOW = 1.0
+#: The same for a peer, which the whole run would otherwise spend most of its time on.
+_SLOW_PEER = 0.4
+#: A first call of ours that is longer than this is the only one, unless this share of it was compiling.
+LONG, _COMPILING = 5.0, 0.05
 _MOST_CALLS = 1000
 
 
@@ -24,14 +29,16 @@ class _Trial:
         self.case, self.tool, self._call = case, tool, call
         self.times: list[float] = []
         self.result: Any = None
+        self._compile_seconds = 0.0
 
     def call(self) -> None:
         self.result = None  # or two results would be alive at once
         self._wait()
-        start = time.perf_counter()
+        compiled, start = compiling.seconds, time.perf_counter()
         self.result = self._call()
         self._wait()
         self.times.append(time.perf_counter() - start)
+        self._compile_seconds = compiling.seconds - compiled
 
     def _wait(self) -> None:
         if self.case.gpu:
@@ -41,9 +48,12 @@ class _Trial:
 
     def wants_more(self) -> bool:
         first, *warm = self.times
+        ours = self.tool.ours
+        repeats = self.case.repeats if ours or min(self.times) < SLOW else 1
         if not warm:
-            return not (self.tool.once and first > SLOW and self.case.repeats == 1)
-        least = max(self.case.repeats, 3 if min(warm) < SLOW else 1)
+            long = ours and not self.case.gpu and first > max(LONG, self._compile_seconds / _COMPILING)
+            return repeats > 1 or not (long or (self.tool.once and first > SLOW))
+        least = max(repeats, 3 if min(warm) < (SLOW if ours else _SLOW_PEER) else 1)
         return len(warm) < least or (sum(warm) < self.case.budget and len(warm) < _MOST_CALLS)
 
     def timing(self) -> dict[str, Any]:
@@ -73,18 +83,21 @@ class _Trial:
         return record
 
 
-def measure(case: Case, tools: Sequence[Tool], quick: bool) -> dict[str, dict[str, Any]]:
-    """Each tool's record. A quick run makes one call, to see that it works and is right."""
+def measure(case: Case, tools: Sequence[Tool], quick: bool, alone: bool = True) -> dict[str, dict[str, Any]]:
+    """Each tool's record. A quick run makes one call, to see that it works and is right.
+
+    The process's peak memory is recorded only if the case is ``alone`` in it.
+    """
     try:
-        return _measure(case, tools, quick)
+        return _measure(case, tools, quick, alone)
     except Absent as why:
         return {tool.name: {"status": "absent", "reason": str(why)} for tool in tools}
     except Exception:
         return {tool.name: {"status": "crashed", "reason": traceback.format_exc()} for tool in tools}
 
 
-def _measure(case: Case, tools: Sequence[Tool], quick: bool) -> dict[str, dict[str, Any]]:
-    data = case.workload(quick)
+def _measure(case: Case, tools: Sequence[Tool], quick: bool, alone: bool) -> dict[str, dict[str, Any]]:
+    start, data = time.monotonic(), case.workload(quick)
     records, trials = {}, []
     for tool in tools:
         try:
@@ -104,8 +117,11 @@ def _measure(case: Case, tools: Sequence[Tool], quick: bool) -> dict[str, dict[s
                 for trial in unfinished:
                     trial.call()
                 unfinished = [trial for trial in unfinished if trial.wants_more()]
-    memory = {"peak_memory": max(cold.most, warm.most), "call_memory": warm.most - warm.start}
+    memory = {"call_memory": warm.most - warm.start} | (
+        {"peak_memory": max(cold.most, warm.most)} if alone else {}
+    )
     for trial in trials:
-        alone = not (quick or case.together or trial.tool.extrapolate != 1)
-        records[trial.tool.name] = trial.findings(data) | trial.timing() | (memory if alone else {})
-    return records
+        whole = not (quick or case.together or trial.tool.extrapolate != 1)
+        records[trial.tool.name] = trial.findings(data) | trial.timing() | (memory if whole else {})
+    spent = {"run_seconds": (time.monotonic() - start) / len(tools)}
+    return {name: record | spent for name, record in records.items()}

@@ -1,79 +1,91 @@
-"""The performance page: results, as Markdown."""
+"""The performance page: one machine's run, as Markdown."""
 
 from __future__ import annotations
 
+import fnmatch
 import inspect
+import tomllib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from bench import curves
+from bench import plots
 from bench.case import Case, Tool
-from bench.measure import SLOW
-from bench.results import Results, machine_name
-from bench.tables import OUTCOMES, error_text, facts_text, time_text
+from bench.cases import HEADLINE
+from bench.measure import LONG
+from bench.results import Results, dates, machine_name, timed
+from bench.tables import error_text
+from bench.targets import Target
 from bench.units import duration, figure, size
 from gpukern.io.atomic import atomic_path
 
-_OPENING = """\
-# Performance
-
-`python -m bench report` writes this page from the files in `bench/results`. To time your own machine in under
-a minute, run `gpukern bench`."""
+REASONS = Path(__file__).with_name("reasons.toml")
+#: The rows shown of a sweep, and the least share of a limit that is worth showing.
+_WORST, _NOTABLE = 5, 0.1
 
 _NO_GPU = """\
-**No GPU has run the GPU cases**, so this page has no GPU figure. On a machine with one,
-`python -m bench run --gpu` measures them."""
+**No GPU has run the GPU cases**, so this page has no GPU figure: [the GPU page](gpu.md) has estimates,
+and the command that measures."""
 
 _METHOD = f"""\
 ## Method
 
-- Each tool does each case in a process of its own, with the same threads and, unless its note says otherwise,
-  the same precision. Where no memory is shown, the tools took turns in one process.
-- A time is the median of the calls after the first, ± half their interquartile range. A call of over
-  {SLOW:g} s may be timed only once, and then has no ±. A slow tool may do a part of the work, and its time is
-  then marked as extrapolated.
-- The first call includes loading compiled code, and compiling it if the cache lacks it.
-- Memory is the most that the process held, with the interpreter and the inputs.
+- Each tool runs in a process of its own, with the same threads and, unless its note says otherwise, the same
+  precision. In a few cases the tools take turns in one process, which evens out noise.
+- A time is the median of the calls after the first, so it leaves out loading and compiling. A call of ours of
+  over {LONG:g} s, and a slow peer's, is timed once. A slow peer may do a part of the work: ~ marks a time
+  scaled up from that.
+- In the last column of a table, the target is in brackets, and a miss is in bold.
 - An error is the worst against an independent float64 oracle. Each section says of what it is a share.
-- The share of the limit is the work that no method can avoid, over what the machine did in a large matrix
-  product (FMA) or a large copy (memory), whichever share is greater. A kernel's `exp` counts as no work.
+- A share of a limit is the work that no method can avoid, over what the machine does in a loop of nothing but
+  multiply-adds (FMA) or in a large copy (memory). A kernel's `exp` counts as no work.
 
 ```sh
 pip install -e ".[bench]"
 python -m bench run                        # everything; -k PATTERN chooses cases, and `list` names them
-python -m bench report                     # this page
+python -m bench run --minutes 10           # stop then; --resume goes on from there
+python -m bench report                     # this page, with the reasons in bench/reasons.toml
 python -m bench compare OLD.json NEW.json  # fails if a time or a peak of ours grew by over 10%
 python -m bench costs                      # fit the constants from which plans are made
 python -m bench run --quick                # tiny workloads, to check that every case runs and is right
 ```"""
 
 Record = dict[str, Any]
+Miss = tuple[Case, Target]
 
 
-def write(path: Path, modules: Sequence[ModuleType], files: Mapping[str, Results]) -> None:
-    """Write the page for the results in ``files``, by name, and its plots in ``images`` beside it."""
+def write(path: Path, modules: Sequence[ModuleType], files: Mapping[str, Results]) -> list[str]:
+    """Write the page, and its plots in ``images`` beside it. It returns the misses that have no reason.
+
+    ``files`` are results by their files' names: one CPU's, and perhaps one GPU's.
+    """
     for name, run in files.items():
         if run["quick"]:
             raise ValueError(f"{name} is a quick run, which times nothing")
-    runs = list(files.values())
-    cases = [case for module in modules for case in module.CASES]
-    parts = [_OPENING]
-    if not any(_timed(run, case) for run in runs for case in cases if case.gpu):
+    runs = {bool(run["machine"]["gpu"]): run for run in files.values()}
+    if len(runs) < len(files) or False not in runs:
+        given = ", ".join(files) or "none"
+        raise ValueError(f"the page shows one CPU's results, and at most one GPU's, but was given {given}")
+    modules = [module for module in modules if module.CASES[0].gpu in runs]
+    cases = [(case, runs[case.gpu]) for module in modules for case in module.CASES]
+    reasons = _reasons(cases)
+    parts = ["# Performance", *_headline(runs[False], [case for case, _ in cases], path.parent)]
+    if not any(case.gpu and timed(run, case) for case, run in cases):
         parts.append(_NO_GPU)
-    for run in runs:
-        parts += _summary(run, [case for case in cases if case.gpu == bool(run["machine"]["gpu"])])
+    parts += [*_targets(cases, reasons), *_losses(cases)]
     for module in modules:
-        parts += _section(module, runs, path.parent)
+        parts += _section(module, runs[module.CASES[0].gpu], path.parent)
+    parts += [
+        "## The machine",
+        *(_hardware(name, run) for name, run in files.items()),
+        *_gaps(cases),
+        _METHOD,
+    ]
     with atomic_path(path) as temporary:
-        temporary.write_text("\n\n".join([*parts, _METHOD]) + "\n", encoding="utf-8")
-
-
-def _timed(run: Results, case: Case) -> dict[Tool, Record]:
-    records = run["cases"].get(case.name, {})
-    return {tool: records[tool.name] for tool in case.tools if "seconds" in records.get(tool.name, {})}
+        temporary.write_text("\n\n".join(parts) + "\n", encoding="utf-8")
+    return list(dict.fromkeys(case.name for case, _ in reasons.get("", ())))
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -84,160 +96,168 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _summary(run: Results, cases: Sequence[Case]) -> Iterator[str]:
-    yield f"## {machine_name(run)}"
-    yield _hardware(run)
-    verdicts = [(case, aim, aim.judge(run["cases"], case.name)) for case in cases for aim in case.targets]
-    counts = Counter(verdict.met for *_, verdict in verdicts)
-    yield (
-        f"**Targets:** {counts[True]} of {len(verdicts)} met, {counts[False]} missed"
-        + f", {counts[None]} not measured" * bool(counts[None])
-        + "."
-    )
-    if missed := [
-        (case.title, str(aim), found.measured) for case, aim, found in verdicts if found.met is False
-    ]:
-        yield _table(("missed in", "wanted", "measured"), missed)
-    if lost := [row for case in cases for row in _losses(run, case)]:
-        yield "**Cases that we lose:**"
-        yield _table(("case", "peer", "faster by", "its error", "ours"), lost)
-    else:
-        yield "No peer that was measured is faster in any case."
-    gaps: dict[tuple[str, str, str], int] = Counter(
-        (tool.name, record["status"], record["reason"])
-        for case in cases
-        for tool in case.tools
-        if not tool.ours and "reason" in (record := run["cases"].get(case.name, {}).get(tool.name, {}))
-    )
-    if gaps:
-        yield "**Peers without a figure:**"
-        yield "\n".join(
-            f"- {name}: {status} in {count} case{'s' * (count > 1)} ({reason})"
-            for (name, status, reason), count in gaps.items()
-        )
-
-
-def _hardware(run: Results) -> str:
-    machine, limits = run["machine"], run["limits"]
-    dates = sorted({record["date"] for tools in run["cases"].values() for record in tools.values()})
-    facts = {
-        "Host": f"{machine['cpu']}, {size(machine['memory'])}, {machine['system']}; "
-        f"BLAS kernels for {machine['blas']}",
-        "Limits": f"{figure(limits['float32'] / 1e9)} GFLOP/s in float32, {figure(limits['float64'] / 1e9)} "
-        f"in float64; {size(limits['bandwidth'])}/s of memory",
-        "Software": ", ".join(f"{name} {version}" for name, version in run["versions"].items()),
-        "Measured": " to ".join(dict.fromkeys(dates[:1] + dates[-1:])),
-    }
-    return "\n".join(f"- {label}: {text}." for label, text in facts.items() if text)
-
-
-def _losses(run: Results, case: Case) -> Iterator[tuple[str, ...]]:
-    """The peers that beat our first tool. One whose result is not judged does other work."""
-    timed = _timed(run, case)
-    ours = timed.get(case.tools[0])
-    for tool, record in timed.items():
-        if ours and not tool.ours and "error" in record and record["seconds"] < ours["seconds"]:
-            factor = f"{figure(ours['seconds'] / record['seconds'])}x"
-            yield case.title, tool.name, factor, error_text(record), error_text(ours)
-
-
-def _section(module: ModuleType, runs: Sequence[Results], folder: Path) -> Iterator[str]:
-    yield f"## {module.TITLE}"
-    measured = [run for run in runs if any(case.name in run["cases"] for case in module.CASES)]
-    if not measured:
-        yield "Not measured. The cases and their targets are:"
-        yield _table(("case", "targets"), [(c.title, "<br>".join(map(str, c.targets))) for c in module.CASES])
-        return
-    yield inspect.cleandoc(module.__doc__ or "")
-    layout = _side_by_side if getattr(module, "SIDE_BY_SIDE", False) else _ours_and_others
-    somewhere = {name for run in measured for name in run["cases"]}
-    for run in measured:
-        yield f"On {machine_name(run)}:"
-        yield layout(run, [c for c in module.CASES if c.name in run["cases"] or c.name not in somewhere])
-    if notes := _shared_notes(module.CASES):
-        yield "\n".join(f"- {name}: {note}." for name, note in notes.items())
-    picture = f"images/performance-{module.__name__.rpartition('.')[2]}.png"
-    if curves.draw(folder / picture, module.CASES, measured):
-        yield f"![{module.TITLE}]({picture})"
-
-
-def _shared_notes(cases: Sequence[Case]) -> dict[str, str]:
-    """By tool, the note that it has in every case. Any other note stands in its own row."""
-    pairs = dict.fromkeys((tool.name, tool.note) for case in cases for tool in case.tools)
-    counts = Counter(name for name, _ in pairs)
-    return {name: note for name, note in pairs if note and counts[name] == 1}
-
-
-def _ours_and_others(run: Results, cases: Sequence[Case]) -> str:
-    rows, shared = [], _shared_notes(cases)
-
-    def note(tool: Tool) -> str:
-        return f" ({tool.note})" if tool.note and tool.name not in shared else ""
-
-    for case in cases:
-        records = run["cases"].get(case.name, {})
-        first, *others = case.tools
-        ours = records.get(first.name, {})
-        beside = [f"{t.name}{note(t)} {_figures(records[t.name])}" for t in others if t.name in records]
-        rows.append(
-            (
-                case.title + f"<br>*{facts_text(ours)}*" * ("facts" in ours),
-                _time(ours) + note(first),
-                duration(ours["first_seconds"]) if "first_seconds" in ours else "",
-                size(ours["peak_memory"]) if "peak_memory" in ours else "",
-                error_text(ours),
-                _share_of_limit(case, ours, run["limits"]),
-                "<br>".join(beside),
-                _verdicts(run, case),
-            )
-        )
-    header = ("case", "gpukern", "first call", "memory", "error", "of the limit", "others", "targets")
-    return _table(header, rows)
-
-
-def _side_by_side(run: Results, cases: Sequence[Case]) -> str:
-    """A column for each tool, where all the cases have the same tools and targets."""
-    tools, rows = cases[0].tools, []
-    for case in cases:
-        timed = _timed(run, case)
-        times = [duration(timed[tool]["seconds"]) if tool in timed else "" for tool in case.tools]
-        chosen = timed.get(case.tools[0], {}).get("facts", {}).get("method", "")
-        worst = max(timed.values(), key=_badness, default={})
-        rows.append((case.title, chosen, *times, error_text(worst), _verdicts(run, case, brief=True)))
-    aims = "; ".join(target.brief for target in cases[0].targets)
-    return _table(("case", "method", *(tool.name for tool in tools), "worst error", aims), rows)
-
-
-def _badness(record: Record) -> tuple[bool, float]:
-    return record["status"] == "wrong", record.get("error") or 0.0
-
-
 def _time(record: Record) -> str:
     if "seconds" in record:
-        return time_text(record)
+        return "~" * ("extrapolated" in record) + duration(record["seconds"])
     return f"{record['status']}: {record['reason']}" if record else "not measured"
 
 
-def _figures(record: Record) -> str:
-    if "seconds" not in record:
-        return record["status"]
-    memory = size(record["peak_memory"]) if "peak_memory" in record else ""
-    error = f"error {error_text(record)}" if "error" in record else ""
-    return ", ".join(filter(None, (time_text(record), memory, error, facts_text(record))))
+def _rival(run: Results, case: Case) -> tuple[Tool, Record] | None:
+    """The fastest peer. One whose result is not judged does other work."""
+    peers = [
+        (tool, record) for tool, record in timed(run, case).items() if not tool.ours and "error" in record
+    ]
+    return min(peers, key=lambda pair: pair[1]["seconds"], default=None)
+
+
+def _comparisons(run: Results, cases: Iterable[Case]) -> Iterator[tuple[Case, Record, Tool, Record]]:
+    for case in cases:
+        if (ours := timed(run, case).get(case.tools[0])) and (rival := _rival(run, case)):
+            yield case, ours, *rival
+
+
+def _headline(run: Results, cases: Sequence[Case], folder: Path) -> Iterator[str]:
+    yield (
+        f"Every figure is from one run of `python -m bench` on {machine_name(run)}. To time your own machine "
+        "in under a minute, run `gpukern bench`."
+    )
+    found = list(_comparisons(run, [case for name in HEADLINE for case in cases if case.name == name]))
+    if not found:
+        return
+    yield _table(
+        ("work", "gpukern", "fastest other", "speed-up", "our error", "its error"),
+        (
+            (
+                HEADLINE[case.name],
+                _time(ours),
+                f"{tool.name} {_time(theirs)}",
+                f"{figure(theirs['seconds'] / ours['seconds'])}x",
+                error_text(ours),
+                error_text(theirs),
+            )
+            for case, ours, tool, theirs in found
+        ),
+    )
+    bars = [
+        (HEADLINE[case.name], tool.name, ours["seconds"], theirs["seconds"])
+        for case, ours, tool, theirs in found
+    ]
+    plots.headline(folder / "images" / "performance.png", bars)
+    yield "![Our time beside the fastest other tool's](images/performance.png)"
+
+
+def _reasons(cases: Sequence[tuple[Case, Results]]) -> dict[str, list[Miss]]:
+    """The missed targets, by their reason, which may be empty."""
+    known, misses = tomllib.loads(REASONS.read_text(encoding="utf-8")), {}
+    for case, run in cases:
+        why = next((why for pattern, why in known.items() if fnmatch.fnmatchcase(case.name, pattern)), "")
+        for target in case.targets:
+            if target.judge(run["cases"], case.name).met is False:
+                misses.setdefault(" ".join(why.split()), []).append((case, target))
+    return misses
+
+
+def _targets(cases: Sequence[tuple[Case, Results]], reasons: Mapping[str, list[Miss]]) -> Iterator[str]:
+    counts = Counter(aim.judge(run["cases"], case.name).met for case, run in cases for aim in case.targets)
+    records = {case.name: run["cases"] for case, run in cases}
+    yield "## Targets missed"
+    yield (
+        f"Of {counts.total()} targets, {counts[True]} are met and **{counts[False]} are missed**"
+        + f"; {counts[None]} were not measured" * bool(counts[None])
+        + "."
+    )
+    for why, misses in sorted(reasons.items(), key=lambda item: not item[0]):
+        yield why or "The cause of these is not known."
+        yield "\n".join(
+            f"- {case.title}: {aim.finding(records[case.name], case.name)}" for case, aim in misses
+        )
+
+
+def _losses(cases: Sequence[tuple[Case, Results]]) -> Iterator[str]:
+    rows = [
+        (
+            case.title,
+            tool.name,
+            f"{figure(ours['seconds'] / theirs['seconds'])}x",
+            *map(error_text, (theirs, ours)),
+        )
+        for one, run in cases
+        for case, ours, tool, theirs in _comparisons(run, [one])
+        if theirs["seconds"] < ours["seconds"]
+    ]
+    yield "## Where a peer is faster"
+    yield (
+        _table(("case", "peer", "by", "its error", "ours"), rows) if rows else "In no case that was measured."
+    )
+
+
+def _section(module: ModuleType, run: Results, folder: Path) -> Iterator[str]:
+    yield f"## {module.TITLE}"
+    yield inspect.cleandoc(module.__doc__ or "")
+    cases = module.CASES
+    if getattr(module, "SWEEP", False):
+        cases = sorted(
+            cases, key=lambda case: -max((t.strain(run["cases"], case.name) for t in case.targets), default=0)
+        )
+        yield f"These are the {len(cases[:_WORST])} worst of its {len(cases)} cases."
+        cases = cases[:_WORST]
+    yield _table(
+        ("case", "gpukern", "error", "fastest other", "targets"), (_row(run, case) for case in cases)
+    )
+    pairs = dict.fromkeys((tool.name, tool.note) for case in cases for tool in case.tools if tool.note)
+    if notes := {name: " or ".join(note for other, note in pairs if other == name) for name, _ in pairs}:
+        yield "\n".join(f"- {name}: {note}." for name, note in notes.items())
+    picture = f"images/performance-{module.__name__.rpartition('.')[2]}.png"
+    if plots.curves(folder / picture, module.CASES, run):
+        yield f"![{module.TITLE}]({picture})"
+
+
+def _row(run: Results, case: Case) -> tuple[str, ...]:
+    ours, beside = run["cases"].get(case.name, {}).get(case.tools[0].name, {}), ""
+    if rival := _rival(run, case):
+        beside = f"{rival[0].name} {_time(rival[1])}" + f"<br>error {error_text(rival[1])}" * (
+            rival[1]["error"] is not None
+        )
+    targets = (
+        ("**{}**" if aim.judge(run["cases"], case.name).met is False else "{}").format(
+            aim.finding(run["cases"], case.name)
+        )
+        for aim in case.targets
+    )
+    time = _time(ours) + _share_of_limit(case, ours, run["limits"])
+    return case.title, time, error_text(ours), beside, "<br>".join(targets)
 
 
 def _share_of_limit(case: Case, record: Record, limits: Mapping[str, float]) -> str:
     least, limit = max((case.flops / limits[case.dtype], "FMA"), (case.bytes / limits["bandwidth"], "memory"))
-    if not least or "seconds" not in record:
-        return ""
-    share = least / record["seconds"]
-    return f"{f'{share:.0%}' if share >= 0.01 else '<1%'} {limit}"
+    share = least / record["seconds"] if "seconds" in record else 0
+    return f"<br>{share:.0%} of {limit}" * (share >= _NOTABLE)
 
 
-def _verdicts(run: Results, case: Case, brief: bool = False) -> str:
-    lines = []
-    for target in case.targets:
-        met, measured = target.judge(run["cases"], case.name)
-        outcome = f"**{OUTCOMES[met]}**" if met is False else OUTCOMES[met]
-        lines.append(f"{outcome}: {measured}" + f"; wanted {target.brief}" * (not brief))
-    return "<br>".join(lines)
+def _hardware(name: str, run: Results) -> str:
+    machine, limits = run["machine"], run["limits"]
+    facts = {
+        "Hardware": f"{machine_name(run)}; {size(machine['memory'])}, {machine['system']}; "
+        f"BLAS kernels for {machine['blas']}",
+        "Limits": f"{figure(limits['float32'] / 1e9)} GFLOP/s in float32, {figure(limits['float64'] / 1e9)} "
+        f"in float64; {size(limits['bandwidth'])}/s of memory",
+        "Software": ", ".join(f"{name} {version}" for name, version in run["versions"].items()),
+        "Measured": " to ".join(dict.fromkeys(dates(run)[:1] + dates(run)[-1:])),
+        "Every tool's time, spread, first call, memory and error": f"`bench/results/{name}`",
+    }
+    return "\n".join(f"- {label}: {text}." for label, text in facts.items() if text)
+
+
+def _gaps(cases: Sequence[tuple[Case, Results]]) -> Iterator[str]:
+    gaps = Counter(
+        (tool.name, record["status"], record["reason"])
+        for case, run in cases
+        for tool in case.tools
+        if not tool.ours and "reason" in (record := run["cases"].get(case.name, {}).get(tool.name, {}))
+    )
+    if gaps:
+        yield "Peers without a figure:"
+        yield "\n".join(
+            f"- {name}: {status} in {count} case{'s' * (count > 1)} ({reason})"
+            for (name, status, reason), count in gaps.items()
+        )

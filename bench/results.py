@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bench import machine
-from bench.case import ROOT
+from bench.case import ROOT, Case, Tool
 from gpukern.io.atomic import atomic_path
 
 FORMAT = 1
@@ -30,6 +30,15 @@ def _name(described: dict[str, Any]) -> str:
     return described["gpu"] or f"{described['cpu']} ({described['simd']}), {described['threads']} threads"
 
 
+def timed(results: Results, case: Case) -> dict[Tool, dict[str, Any]]:
+    records = results["cases"].get(case.name, {})
+    return {tool: records[tool.name] for tool in case.tools if "seconds" in records.get(tool.name, {})}
+
+
+def dates(results: Results) -> list[str]:
+    return sorted({record["date"] for tools in results["cases"].values() for record in tools.values()})
+
+
 def read(path: Path) -> Results:
     try:
         results = json.loads(path.read_text(encoding="utf-8"))
@@ -40,8 +49,8 @@ def read(path: Path) -> Results:
     return results
 
 
-def resume(path: Path | None, described: dict[str, Any], quick: bool) -> Results:
-    """The results in ``path``, to add to, or new ones."""
+def resume(path: Path | None, described: dict[str, Any], quick: bool, anew: bool) -> Results:
+    """The results in ``path``, to add to, or new ones. ``anew`` empties a file of this machine's."""
     if path is None or not path.exists():
         results = {"format": FORMAT, "quick": quick, "machine": described, "limits": {}, "cases": {}}
     else:
@@ -50,6 +59,8 @@ def resume(path: Path | None, described: dict[str, Any], quick: bool) -> Results
             raise ValueError(f"{path} holds a {'full' if quick else 'quick'} run: name another file with -o")
         if differ := [key for key, value in described.items() if results["machine"].get(key) != value]:
             raise ValueError(f"{path} is from a machine with another {differ[0]}: name another file with -o")
+        if anew:
+            results |= {"limits": {}, "cases": {}, "versions": {}}
     if not quick:  # a busy moment can only lower a limit, so the best of all runs stands
         for key, limit in machine.limits(bool(described["gpu"])).items():
             results["limits"][key] = max(limit, results["limits"].get(key, 0))

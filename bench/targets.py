@@ -17,7 +17,12 @@ from bench.units import figure, in_units
 #: By case and then tool, what was measured.
 Records = dict[str, dict[str, dict[str, Any]]]
 
-_MEASURES = {"seconds": "time", "first_seconds": "first call's time", "pair_seconds": "time per pair"}
+_MEASURES = {
+    "call_seconds": "the call alone",
+    "seconds": "time",
+    "first_seconds": "first call's time",
+    "pair_seconds": "time per pair",
+}
 
 
 class Verdict(NamedTuple):
@@ -55,41 +60,73 @@ def _ratio(a: float, b: float) -> float:
     return a / b if b else math.inf if a else 1.0
 
 
+class _Reading(NamedTuple):
+    """A measured ``value``, the tool that it is a ratio to, and what a reader should know of it."""
+
+    value: float
+    other: str = ""
+    remarks: Sequence[str] = ()
+
+
 class _Target:
     tool: str
-
-    def judge(self, records: Records, case: str) -> Verdict:
-        ours = _record(records, case, self.tool)
-        if ours.get("status") in ("wrong", "crashed"):
-            return Verdict(False, ours["status"])
-        return self._judge(ours, {name: _record(records, case, name) for name in self.others})
+    measure: str
 
     @property
     def others(self) -> list[str]:
         return []
 
-    @property
-    def brief(self) -> str:
-        """The target in a row that already names our usual tool and lists the others."""
-        text = str(self).removeprefix("gpukern ").removeprefix("gpukern: ")
-        return text.replace(_best_of(self.others), "the best") if len(self.others) > 1 else text
+    def judge(self, records: Records, case: str) -> Verdict:
+        if (status := _record(records, case, self.tool).get("status")) in ("wrong", "crashed"):
+            return Verdict(False, status)
+        if (found := self._read(records, case)) is None:
+            return _UNKNOWN
+        remarks = [found.other] * (len(self.others) > 1) + list(found.remarks)
+        return Verdict(self._strain(found.value) <= 1, self._text(found.value) + _bracketed(remarks))
 
-    def _judge(self, ours: dict[str, Any], others: dict[str, dict[str, Any]]) -> Verdict:
+    def strain(self, records: Records, case: str) -> float:
+        """At most 1 where the target is met, and greater the worse the figure."""
+        return 0.0 if (found := self._read(records, case)) is None else self._strain(found.value)
+
+    def finding(self, records: Records, case: str) -> str:
+        """What was measured, and then what was wanted, in a few words."""
+        met, measured = self.judge(records, case)
+        if met is None or measured in ("wrong", "crashed") or (found := self._read(records, case)) is None:
+            return f"{self.tool}: " * (self.tool != "gpukern") + measured + self._unjudged()
+        words, wanted = self._words(self._text(found.value), found.other.removesuffix(":gpukern"))
+        return f"{self.tool}: " * (self.tool != "gpukern") + words + _bracketed([wanted, *found.remarks])
+
+    def _unjudged(self) -> str:
+        words, wanted = self._words("", _best_of(self.others).removesuffix(":gpukern") if self.others else "")
+        return f": {words.strip()} ({wanted})"
+
+    def _read(self, records: Records, case: str) -> _Reading | None:
+        """Our figure over the least of the others'."""
+        ours, others = _record(records, case, self.tool), {n: _record(records, case, n) for n in self.others}
+        known = {
+            name: v for name, record in others.items() if (v := _value(record, self.measure)) is not None
+        }
+        if (value := _value(ours, self.measure)) is None or (others and not known):
+            return None
+        if not others:
+            return _Reading(value)
+        best, missing = min(known, key=known.__getitem__), [name for name in others if name not in known]
+        remarks = [f"without {', '.join(missing)}"] * bool(missing)
+        remarks += ["extrapolated"] * any("extrapolated" in record for record in (ours, others[best]))
+        return _Reading(_ratio(value, known[best]), best, remarks)
+
+    def _strain(self, value: float) -> float:
+        raise NotImplementedError
+
+    def _text(self, value: float) -> str:
+        raise NotImplementedError
+
+    def _words(self, measured: str, other: str) -> tuple[str, str]:
         raise NotImplementedError
 
 
-def _against(
-    ours: dict[str, Any], others: dict[str, dict[str, Any]], measure: str
-) -> tuple[float, float, str] | None:
-    """Our figure, the least of the others', and words that say whose that is and who is missing."""
-    known = {name: value for name, record in others.items() if (value := _value(record, measure)) is not None}
-    if (value := _value(ours, measure)) is None or not known:
-        return None
-    best = min(known, key=known.__getitem__)
-    missing = [name for name in others if name not in known]
-    remarks = [best] * (len(others) > 1) + [f"without {', '.join(missing)}"] * bool(missing)
-    remarks += ["extrapolated"] * any("extrapolated" in record for record in (ours, others[best]))
-    return value, known[best], f" ({'; '.join(remarks)})" if remarks else ""
+def _bracketed(remarks: Sequence[str]) -> str:
+    return f" ({'; '.join(remarks)})" if remarks else ""
 
 
 @dataclass(frozen=True)
@@ -99,6 +136,7 @@ class Faster(_Target):
     factor: float
     than: str | Sequence[str]
     tool: str = "gpukern"
+    measure = "seconds"
 
     @property
     def others(self) -> list[str]:
@@ -107,11 +145,14 @@ class Faster(_Target):
     def __str__(self) -> str:
         return f"{self.tool} at least {self.factor:g}x as fast as {_best_of(self.others)}"
 
-    def _judge(self, ours: dict[str, Any], others: dict[str, dict[str, Any]]) -> Verdict:
-        if (found := _against(ours, others, "seconds")) is None:
-            return _UNKNOWN
-        ratio = _ratio(found[1], found[0])
-        return Verdict(ratio >= self.factor, f"{figure(ratio)}x{found[2]}")
+    def _strain(self, value: float) -> float:
+        return value * self.factor
+
+    def _text(self, value: float) -> str:
+        return f"{figure(_ratio(1, value))}x"
+
+    def _words(self, measured: str, other: str) -> tuple[str, str]:
+        return f"{measured} the speed of {other}", f"≥ {self.factor:g}x"
 
 
 @dataclass(frozen=True)
@@ -130,11 +171,14 @@ class Within(_Target):
     def __str__(self) -> str:
         return f"{self.tool} at most {self.factor:g}x the {_words(self.measure)} of {_best_of(self.others)}"
 
-    def _judge(self, ours: dict[str, Any], others: dict[str, dict[str, Any]]) -> Verdict:
-        if (found := _against(ours, others, self.measure)) is None:
-            return _UNKNOWN
-        ratio = _ratio(found[0], found[1])
-        return Verdict(ratio <= self.factor, f"{figure(ratio)}x{found[2]}")
+    def _strain(self, value: float) -> float:
+        return value / self.factor
+
+    def _text(self, value: float) -> str:
+        return f"{figure(value)}x"
+
+    def _words(self, measured: str, other: str) -> tuple[str, str]:
+        return f"{measured} the {_words(self.measure)} of {other}", f"≤ {self.factor:g}x"
 
 
 @dataclass(frozen=True)
@@ -148,10 +192,14 @@ class Under(_Target):
     def __str__(self) -> str:
         return f"{self.tool}: {_words(self.measure)} at most {in_units(self.measure, self.limit)}"
 
-    def _judge(self, ours: dict[str, Any], others: dict[str, dict[str, Any]]) -> Verdict:
-        if (value := _value(ours, self.measure)) is None:
-            return _UNKNOWN
-        return Verdict(value <= self.limit, in_units(self.measure, value))
+    def _strain(self, value: float) -> float:
+        return _ratio(value, self.limit)
+
+    def _text(self, value: float) -> str:
+        return in_units(self.measure, value)
+
+    def _words(self, measured: str, other: str) -> tuple[str, str]:
+        return f"{_words(self.measure)} {measured}", f"≤ {self._text(self.limit)}"
 
 
 Target = Faster | Within | Under

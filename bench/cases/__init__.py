@@ -1,5 +1,6 @@
 """The cases. Each module has a ``TITLE`` and ``CASES``, and its docstring introduces them on the page.
 
+With ``SWEEP = True``, the page shows only the worst of a module's cases.
 A module imports only NumPy and gpukern at its top: every tool's process loads it, and pays in memory.
 """
 
@@ -10,7 +11,19 @@ import pkgutil
 from types import ModuleType
 
 #: These lead the run and the page, and the rest follow by name.
-_FIRST = ("grids", "sums", "matrices", "lookup", "scaling", "methods")
+_FIRST = ("grids", "kriging", "quality", "sums", "matrices", "nearest", "lookup", "scaling", "methods")
+
+#: The cases that open the page, and their names there.
+HEADLINE = {
+    "grids/uniform": "A 4096² smooth of a million samples",
+    "grids/pressure": "European pressure on 2400 x 1200",
+    "grids/volume": "A 256³ smooth of a million samples",
+    "kriging/1000000-to-4096": "A 4096² kriged map of a million samples, with its fit and errors",
+    "sums/gaussian-2d-float32": "A billion Gaussian pairs, each one visited",
+    "matrices/gaussian-3d-float32": "A 10,000² Gaussian matrix",
+    "nearest/2d-8-float64": "The 8 nearest of a million samples, for a million points",
+    "machines/svc-fit": "An SVC fitted to 20,000 samples",
+}
 
 
 def modules() -> list[ModuleType]:

@@ -83,6 +83,7 @@ def _case(count: int, side: int, others: list[Tool], targets: list[Any]) -> Case
         error=_error,
         tolerance=1.0,  # a flat map's; the quality cases judge the error
         targets=targets,
+        last=count > 1e6,
         timeout=3600,
     )
 

@@ -21,8 +21,7 @@ from bench.units import duration
 from bench.workloads import grid_call, grid_error, grid_plan, gridding, uniform
 
 TITLE = "The choice of method"
-#: On the page: a row for each case, and a column for each tool.
-SIDE_BY_SIDE = True
+SWEEP = True
 
 _METHODS = ("direct", "separable", "spread", "nearby")
 

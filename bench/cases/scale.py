@@ -179,6 +179,7 @@ CASES = [
         tools=[_ALONE],
         error=_error,
         targets=[Under(2e9)],
+        last=True,
     ),
     Case(
         name="scale/nodes",
@@ -187,6 +188,7 @@ CASES = [
         tools=[_ALONE],
         error=_error,
         targets=[Under(2e9)],
+        last=True,
     ),
     Case(
         name="scale/workers",
@@ -198,5 +200,6 @@ CASES = [
         ],
         error=_error,
         targets=[Faster(1.7, than="gpukern-one")],
+        last=True,
     ),
 ]

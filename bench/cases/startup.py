@@ -32,6 +32,21 @@ print(sum(found.is_start for _, found in recorder.buffer))
 """
 
 
+_FIRST_CALL = """
+import time
+
+import numpy as np
+
+import gpukern as gk
+
+samples = np.random.default_rng(0).random(({count}, 2), np.float32)
+grid, values = gk.Grid([(0, 1), (0, 1)], shape={side}), samples.sum(axis=1)
+start = time.perf_counter()
+gk.smooth(gk.Gaussian(bandwidth=0.01), grid, samples, values)
+print(time.perf_counter() - start)
+"""
+
+
 def _python(*arguments: str, **variables: str) -> bytes:
     return subprocess.check_output([sys.executable, *arguments], env=os.environ | variables)
 
@@ -61,7 +76,19 @@ def _facts(data: SimpleNamespace, compilations: int) -> dict[str, Any]:
     return {"compilations": compilations} | data.first
 
 
+def _on_a_new_machine(script: str) -> Callable[[], float]:
+    """The call loads the compiler, finds nothing in its cache, compiles and runs."""
+    return lambda: float(_python("-c", script, NUMBA_CACHE_DIR=tempfile.mkdtemp()))
+
+
 CASES = [
+    Case(
+        name="startup/first-call",
+        title="A 4096² grid from a million samples, with nothing compiled yet",
+        workload=lambda quick: _FIRST_CALL.format(count=100 if quick else 10**6, side=8 if quick else 4096),
+        tools=[Tool("gpukern", _on_a_new_machine, facts=lambda _, seconds: {"call_seconds": seconds})],
+        targets=[Under(2, "call_seconds")],
+    ),
     Case(
         name="startup/import",
         title="Importing the library, and asking the command line for help",

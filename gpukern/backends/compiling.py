@@ -21,6 +21,8 @@ class CompileNotice:
 
     def __init__(self, patience: float) -> None:
         self._patience, self._said = patience, False
+        #: How long the process has spent compiling.
+        self.seconds = 0.0
 
     def _say(self) -> None:
         from tqdm import tqdm
@@ -31,17 +33,16 @@ class CompileNotice:
 
     @contextlib.contextmanager
     def __call__(self) -> Iterator[None]:
-        if self._said or not is_watched():
-            yield
-            return
-        timer, start = threading.Timer(max(self._patience, 0), self._say), time.monotonic()
-        timer.start()
+        timer, start = threading.Timer(self._patience - self.seconds, self._say), time.monotonic()
+        if waiting := not self._said and is_watched():
+            timer.start()
         try:
             yield
         finally:
-            timer.cancel()
-            timer.join()
-            self._patience -= time.monotonic() - start
+            self.seconds += time.monotonic() - start
+            if waiting:
+                timer.cancel()
+                timer.join()
 
 
 #: Loading the compiler comes before this wait, so the line appears some two seconds into the call.

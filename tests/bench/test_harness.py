@@ -1,13 +1,15 @@
 """Running cases: processes, timing, judging, and the file of results."""
 
+import fnmatch
 import itertools
 import json
 import sys
+import tomllib
 
 import numpy as np
 import pytest
 
-from bench import cases, machine, measure, oracle
+from bench import cases, machine, measure, oracle, page, peak
 from bench.__main__ import main
 from bench.case import Case, Tool
 from bench.targets import Faster, Under, Within
@@ -48,6 +50,40 @@ def test_a_failure_fails_the_run_and_the_later_cases_still_run(run):
     assert "status 7" in ours["dies"]["reason"]
 
 
+def test_a_tool_keeps_its_process_until_memory_matters_or_the_process_dies(run):
+    status, found = run("-k", "fine:gpukern|dies|again|hungry")
+    fine, again, hungry = (found[f"toy/{name}"]["gpukern"] for name in ("fine", "again", "hungry"))
+    assert status == 1 and hungry["status"] == "ok"
+    assert fine["facts"]["pid"] == again["facts"]["pid"] != hungry["facts"]["pid"]
+    assert ["peak_memory" in record for record in (fine, again, hungry)] == [False, False, True]
+
+
+def test_a_run_stops_at_its_deadline_and_a_whole_new_one_forgets_the_old(run, monkeypatch, capsys):
+    _, before = run("-k", "again")
+    assert run("-k", "again|fine:gpukern", "--resume", "--minutes", "1e-9") == (0, before)
+    assert "--resume goes on with toy/fine\n" in capsys.readouterr().err
+    monkeypatch.setattr(toy, "CASES", toy.CASES[:1])
+    assert list(run("--minutes", "1e-9")[1]) == ["toy/fine"]  # of which one tool is not installed
+
+
+@pytest.mark.parametrize(
+    ("tool", "seconds", "calls"),
+    [("gpukern", 0.5, 4), ("peer", 0.5, 2), ("gpukern", 2, 2), ("gpukern", 6, 1)],
+)
+def test_slow_calls_are_repeated_less(tool, seconds, calls, monkeypatch):
+    made = []
+    case = Case(name="a", title="a", workload=bool, tools=[Tool(tool, lambda _: lambda: made.append(1))])
+    monkeypatch.setattr(measure.time, "perf_counter", lambda: seconds * len(made))
+    measure.measure(case, case.tools, quick=False)
+    assert len(made) == calls
+
+
+def test_the_peak_counts_each_multiply_add_that_is_done(monkeypatch):
+    monkeypatch.setattr(peak.timeit, "repeat", lambda call, **_: [call() or 1.0])
+    single, double = (peak.operations(np.dtype(name), 2, steps=1000) for name in ("float32", "float64"))
+    assert single == 2 * double and single / (2 * 2 * 1000 * 12) in (4, 8, 16)  # the lanes of a vector
+
+
 def test_a_hung_case_is_ended(run):
     status, found = run("-k", "hangs")
     assert (status, found["toy/hangs"]["gpukern"]["reason"]) == (1, "no answer in 0.5 s")
@@ -60,11 +96,11 @@ def test_memory_that_a_call_frees_again_is_counted(run):
 
 
 def test_the_first_call_is_reported_apart_from_the_median(monkeypatch):
-    clock = itertools.accumulate([0, 9, 0, 0.1, 0, 0.6, 0, 0.2])
+    clock = itertools.accumulate([0, 4, 0, 0.1, 0, 0.6, 0, 0.2])
     case = Case(name="a", title="a", workload=bool, tools=[Tool("gpukern", lambda _: list)], budget=0)
-    monkeypatch.setattr(measure, "time", type("Clock", (), {"perf_counter": clock.__next__}))
+    monkeypatch.setattr(measure.time, "perf_counter", clock.__next__)
     record = measure.measure(case, case.tools, quick=False)["gpukern"]
-    assert [record[key] for key in ("first_seconds", "seconds", "calls")] == pytest.approx([9, 0.2, 3])
+    assert [record[key] for key in ("first_seconds", "seconds", "calls")] == pytest.approx([4, 0.2, 3])
 
 
 @pytest.mark.parametrize(
@@ -101,6 +137,11 @@ def test_every_target_names_tools_that_exist():
     }
     assert len(set(known)) == len(known)
     assert named <= set(known)
+    assert set(cases.HEADLINE) <= {case.name for case in suite}
+    reasons = tomllib.loads(page.REASONS.read_text(encoding="utf-8"))
+    assert [
+        pattern for pattern in reasons if not fnmatch.filter((case.name for case in suite), pattern)
+    ] == []
     assert [case.name for case in suite if not case.tools[0].ours] == []  # the page leads with it
 
 

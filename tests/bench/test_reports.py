@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from bench import cases, results
+from bench import cases, page, results
 from bench.__main__ import main
 
 MACHINE = {"cpu": "Abacus", "simd": "beads", "threads": 2, "memory": 8e9, "system": "Wood", "blas": "none"}
@@ -43,41 +43,47 @@ def report(folder, *files):
     return (folder / "page.md").read_text(encoding="utf-8")
 
 
-def test_the_page_has_every_case_and_owns_up_to_losses_and_gaps(tmp_path):
+def test_the_page_leads_with_the_headline_and_owns_up_to_misses_losses_and_gaps(
+    tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr(page, "REASONS", tmp_path / "reasons.toml")
+    page.REASONS.write_text(
+        '"grids/unif*" = "The beads stick."\n"grids/volume" = "Not missed, so not shown."'
+    )
     records = everything(gpu=False)
     absent = {"status": "absent", "reason": "not installed", "date": "2026-01-03"}
     records["grids/uniform"] |= {"fast-barnes-py": record(0.05, error=0.01), "kdepy": absent}
-    page = report(tmp_path, save(tmp_path / "cpu.json", records))
+    records["grids/pressure"]["fast-barnes-py"] = record(0.2)
+    del records["lookup/linear-float32"]
+    text = report(tmp_path, save(tmp_path / "cpu.json", records))
 
-    title = next(c.title for m in cases.modules() for c in m.CASES if c.name == "grids/uniform")
-    assert f"| {title} | fast-barnes-py | 2x | 0.01 | 3e-07 |" in page
-    assert f"| {title} | gpukern at least 5x as fast as fast-barnes-py | 0.5x |" in page
-    assert "- kdepy: absent in 1 case (not installed)" in page
-    assert "| 100 ms ± 1% | 200 ms | 200 MB | 3e-07 | 4% memory |" in page  # 79 MB in 0.1 s, of 20 GB/s
-    assert "No GPU has run the GPU cases" in page
-    assert "On Abacus (beads), 2 threads:" in page and "2026-01-02 to 2026-01-03" in page
-    assert [c.name for m in cases.modules() for c in m.CASES if c.title not in page] == []
-    assert "(images/performance-scaling.png)" in page
-    assert (tmp_path / "images" / "performance-scaling.png").read_bytes().startswith(b"\x89PNG")
-
-
-def test_a_case_is_listed_as_unmeasured_only_if_no_machine_has_it(tmp_path):
-    every = everything(gpu=False)
-    files = [
-        save(tmp_path / f"{name}.json", {f"grids/{name}": every[f"grids/{name}"]})
-        for name in ("uniform", "volume")
-    ]
-    rows = [line for line in report(tmp_path, *files).splitlines() if line.startswith("| ")]
-    assert [row.count("| 100 ms") for row in rows if row.startswith("| 256³")] == [1]
-    assert [row.count("| not measured") for row in rows if row.startswith("| 2400 x 1200")] == [1, 1]
+    titles = {case.name: case.title for module in cases.modules() for case in module.CASES}
+    opening, rest = text.split("## Targets missed")
+    assert "| 100 ms | fast-barnes-py 50 ms | 0.5x | 3e-07 | 0.01 |" in opening
+    assert "No GPU has run the GPU cases" in opening and "Abacus (beads), 2 threads" in opening
+    assert f"The beads stick.\n\n- {titles['grids/uniform']}: 0.5x the speed of fast-barnes-py (≥ 5x)" in rest
+    assert f"- {titles['grids/pressure']}: 2x the speed" in rest.split("The cause of these is not known.")[1]
+    assert "Not missed" not in text and "grids/pressure" in capsys.readouterr().err
+    assert f"| {titles['grids/uniform']} | fast-barnes-py | 2x | 0.01 | 3e-07 |" in rest
+    assert f"| {titles['lookup/linear-float32']} | not measured |" in rest
+    assert "- kdepy: absent in 1 case (not installed)" in rest and "2026-01-02 to 2026-01-03" in rest
+    assert "100 ms<br>40% of FMA" in rest  # a billion pairs of 8 operations in 0.1 s, of 200 GFLOP/s
+    shown = [m for m in cases.modules() if not (getattr(m, "SWEEP", False) or m.CASES[0].gpu)]
+    assert [case.name for module in shown for case in module.CASES if case.title not in text] == []
+    assert max(line.count(" | ") + 1 for line in text.splitlines()) <= 6
+    for picture in ("images/performance.png", "images/performance-scaling.png"):
+        assert f"({picture})" in text and (tmp_path / picture).read_bytes().startswith(b"\x89PNG")
 
 
-def test_only_a_timed_gpu_case_lifts_the_notice(tmp_path):
+def test_the_page_takes_one_cpu_and_only_a_timed_gpu_case_lifts_the_notice(tmp_path, capsys):
+    cpu, other = (save(tmp_path / name, {}) for name in ("cpu.json", "other.json"))
+    assert main(["report", cpu, other, "-o", str(tmp_path / "page.md")]) == 2
+    assert "one CPU's results" in capsys.readouterr().err
     crashed = {"gpu/grid": {"gpukern": {"status": "crashed", "reason": "a | b", "date": "2026-01-02"}}}
-    page = report(tmp_path, save(tmp_path / "gpu.json", crashed, gpu="Slide rule"))
-    assert "No GPU has run" in page and r"crashed: a \| b" in page
-    page = report(tmp_path, save(tmp_path / "gpu.json", everything(gpu=True), gpu="Slide rule"))
-    assert "No GPU has run" not in page and "On Slide rule:" in page
+    text = report(tmp_path, cpu, save(tmp_path / "gpu.json", crashed, gpu="Slide rule"))
+    assert "No GPU has run" in text and r"crashed: a \| b" in text
+    text = report(tmp_path, cpu, save(tmp_path / "gpu.json", everything(gpu=True), gpu="Slide rule"))
+    assert "No GPU has run" not in text and "Slide rule" in text
 
 
 def test_a_quick_run_or_another_file_makes_no_page_and_no_comparison(tmp_path, capsys):
