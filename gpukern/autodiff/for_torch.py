@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from gpukern.autodiff.traced import FIRST_ORDER_ONLY, TracedCall, traced
+from gpukern.geometry.spaces import Periodic, Sphere
 from gpukern.kernels.base import Kernel
 from gpukern.kernels.catalogue import STORED
 from gpukern.kernels.internal import SquaredDistance
@@ -26,7 +27,7 @@ _NUMBERS = itertools.count()
 #: The calls that compiled graphs name, which last as long as the process.
 _COMPILED: list[TracedCall] = []
 _TYPES = {np.dtype(np.float32): torch.float32, np.dtype(np.float64): torch.float64}
-_CLASSES: dict[str, Any] = {**STORED, "SquaredDistance": SquaredDistance}
+_CLASSES: dict[str, Any] = {**STORED, **{c.__name__: c for c in (SquaredDistance, Sphere, Periodic)}}
 
 
 def _plain(tensor: Tensor) -> Any:
@@ -152,6 +153,10 @@ def _written(value: Any) -> Any:
         return value
     if isinstance(value, Kernel) and type(value).__name__ in _CLASSES:
         kind, parts = type(value).__name__, value.get_params(deep=False)
+    elif isinstance(value, Sphere):
+        kind, parts = "Sphere", {"radius": value.radius}
+    elif isinstance(value, Periodic):
+        kind, parts = "Periodic", {"period": value.period}
     elif isinstance(value, dict):
         kind, parts = "dict", value
     elif isinstance(value, tuple | list):

@@ -8,6 +8,8 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+import numpy as np
+
 NOT_DIFFERENTIATED = (
     "requires gradients or is being traced, which only kernel_sum, smooth, log_kernel_sum, kernel_matrix and "
     "sqdist allow: detach it"
@@ -23,10 +25,15 @@ def library_of(value: Any) -> str | None:
 
 
 def is_tracked(value: Any) -> bool:
+    if type(value) is np.ndarray:
+        return False
     library = library_of(value)
     if library != "torch":
         return library == "jax" and isinstance(value, sys.modules["jax"].core.Tracer)
-    if value.requires_grad or sys.modules["torch"].compiler.is_compiling():
+    torch = sys.modules["torch"]
+    if value.requires_grad or torch.compiler.is_compiling():
+        return True
+    if torch.autograd.forward_ad.unpack_dual(value).tangent is not None:
         return True
     try:
         value.data_ptr()

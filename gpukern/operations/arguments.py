@@ -21,7 +21,7 @@ from gpukern.geometry.coordinates import names_of, plain_numbers
 from gpukern.geometry.grid import Grid, counted_in
 from gpukern.geometry.spaces import Geometry, check_geometry, length_units, measured_in
 from gpukern.kernels.base import Kernel, distance_per_axis, finite_number, require_kernel, restated
-from gpukern.kernels.tracked import NOT_DIFFERENTIATED
+from gpukern.kernels.tracked import NOT_DIFFERENTIATED, is_tracked
 from gpukern.kernels.traits import Traits
 from gpukern.kernels.units import Units, quantity_of
 from gpukern.sizes import format_bytes, free_host_memory, parse_bytes, pieces
@@ -79,6 +79,10 @@ def _float_type(dtype: Any) -> np.dtype:
     raise ValueError(f"dtype must be float32 or float64, not {dtype!r}")
 
 
+def _is_watched(value: Any) -> bool:
+    return getattr(value, "requires_grad", False) or is_tracked(value)
+
+
 def as_array(name: str, value: Any) -> np.ndarray:
     if hasattr(value, "toarray"):
         raise TypeError(f"{name} is a sparse matrix: pass {name}.toarray()")
@@ -114,8 +118,8 @@ class Call(contextlib.ExitStack):
         self._stated = None if self.dtype is None else _float_type(self.dtype)
         if not (isinstance(self.progress, bool) or self.progress is None or callable(self.progress)):
             raise TypeError(f"progress must be True, False or a function, not {self.progress!r}")
-        if any(getattr(value, "requires_grad", False) for value in self.inputs):
-            raise ValueError(f"a tensor {NOT_DIFFERENTIATED}")
+        if any(map(_is_watched, self.inputs)):
+            raise ValueError(f"an array {NOT_DIFFERENTIATED}")
         self.device_arrays = [value for value in self.inputs if backends.is_device_array(value)]
         self._backend: Backend | None = None
         self._ranges: dict[int, tuple[Array, np.ndarray]] = {}
@@ -324,7 +328,7 @@ def on_host(name: str, value: Any) -> Any:
     """``value`` as scikit-learn's checks can read it, which would overlook a mask or a gradient."""
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise ValueError(f"{name} has {np.ma.count_masked(value)} masked entries: drop or fill them")
-    if not (backends.is_device_array(value) or getattr(value, "requires_grad", False)):
+    if not (backends.is_device_array(value) or _is_watched(value)):
         return value
     with Call((value,)) as call:
         return call.open_backend().to_host(call.open_backend().adopt(value))

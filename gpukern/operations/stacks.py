@@ -19,6 +19,7 @@ from gpukern.geometry.spaces import length_units
 from gpukern.kernels.base import Kernel, distance_per_axis, require_kernel, restated, unscaled
 from gpukern.kernels.internal import Magnitude
 from gpukern.kernels.stationary import Gaussian
+from gpukern.kernels.tracked import library_of
 from gpukern.kernels.units import in_units, quantity_of
 from gpukern.messages import warn
 from gpukern.methods import choice
@@ -57,9 +58,9 @@ def without_units(request: Request, inputs: Inputs) -> tuple[Request, Inputs]:
         value = inputs[name]
         if isinstance(value, Grid):
             return as_plain_grid(value, call.units or ()) if value.units else value
-        if getattr(value, "ndim", 0) <= 2:
+        if getattr(value, "ndim", 0) <= 2 and not library_of(value):
             return call.plain(name, value)
-        if not quantity_of(value) and getattr(value.dtype, "kind", "f") in "fiub":
+        if library_of(value) or (not quantity_of(value) and value.dtype.kind in "fiub"):
             call.units = call.units or ()
             return value
         if not hasattr(value, "reshape"):

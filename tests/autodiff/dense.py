@@ -119,18 +119,28 @@ def _value_and_gradients(function, k, arrays, arguments, compiled):
     return jax.tree.leaves_with_path((jax.jit(gradients) if compiled else gradients)(arguments, *arrays))
 
 
-def assert_same(ours, truth, k, *arrays, tol=None, compiled=True):
+def _magnitudes(truth, k, arrays):
+    """For each argument, the sum of the magnitudes of what each entry of the result adds to its gradient."""
+    slopes = jax.jit(jax.jacfwd(lambda own: truth(k.replace(**own), *arrays).ravel()))(arguments_of(k))
+    return {n: (np.abs(np.cos(1 + np.arange(len(s)))) @ np.abs(s)).max() for n, s in slopes.items()}
+
+
+def assert_same(ours, truth, k, *arrays, tol=None, compiled=True, cancelling=False):
     """``ours(k, *arrays)`` has the value of ``truth``, and its gradients by every array and argument.
 
-    Each is judged against its largest entry.
+    Each is judged against its largest entry. An argument's is one total over every pair: where many of those
+    are ``cancelling``, it is judged as any sum is, against the magnitudes of its terms.
     """
     k, dtype = gk.Linear() if k is None else k, arrays[0].dtype
+    exact = [a.astype(np.float64) for a in arrays]
     found = _value_and_gradients(ours, k, arrays, arguments_of(k), compiled)
-    wanted = _value_and_gradients(truth, k, [a.astype(np.float64) for a in arrays], arguments_of(k), True)
+    wanted = _value_and_gradients(truth, k, exact, arguments_of(k), True)
+    magnitudes = _magnitudes(truth, k, exact) if cancelling else {}
     assert found[-1][1].dtype == dtype
     for (path, got), (_, true) in zip(found, wanted, strict=True):
-        got, true = np.asarray(got), np.asarray(true)
-        is_zero = "scale" in str(path) and abs(true) < 1e-12  # a smooth does not depend on a factor
-        allowed = (tol or (1e-5 if dtype == np.float32 else 1e-11)) * (1 if is_zero else np.abs(true).max())
+        got, true, name = np.asarray(got), np.asarray(true), getattr(path[-1], "key", "")
+        is_zero = name == "scale" and abs(true) < 1e-12  # a smooth does not depend on a factor
+        size = 1 if is_zero else magnitudes.get(name, np.abs(true).max())
+        allowed = (tol or (1e-5 if dtype == np.float32 else 1e-11)) * size
         assert got.shape == true.shape and np.isfinite(true).all()
         np.testing.assert_allclose(got, true, rtol=0, atol=allowed, equal_nan=False, err_msg=str(path))

@@ -23,7 +23,7 @@ def problem(rng, dtype=np.float64, *, batch=(), rows=9, count=14, dim=2, columns
     return X, Y, values - dtype(0.5), weights + dtype(0.1)
 
 
-def assert_operation(name, k, X, Y, values, weights, *, within=None, compiled=True, **options):
+def assert_operation(name, k, X, Y, values, weights, *, cancelling=False, compiled=True, **options):
     function = functools.partial(getattr(gk, name), **options)
     ours, truth, arrays = function, getattr(dense, name), [X, Y]
     if name == "smooth":
@@ -33,7 +33,7 @@ def assert_operation(name, k, X, Y, values, weights, *, within=None, compiled=Tr
     elif name != "kernel_matrix":
         arrays.append(values if name == "kernel_sum" else weights)
     with oracle.measuring_in(options.get("geometry")):
-        dense.assert_same(ours, truth, k, *arrays, tol=within, compiled=compiled)
+        dense.assert_same(ours, truth, k, *arrays, compiled=compiled, cancelling=cancelling)
 
 
 OPERATIONS = ["kernel_sum", "smooth", "log_kernel_sum", "kernel_matrix"]
@@ -47,7 +47,7 @@ OPERATIONS = ["kernel_sum", "smooth", "log_kernel_sum", "kernel_matrix"]
 def test_every_kernel_has_gradients_by_every_input_and_argument(k, name, rng):
     X, Y, values, weights = problem(rng, count=60)
     if name in ("smooth", "log_kernel_sum") and k in zoo.SIGNED:  # whose sums must be well above zero
-        X, Y = X + 1, Y + 1
+        X, Y = X * 0.3 + 0.4, Y * 0.3 + 0.4
     assert_operation(name, k, X, Y, values, weights, backend="numpy")
 
 
@@ -140,7 +140,9 @@ def test_gradients_in_a_geometry_on_every_backend(where, backend, dtype, rng):
 @pytest.mark.parametrize("name", OPERATIONS[:3])
 def test_float32_keeps_its_digits_many_bandwidths_from_the_origin(name, bandwidth, rng):
     X, Y, values, weights = problem(rng, np.float32, rows=40, count=1500, dim=1)
-    assert_operation(name, gk.Gaussian(bandwidth=bandwidth), X + 100, Y + 100, values, weights)
+    assert_operation(
+        name, gk.Gaussian(bandwidth=bandwidth), X + 100, Y + 100, values, weights, cancelling=True
+    )
 
 
 @pytest.mark.full_unless(cell=lambda name, method: (name, method) == ("smooth", "spread"))
@@ -148,7 +150,9 @@ def test_float32_keeps_its_digits_many_bandwidths_from_the_origin(name, bandwidt
 @pytest.mark.parametrize("name", OPERATIONS[:3])
 def test_a_fast_method_keeps_the_tolerance_in_the_backward_pass(name, method, dtype, rng):
     arrays = problem(rng, dtype, rows=300, count=500, columns=1)
-    assert_operation(name, gk.Gaussian(bandwidth=0.1), *arrays, method=method, backend="numpy")
+    assert_operation(
+        name, gk.Gaussian(bandwidth=0.1), *arrays, method=method, backend="numpy", cancelling=True
+    )
 
 
 def test_a_grid_has_gradients_by_its_samples(rng):
