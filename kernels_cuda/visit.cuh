@@ -6,7 +6,7 @@
 #include "numbers.cuh"
 
 // The shift of a sum with no terms: protocol.no_shift.
-constexpr real NO_SHIFT = real(sizeof(real) == 4 ? 3.4028234663852886e38 / 4 : 1.7976931348623157e308 / 4);
+[[maybe_unused]] constexpr real NO_SHIFT = real(sizeof(real) == 4 ? 3.4028234663852886e38 / 4 : 1.7976931348623157e308 / 4);
 
 struct Visit {
     int64 first_row, begin, end;  // begin and end are positions

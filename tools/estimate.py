@@ -43,6 +43,9 @@ def _work(variant: Variant, arguments: tuple[Any, ...]) -> float | None:
         case "reduce":
             _, _, rows, _, samples, *_, before, _, chunks, _, _, _, _ = arguments
             return int(chunks) * (int(rows) * int(samples) if before is None else BLOCK * int(before[-1]))
+        case "outer":
+            *_, before, _, chunks, _, _ = arguments
+            return int(chunks) * BLOCK**2 * int(before[-1])
         case "fill":
             return int(arguments[2]) * int(arguments[4])
         case "matmul":

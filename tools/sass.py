@@ -41,6 +41,7 @@ def main_variants() -> dict[str, Variant]:
         "  16 columns": variants.reduce(plane, 16, False, False, False),
         "Matern smooth, 2-D": variants.reduce(program(gk.Matern(gamma=1), 2), 2, False, False, False),
         "Gaussian smooth, 128-D": variants.reduce(program(gaussian, 128), 2, False, False, False),
+        "separable smooth, 2-D": variants.outer(program(gaussian, 1, split=True), 2, 2),
         "Gaussian matrix, 2-D": variants.fill(plane),
         "Gaussian matrix, 128-D": variants.fill(program(gaussian, 128)),
         "matmul": variants.matmul(_FLOAT32),
@@ -62,6 +63,8 @@ def _work_per_turn(variant: Variant) -> tuple[int, str]:
     match variant.name:
         case "reduce":
             return unroll * variant["ROWS"], "pair"
+        case "outer":
+            return unroll * 16, "pair"
         case "fill":
             return unroll * variant["SAMPLES"], "pair"
         case "reduce_wide" | "fill_wide":

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from gpukern.backends.protocol import Array
 from gpukern.engine.job import Job
 from gpukern.engine.problem import Problem
 from gpukern.methods.choice import Choice
+
+#: Bytes whose pages take about a millisecond.
+_WORTH_A_THREAD = 4 << 20
 
 
 def _fits(job: Job, choice: Choice, masked: bool, arrays: list[Array]) -> bool:
@@ -44,5 +48,9 @@ def standing_in(job: Job, choice: Choice, out: Array, masked: bool = False) -> I
         yield out
         return
     own = job.backend.xp.empty(out.shape, out.dtype)
-    yield own
+    with ThreadPoolExecutor(1) as helper:
+        # The system takes several times as long to give a new array its pages as the bus does to fill them.
+        if out.nbytes >= _WORTH_A_THREAD:
+            helper.submit(out.fill, 0)
+        yield own
     job.backend.download(own, out)

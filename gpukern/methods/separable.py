@@ -1,17 +1,21 @@
 """The separable method, for kernels that are a product over the axes.
 
 Within a tile of nodes, the kernel of one sample is the outer product of one factor per axis, so the sums
-are a matrix product over the samples that matter to the tile.
+are a matrix product over the samples that matter to the tile. The host makes the two factors of each tile and
+multiplies them. A device does all of that for every tile in one launch, and its tiles are small *boxes*.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import Any, Protocol, cast
 
 import numpy as np
 
 from gpukern import costs
-from gpukern.backends.protocol import Array, Partial
+from gpukern.backends.protocol import BLOCK, Array, Partial, Program
+from gpukern.backends.tree import Runs
 from gpukern.engine.embedding import Embedding
 from gpukern.engine.job import Job
 from gpukern.engine.problem import Problem
@@ -27,9 +31,30 @@ from gpukern.methods.index import index_of
 from gpukern.methods.protocol import Estimate
 from gpukern.sizes import pieces
 
-#: Samples in one matrix product, whose result then joins a float64 total. A device's product needs no
-#: such limit, as it compensates its own sums.
+#: Samples in one matrix product, whose result then joins a float64 total.
 _TERMS = 2048
+#: The calls that a device makes to find its boxes' samples, and to finish their sums.
+_BOX_CALLS = 15
+
+
+class BoxBackend(Protocol):
+    """What a device's backend has in place of the host's factors and products."""
+
+    def outer(
+        self,
+        program: Program,
+        parameters: np.ndarray,
+        nodes: Sequence[Array],
+        sides: Sequence[int],
+        samples: Array,
+        values: Array,
+        runs: Runs,
+    ) -> Array:
+        """The sums (C, *shape) of ``values`` times the product over the axes of a split ``program`` of one.
+
+        ``nodes`` are each axis's features. ``runs`` are those of the grid's boxes of ``sides``, in C order.
+        A box has at most `BLOCK` nodes along the last axis, and as many over all the others.
+        """
 
 
 def obstacle(problem: Problem) -> str | None:
@@ -50,21 +75,44 @@ def _terms(job: Job, problem: Problem, sides: tuple[int, ...]) -> tuple[int, int
     """Samples in one product, and one thread's memory."""
     each = (problem.columns.width * math.prod(sides[:-1]) * 2 + sum(sides)) * job.dtype.itemsize + 64
     pace, tile = job.backend.pace, problem.columns.width * math.prod(sides)
-    room, most = job.scratch(2, 8) // each, _TERMS if job.backend.on_host else len(problem.samples)
-    terms = max(int(min(most, room, pace.tile_seconds * pace.products / tile)), 16)
+    terms = max(int(min(_TERMS, job.scratch(2, 8) // each, pace.tile_seconds * pace.products / tile)), 16)
     return terms, terms * each + tile * (16 + 2 * job.dtype.itemsize)
+
+
+def _cells(problem: Problem) -> np.ndarray:
+    return np.array(problem.where.resolution) / problem.bandwidths
+
+
+def _visited(job: Job, problem: Problem, within: np.ndarray | None, sides: tuple[int, ...]) -> np.ndarray:
+    """How many samples the tiles about a census's rows visit."""
+    taken, cells = census(job, problem), _cells(problem)
+    reached = taken.nearest < _served(job, problem) + (sides * cells).max() / 2
+    return nearby.visits(job, problem, sides=(np.array(sides) - 1) * cells) * (taken.wanted(within) & reached)
+
+
+def _in_boxes(job: Job, problem: Problem) -> Estimate:
+    """A device's estimate. It sums every box, wanted or not, and a box of few nodes costs as much as any."""
+    (*others, last), pace, width = problem.where.shape, job.backend.pace, problem.columns.width
+    down = halved(others, _cells(problem), lambda sides: math.prod(sides) <= BLOCK) if others else ()
+    sides, size = (*down, min(last, BLOCK)), job.dtype.itemsize
+    boxes = count_tiles(problem.where.shape, sides)
+    each = size / 4 * BLOCK * (BLOCK * width / pace.products + problem.dim * -(-width // 2) / pace.pairs)
+    seconds = boxes * _visited(job, problem, None, sides).mean() * each
+    seconds += problem.rows * (4 + 3 * width) / pace.elements + _BOX_CALLS * costs.CALL
+    memory = problem.rows * (2 * width * size + 4) + boxes * (256 + 48 * problem.dim)
+    return Estimate(
+        seconds + nearby.preparation_seconds(job, problem),
+        nearby.sample_memory(job, problem) + memory,
+        sides,
+        boxes,
+    )
 
 
 def _estimate(job: Job, problem: Problem, within: np.ndarray | None, nodes: int) -> Estimate:
     """For tiles of at most so many nodes. Small ones visit fewer samples; large ones make fewer calls."""
-    taken, pace, width = census(job, problem), job.backend.pace, problem.columns.width
-    grid = problem.where
-    cells = np.array(grid.resolution) / taken.bandwidths
-    sides = halved(grid.shape, cells, lambda sides: math.prod(sides) <= nodes)
-    visited = nearby.visits(job, problem, sides=(np.array(sides) - 1) * cells)
-    visited = visited * (
-        taken.wanted(within) & (taken.nearest < _served(job, problem) + (sides * cells).max() / 2)
-    )
+    grid, pace, width = problem.where, job.backend.pace, problem.columns.width
+    sides = halved(grid.shape, _cells(problem), lambda sides: math.prod(sides) <= nodes)
+    visited = _visited(job, problem, within, sides)
     tiles, (terms, memory) = count_tiles(grid.shape, sides), _terms(job, problem, sides)
     size, left = job.dtype.itemsize / 4, width * math.prod(sides[:-1])
     each = size * (
@@ -92,6 +140,8 @@ def _best(job: Job, problem: Problem, within: np.ndarray | None) -> Estimate:
 
 
 def _search_sizes(job: Job, problem: Problem, within: np.ndarray | None) -> Estimate:
+    if not job.backend.on_host:
+        return _in_boxes(job, problem)
     most = job.backend.pace.tile_bytes // (4 * problem.columns.width)
 
     def rank(choice: Estimate) -> tuple[int, float]:
@@ -120,15 +170,35 @@ def run(job: Job, problem: Problem, sink: Sink, wanted: Array | None = None) -> 
     screen.repair(0.1)
 
 
+def _corners(xp: Any, axes: list[Array], sides: tuple[int, ...]) -> Array:
+    """The first and the last node of every box, (2, boxes, d)."""
+    counts = [-(-len(axis) // side) for axis, side in zip(axes, sides, strict=True)]
+    corners = xp.empty((2, *counts, len(axes)), np.float64)
+    for a, (axis, side) in enumerate(zip(axes, sides, strict=True)):
+        low, high = xp.moveaxis(corners[..., a], a + 1, -1)
+        low[...] = axis[::side]
+        high[..., :-1], high[..., -1:] = axis[side - 1 : -1 : side], axis[-1:]
+    return corners.reshape(2, -1, len(axes))
+
+
 def _run(job: Job, problem: Problem, screen: repair.Screen, wanted: Array | None) -> None:
     backend, xp, grid, dim = job.backend, job.backend.xp, problem.where, problem.dim
     kernel: Radial = problem.traits.radial
     sides, index = _best(job, problem, None).tile, index_of(job, problem)
-    packed, (terms, _) = nearby.Nearby(job, problem, index), _terms(job, problem, sides)
+    packed = nearby.Nearby(job, problem, index)
     reach, values = kernel.reach(problem.fall - math.log(too_small(job.dtype))), packed.values()
     rule = packed.rule._replace(cap=reach**2 if packed.rule.squared else reach)
     line = Embedding(backend, kernel.replace(bandwidth=1.0), job.dtype, np.zeros(1), split=True)
-    nodes = [packed.embedding.pack_axis(axis, a) for a, axis in enumerate(axes_of(backend, grid))]
+    axes = axes_of(backend, grid)
+    nodes = [packed.embedding.pack_axis(axis, a) for a, axis in enumerate(axes)]
+    if not backend.on_host:
+        runs = index.search(job, *_corners(xp, axes, sides), rule)[0]
+        given = line.program, line.parameters, nodes, sides, packed.samples, values, runs
+        whole = tuple(slice(0, count) for count in grid.shape)
+        screen(whole, Partial(cast(BoxBackend, backend).outer(*given)), too_small(job.dtype))
+        job.advance(0.9)
+        return
+    terms, _ = _terms(job, problem, sides)
 
     def factor(rows: Array, columns: Array) -> Array:
         out = xp.empty((len(rows), len(columns)), job.dtype)

@@ -42,6 +42,8 @@ def kinds():
         yield from (variants.fill(program(SIGNED, dim, dtype)) for dim in (2, 100))
         yield from (variants.merge(dtype), variants.matmul(dtype), variants.band(dtype))
         yield from (variants.scatter(dtype, dim, columns) for dim, columns in [(1, 2), (2, 2), (3, 4)])
+        for kernel, dim, columns in [(GAUSSIAN, 2, 2), (gk.Laplacian(gamma=1), 6, 2), (GAUSSIAN, 1, 1)]:
+            yield variants.outer(program(kernel, 1, dtype, True), dim, columns)
         yield from (variants.gather(dtype, dim) for dim in (1, 2, 3))
     yield from (reduce(GAUSSIAN, 2, F4, 2, options) for options in ("moments", "labels"))
     yield reduce(INVERSE, 2, F8, 2)

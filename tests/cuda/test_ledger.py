@@ -51,7 +51,8 @@ def test_the_ledger_counts_each_kind_of_crossing_wait_and_launch(xp):
         ("fit", 150),
         ("predict", 20),
         ("nearby", 200),
-        ("max_distance", 250),
+        ("separable", 150),
+        ("max_distance", 200),
         pytest.param("far nodes", 250, marks=pytest.mark.full),
     ],
 )
@@ -62,7 +63,7 @@ def test_a_job_on_device_arrays_asks_little_and_no_more_for_more_samples(job, la
     assert many.up - few.up in (0, 8)  # the size of one more level of the tree
 
 
-@pytest.mark.parametrize("job", ["separable", "direct", pytest.param("mixture", marks=pytest.mark.full)])
+@pytest.mark.parametrize("job", ["direct", pytest.param("mixture", marks=pytest.mark.full)])
 def test_the_other_jobs_move_no_samples_or_nodes_either(job):
     found, _ = ledger.measure(ledger.WORKLOADS[job], 4 * 200, 16 * 30_000)
     assert max(found.up, found.down) < 40_000  # a byte for each node, or a sixth of the samples

@@ -11,6 +11,7 @@ from gpukern.backends.cuda.trees import DeviceRuns
 from gpukern.backends.numpy import NumpyBackend
 from gpukern.backends.protocol import BLOCK, Lookup, Stencil, Taps, no_shift
 from gpukern.backends.tree import LEAF, Runs, Tree, levels_above
+from gpukern.geometry.tiles import tiles_of
 from gpukern.kernels.traits import Rule
 from tests import oracle
 from tests.cuda.device import cuda_device
@@ -47,6 +48,27 @@ def on_device(device, runs):
 def scatter(device, stencil, positions, values, lattice):
     binned = device.binned(stencil, device.upload(positions), lattice.shape, lattice.dtype)
     device.scatter(stencil, binned, device.upload(values), lattice)
+
+
+@pytest.mark.parametrize(
+    ("shape", "sides", "columns"),
+    [((70, 130), (64, 64), 2), ((9, 11, 20), (5, 6, 17), 3), ((100,), (64,), 1)],
+)
+def test_outer_sums_each_boxs_own_samples_at_its_nodes(shape, sides, columns, device, rng, dtype):
+    axes, tiles = [rng.normal(size=n).astype(dtype) for n in shape], tiles_of(shape, sides)
+    X, values = (rng.normal(size=(400, n)).astype(dtype) for n in (len(shape), columns))
+    runs, line = short_runs(rng, len(tiles) * BLOCK, 400), program(GAUSSIAN, 1, dtype, True)
+    nodes = [device.upload(np.c_[x, 0 * x]) for x in axes]
+    given = device.upload(np.c_[X, 0 * X]), device.upload(values), device.listed(runs)
+    found = device.to_host(device.outer(line, np.empty(0, dtype), nodes, sides, *given))
+    for box, tile in enumerate(tiles):
+        own = runs.part(slice(box, box + 1)).indices()
+        points = np.stack(
+            np.meshgrid(*(x[part] for x, part in zip(axes, tile, strict=True)), indexing="ij"), -1
+        )
+        K = 2.0 ** -np.square(points[..., None, :].astype(np.float64) - X[own]).sum(axis=-1)
+        error = np.abs(np.moveaxis(found[:, *tile], 0, -1) - K @ values[own])
+        assert (error <= TOL[dtype] * K @ np.abs(values[own])).all()
 
 
 def assert_reduces(device, rng, dtype, dim, columns, *, split=False, labels=False, runs=False, **options):

@@ -139,6 +139,22 @@ class CudaBackend(Backend):
             self._launcher, program, operands, visits, bool(shifted), bool(moments), line, self._room
         )
 
+    def outer(
+        self,
+        program: Program,
+        parameters: np.ndarray,
+        nodes: Sequence[Array],
+        sides: Sequence[int],
+        samples: Array,
+        values: Array,
+        runs: Runs,
+    ) -> Array:
+        """As `gpukern.methods.separable.BoxBackend` describes it."""
+        shape = tuple(map(len, nodes))
+        operands = pairs.Operands(self._constant(parameters), self.xp.concatenate(nodes), samples, values)
+        layout = self._constant(np.array([shape, sides], np.int64))
+        return pairs.outer(self._launcher, program, operands, shape, layout, runs, self._room)
+
     def curve(self, points: Array, low: np.ndarray, scale: np.ndarray, bits: int) -> Array:
         cells = self.xp.empty(points.shape, np.float64)
         self.pack(points, low, scale, cells)

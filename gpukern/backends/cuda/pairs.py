@@ -1,9 +1,10 @@
-"""Launching `fill` and `reduce`."""
+"""Launching `fill`, `reduce` and `outer`."""
 
 from __future__ import annotations
 
 import importlib
 import importlib.util
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -129,3 +130,28 @@ def reduce(
         last = [np.int64(line)] * (variant.name == "reduce")
         launcher.run(variant, blocks, seconds, parameters, *points, *plan, parts, shifts, *last)
     return launcher.merged(parts, shifts)
+
+
+def outer(
+    launcher: Launcher,
+    program: Program,
+    operands: Operands,
+    shape: tuple[int, ...],
+    layout: Array,
+    runs: Runs,
+    room: int,
+) -> Array:
+    """``layout`` is ``shape`` and then a box's, on the device. ``room`` is the bytes that shares may take."""
+    parameters, nodes, samples, values, *_ = operands
+    boxes, columns, size = len(runs.offsets) - 1, values.shape[1], math.prod(shape)
+    variant, visits = variants.outer(program, len(shape), columns), Visits.of(0, 0, runs)
+    chunks = -(-columns // variant["COLUMNS"])
+    each = BLOCK * (BLOCK * 1.25 * variant["COLUMNS"] + len(shape) * variants.pair_instructions(program))
+    seconds = launcher.card.seconds(visits.longest * each, program.dtype)
+    most = min(visits.longest / _LEAST_SAMPLES, room / (columns * size * program.dtype.itemsize))
+    shares = launcher.shares(visits.full_blocks * chunks, seconds, most)
+    parts = launcher.device.cupy.empty((shares, columns, size), program.dtype)
+    given = parameters, layout, np.int64(boxes), nodes, samples, values, np.int32(columns), *visits.tables
+    blocks = boxes * chunks * shares
+    launcher.run(variant, blocks, seconds / shares, *given, np.int32(chunks), np.int32(shares), parts)
+    return launcher.merged(parts).sums.reshape(columns, *shape)

@@ -122,6 +122,15 @@ def reduce_chunks(variant: Variant, columns: int, sums: int) -> int:
     )
 
 
+def outer(program: Program, dim: int, columns: int) -> Variant:
+    """``program`` is the kernel along one axis."""
+    words = _words(program.dtype)
+    sizes = {"DIM": dim, "COLUMNS": min(columns, 2), "UNROLL": 8 // words**2}
+    return Variant.of(
+        "outer", program.dtype, program, **_threads(256, 128 if words == 1 and dim <= 3 else 256), **sizes
+    )
+
+
 def merge(dtype: np.dtype) -> Variant:
     return Variant.of("merge", dtype, THREADS=128, LANES=32)
 
