@@ -19,6 +19,7 @@ from gpukern import plot as pictures
 from gpukern.io import many
 from gpukern.io.archive import FilePath
 from gpukern.io.atomic import check_output, tidied
+from gpukern.io.fields import COLUMNS
 from gpukern.io.names import split_names
 from gpukern.io.options import ReadOptions
 from gpukern.io.rasters import RASTER_SUFFIXES, check_raster, write_model
@@ -27,10 +28,10 @@ from gpukern.io.store import StoreBuild
 from gpukern.kernels.base import Kernel
 from gpukern.models.base import result_type, settings_of
 from gpukern.models.maps import header
-from gpukern.models.maps.choices import NEED_ALL_SAMPLES
-from gpukern.models.maps.files import fit_at_once, fit_in_chunks
-from gpukern.models.maps.interpolators import check_interpolator, chooses_kernel
+from gpukern.models.maps.files import as_mapped, fit_at_once, fit_in_chunks, survey_of
+from gpukern.models.maps.parameters import check_choices, chooses_kernel, needs_all_samples
 from gpukern.models.maps.placement import Placement
+from gpukern.models.maps.reading import SampleReader
 from gpukern.models.maps.regressor import GridRegressor
 from gpukern.models.storage import load
 from gpukern.operations.arguments import whole_number
@@ -51,6 +52,7 @@ def build(
     targets: Any = (),
     weights: str | None = None,
     groups: str | None = None,
+    by: str | None = None,
     train_rows: int | None = None,
     plot: FilePath | None = None,
     dry_run: bool = False,
@@ -71,11 +73,14 @@ def build(
     """
     paths = [os.fspath(path) for path in ([files] if isinstance(files, str | os.PathLike) else files)]
     output, plot = (None if path is None else os.fspath(path) for path in (output, plot))
-    reading, roles = _reading(options), Roles(_listed(inputs), _listed(targets), weights, groups)
+    reading = _reading(options)
+    roles = Roles(_listed(inputs), _listed(targets), weights, groups, None if by == COLUMNS else by)
     options = {"dtype": "float32", "cv": "groups" if groups else "loo"} | options
     model = GridRegressor(kernel, **options)
     result_type(model)  # a bad setting is refused before the files are read
-    check_interpolator(model, groups)
+    check_choices(model, groups)
+    if roles.by and train_rows:
+        raise ValueError("--train-rows does not go with --by COLUMN: score the model on a file of its own")
     if sum(place is not None for place in (workers, scheduler, model.client)) > 1:
         raise ValueError("give one of workers, scheduler and client")
     for name, count in (("train_rows", train_rows), ("workers", workers)):
@@ -95,7 +100,8 @@ def build(
     )
 
     in_chunks = to_store or any(given is not None for given in (chunks, workers, scheduler, model.client))
-    samples, batches = _read(model, many.read_files(paths, roles, reading), train_rows, in_chunks)
+    reader = SampleReader.for_model(model, roles, reading)
+    samples, batches = _read(model, reader(paths), "--by" if by else train_rows and "--train-rows", in_chunks)
     held_out = None
     if samples is not None and train_rows:
         if train_rows >= len(samples.inputs):
@@ -107,21 +113,28 @@ def build(
             samples.first(train_rows),
         )
 
-    if samples is not None and not in_chunks:
+    survey = None if samples is None else survey_of(model, placement, samples, by)
+    if samples is not None and survey is not None and not in_chunks:
         _check_inputs(samples, plot, raster)
-        report = fit_at_once(model, placement, samples, dry_run)
+        report = fit_at_once(model, survey, samples, dry_run)
     else:
-        start, parts = time.perf_counter(), batches if samples is None else [samples]
+        start = time.perf_counter()
         with _scratch(output, store) as folder, _client(model, workers, scheduler, dry_run) as client:
-            if parts is None:
-                spill = spill_files(paths, roles, reading, folder, model.memory, client)
+            if samples is not None and survey is not None:
+                spill = spill_samples(
+                    [as_mapped(model, samples, survey)], paths[0], folder / "samples", model.memory
+                )
+            elif batches is not None:
+                spill = spill_samples(map(reader.mapped, batches), paths[0], folder / "samples", model.memory)
             else:
-                spill = spill_samples(parts, paths[0], folder / "samples", model.memory)
+                spill = spill_files(paths, reader.as_mapped, folder, model.memory, client)
             _check_inputs(spill, plot, raster)
-            report = fit_in_chunks(model, placement, spill, samples, chunks, store, client, to_store, dry_run)
+            report = fit_in_chunks(model, placement, spill, survey, chunks, store, client, to_store, dry_run)
         if store is not None:
             own = settings_of(model)
-            model = load(store.label).set_params(**{name: own[name] for name in own if name != "dtype"})
+            model = load(store.label).set_params(
+                **{name: own[name] for name in own if name not in ("dtype", "geometry")}
+            )
         report.seconds = None if report.method is None else time.perf_counter() - start
     model.build_ = dataclasses.replace(report, held_out=held_out)
     if raster is not None and not dry_run:
@@ -129,7 +142,7 @@ def build(
     elif output is not None and not to_store and not dry_run:
         model.save(output)
     if plot is not None and not dry_run:
-        drawn = () if samples is None else (samples.inputs, samples.targets)
+        drawn = () if samples is None or roles.by else (samples.inputs, samples.targets)
         save_picture(pictures.grid(model, *drawn, crs=model.crs_), plot)
     return model
 
@@ -189,15 +202,22 @@ def _warn_of_unwritten(model: GridRegressor, raster: str, scored: bool) -> None:
 
 
 def _read(
-    model: GridRegressor, batches: Iterator[Samples], train_rows: int | None, in_chunks: bool
+    model: GridRegressor, batches: Iterator[Samples], flag: Any, in_chunks: bool
 ) -> tuple[Samples | None, Iterator[Samples] | None]:
-    """All the samples, if they are few or must be in memory; or else their batches, if reading has begun."""
-    if model.interpolator in NEED_ALL_SAMPLES:
-        return many.whole(batches, f"for {model.interpolator}: the smooth reads them in batches"), None
+    """All the samples, if they are few or must be in memory; or else their batches, if reading has begun.
+
+    ``flag`` names one that needs them in memory, if any does.
+    """
+    if what := needs_all_samples(model):
+        return many.whole(batches, f"for {what}: the plain smooth reads them in batches"), None
     if chooses_kernel(model):
         return many.whole(batches, "to choose a bandwidth: give --bandwidth, to read them in batches"), None
-    if train_rows:
-        return many.whole(batches, "for --train-rows: keep the rows to test on in a file of their own"), None
+    if model.assess or model.cv in ("groups", "blocks"):
+        return many.whole(
+            batches, "to measure a held-out error: give --no-assess, to read them in batches"
+        ), None
+    if flag:
+        return many.whole(batches, f"for {flag}: split the file, and give one part at a time"), None
     return (
         (None, None)
         if in_chunks

@@ -4,13 +4,14 @@ import argparse
 from typing import Any
 
 import gpukern
-from gpukern.cli import flags, saved
-from gpukern.cli.kernel_flags import add_kernel, kernel_and_degree
+from gpukern.cli import flags, lines
+from gpukern.cli.kernel_flags import add_kernel, kernel_options
 from gpukern.cli.report import Report
 from gpukern.cli.score import report_errors
-from gpukern.cli.tune import add_cv, cv_of
+from gpukern.cli.tune import add_search, search_options
 from gpukern.geometry.grid import REGISTRATIONS
-from gpukern.models.maps.choices import INTERPOLATORS
+from gpukern.models.maps.choices import APPLIES_TO, INTERPOLATORS
+from gpukern.operations.overrides import warn_overridden
 
 #: The flags that are keywords of `gpukern.build` as they stand.
 _KEYWORDS = (
@@ -18,7 +19,7 @@ _KEYWORDS = (
     *("resume", "chunks", "workers", "scheduler", "method", "tol", "lookup", "outside"),
     *("shape", "resolution", "bounds", "normalize", "max_distance", "effective_size", "gradients"),
     *("interpolator", "noise", "trend", "power", "passes", "convergence"),
-    *("registration", "like", "clip"),
+    *("registration", "like", "clip", "by", "assess", "std"),
 )
 
 
@@ -34,6 +35,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--plot", metavar="FILE.png", help="also draw the first target")
     add("--train-rows", type=flags.count, metavar="N", help="build on the first N rows and score on the rest")
     add("--dry-run", action="store_true", help="show the method, tiles, memory and time, and build nothing")
+    add(
+        "--by",
+        metavar="COLUMN",
+        help="one map for each value of this column, such as the hour; --by columns: one for each target",
+    )
+    add("--std", action="store_true", help="also store standard errors, as kriging always does")
+    flags.add_modelling(parser)
     flags.add_missing(parser)
     flags.add_json(parser)
     flags.add_columns(parser, fitting=True)
@@ -63,7 +71,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     size = group.add_mutually_exclusive_group().add_argument
     size("--shape", type=flags.per_axis(int), metavar="N", help="nodes on each axis, or one count per axis")
-    size("--resolution", type=flags.per_axis(float), metavar="CELL", help="node spacing, or one per axis")
+    size("--resolution", type=flags.lengths, metavar="CELL", help="node spacing, or one per axis")
     add = group.add_argument
     add(
         "--bounds",
@@ -77,14 +85,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--normalize", action="store_true", help="take widths, cells and distances as shares of the bounds")
     add(
         "--max-distance",
-        type=flags.per_axis(float),
+        type=flags.lengths,
         metavar="D",
         help="blank nodes farther than this from every sample",
     )
     add("--effective-size", action="store_true", help="also store the effective sample size of each node")
     add("--gradients", action="store_true", help="with --degree 1, also store the slopes")
     flags.add_method(group, "exact", "patches")
-    add_cv(group)
+    add_search(parser).add_argument(
+        "--assess",
+        action=argparse.BooleanOptionalAction,
+        help="measure the held-out error (default: if the samples are read at once)",
+    )
     flags.add_lookup(parser)
     flags.add_engine(parser)
 
@@ -104,17 +116,23 @@ def run(args: argparse.Namespace) -> int:
             "give -o MODEL.npz or -o MAP.tif to keep the result (or --plot, --train-rows or --dry-run)"
         )
     flags.check_plot(args.plot, *args.tables)
-    kernel, degree = kernel_and_degree(args)
-    if kernel is not None and (args.cv or args.groups):
-        raise ValueError(
-            "--cv and --groups choose the bandwidth, so they do not apply when a kernel is given"
+    interpolator, kernel = args.interpolator or "smooth", kernel_options(args)
+    for name in flags.given(args, "noise", "trend", "power", "passes", "convergence", "degree", "per_axis"):
+        if interpolator not in (served := APPLIES_TO[name]):  # even at its default, which a model cannot see
+            flag = "--" + name.replace("_", "-")
+            raise ValueError(
+                f"{flag} applies to the interpolator {' or '.join(served)}, not to {interpolator}"
+            )
+    if args.dry_run:
+        idle = {"--plot": args.plot, "--workers": args.workers, "--scheduler": args.scheduler}
+        warn_overridden(
+            "--dry-run", **idle, **{"--resume": args.resume or None, "--assess": args.assess or None}
         )
     options = flags.given(args, *_KEYWORDS) | flags.engine_options(args) | vars(flags.read_options(args))
+    options |= kernel | search_options(args) | flags.modelling_options(args)
     if args.trend == "none":
         options["trend"] = None
-    if args.cv and args.interpolator in ("kriging", "idw"):
-        raise ValueError(f"--cv chooses a bandwidth, so it does not apply to {args.interpolator}")
-    model = gpukern.build(args.tables, args.output or None, kernel, degree=degree, cv=cv_of(args), **options)
+    model = gpukern.build(args.tables, args.output or None, **options)
 
     report = Report()
     report_build(report, model)
@@ -126,6 +144,8 @@ def run(args: argparse.Namespace) -> int:
             report.add(kind, args.output, output=args.output)
         if args.plot:
             report.add("picture", args.plot, plot=args.plot)
+    crs = (model.grid_ if model.build_.plan is None else model.build_.plan.grid).crs
+    lines.suggest_sphere(report, args, list(model.feature_names_in_), crs)
     report.show(args.json)
     return 0
 
@@ -134,14 +154,17 @@ def report_build(report: Report, model: Any) -> None:
     from gpukern.models.maps.setup import FAR_BANDWIDTHS
 
     built, plan = model.build_, model.build_.plan
-    saved.report_rows(report, "samples", built.samples, built.dropped)
-    saved.report_names(report, list(model.feature_names_in_), list(model.target_names_))
-    saved.report_counts(report, model)
+    lines.report_rows(report, "samples", built.samples, built.dropped)
+    lines.report_targets(report, model)
     kernel, grid = (model.kernel_, model.grid_) if plan is None else (plan.kernel, plan.grid)
-    saved.report_interpolator(report, model, kernel, f" (chosen by --cv {model.cv})" * (model.kernel is None))
+    lines.report_method(report, model, kernel)
     axes = getattr(model, "axis_names_", None)
-    saved.report_grid(report, grid, list(model.feature_names_in_ if axes is None else axes))
-    if plan is not None:
+    lines.report_grid(report, grid, list(model.feature_names_in_ if axes is None else axes))
+    if plan is None:
+        if model.max_distance is not None or model.std:
+            lines.report_limits(report, model)
+        lines.report_quality(report, model)
+    else:
         facts = {key: value for key, value in vars(plan).items() if key not in ("grid", "kernel")}
         for line in str(plan).splitlines():
             report.add(*line.split(": ", 1), **facts)

@@ -5,12 +5,16 @@ import dataclasses
 import shlex
 from typing import Any
 
+import numpy as np
+
 import gpukern
-from gpukern.cli import flags, saved
+from gpukern.cli import flags, lines
 from gpukern.cli.plot import variogram_of
-from gpukern.cli.report import Report, listed
+from gpukern.cli.report import Report
+from gpukern.cli.samples import read_whole
 from gpukern.io.names import split_names
 from gpukern.models.maps.choices import INTERPOLATORS
+from gpukern.models.maps.text import lengths_text
 from gpukern.plot.files import save_picture
 
 
@@ -18,8 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("tables", nargs="+", metavar="table", help="the samples, in one file or many; - is standard input")
     add("--interpolators", type=split_names, metavar="A,B", help=f"default: {','.join(INTERPOLATORS)}")
-    add("--block-size", type=flags.per_axis(float), metavar="SIDE", help="of the blocks that are held out")
+    add("--block-size", type=flags.lengths, metavar="SIDE", help="of the blocks that are held out")
     add("--plot", metavar="FILE.png", help="also draw the variogram, with kriging's fitted curve")
+    flags.add_modelling(parser)
     flags.add_missing(parser)
     flags.add_json(parser)
     flags.add_columns(parser, weights=True)
@@ -28,24 +33,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gpukern.io import many
-    from gpukern.io.samples import Roles
-
     flags.check_plot(args.plot, *args.tables)
-    many.check_paths(args.tables)
-    batches = many.read_files(
-        args.tables, Roles(args.inputs, args.targets, args.weights), flags.read_options(args)
-    )
-    samples, settings = many.whole(batches, "to compare interpolators"), flags.engine_options(args)
-    arrays = samples.inputs, samples.targets, samples.weights
-    options: Any = flags.given(args, "interpolators", "block_size", "missing") | settings
-    found = gpukern.compare(*arrays, **options)
+    options: Any = flags.given(args, "interpolators", "block_size", "missing") | flags.modelling_options(args)
+    samples, units = read_whole(args, args.tables, "to compare interpolators", options)
+    X, settings = samples.inputs, flags.engine_options(args) | {"geometry": options.pop("geometry", None)}
+    found = gpukern.compare(X, samples.targets, samples.weights, **options, **settings)
     found = dataclasses.replace(found, targets=tuple(samples.target_names))
 
     report = Report()
-    saved.report_rows(report, "samples", len(samples.inputs), samples.dropped)
-    saved.report_names(report, samples.input_names, samples.target_names)
-    text = f"a fifth: random rows, and blocks of {listed(found.block_size, ' x ')}"
+    lines.report_rows(report, "samples", len(samples.inputs), samples.dropped)
+    lines.report_names(report, samples.input_names, samples.target_names)
+    text = f"a fifth: random rows, and blocks of {lengths_text(found.block_size, units, ' x ')}"
     report.add("held out", text, block_size=found.block_size)
     trials = {
         name: {
@@ -55,7 +53,9 @@ def run(args: argparse.Namespace) -> int:
     }
     report.add_table(found.table(), interpolators=trials)
     if args.plot:
-        first = samples.inputs, samples.targets[:, 0], samples.weights, samples.target_names[0]
+        y, name = samples.targets[:, 0], samples.target_names[0]
+        y, name = (np.log(y), f"log {name}") if args.transform else (y, name)
+        first = X, y, samples.weights, name
         save_picture(variogram_of(gpukern.Kriging(**settings), *first), args.plot)
         report.add("picture", args.plot, plot=args.plot)
     report.add("best", found.best, best=found.best)
@@ -63,6 +63,7 @@ def run(args: argparse.Namespace) -> int:
         ["gpukern", "build", *_reading_words(args), "--interpolator", found.best, "-o", "model.npz"]
     )
     report.add("to build it", command, command=command)
+    lines.suggest_sphere(report, args, samples.input_names, samples.crs)
     report.show(args.json)
     return 0
 
@@ -70,7 +71,11 @@ def run(args: argparse.Namespace) -> int:
 def _reading_words(args: argparse.Namespace) -> list[str]:
     """The tables, and the flags that make `build` read them as they were read here."""
     words = list(args.tables)
-    for flag, value in flags.reading_flags(args).items():
+    modelling = {
+        "--geometry": args.geometry and flags.geometry_text(args.geometry),
+        "--transform": args.transform,
+    }
+    for flag, value in (flags.reading_flags(args) | {k: v for k, v in modelling.items() if v}).items():
         if isinstance(value, bool):
             words.append(flag if value else f"--no-{flag[2:]}")
         elif flag == "--nodata":

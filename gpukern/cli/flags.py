@@ -1,14 +1,18 @@
 """Flags that several commands share, and the arguments that they stand for."""
 
 import argparse
+import re
 from collections.abc import Callable
 from typing import Any
 
+from gpukern.geometry.spaces import Geometry, Periodic, Sphere
 from gpukern.io.extras import require
 from gpukern.io.names import split_names
 from gpukern.io.options import FORMATS, WHITESPACE, ReadOptions
-from gpukern.models.maps.choices import MISSING
+from gpukern.kernels.units import amount_of, has_amounts
+from gpukern.models.maps.choices import MISSING, TRANSFORMS
 
+_DATE = r"\s*\d{4}-\d\d"
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": WHITESPACE}
 
 
@@ -19,7 +23,7 @@ def per_axis(convert: Callable[[str], Any]) -> Callable[[str], Any]:
         try:
             values = tuple(map(convert, text.split(",")))
         except ValueError:
-            kind = "whole number" if convert is int else "number"
+            kind = {int: "whole number", _length: "number or a duration such as 6h"}.get(convert, "number")
             raise argparse.ArgumentTypeError(
                 f"{text!r} is not a {kind}, or several with commas between"
             ) from None
@@ -28,11 +32,61 @@ def per_axis(convert: Callable[[str], Any]) -> Callable[[str], Any]:
     return parse
 
 
-def bounds(text: str) -> list[tuple[float, float]]:
+def _length(text: str) -> float | str:
+    return text.strip() if has_amounts(amount_of(text)) else float(text)
+
+
+#: An argument type for a distance, or one per axis. Along an axis of times it may be a duration.
+lengths = per_axis(_length)
+
+
+def bounds(text: str) -> list[tuple[Any, Any]]:
+    def pair(span: str) -> tuple[Any, Any]:
+        dated = re.match(_DATE, span)
+        low, high = re.split(f":(?={_DATE})", span) if dated else map(float, span.split(":"))
+        return low, high
+
     try:
-        return [(float(low), float(high)) for low, high in (pair.split(":") for pair in text.split(","))]
+        return [pair(span) for span in text.split(",")]
     except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not LOW:HIGH for each axis, as in -5:5,0:1") from None
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not LOW:HIGH for each axis, as in -5:5,0:1 or 2024-03-01:2024-03-02T12:00"
+        ) from None
+
+
+def limits(text: str) -> tuple[Any, Any]:
+    """The lows and the highs."""
+    try:
+        low, high = zip(*(map(_length, span.split(":")) for span in text.split(",")), strict=True)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not LOW:HIGH, or one such for each axis") from None
+    return low, high
+
+
+def geometry(text: str) -> Geometry | str:
+    """The plane stays a word, so that it can be told from no flag."""
+    name, _, rest = text.lower().partition(":")
+    try:
+        if name == "sphere":
+            return Sphere(float(rest)) if rest else Sphere()
+        if name == "periodic" and rest:
+            periods = tuple(
+                None if word.strip() in ("", "none") else _length(word) for word in rest.split(",")
+            )
+            return Periodic(periods if len(periods) > 1 else periods[0])
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"{text!r}: {error}") from None
+    if text.lower() != "plane":
+        raise argparse.ArgumentTypeError(f"{text!r} is not plane, sphere[:RADIUS] or periodic:360,none")
+    return name
+
+
+def geometry_text(given: Geometry | str) -> str:
+    """What `geometry` reads."""
+    if isinstance(given, Periodic):
+        periods = given.period if isinstance(given.period, tuple) else (given.period,)
+        return "periodic:" + ",".join(repr(period).strip("'").lower() for period in periods)
+    return "sphere" + f":{given.radius}" * (given != Sphere()) if isinstance(given, Sphere) else str(given)
 
 
 def count(text: str) -> int:
@@ -95,6 +149,23 @@ def add_reading(parser: argparse.ArgumentParser, *, projecting: bool = False) ->
 def add_missing(group: Any) -> None:
     group.add_argument(
         "--missing", choices=MISSING, help="skip: each target uses the rows that have it (default: raise)"
+    )
+
+
+def add_modelling(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--geometry",
+        type=geometry,
+        metavar="NAME",
+        help="plane (default); sphere, for longitude and latitude, with lengths in km; or periodic:360,none",
+    )
+    add("--transform", choices=TRANSFORMS, help="log: fit the logarithms of skewed, positive targets")
+
+
+def modelling_options(args: argparse.Namespace) -> dict[str, Any]:
+    return given(args, "transform") | (
+        {"geometry": args.geometry} if isinstance(args.geometry, Geometry) else {}
     )
 
 

@@ -2,9 +2,10 @@
 
 import argparse
 import platform
+from typing import Any
 
 import gpukern
-from gpukern.cli import flags, saved
+from gpukern.cli import flags, lines, saved
 from gpukern.cli.report import Report
 from gpukern.io.names import model_names
 
@@ -18,16 +19,32 @@ def run(args: argparse.Namespace) -> int:
     report = Report()
     if args.model:
         model = saved.load_model(args)
-        saved.report_names(report, saved.input_names(model), model_names(model)[1])
-        saved.report_counts(report, model)
-        saved.report_interpolator(report, model, model.kernel_)
-        saved.report_grid(report, model.grid_, model_names(model)[0])
+        if model.n_samples_ is not None:
+            report.add("samples", f"{model.n_samples_:,}", samples=model.n_samples_)
+        lines.report_targets(report, model)
+        lines.report_method(report, model, model.kernel_)
+        lines.report_grid(report, model.grid_, model_names(model)[0])
+        lines.report_limits(report, model)
+        lines.report_quality(report, model)
+        _report_values(report, model)
         report.add("dtype", str(model.values_.dtype), dtype=str(model.values_.dtype))
         report.add("lookup", model.lookup, lookup=model.lookup)
+        if model.version_ is not None:
+            report.add("made by", f"gpukern {model.version_}", version=model.version_)
     else:
         _report_machine(report)
     report.show(args.json)
     return 0
+
+
+def _report_values(report: Report, model: Any) -> None:
+    from gpukern.models.maps.provenance import true_targets, value_ranges
+
+    names, (low, high, blank) = true_targets(model), value_ranges(model)
+    ranges = dict(zip(names, zip(low, high, strict=True), strict=True))
+    text = ", ".join(f"{least:.6g} to {most:.6g} ({name})" for name, (least, most) in ranges.items())
+    report.add("values", text, value_range=ranges)
+    report.add_by_name("blank", "blank_share", names, blank, ".1%")
 
 
 def _report_machine(report: Report) -> None:

@@ -5,25 +5,43 @@ import ast
 import inspect
 from typing import Any
 
-from gpukern.cli.flags import given, per_axis
+from gpukern.cli.flags import given, lengths, per_axis
 from gpukern.kernels import stationary
 from gpukern.kernels.base import Kernel
 from gpukern.kernels.catalogue import SIMPLE
+from gpukern.kernels.units import amount_of, has_amounts
+from gpukern.models.maps.choices import APPLIES_TO
 
 _KERNELS = {name.lower(): kind for name, kind in SIMPLE.items()}
 _EXAMPLE = "'2*gaussian(bandwidth=1) + matern(nu=2.5, bandwidth=5)'"
 
 
-def add_kernel(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group(
-        "kernel", "with none of these, a Gaussian's bandwidth, or kriging's covariance, is fitted"
-    )
+def add_shape(group: Any) -> None:
+    """The flags that say all of a kernel but its width."""
     add = group.add_argument
     add("--kernel", metavar="NAME", help=f"{', '.join(_KERNELS)}; or a formula such as {_EXAMPLE}")
-    width = group.add_mutually_exclusive_group().add_argument
-    width("--bandwidth", type=per_axis(float), metavar="H", help="the kernel's width, or one per axis")
-    width("--gamma", type=per_axis(float), metavar="G", help="the same as a rate: 1/(2 H^2) for a Gaussian")
+    add(
+        "--angle",
+        type=float,
+        metavar="DEGREES",
+        help="of the first bandwidth, anticlockwise from the first axis",
+    )
     add("--nu", type=float, help="matern: 0.5, 1.5 (default) or 2.5")
+
+
+def add_kernel(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "kernel", "a bandwidth that is left out is chosen; with none of these, kriging fits its covariance"
+    )
+    add_shape(group)
+    add, width = group.add_argument, group.add_mutually_exclusive_group().add_argument
+    width("--bandwidth", type=lengths, metavar="H", help="the kernel's width, or one per axis: 10,10,6h")
+    width("--gamma", type=per_axis(float), metavar="G", help="the same as a rate: 1/(2 H^2) for a Gaussian")
+    add(
+        "--tune",
+        action="store_true",
+        help="choose the bandwidths of a formula, whose parts keep their ratios",
+    )
     add("--coef0", type=float, metavar="C", help="polynomial and sigmoid: the constant term")
     add(
         "--degree",
@@ -33,19 +51,28 @@ def add_kernel(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def kernel_and_degree(args: argparse.Namespace) -> tuple[Kernel | None, int]:
-    """The kernel, or None if it is to be chosen, and the degree of the local fit."""
+def kernel_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The ``kernel``, whether to ``tune`` it, and the ``degree`` of the local fit."""
     name = (args.kernel or "gaussian").strip().lower()
-    arguments = given(args, "bandwidth", "gamma", "nu", "coef0")
+    arguments, degree = given(args, "bandwidth", "gamma", "nu", "coef0", "angle"), args.degree or 0
+    searching = args.interpolator in (None, *APPLIES_TO["tune"])
+    if name == "gaussian" and not arguments and (searching or not args.kernel):
+        return {"kernel": None, "degree": degree, "tune": args.tune}
     if name == "polynomial":
         if args.degree is None:
             raise ValueError("--kernel polynomial needs --degree")
-        return _make(name, arguments | {"degree": args.degree}, "--"), 0
-    degree = args.degree or 0
-    if name == "gaussian" and not arguments and not (args.kernel and args.interpolator in ("kriging", "idw")):
-        return None, degree
+        arguments["degree"], degree = args.degree, 0
     if name.isidentifier():
-        return _make(name, arguments, "--"), degree
+        tune = searching and _lacks_width(name, arguments)
+        if args.tune and not tune:
+            raise ValueError("--tune chooses a bandwidth, so it goes with a formula, or with no --bandwidth")
+        if tune:  # any will do, but an angle needs two
+            arguments["bandwidth"] = 1 if args.angle is None else (1, 1)
+        return {
+            "kernel": _make(name, arguments, "--"),
+            "degree": degree,
+            "tune": tune,
+        }
     if arguments:
         raise ValueError(
             f"--{next(iter(arguments))} does not apply to a --kernel formula; write it in the formula"
@@ -56,7 +83,12 @@ def kernel_and_degree(args: argparse.Namespace) -> tuple[Kernel | None, int]:
         kernel = None
     if not isinstance(kernel, Kernel):
         raise ValueError(f"--kernel {args.kernel!r} is neither a name nor a formula such as {_EXAMPLE}")
-    return kernel, degree
+    return {"kernel": kernel, "degree": degree, "tune": args.tune}
+
+
+def _lacks_width(name: str, arguments: dict[str, Any]) -> bool:
+    has_one = name in _KERNELS and issubclass(_KERNELS[name], stationary.Stationary)
+    return has_one and not {"bandwidth", "gamma"} & set(arguments)
 
 
 def _make(name: str, arguments: dict[str, Any], dashes: str = "") -> Kernel:
@@ -66,7 +98,7 @@ def _make(name: str, arguments: dict[str, Any], dashes: str = "") -> Kernel:
     for argument in arguments:
         if argument not in inspect.signature(kind).parameters:
             raise ValueError(f"{dashes}{argument} does not apply to the {name} kernel")
-    if issubclass(kind, stationary.Stationary) and not {"bandwidth", "gamma"} & set(arguments):
+    if _lacks_width(name, arguments):
         raise ValueError(f"the {name} kernel needs {dashes}bandwidth or {dashes}gamma")
     return kind(**arguments)
 
@@ -91,6 +123,8 @@ def _number(node: ast.expr) -> Any:
     match node:
         case ast.Constant(int() | float() as value):
             return value
+        case ast.Constant(str() as duration) if has_amounts(amount_of(duration)):
+            return duration
         case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as value)):
             return -value
         case ast.Tuple(items) | ast.List(items):

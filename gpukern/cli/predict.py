@@ -3,13 +3,14 @@
 import argparse
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from gpukern.cli import flags, saved
+from gpukern.cli import flags, lines, saved
 from gpukern.cli.report import Report
 from gpukern.io.atomic import check_output, save_array
-from gpukern.io.names import distinct, folded, model_names, std_names
+from gpukern.io.names import distinct, folded, model_names
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,11 +25,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "(default: CSV on standard output)",
     )
     parser.add_argument("--gradients", action="store_true", help="add the slopes of a model built with them")
-    parser.add_argument("--std", action="store_true", help="add the standard errors of a kriged model")
+    parser.add_argument("--std", action="store_true", help="add the standard errors of a model that has them")
+    parser.add_argument(
+        "--interval",
+        type=float,
+        nargs="?",
+        const=0.95,
+        metavar="LEVEL",
+        help="add the ends of the range that holds a new measurement with this probability (0.95)",
+    )
     flags.add_json(parser)
     flags.add_columns(parser, targets=False)
     flags.add_lookup(parser)
     flags.add_reading(parser)
+
+
+def _columns(
+    model: Any, points: np.ndarray, by: Any, args: argparse.Namespace
+) -> tuple[np.ndarray, list[str]]:
+    """The predictions and all that is asked for beside them, and their names."""
+    inputs, targets = model_names(model)
+    targets = targets if by is None else list(model.fields_.targets)
+    found = model.predict(points, args.std, crs=model.crs_, by=by)
+    parts = dict(zip(("", "_std"), found if args.std else [found], strict=False))
+    model.outside = "edge" if model.outside == "warn" else model.outside  # once is enough
+    if args.interval is not None:
+        parts["_low"], parts["_high"] = model.predict_interval(points, args.interval, crs=model.crs_, by=by)
+    names = [target + suffix for suffix in parts for target in targets]
+    if args.gradients:
+        parts["slopes"] = model.predict_gradient(points, crs=model.crs_).reshape(len(points), -1)
+        names += [f"d{target}_d{axis}" for target in model_names(model)[1] for axis in inputs]
+    return np.column_stack(list(parts.values())) if len(parts) > 1 else found, names
 
 
 def run(args: argparse.Namespace) -> int:
@@ -45,19 +72,16 @@ def run(args: argparse.Namespace) -> int:
     model = saved.load_model(args)
     if args.gradients and model.gradients_ is None:
         raise ValueError(f"{args.model} holds no slopes; build it with --degree 1 --gradients")
-    if args.std and model.std_ is None:
-        raise ValueError(f"{args.model} holds no standard errors; build it with --interpolator kriging")
+    if (args.std or args.interval is not None) and model.std_ is None:
+        raise ValueError(
+            f"{args.model} holds no standard errors; build it with --std, or --interpolator kriging"
+        )
     with saved.open_for(model, args.table, args) as table:
         points, _, rows = saved.read_rows(model, table, args, keep=not bare)
-    predictions, (inputs, names) = model.predict(points, args.std, crs=model.crs_), model_names(model)
-    if args.std:
-        predictions, names = np.column_stack(predictions), names + std_names(model)
-    if args.gradients:
-        slopes = model.predict_gradient(points, crs=model.crs_)
-        predictions = np.hstack([part.reshape(len(slopes), -1) for part in (predictions, slopes)])
-        names += [f"d{target}_d{axis}" for target in names for axis in inputs]
+        by = saved.row_fields(model, table, rows)
+    predictions, names = _columns(model, points, by, args)
 
-    if rows.cells is None:
+    if bare or rows.cells is None:
         save_array(args.output, predictions)
     else:
         cells = rows.cells
@@ -72,7 +96,9 @@ def run(args: argparse.Namespace) -> int:
 
     if args.output != "-":
         report = Report()
-        saved.report_rows(report, "rows", len(predictions), rows.dropped)
+        lines.report_rows(report, "rows", len(predictions), rows.dropped)
+        if getattr(model, "transform", None) == "log":
+            report.add("values", "medians, in the targets' own units", values="medians")
         report.add("wrote", args.output, output=args.output)
         report.show(args.json)
     elif rows.dropped:

@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,10 @@ class Report:
     def add(self, label: str, text: str, **facts: Any) -> None:
         """One line for people, and the same facts by key for scripts."""
         self._lines.append((label, text))
+        self._facts.update(facts)
+
+    def note(self, **facts: Any) -> None:
+        """Facts for scripts alone."""
         self._facts.update(facts)
 
     def add_by_name(self, label: str, key: str, names: list[str], figures: Any, form: str) -> None:
@@ -39,10 +42,6 @@ class Report:
         width = max(len(label or "") for label, _ in self._lines)
         for label, text in self._lines:
             print(text if label is None else f"{label:<{width}}  {text}")
-
-
-def listed(values: Iterable[float], between: str = ", ") -> str:
-    return between.join(f"{value:.4g}" for value in values)
 
 
 def _plain(value: Any) -> Any:

@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -11,10 +10,9 @@ import numpy as np
 
 import gpukern
 from gpukern.cli.flags import read_options
-from gpukern.cli.report import Report, listed
-from gpukern.io.crs import crs_label
 from gpukern.io.frames import in_model_crs
-from gpukern.io.names import model_names, spans_text, stored_names
+from gpukern.io.names import folded, model_names, stored_names
+from gpukern.kernels.units import SECONDS, dates_of, in_ticks
 from gpukern.operations.overrides import warn_overridden
 
 if TYPE_CHECKING:
@@ -51,11 +49,22 @@ def input_names(model: Any) -> list[str]:
 def read_rows(
     model: Any, table: "Table", args: argparse.Namespace, *, targets: bool = False, keep: bool = False
 ) -> tuple[np.ndarray, np.ndarray, "Records"]:
-    """A table's points, in the model's CRS; its targets, if they are wanted; and the rows as read."""
+    """A table's points, in the model's CRS and units; its targets, if wanted; and the rows as read."""
     inputs = input_columns(model, table, args)
     others = target_columns(model, table, args) if targets else []
+    keep = keep or by_column(model, table) is not None
     rows = table.read(inputs + others, keep, len(others) * (model.missing == "skip"))
     points = rows.values[:, : len(inputs)]
+    units = model.grid_.units or [None] * len(inputs)
+    for axis, (is_time, unit) in enumerate(zip(table.are_times(inputs), units, strict=True)):
+        if is_time != model.grid_.times[axis]:
+            held, wanted = ("dates", "numbers") if is_time else ("numbers", "dates")
+            name = table.names[inputs[axis]]
+            raise ValueError(
+                f"{table.label}: column {name!r} holds {held}, but the model's axis holds {wanted}"
+            )
+        if is_time and unit.name != SECONDS.name:
+            points[:, axis] = in_ticks(dates_of(points[:, axis]), unit)
     if model.crs_ is None:
         warn_overridden(f"{args.model}, which has no CRS", **{"--crs": args.crs})
     elif table.crs and table.position and set(table.position) <= set(inputs):
@@ -63,6 +72,19 @@ def read_rows(
     else:
         points = in_model_crs(model, points, args.crs)
     return points, rows.values[:, len(inputs) :], rows
+
+
+def by_column(model: Any, table: "Table") -> int | None:
+    """The column of a long table that says which of the model's fields each row is in."""
+    wanted = None if model.fields_ is None else folded(model.fields_.name)
+    return next((column for column, name in enumerate(table.names) if folded(name) == wanted), None)
+
+
+def row_fields(model: Any, table: "Table", rows: "Records") -> np.ndarray | None:
+    """That column, as ``by`` takes it."""
+    from gpukern.io.samples import labels_in
+
+    return None if (column := by_column(model, table)) is None else labels_in(rows, column)
 
 
 def input_columns(model: Any, table: "Table", args: argparse.Namespace) -> list[int]:
@@ -74,7 +96,11 @@ def input_columns(model: Any, table: "Table", args: argparse.Namespace) -> list[
 
 def target_columns(model: Any, table: "Table", args: argparse.Namespace) -> list[int]:
     d, c = map(len, model_names(model))
-    if args.targets:
+    if by_column(model, table) is not None:
+        columns = _exactly(
+            len(model.fields_.targets), table, args.targets or model.fields_.targets, "--targets"
+        )
+    elif args.targets:
         columns = _exactly(c, table, args.targets, "--targets")
     else:
         columns = table.find_like(stored_names(model)[1], range(d, d + c), {d + c}, "--targets")
@@ -91,62 +117,3 @@ def _exactly(count: int, table: "Table", wanted: list[str], flag: str) -> list[i
     if len(columns) != count:
         raise ValueError(f"{flag} must give {count} for this model, not {len(columns)}: {','.join(wanted)}")
     return columns
-
-
-def report_rows(report: Report, label: str, rows: int, dropped: int) -> None:
-    note = f" ({dropped:,} dropped for a missing value)" if dropped else ""
-    report.add(label, f"{rows:,}{note}", **{label: rows, "dropped": dropped})
-
-
-def report_names(report: Report, inputs: list[str], targets: list[str]) -> None:
-    report.add("inputs", ", ".join(inputs), inputs=inputs)
-    report.add("targets", ", ".join(targets), targets=targets)
-
-
-def report_interpolator(report: Report, model: Any, kernel: Any, note: str = "") -> None:
-    name = model.interpolator
-    own = {"idw": ("power",), "barnes": ("passes", "convergence"), "kriging": ("trend",)}.get(name, ())
-    facts = {key: getattr(model, key) for key in own}
-    text = ", ".join([name, *(f"{key} {value}" for key, value in facts.items())])
-    report.add("interpolator", text, interpolator=name, **facts)
-    if name == "kriging" and kernel is not None:
-        for one in kernel if isinstance(kernel, tuple) else [kernel]:
-            report.add(
-                "kernel",
-                re.sub(r"\d+\.\d+(e[-+]\d+)?", lambda m: f"{float(m[0]):.4g}", repr(one)),
-                kernel=repr(kernel),
-            )
-        if (noise := getattr(model, "noise_", None)) is not None:
-            text = (
-                listed(np.atleast_1d(noise))
-                if np.size(noise) <= len(model_names(model)[1])
-                else "one for each sample"
-            )
-            report.add("noise", f"{text} (variance)", noise=noise)
-    elif name != "idw":
-        _report_kernel(report, kernel, model.n_features_in_, note)
-
-
-def _report_kernel(report: Report, kernel: Any, dim: int, note: str) -> None:
-    if kernel is None:
-        report.add("kernel", "Python code, which a model file does not hold", kernel=None)
-        return
-    widths = kernel.bandwidths(dim)
-    alone = "bandwidth" in kernel.get_params(deep=False) and "nu" not in kernel.get_params()
-    report.add("kernel", type(kernel).__name__ if alone else repr(kernel), kernel=repr(kernel))
-    report.add("bandwidth", "none" if widths is None else listed(widths) + note, bandwidth=widths)
-
-
-def report_counts(report: Report, model: Any) -> None:
-    if (counts := getattr(model, "counts_", None)) is not None:
-        report.add_by_name("with a value", "counts", model_names(model)[1], counts, ",")
-
-
-def report_grid(report: Report, grid: gpukern.Grid, names: list[str]) -> None:
-    sides = f"{' x '.join(map(str, grid.shape))} = " if grid.ndim > 1 else ""
-    unit = "pixels" if grid.registration == "pixel" else "nodes"
-    report.add("grid", f"{sides}{grid.size:,} {unit}", shape=grid.shape, registration=grid.registration)
-    report.add("bounds", spans_text(names, grid.extent), bounds=grid.extent)
-    report.add("cell size", listed(grid.resolution), cell_size=grid.resolution)
-    if grid.crs is not None:
-        report.add("crs", crs_label(grid.crs), crs=grid.crs)

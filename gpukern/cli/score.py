@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.cli import flags, saved
+from gpukern.cli import flags, lines, saved
 from gpukern.cli.report import Report
 from gpukern.io.names import model_names
 
@@ -24,19 +24,35 @@ def run(args: argparse.Namespace) -> int:
     model = saved.load_model(args)
     with saved.open_for(model, args.table, args) as table:
         points, targets, rows = saved.read_rows(model, table, args, targets=True)
+        by = saved.row_fields(model, table, rows)
     report = Report()
-    saved.report_rows(report, "rows", len(rows.values), rows.dropped)
-    report_errors(report, model, points, targets)
+    lines.report_rows(report, "rows", len(rows.values), rows.dropped)
+    report_errors(report, model, points, targets, by)
+    _report_training(report, model, points, targets)
     report.show(args.json)
     return 0
 
 
-def report_errors(report: Report, model: Any, points: np.ndarray, targets: np.ndarray) -> None:
+def _report_training(report: Report, model: Any, points: np.ndarray, targets: np.ndarray) -> None:
+    from gpukern.models.maps.marks import training_share
+
+    share = training_share(model.marks_, model.n_samples_, points, targets)
+    report.note(training_share=None if model.marks_ is None else share)
+    if share:
+        whole = share == 1 and len(points) == model.n_samples_
+        some = "these are the" if whole else "most of these are" if share > 0.5 else "some of these are"
+        report.add("caution", f"{some} training rows, so the error above is less than at new places")
+        lines.report_quality(report, model)
+
+
+def report_errors(
+    report: Report, model: Any, points: np.ndarray, targets: np.ndarray, by: Any = None
+) -> None:
     """Add mse_sum, and RMSE and R² for each target, over the rows where it and the model have a value.
 
     The ``points`` are in the model's CRS.
     """
-    errors = model.predict(points, crs=model.crs_).reshape(targets.shape) - targets
+    errors = model.predict(points, crs=model.crs_, by=by).reshape(targets.shape) - targets
     known = np.isfinite(errors)
     scored = int(known.any(axis=1).sum())
     blank = int(np.isfinite(targets).any(axis=1).sum()) - scored
@@ -49,7 +65,7 @@ def report_errors(report: Report, model: Any, points: np.ndarray, targets: np.nd
         if rows.any():
             mse[c] = np.mean(errors[rows, c] ** 2)
             r2[c] = 1 - mse[c] / np.var(targets[rows, c]) if np.ptp(targets[rows, c]) else np.nan
-    names = model_names(model)[1]
+    names = model_names(model)[1] if by is None else list(model.fields_.targets)
     note = f" ({blank:,} more have no prediction)" if blank else ""
     report.add("scored", f"{scored:,} rows{note}", scored=scored, unscored=blank)
     if (known.sum(axis=0) < scored).any():

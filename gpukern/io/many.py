@@ -67,7 +67,7 @@ def _width(samples: Samples) -> int:
 def _joined(parts: list[Samples]) -> Samples:
     arrays: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts])
-        for name in ("inputs", "targets", "weights", "groups")
+        for name in ("inputs", "targets", "weights", "groups", "by")
         if getattr(parts[0], name) is not None
     }
     return dataclasses.replace(parts[0], **arrays, dropped=sum(part.dropped for part in parts))

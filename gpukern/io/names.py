@@ -159,8 +159,3 @@ def std_names(model: Any) -> list[str]:
     """A name for each target's standard error, unlike any of `model_names`."""
     inputs, targets = model_names(model)
     return distinct([*inputs, *targets, *(f"{name}_std" for name in targets)])[-len(targets) :]
-
-
-def spans_text(names: Sequence[str], box: Any, digits: int = 10) -> str:
-    pairs = zip(names, box, strict=True)
-    return ", ".join(f"{name} {low:.{digits}g}:{high:.{digits}g}" for name, (low, high) in pairs)

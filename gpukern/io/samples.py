@@ -24,6 +24,7 @@ class Roles:
     targets: Sequence[str] = ()
     weights: str | None = None
     groups: str | None = None
+    by: str | None = None
 
 
 @dataclass
@@ -37,6 +38,8 @@ class Samples:
     dropped: int  # rows left out for a missing value
     crs: str | None = None  # of the inputs, as they now are
     times: tuple[bool, ...] = ()  # for each input, whether it is a time, in seconds since 1970-01-01 UTC
+    by: np.ndarray | None = None  # each row's field, as text
+    by_name: str = ""
 
     def first(self, rows: int) -> "Samples":
         arrays: Any = {
@@ -49,7 +52,7 @@ def read_samples(path: str | os.PathLike[str], roles: Roles, options: ReadOption
     """Every sample in the file at `path`."""
     with open_table(path, options, [*roles.inputs, *roles.targets]) as table:
         cast = _Cast(table, roles)
-        return cast.samples(table.read(cast.numeric, bool(cast.groups), cast.gaps))
+        return cast.samples(table.read(cast.numeric, bool(cast.groups or cast.by), cast.gaps))
 
 
 def sample_batches(
@@ -58,8 +61,14 @@ def sample_batches(
     """The same samples a batch at a time; one may be empty. Most formats take bounded memory."""
     with open_table(path, options, [*roles.inputs, *roles.targets]) as table:
         cast = _Cast(table, roles)
-        for rows in table.batches(cast.numeric, bool(cast.groups), cast.gaps):
+        for rows in table.batches(cast.numeric, bool(cast.groups or cast.by), cast.gaps):
             yield cast.samples(rows)
+
+
+def labels_in(rows: Records, column: int) -> np.ndarray:
+    """A column of rows whose cells were kept, as text."""
+    assert rows.cells is not None
+    return rows.cells[column].cast("string").fill_null("").to_numpy().astype(str)
 
 
 class _Cast:
@@ -71,9 +80,12 @@ class _Cast:
         self.targets = table.find(roles.targets, "--targets")
         self.weights = table.find([roles.weights] if roles.weights else [], "--weights")
         self.groups = table.find([roles.groups] if roles.groups else [], "--groups")
-        if len(self.weights) > 1 or len(self.groups) > 1:
-            raise ValueError("--weights and --groups each take one column, not a range")
-        taken = {*self.inputs, *self.targets, *self.weights, *self.groups}
+        self.by = table.find([roles.by] if roles.by else [], "--by")
+        if max(map(len, (self.weights, self.groups, self.by))) > 1:
+            raise ValueError("--weights, --groups and --by each take one column, not a range")
+        for column in set(self.by) & {*self.inputs, *self.targets}:
+            raise ValueError(f"{table.label}: column {table.names[column]!r} is --by, so no input or target")
+        taken = {*self.inputs, *self.targets, *self.weights, *self.groups, *self.by}
         rest = [c for c in range(len(table.names)) if c not in taken]
         if table.position:
             self.inputs = self.inputs or list(table.position)
@@ -102,9 +114,7 @@ class _Cast:
 
     def samples(self, rows: Records) -> Samples:
         d, c = len(self.inputs), len(self.targets)
-        groups = None
-        if self.groups and rows.cells is not None:
-            groups = rows.cells[self.groups[0]].cast("string").fill_null("").to_numpy().astype(str)
+        groups, by = (labels_in(rows, columns[0]) if columns else None for columns in (self.groups, self.by))
         inputs, crs = self.table.placed(self.inputs, rows.values[:, :d])
         return Samples(
             inputs,
@@ -116,4 +126,6 @@ class _Cast:
             rows.dropped,
             crs,
             self.table.are_times(self.inputs),
+            by,
+            self.names[self.by[0]] if self.by else "",
         )

@@ -19,9 +19,8 @@ from typing import Any
 import numpy as np
 
 from gpukern.geometry.grid import Grid
-from gpukern.io.many import read_files, require_alike
-from gpukern.io.options import ReadOptions
-from gpukern.io.samples import Roles, Samples
+from gpukern.io.many import require_alike
+from gpukern.io.samples import Samples
 from gpukern.operations.arguments import ShowProgress
 from gpukern.operations.plan import PlanSummary
 from gpukern.scale.accumulator import Accumulator
@@ -32,6 +31,8 @@ from gpukern.scale.recipe import Block, Recipe
 
 #: Files smaller than this are read together, so that their rows fill batches.
 _GROUP_BYTES = 1 << 25
+#: Gives the samples of some files, a batch at a time. On a cluster, it is pickled.
+Reader = Callable[[Sequence[str]], Iterator[Samples]]
 
 
 def _read(path: Path, rows: int, leaves: np.ndarray, like: Batch) -> Batch:
@@ -168,24 +169,21 @@ def _groups(paths: Sequence[str]) -> list[list[str]]:
     return groups
 
 
-def _spill_group(
-    roles: Roles, options: ReadOptions, folder: Path, memory: int | str | None, paths: list[str]
-) -> Spill:
+def _spill_group(read: Reader, folder: Path, memory: int | str | None, paths: list[str]) -> Spill:
     # A task that is run twice, because its worker seemed dead, must not write over its twin's files.
     stem = folder / os.urandom(8).hex()
-    return spill_samples(read_files(paths, roles, options), paths[0], stem, memory)
+    return spill_samples(read(paths), paths[0], stem, memory)
 
 
 def spill_files(
     paths: Sequence[str],
-    roles: Roles,
-    options: ReadOptions,
+    read: Reader,
     folder: Path,
     memory: int | str | None,
     client: Any,
 ) -> Spill:
     """Given a ``client``, its workers read the files, unless one is a pipe. The outcome is the same."""
-    spill = functools.partial(_spill_group, roles, options, folder, memory)
+    spill = functools.partial(_spill_group, read, folder, memory)
     groups = _groups(paths)
     if client is None or len(groups) == 1 or not all(map(os.path.isfile, paths)):
         return functools.reduce(Spill.then, map(spill, groups))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,12 +17,12 @@ from gpukern.scale.batches import Targets
 from gpukern.scale.recipe import Block
 
 
-def target_sets(count: int, gapped: Collection[int]) -> list[Targets]:
-    """Of so many targets, those that have no gaps together, and each of the others alone."""
-    if not gapped:
-        return [None]
-    whole = [c for c in range(count) if c not in gapped]
-    return [*([whole] if whole else []), *([c] for c in sorted(gapped))]
+def target_sets(kinds: Sequence[Hashable]) -> list[Targets]:
+    """The targets of each kind together. None is the kind of those that have no gaps and need no parting."""
+    sets: dict[Hashable, list[int]] = {None: []}
+    for c, kind in enumerate(kinds):
+        sets.setdefault(kind, []).append(c)
+    return [None] if len(sets) == 1 else [targets for targets in sets.values() if targets]
 
 
 def side_by_side(sets: Sequence[Targets], blocks: Sequence[Block]) -> Block:
@@ -41,10 +41,11 @@ def side_by_side(sets: Sequence[Targets], blocks: Sequence[Block]) -> Block:
     lost, far = (max(getattr(block, name) for block in blocks) for name in ("lost", "far"))
     plans = [block.plan for block in blocks if block.plan is not None]
     how = next((block for block in blocks if block.method), blocks[0])
-    return Block(tables, lost, far, how.backend, how.method, _in_turn(plans) if plans else None)
+    return Block(tables, lost, far, how.backend, how.method, in_turn(plans) if plans else None)
 
 
-def _in_turn(plans: Sequence[PlanSummary]) -> PlanSummary:
+def in_turn(plans: Sequence[PlanSummary]) -> PlanSummary:
+    """The plan of doing one after another."""
     totals: Any = {name: sum(getattr(plan, name) for plan in plans) for name in ("seconds", "result_memory")}
     return dataclasses.replace(plans[0], **totals)
 
@@ -63,7 +64,7 @@ class EachTarget:
             )
 
     def describe(self, where: Where) -> PlanSummary:
-        return _in_turn([make.describe(where) for make in self.makers])
+        return in_turn([make.describe(where) for make in self.makers])
 
 
 def by_target(sets: Sequence[Targets], maker: Callable[[Targets], Any]) -> Any:

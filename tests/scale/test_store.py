@@ -266,7 +266,9 @@ def test_a_chosen_bandwidth_is_kept_on_resume(here, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("gpukern.io.store.StoreBuild.finish", lambda self: os.close(-1))
         here.error(build)
-    monkeypatch.setattr("gpukern.models.maps.setup.select_for", lambda *_: pytest.fail("it searched again"))
+    monkeypatch.setattr(
+        "gpukern.models.maps.setup.chosen_kernel", lambda *_: pytest.fail("it searched again")
+    )
     assert here.json(f"{build} --resume")["resumed"] == 4
     assert_right(gk.load("g.zarr"), FRAME[["x", "y"]], FRAME.z)
 

@@ -12,20 +12,32 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
+from gpukern.engine.flat import lifted
 from gpukern.engine.job import Progress
 from gpukern.engine.rows import column_ranges
-from gpukern.io.names import grid_names
-from gpukern.kernels.base import distance_per_axis
+from gpukern.geometry.coordinates import names_of
+from gpukern.geometry.spaces import Sphere
+from gpukern.io.frames import coordinates_of
+from gpukern.io.names import grid_names, map_axes
 from gpukern.models.base import result_type, with_gaps
 from gpukern.models.maps.choices import INTERPOLATORS
-from gpukern.models.maps.placement import Placement
+from gpukern.models.maps.parameters import check_choices
+from gpukern.models.maps.placement import Placement, require_degrees
 from gpukern.models.maps.regressor import GridRegressor
 from gpukern.models.maps.setup import Setup
 from gpukern.models.maps.survey import Survey
+from gpukern.models.maps.transforms import require_positive
 from gpukern.models.selection.bandwidth import checked_samples
-from gpukern.models.selection.spacing import block_labels, fill_constant_axes, spacing_of
-from gpukern.models.selection.twins import find_twins
-from gpukern.operations.arguments import FLOAT64, Settings
+from gpukern.models.selection.spacing import (
+    block_labels,
+    fill_constant_axes,
+    gathered_about,
+    laid_flat,
+    shared,
+    spacing_of,
+)
+from gpukern.models.selection.twins import centroids, find_twins
+from gpukern.operations.arguments import FLOAT64, Call, Settings
 from gpukern.scale.batches import Arrays
 from gpukern.sizes import some_rows
 
@@ -93,46 +105,54 @@ def compare(
     interpolators: Sequence[str] = INTERPOLATORS,
     block_size: Any = None,
     missing: str = "raise",
+    transform: str | None = None,
     **settings: Unpack[Settings],
 ) -> Comparison:
     """Each interpolator's held-out error and time, with its default settings, on the same splits.
 
     A fifth of the samples is held out in two ways. Random ``"rows"`` show the error among the samples, and
     whole ``"blocks"``, of side ``block_size``, the error in gaps. The same samples give the same splits.
-    ``missing`` is as for `GridRegressor`.
+    ``missing`` and ``transform`` are as for `GridRegressor`; the errors are in the targets' own units.
     """
     names = [interpolators] if isinstance(interpolators, str) else list(dict.fromkeys(interpolators))
     if not names or set(names) - set(INTERPOLATORS):
         raise ValueError(f"interpolators must be some of {', '.join(INTERPOLATORS)}, not {interpolators!r}")
     given = list(getattr(y, "columns", [getattr(y, "name", None)]))
-    X, y, weights = _checked(X, y, sample_weight, missing)
+    call, inputs = Call((), **settings), names_of(X)
+    X, y, weights = _checked(call.plain("X", coordinates_of(X)), y, sample_weight, missing)
+    options: Any = {**settings, "geometry": call.geometry, "missing": missing, "transform": transform}
     targets = grid_names(
         X.shape[1], y.shape[1], None, given if all(isinstance(n, str) for n in given) else None
     )[1]
-    result_type(GridRegressor(**settings))
-    side = _block_size(X) if block_size is None else distance_per_axis("block_size", block_size, X.shape[1])
-    # Twins are held out together, or each would be predicted by the other.
+    check_choices(GridRegressor(**options), None)
+    call.points("X", X)
+    if isinstance(call.geometry, Sphere) and inputs:
+        require_degrees(inputs, map_axes(inputs), None)
+    if transform is not None:
+        require_positive(y, targets, "row {} of y".format)
+    flat, dim = laid_flat(call.geometry, X), X.shape[1]
+    added = flat.shape[1] - dim
+    given_side = (
+        None if block_size is None else lifted(call.distance("block_size", block_size, dim), dim + added)
+    )
+    side = _block_size(flat, added) if given_side is None else given_side
+    # Twins are held out together, or each would be predicted by the other. A block has those of its own.
     places = np.unique(X, axis=0, return_inverse=True)[1].reshape(-1)
-    places = min(places, find_twins(X, np.nan_to_num(y)).labels(len(X)), key=np.max)
-    folds = {
-        "rows": _folds(places, "places"),
-        "blocks": _folds(block_labels(X, side), f"blocks of {side.tolist()}"),
-    }
+    twins = find_twins(gathered_about(call.geometry, X), np.nan_to_num(y))
+    places = min(places, twins.labels(len(X)), key=np.max)
+    blocks = block_labels(centroids(flat, places), side)[places]
+    folds = {"rows": _folds(places, "places"), "blocks": _folds(blocks, f"blocks of {side[added:].tolist()}")}
 
     trials: dict[str, dict[str, Trial]] = {name: {} for name in names}
     with Progress(settings.get("progress", False)) as bar:
         for name, scheme in itertools.product(names, SCHEMES):
-            trials[name][scheme] = _trial(
-                name,
-                Arrays(X, y, weights),
-                folds[scheme],
-                {**settings, "progress": False, "missing": missing},
-            )
+            own = options | {"progress": False}
+            trials[name][scheme] = _trial(name, Arrays(X, y, weights), folds[scheme], own)
             bar.advance(1 / len(names) / len(SCHEMES))
     refusals = [[trial.refusal for trial in own.values() if trial.refusal] for own in trials.values()]
     if all(refusals):
         raise ValueError(f"no interpolator can be fitted: {refusals[0][0]}")
-    return Comparison(trials, tuple(targets), tuple(side.tolist()))
+    return Comparison(trials, tuple(targets), tuple(side[added:].tolist()))
 
 
 def _checked(X: Any, y: Any, sample_weight: Any, missing: str) -> Arrays:
@@ -145,9 +165,9 @@ def _checked(X: Any, y: Any, sample_weight: Any, missing: str) -> Arrays:
     return Arrays(X, np.where(gaps, np.nan, values), weights)
 
 
-def _block_size(X: np.ndarray) -> np.ndarray:
-    spans = np.ptp(column_ranges(X), axis=0)
-    unit, axes = fill_constant_axes(spans), max(int(np.count_nonzero(spans)), 1)
+def _block_size(X: np.ndarray, added: int) -> np.ndarray:
+    spans = shared(np.ptp(column_ranges(X), axis=0), added)
+    unit, axes = fill_constant_axes(spans), max(int(np.count_nonzero(spans)) - added, 1)
     gap = spacing_of(X[some_rows(len(X), 200_000)], unit).gap
     return unit * min(max(4 * gap, (_PER_BLOCK / len(X)) ** (1 / axes)), _WIDEST_BLOCK)
 
@@ -167,8 +187,11 @@ def predictions(interpolator: str, samples: Arrays, points: np.ndarray, settings
     dtype = FLOAT64 if interpolator == "idw" else result_type(model, *samples)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # a search's doubts are what held-out errors settle
-        setup = Setup(model, Survey(Placement(), samples), samples.values.shape[1:], dtype, in_memory=False)
-    return setup.surface(samples)(points).tables["values"]
+        survey = Survey.of(model, Placement(), samples)
+        setup = Setup(model, survey, samples.values.shape[1:], dtype, in_memory=False)
+    assert survey.samples is not None
+    values = setup.surface(survey.samples)(points).tables["values"]
+    return np.exp(values) if setup.logged else values
 
 
 def _trial(interpolator: str, samples: Arrays, folds: list[np.ndarray], settings: Any) -> Trial:

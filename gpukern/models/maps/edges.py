@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from gpukern.geometry.grid import Grid
-from gpukern.io.names import spans_text
+from gpukern.geometry.spaces import Geometry, Sphere
+from gpukern.kernels.units import Units
 from gpukern.messages import warn
+from gpukern.models.maps.text import spans_text
 from gpukern.operations.estimates import far_from_samples
 from gpukern.scale.batches import Arrays, Batch, Targets
 
@@ -39,7 +43,9 @@ def swap_hint(samples: np.ndarray, box: np.ndarray, names: Sequence[str]) -> tup
     return best * bool(hint), hint
 
 
-def warn_of_outside(samples: np.ndarray, box: np.ndarray, names: Sequence[str], what: str) -> None:
+def warn_of_outside(
+    samples: np.ndarray, box: np.ndarray, names: Sequence[str], units: Units, what: str
+) -> None:
     """Warn if ``samples``, a fair choice among all of them, say that ``box`` (d, 2) is a slip.
 
     A box that lies mostly among the samples is a detail of the survey, however few of them it holds.
@@ -53,41 +59,56 @@ def warn_of_outside(samples: np.ndarray, box: np.ndarray, names: Sequence[str], 
     if (outside > 0.5 and not detail) or 1 - swapped <= outside / 4:
         share = "all" if outside == 1 else f"{min(outside, 0.99):.0%} of"
         warn(
-            f"{share} the samples are outside {what} ({spans_text(names, box)}); most lie in "
-            f"{spans_text(names, own, 7)}. {hint or 'Check that both are in the same units and order'}"
+            f"{share} the samples are outside {what} ({spans_text(names, box, units)}); most lie in "
+            f"{spans_text(names, own, units, 7)}. {hint or 'Check that both are in the same units and order'}"
         )
 
 
-def rim_of(grid: Grid, distance: np.ndarray, samples: np.ndarray) -> np.ndarray:
-    """The grid's *rim*: for each node on each of its faces, the sample in line with it that is nearest.
+@dataclass(frozen=True)
+class Rims:
+    """A grid's *rim* has, for each node on each of its faces, the sample in line with it that is nearest.
 
     Those tell, to within a cell, whether a point just off the grid is within ``distance`` of any sample.
     """
-    (low, high), found = np.transpose(grid.extent), [np.empty((0, grid.ndim))]
-    first, steps = np.array(grid.bounds)[:, 0], np.where(np.array(grid.shape) > 1, grid.resolution, np.inf)
-    for axis, end in {*enumerate(low), *enumerate(high)}:
-        near = samples[np.abs(samples[:, axis] - end) <= distance[axis]]
-        near = near[((low - distance <= near) & (near <= high + distance)).all(axis=1)]
-        face = tuple(1 if a == axis else n for a, n in enumerate(grid.shape))
-        nodes = np.ravel_multi_index(np.rint((near - first) / steps).astype(np.int64).T, face, "clip")  # type: ignore[call-overload]
-        order = np.lexsort((np.abs(near[:, axis] - end), nodes))
-        found.append(near[order[np.diff(nodes[order], prepend=-1) > 0]])
-    return np.unique(np.concatenate(found), axis=0)
 
+    grid: Grid
+    distance: np.ndarray
+    geometry: Geometry | None
 
-def rims_of(
-    grid: Grid, distance: np.ndarray, sets: Sequence[Targets], batch: Arrays | Batch
-) -> list[np.ndarray]:
-    """One batch's rim for each set of targets."""
-    owns = (batch.of_targets(targets) for targets in sets)
-    return [
-        rim_of(grid, distance, own.samples if own.weights is None else own.samples[own.weights > 0])
-        for own in owns
-    ]
+    @property
+    def _reach(self) -> np.ndarray:
+        """The most that each coordinate changes within the distance of the grid."""
+        if not isinstance(self.geometry, Sphere):
+            return self.distance
+        reach = self.geometry.in_coordinates(self.distance)
+        reach[1] *= math.pi / 2  # an arc is at most so much longer than its chord
+        poleward = min(np.abs(self.grid.extent[1]).max() + reach[1], 90)
+        reach[0] = min(reach[1] / math.cos(math.radians(poleward)), 180)
+        return reach
 
+    def _of(self, samples: np.ndarray) -> np.ndarray:
+        grid, reach, found = self.grid, self._reach, [np.empty((0, self.grid.ndim))]
+        (low, high), first = np.transpose(grid.extent), np.array(grid.bounds)[:, 0]
+        steps = np.where(np.array(grid.shape) > 1, grid.resolution, np.inf)
+        samples = samples if self.geometry is None else self.geometry.about(np, samples, (low + high) / 2)
+        for axis, end in {*enumerate(low), *enumerate(high)}:
+            near = samples[np.abs(samples[:, axis] - end) <= reach[axis]]
+            near = near[((low - reach <= near) & (near <= high + reach)).all(axis=1)]
+            face = tuple(1 if a == axis else n for a, n in enumerate(grid.shape))
+            nodes = np.ravel_multi_index(np.rint((near - first) / steps).astype(np.int64).T, face, "clip")  # type: ignore[call-overload]
+            order = np.lexsort((np.abs(near[:, axis] - end), nodes))
+            found.append(near[order[np.diff(nodes[order], prepend=-1) > 0]])
+        return np.unique(np.concatenate(found), axis=0)
 
-def merged_rims(grid: Grid, distance: np.ndarray, rims: Iterable[list[np.ndarray]]) -> list[np.ndarray]:
-    return [rim_of(grid, distance, np.concatenate(each)) for each in zip(*rims, strict=True)]
+    def of_batch(self, sets: Sequence[Targets], batch: Arrays | Batch) -> list[np.ndarray]:
+        """One batch's rim for each set of targets."""
+        owns = (batch.of_targets(targets) for targets in sets)
+        return [
+            self._of(own.samples if own.weights is None else own.samples[own.weights > 0]) for own in owns
+        ]
+
+    def merged(self, rims: Iterable[list[np.ndarray]]) -> list[np.ndarray]:
+        return [self._of(np.concatenate(each)) for each in zip(*rims, strict=True)]
 
 
 def beyond_reach(

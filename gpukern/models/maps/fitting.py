@@ -11,11 +11,12 @@ import numpy as np
 from gpukern.engine.job import Progress
 from gpukern.geometry.tiles import Tile, tiles_of
 from gpukern.models.base import result_type, settings_of, take_names
-from gpukern.models.maps.choices import NEED_ALL_SAMPLES
-from gpukern.models.maps.interpolators import chooses_kernel
+from gpukern.models.maps.assessment import assess
+from gpukern.models.maps.parameters import chooses_kernel, needs_all_samples
 from gpukern.models.maps.placement import Placement
 from gpukern.models.maps.setup import GridPlanSummary, Setup
 from gpukern.models.maps.survey import Survey
+from gpukern.models.maps.transforms import is_logged, logarithms
 from gpukern.operations.arguments import Call
 from gpukern.scale.batches import Arrays, task_memory
 from gpukern.scale.chunks import chunks
@@ -49,8 +50,9 @@ def plan_of(model: Any, survey: Survey) -> GridPlanSummary:
     return setup.summary(setup.surface(samples).describe(setup.nodes))
 
 
-def fit_here(model: Any, survey: Survey, bar: Progress) -> None:
+def fit_here(model: Any, survey: Survey, bar: Progress, from_files: bool = False) -> None:
     setup, samples = set_up(model, survey, bar)
+    assess(setup, survey, from_files)
     block = setup.surface(samples)(setup.nodes, bar.part(1 - _search_share(model)))
     setup.warn_of(block.lost)
     setup.install(model, block.tables, block.plan)
@@ -59,7 +61,8 @@ def fit_here(model: Any, survey: Survey, bar: Progress) -> None:
 def fit_on_cluster(model: Any, survey: Survey, bar: Progress) -> None:
     """From samples that are all here."""
     client, (setup, samples) = require_client(model.client), set_up(model, survey, bar)
-    if model.interpolator in NEED_ALL_SAMPLES:
+    assess(setup, survey)
+    if needs_all_samples(model) or survey.fields is not None:
         recipe = dataclasses.replace(
             setup.recipe, memory=task_memory(model.memory), threads=model.threads or 1
         )
@@ -77,21 +80,32 @@ def fit_on_cluster(model: Any, survey: Survey, bar: Progress) -> None:
 def fit_to_dask(model: Any, X: Any, y: Any, weights: Any, groups: Any, bar: Progress) -> None:
     """From samples of which some part is a Dask array or frame."""
     client = require_client(model.client)
-    if model.interpolator in NEED_ALL_SAMPLES:
-        raise ValueError(
-            f"{model.interpolator} is fitted to samples in memory: compute the Dask inputs first"
-        )
+    if what := needs_all_samples(model):
+        raise ValueError(f"{what} is fitted to samples in memory: compute the Dask inputs first")
     if chooses_kernel(model):
         raise ValueError("a bandwidth is chosen from samples in memory: with Dask inputs, give a kernel")
     series = [getattr(y, "name", None)] * hasattr(y, "index")  # a Dask array's name is its graph's key
     take_names(model, "feature_names_in_", getattr(X, "columns", ()))
     take_names(model, "target_names_", getattr(y, "columns", series))
+    vars(model).pop("units_", None)
     model.n_features_in_ = len(X.columns) if hasattr(X, "columns") else (*np.shape(X), 1)[1]
     placement, gaps = Placement.asked_by(model).for_samples(model, None), model.missing == "skip"
+    if is_logged(model):
+        y = (getattr(y, "map_blocks", None) or getattr(y, "map_partitions", lambda f: f(np.asarray(y))))(
+            logarithms
+        )
     with Call((), **settings_of(model)) as call:
-        source = ClusterSamples(client, call, X, y, weights, for_grid=True, place=placement.placed, gaps=gaps)
+        try:
+            source = ClusterSamples(
+                client, call, X, y, weights, for_grid=True, place=placement.placed, gaps=gaps
+            )
+        except ValueError as error:
+            if not (is_logged(model) and "-inf" in str(error)):
+                raise
+            raise ValueError(f"{error}, as its logarithm: transform='log' needs positive values") from None
     survey = Survey(placement, None, source.outline, source.each, groups)
     setup = Setup(model, survey, () if source.vector else (source.columns,), call.result_type)
+    assess(setup, survey)
     _gather(model, setup, _blocks(model, setup, source), bar)
 
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from gpukern.io.store import Header, StoreBuild, array_names
 from gpukern.models import storage
+from gpukern.models.maps.parameters import INCIDENTAL
 from gpukern.models.maps.placement import as_stored
-from gpukern.models.maps.setup import ATTRIBUTES, INCIDENTAL, Setup
+from gpukern.models.maps.setup import ATTRIBUTES, Setup
 from gpukern.scale.spill import Spill
 
 
@@ -99,6 +100,8 @@ def header_for(model: Any, setup: Setup, spill: Spill, sides: tuple[int, ...]) -
     # The model is encoded with a token for each array, under the name by which loading will find it.
     arrays, stored = {name: np.empty(0) for name in ("scale", *planes)}, copy.copy(model)
     setup.install(stored, {})
+    stored.values_ = np.broadcast_to(np.nan, (*setup.grid.shape, *setup.trailing))
+    tags = stored.provenance()
     vars(stored).update({name: _listed(value) for name, value in vars(stored).items() if "names" not in name})
     stored.scale_, stored.selection_ = arrays["scale"], None
     for name in planes:
@@ -118,4 +121,5 @@ def header_for(model: Any, setup: Setup, spill: Spill, sides: tuple[int, ...]) -
         "place": _place(setup),
         "samples": [spill.input_names, targets],
         "digest": spill.digest,
+        "tags": tags,
     }

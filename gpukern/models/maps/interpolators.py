@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import inspect
 import math
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -21,58 +20,26 @@ from gpukern.engine.job import Progress
 from gpukern.engine.problem import Sites
 from gpukern.engine.rows import Where, fetched, shape_of
 from gpukern.functions import smooth
-from gpukern.kernels.base import Kernel, finite_number, stretched
+from gpukern.kernels.base import Kernel, stretched
 from gpukern.kernels.internal import InverseDistance
 from gpukern.messages import warn
 from gpukern.models.kriging.estimator import Kriging
-from gpukern.models.maps.choices import INTERPOLATORS
-from gpukern.operations.arguments import FLOAT32, FLOAT64, Call, ShowProgress, positive_number, whole_number
+from gpukern.operations.arguments import FLOAT32, FLOAT64, Call, ShowProgress
 from gpukern.operations.estimates import far_from_samples
 from gpukern.operations.plan import PlanSummary
 from gpukern.operations.prepared import PreparedPlan
 from gpukern.scale.accumulator import block_of
 from gpukern.scale.batches import Arrays
 from gpukern.scale.recipe import Block, Recipe
+from gpukern.scale.targets import in_turn
 from gpukern.sizes import some_rows
 
-#: The interpolators that each of these parameters applies to. With any other, it must keep its default.
-_APPLIES_TO = {
-    "kernel": ("smooth", "barnes", "kriging"),
-    "cv": ("smooth", "barnes"),
-    "tol": ("smooth", "barnes", "idw"),
-    **dict.fromkeys(("degree", "gradients", "effective_size"), ("smooth",)),
-    **dict.fromkeys(("noise", "trend"), ("kriging",)),
-    **dict.fromkeys(("passes", "convergence"), ("barnes",)),
-    "power": ("idw",),
-}
-#: Below the first, a sample cannot outweigh all the others at its own place; above the second, the weights of
-#: near and far samples are too far apart. Float32 holds only the whole powers up to the third.
-_LEAST_POWER, _MOST_POWER, _MOST_FLOAT32_POWER = 0.1, 20, 4
+#: Float32 holds the weights of only the whole powers up to this.
+_MOST_FLOAT32_POWER = 4
 #: What kriging holds for each sample, in bytes: copies of it, its place in the trees, and its patches.
 _KRIGING_BYTES = 400
 #: Patches are advised past so many samples, if the exact answer would take so many seconds.
-_PATCHES_PAY, _LONG_WAIT = 400, 100
-
-
-def chooses_kernel(model: Any) -> bool:
-    return model.kernel is None and model.interpolator != "idw"
-
-
-def check_interpolator(model: Any, groups: Any) -> None:
-    name, defaults = model.interpolator, inspect.signature(type(model)).parameters
-    if not isinstance(name, str) or name not in INTERPOLATORS:
-        raise ValueError(f"interpolator must be one of {', '.join(INTERPOLATORS)}, not {name!r}")
-    given = [
-        p for p in _APPLIES_TO if p in defaults and not np.array_equal(getattr(model, p), defaults[p].default)
-    ]
-    for parameter in given + ["groups"] * (groups is not None):
-        if name not in (served := _APPLIES_TO.get(parameter, _APPLIES_TO["cv"])):
-            raise ValueError(f"{parameter} applies to the interpolator {' or '.join(served)}, not to {name}")
-    if not _LEAST_POWER <= finite_number("power", model.power) <= _MOST_POWER:
-        raise ValueError(f"power must be from {_LEAST_POWER} to {_MOST_POWER}, not {model.power!r}")
-    whole_number("passes", model.passes, 1)
-    if positive_number("convergence", model.convergence) > 1:
-        raise ValueError(f"convergence must be at most 1, not {model.convergence!r}")
+PATCHES_PAY, _LONG_WAIT = 400, 100
 
 
 def inverse_distance(power: float, box: np.ndarray, scale: np.ndarray, recipe: dict[str, Any]) -> Kernel:
@@ -83,7 +50,8 @@ def inverse_distance(power: float, box: np.ndarray, scale: np.ndarray, recipe: d
         recipe["tol"] = 1e-6
     # Weights run from 1, across the grid, to 1e30 or 1e250 at a sample, and sums of those still fit.
     least = max(10 ** (-30 / power), 1e-18) if narrow else max(10 ** (-250 / power), 1e-100)
-    across = float(np.linalg.norm(np.ptp(box, axis=1) / scale)) or 1.0
+    unit = scale if recipe["geometry"] is None else recipe["geometry"].in_coordinates(scale)
+    across = float(np.linalg.norm(np.ptp(box, axis=1) / unit)) or 1.0
     return InverseDistance(power=float(power), lengths=tuple((scale * across).tolist()), least=least)
 
 
@@ -151,14 +119,17 @@ class BarnesSurface:
 class KrigedSurface:
     recipe: Recipe
     model: Kriging
+    #: For fields that share a covariance, what each one's standard errors are multiplied by.
+    spreads: np.ndarray | None = None
 
     def __call__(self, where: Where, progress: ShowProgress = False) -> Block:
         recipe, model = self.recipe, copy.copy(self.model)
-        settings = {k: v for k, v in recipe.settings(progress=progress).items() if k != "geometry"}
-        found = model.set_params(**settings).predict(where, return_std=True)
+        found = model.set_params(**recipe.settings(progress=progress)).predict(where, return_std=True)
         tables = {
             name: t.reshape(*shape_of(where), -1) for name, t in zip(("values", "std"), found, strict=True)
         }
+        if self.spreads is not None:
+            tables["std"] *= self.spreads
         if recipe.max_distance is not None:
             counted = _weighing(Arrays(*model.training)).samples
             blank = far_from_samples(where, counted, recipe.max_distance, stay=True, **recipe.settings())
@@ -185,10 +156,32 @@ class KrigedSurface:
         return PlanSummary(*how, shape, 1, targets * (count * _KRIGING_BYTES + 8 * pairs), result, seconds)
 
 
+@dataclass
+class SurfaceWithErrors:
+    """Any surface, with the error that a ``kriged`` one of the same samples expects of it.
+
+    If the truth is spread about kriging's mean with kriging's variance, another map's expected squared error
+    is that variance plus the square of its difference from that mean. So it grows where peaks are flattened.
+    """
+
+    surface: Surface
+    kriged: KrigedSurface
+
+    def __call__(self, where: Where, progress: ShowProgress = False) -> Block:
+        with Progress(progress) as bar:
+            block, best = self.surface(where, bar.part(0.2)), self.kriged(where, bar.part(0.8)).tables
+        best["values"] -= block.tables["values"]
+        block.tables["std"] = np.hypot(best["values"], best["std"], out=best["std"])
+        return block
+
+    def describe(self, where: Where) -> PlanSummary:
+        return in_turn([self.surface.describe(where), self.kriged.describe(where)])
+
+
 def warn_if_slow(surface: KrigedSurface, where: Where) -> None:
     """An exact standard error costs the square of the samples at every node."""
     plan, model = surface.describe(where), surface.model
-    unasked = (model.method, model.method_) == ("auto", "exact") and len(model.training[0]) > _PATCHES_PAY
+    unasked = (model.method, model.method_) == ("auto", "exact") and len(model.training[0]) > PATCHES_PAY
     if unasked and model.n_features_in_ <= 3 and plan.seconds > _LONG_WAIT:
         warn(
             f"exact kriging at {math.prod(shape_of(where)):,} nodes may take {plan.seconds / 60:.0f} "

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpukern.engine.rows import column_ranges
 from gpukern.geometry.grid import Grid, check_bounds
+from gpukern.geometry.spaces import Geometry, Sphere
 from gpukern.messages import warn
 
 #: At this many cells a bandwidth, looking up the nearest node adds under 1 % to the kernel's variance.
@@ -18,17 +19,40 @@ CELLS_PER_BANDWIDTH = 4
 _LEAST_NODES = {1: 512, 2: 256, 3: 32}
 #: and the most nodes in all that are chosen unasked. Beyond three axes, each node costs a direct sum.
 _MOST_NODES, _MOST_DIRECT_NODES = 1 << 24, 1 << 16
+#: Samples whose widest gap is at most this share of a period go all the way round it.
+_CLOSED = 0.1
+#: A period is cut into this many arcs, each far shorter than that, to find its gaps a batch at a time.
+_ARCS = 720
 
 
-def bounds_for(bounds: Any, X: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    """``bounds`` as (d, 2); by default the box of the samples that have any weight."""
-    if bounds is None:
-        return column_ranges(X if weights is None or weights.all() else X[weights > 0]).T
-    box = check_bounds(bounds)
-    if len(box) != X.shape[1]:
-        raise ValueError(
-            f"bounds has {len(box)} (low, high) pairs, {bounds!r}, but X has {X.shape[1]} columns"
-        )
+def stated_box(bounds: Any, dim: int, geometry: Geometry | None) -> np.ndarray:
+    """``bounds`` as (d, 2). Along a period, a pair may cross the seam, as (170, -170) does."""
+    if geometry is not None and np.size(pairs := np.array(bounds, object)) == 2 * dim:
+        bounds = geometry.unwrapped(pairs.reshape(dim, 2)).tolist()
+    if len(box := check_bounds(bounds)) != dim:
+        raise ValueError(f"bounds has {len(box)} (low, high) pairs, {bounds!r}, but X has {dim} columns")
+    return box
+
+
+def outermost(geometry: Geometry, X: np.ndarray) -> np.ndarray:
+    """A few of the samples that have the same `own_box` as all of them, alone or with those of others."""
+    kept = [X.argmin(axis=0), X.argmax(axis=0)]
+    for axis, period in geometry.periods(X.shape[1]).items():
+        order = np.argsort(x := X[:, axis] % period)
+        ends = np.flatnonzero(np.diff(x[order] // (period / _ARCS)))
+        kept.append(order[np.r_[0, ends, ends + 1, -1]])
+    return X[np.concatenate(kept)]
+
+
+def own_box(geometry: Geometry, X: np.ndarray) -> np.ndarray:
+    """The box round the samples, the short way. If they go round a period, it is all of that one."""
+    box, (low, high) = geometry.box(X), column_ranges(X)
+    for axis, period in geometry.periods(len(box)).items():
+        if np.ptp(box[axis]) >= (1 - _CLOSED) * period:
+            usual = (s for s in (0, -period / 2) if s <= low[axis] and high[axis] <= s + period)
+            box[axis] = (start := next(usual, low[axis])), start + period
+            if isinstance(geometry, Sphere):  # and so is a pole that they ring
+                box[1] = np.where(box[1] * [-1, 1] >= (1 - 2 * _CLOSED) * 90, [-90, 90], box[1])
     return box
 
 

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpukern.geometry.grid import Grid
+from gpukern.geometry.grid import Grid, as_plain_grid
+from gpukern.geometry.spaces import Sphere
 from gpukern.io.crs import check_coordinates, crs_label, is_geographic, parse_crs, project, same_crs
 from gpukern.io.frames import crs_of, has_shapes, map_axes_of
 from gpukern.io.names import distinct, is_longitude, stored_names
@@ -51,6 +52,21 @@ def as_stored(model: Any) -> dict[str, Any]:
     return own if isinstance(own["clip"], str) else own | {"clip": _region(own["clip"])}
 
 
+def require_degrees(names: list[str] | None, axes: tuple[int, int], crs: str | None) -> None:
+    """Refuse inputs whose names, or whose CRS, say that they do not start with a longitude and a latitude."""
+    if crs is not None and not is_geographic(crs):
+        raise ValueError(
+            f"a sphere takes longitude and latitude, but the grid is in {crs_label(crs)}, which is planar: "
+            "leave geometry out, or project to degrees with to_crs='EPSG:4326'"
+        )
+    if names is not None and axes != (0, 1):
+        order = [names[axis] for axis in (*axes, *(a for a in range(len(names)) if a not in axes))]
+        raise ValueError(
+            f"on a sphere the longitude comes first and the latitude second, but the inputs are "
+            f"{','.join(names)}: give them as {','.join(order)}"
+        )
+
+
 @dataclass(frozen=True)
 class Placement:
     """``source`` is the samples' CRS and ``crs`` the grid's, where known. x and y are the inputs ``axes``."""
@@ -60,6 +76,7 @@ class Placement:
     template: Grid | None = None
     region: Region | None = None
     axes: tuple[int, int] = (0, 1)
+    on_sphere: bool = False
 
     @classmethod
     def asked_by(cls, model: Any) -> Placement:
@@ -76,7 +93,7 @@ class Placement:
                     "leave to_crs out"
                 )
             crs = template.crs
-        return cls(source, crs, template, _region(model.clip))
+        return cls(source, crs, template, _region(model.clip), on_sphere=isinstance(model.geometry, Sphere))
 
     def for_samples(self, model: Any, own: str | None) -> Placement:
         """For a model that has the names of its inputs, from samples that may name their ``own`` CRS."""
@@ -90,7 +107,13 @@ class Placement:
                 raise ValueError(f"{name} needs two inputs that hold x and y, and there is only one")
         if self.template is not None and self.template.ndim not in (dim, min(dim, 2)):
             raise ValueError(f"like has {self.template.ndim} axes, but X has {dim} columns")
-        return dataclasses.replace(self, source=source, crs=self.crs or source, axes=map_axes_of(model))
+        template = self.template
+        if template is not None and template.units:
+            template = as_plain_grid(template, getattr(model, "units_", ()) if template.ndim == dim else ())
+        crs, axes = self.crs or source, map_axes_of(model)
+        if self.on_sphere:
+            require_degrees(stored_names(model)[0], axes, crs)
+        return dataclasses.replace(self, source=source, crs=crs, template=template, axes=axes)
 
     def placed(self, samples: np.ndarray) -> np.ndarray:
         """The samples in the grid's CRS."""
@@ -125,16 +148,20 @@ class Placement:
             x, y = (grid.axes[axis] for axis in self.axes)
             # Most regions show among a few nodes.
             few = x[:: len(x) // 64 + 1], y[:: len(y) // 64 + 1]
-            if not (self.region.mask(*few, self.crs).any() or self.region.mask(x, y, self.crs).any()):
+            if not (self._inside(*few).any() or self._inside(x, y).any()):
                 hint = "; if the two are in different systems, give the samples' crs" * (self.crs is None)
                 raise ValueError(
                     f"no node of the grid over {list(grid.extent)} is inside clip's polygons{hint}"
                 )
         return grid
 
+    def _inside(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        assert self.region is not None
+        return self.region.mask(x, y, self.crs or ("EPSG:4326" if self.on_sphere else None))
+
     def clip(self, grid: Grid, tables: Any) -> None:
         """Blank the nodes of ``grid`` that are outside the polygons, in each of its ``tables``."""
         if self.region is not None:
-            outside = ~self.region.mask(grid.axes[self.axes[0]], grid.axes[self.axes[1]], self.crs)
+            outside = ~self._inside(*(grid.axes[axis] for axis in self.axes))
             for table in tables.values():
                 np.moveaxis(table, self.axes, (0, 1))[outside] = np.nan

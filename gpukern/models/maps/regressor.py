@@ -3,54 +3,79 @@
 from __future__ import annotations
 
 import copy
+import logging
 from collections.abc import Callable
+from statistics import NormalDist
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from gpukern.engine.job import Progress
-from gpukern.functions import kernel_sum
 from gpukern.geometry.grid import Grid
-from gpukern.kernels.base import Kernel
-from gpukern.messages import warn
-from gpukern.models import storage
+from gpukern.geometry.spaces import Geometry
+from gpukern.io.archive import FilePath
+from gpukern.io.fields import Fields
+from gpukern.kernels.base import Kernel, finite_number
+from gpukern.kernels.units import Units
 from gpukern.models.base import all_or_nothing, check_weights
-from gpukern.models.maps import fitting
-from gpukern.models.maps.choices import NEED_ALL_SAMPLES
-from gpukern.models.maps.edges import beyond_reach
-from gpukern.models.maps.placement import Placement, as_stored
+from gpukern.models.maps import fitting, lookups, nodes, state, transforms
+from gpukern.models.maps.assessment import HeldOutError
+from gpukern.models.maps.marks import training_share
+from gpukern.models.maps.placement import Placement
+from gpukern.models.maps.provenance import provenance_of
 from gpukern.models.maps.resident import fitted_on_device
-from gpukern.models.maps.setup import GridPlanSummary, distance_of, nodes_in, unit_box
-from gpukern.models.maps.stream import Stream, added, check_can_continue, is_weightless
+from gpukern.models.maps.setup import GridPlanSummary
+from gpukern.models.maps.stream import Stream, added, check_can_continue, check_can_stream, is_weightless
 from gpukern.models.maps.survey import Survey
-from gpukern.models.residence import TableAttribute, table_beside
+from gpukern.models.residence import TableAttribute
 from gpukern.models.smoothing.smoother import Smoother
 from gpukern.operations.arguments import ShowProgress, on_host
-from gpukern.operations.lookup import look_up
 from gpukern.scale.batches import Arrays, Batch
 from gpukern.scale.cluster.parts import is_dask
-from gpukern.scale.stored_table import StoredTable
 
 if TYPE_CHECKING:
     import xarray
 
-#: These are None where they do not apply, and older files lack them.
-_LATER = "std_", "noise_", "trend_", "crs_", "axis_names_", "counts_", "rim_"
+_log = logging.getLogger("gpukern")
 
 
-class _CannotStream(ValueError, AttributeError):
-    """Also an AttributeError, as scikit-learn takes any model that has `partial_fit` to be able to use it."""
+class _UnsetIfNone:
+    """A parameter that is no attribute while it is None. Scikit-learn takes whatever has an attribute
+    ``transform`` for a transformer."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, model: Any, owner: type | None = None) -> Any:
+        if model is None or vars(model).get(self.name) is None:
+            raise AttributeError(f"{self.name} is None: read it with get_params()")
+        return vars(model)[self.name]
+
+    def __set__(self, model: Any, value: Any) -> None:
+        vars(model)[self.name] = value
 
 
 class GridRegressor(Smoother):
-    """A map of scattered samples, kept as a table on a regular grid, in planar coordinates.
+    """A map of scattered samples, kept as a table on a regular grid.
 
     Parameters
     ----------
     kernel
         None chooses a Gaussian's bandwidths with `select_bandwidth`, by the scheme ``cv``; for kriging, it
         fits the covariance.
+    tune
+        Choose the bandwidths of the ``kernel`` that is given, which keeps its shape and its angle.
+    cv, block_size, limits, per_axis
+        As for `select_bandwidth`. The first two also say how ``held_out_`` is measured.
+    assess
+        Whether to measure ``held_out_``. By default it is, unless a kernel is given.
+    std
+        Keep standard errors for any interpolator, as kriging always does. It costs a kriged map.
+    transform
+        ``"log"`` maps the logarithms of positive targets. The table then holds medians, in their own units.
+    geometry
+        `Sphere` or `Periodic`, in place of the plane. The grid is still laid out in the inputs' coordinates.
     interpolator
         ``"smooth"`` is a kernel-weighted mean, ``"kriging"`` is `Kriging`, ``"idw"`` weighs by inverse
         distance, and ``"barnes"`` is a smooth with successive corrections.
@@ -63,7 +88,7 @@ class GridRegressor(Smoother):
     resolution, shape
         The spacing of nodes, or their number: one, or one per axis. With neither, cells resolve the kernel.
     bounds
-        A ``(low, high)`` pair per axis, in the data's units. By default, the samples' box.
+        A ``(low, high)`` pair per axis, in the data's units. By default, the least box round the samples.
     registration
         ``"node"`` puts nodes on the bounds. ``"pixel"`` fills the bounds with cells, whose centres are nodes.
     like
@@ -97,19 +122,24 @@ class GridRegressor(Smoother):
         The `Grid`, and the table: shaped like it, then (C,) if ``y`` had columns. A table fitted to
         arrays on a GPU stays there until it is asked for here, or saved.
     std_, noise_, trend_
-        From kriging, else None: the standard error of a new measurement at each node, and as in `Kriging`.
+        The standard error of a new measurement at each node, and the rest as in `Kriging`; or None.
     gradients_, effective_size_
         Shaped like ``values_`` and then (d,), and like the grid; None unless asked for.
     kernel_, scale_
         The kernel used, with bandwidths in the data's units, and the unit box's sides (or ones).
     crs_, counts_
         The grid's CRS, and under ``missing="skip"`` how many samples each target has; or None.
+    held_out_, n_samples_
+        Each target's error at held-out samples (``rmse``) and how they were held out, or None; and the rows.
+    fields_
+        After a fit with ``by``: the ``name`` and the ``labels`` of the maps, and their ``targets``; or None.
     selection_, plan_
         The bandwidth search, if there was one, and how a `fit` in this process computed the table.
     """
 
     _fitted = ("grid_", "values_", "kernel_", "scale_", "selection_", "gradients_", "effective_size_")
-    _optional = ("feature_names_in_", "target_names_", *_LATER)
+    _optional = ("feature_names_in_", "target_names_", "units_", "target_units_", *state.LATER)
+    transform: Any = _UnsetIfNone()
     _stream: Stream | None = None
     grid_: Grid
     kernel_: Any
@@ -118,6 +148,12 @@ class GridRegressor(Smoother):
     gradients_: Any = TableAttribute()
     std_: Any = TableAttribute()
     rim_: Any
+    counts_: Any
+    marks_: Any
+    n_samples_: int | None
+    held_out_: HeldOutError | None
+    fields_: Fields | None
+    units_: Units
     effective_size_: Any
     plan_: GridPlanSummary | None
     build_: Any
@@ -143,7 +179,15 @@ class GridRegressor(Smoother):
         degree: int = 0,
         gradients: bool = False,
         effective_size: bool = False,
+        tune: bool = False,
         cv: str = "loo",
+        block_size: Any = None,
+        limits: Any = None,
+        per_axis: bool = True,
+        assess: bool | None = None,
+        std: bool = False,
+        transform: str | None = None,
+        geometry: Geometry | None = None,
         noise: Any = None,
         trend: str | None = "constant",
         power: float = 2,
@@ -170,33 +214,51 @@ class GridRegressor(Smoother):
         self.cv, self.method, self.tol = cv, method, tol
         self.backend, self.memory, self.dtype = backend, memory, dtype
         self.threads, self.progress = threads, progress
-        self.client = client
+        self.tune, self.block_size, self.limits, self.per_axis = tune, block_size, limits, per_axis
+        self.assess, self.std, self.transform = assess, std, transform
+        self.geometry, self.client = geometry, client
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """As in scikit-learn."""
+        own = {name: vars(self)[name] for name in self._get_param_names()}
+        inner = self.kernel.get_params() if deep and isinstance(self.kernel, Kernel) else {}
+        return own | {f"kernel__{name}": value for name, value in inner.items()}
 
     @all_or_nothing
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Compute the table. Given ``groups``, the bandwidth search holds out a whole group at a time."""
-        for name in ("_stream", "build_"):
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, by: Any = None) -> Self:
+        """Compute the table. Given ``groups``, a whole group is held out at a time.
+
+        ``by`` makes many maps of each target, on one grid and with one kernel. It is a label for each row,
+        such as its hour, or ``"columns"`` if each column of ``y`` is one map.
+        """
+        for name in ("_stream", "build_", "units_", "target_units_"):
             self.__dict__.pop(name, None)
         with Progress(self.progress) as bar:
 
             def fit_there(*arrays: Any) -> None:
                 fitting.fit_here(self, Survey(Placement(), Arrays(*arrays), groups=groups), bar)
 
+            plain = by is None and self.geometry is None and not (self.std or transforms.is_logged(self))
             if self.client is not None and any(map(is_dask, (X, y, sample_weight))):
+                if by is not None:
+                    raise ValueError("by sorts samples in memory: compute the Dask inputs first")
                 fitting.fit_to_dask(self, X, y, sample_weight, groups, bar)
             elif self.client is not None:
-                fitting.fit_on_cluster(self, self._survey(X, y, sample_weight, groups), bar)
-            elif not fitted_on_device(self, X, y, sample_weight, fit_there):
-                fitting.fit_here(self, self._survey(X, y, sample_weight, groups), bar)
+                fitting.fit_on_cluster(self, self._survey(X, y, sample_weight, groups, by), bar)
+            elif not (plain and fitted_on_device(self, X, y, sample_weight, fit_there)):
+                fitting.fit_here(self, self._survey(X, y, sample_weight, groups, by), bar)
         return self
 
-    def _survey(self, X: Any, y: Any, sample_weight: Any, groups: Any, more: bool = False) -> Survey:
+    def _survey(self, X: Any, y: Any, sample_weight: Any, groups: Any = None, by: Any = None) -> Survey:
         """Samples that are all here, checked, and in the grid's CRS."""
-        placement = Placement.asked_by(self)
+        placement, geometry = Placement.asked_by(self), self.geometry
+        # Samples that are yet to be projected need not be in the geometry, whose own check comes later.
+        self.geometry = None
         X, y = self._check_regression(X, y)
+        self.geometry = geometry
         placement = placement.for_samples(self, getattr(self, "crs_", None))
         samples = Arrays(placement.placed(X), y, check_weights(sample_weight, len(X)))
-        return Survey(placement, samples, groups=groups, more=more)
+        return Survey.of(self, placement, samples, groups, by)
 
     @property
     def partial_fit(self) -> Callable[..., Self]:
@@ -205,20 +267,16 @@ class GridRegressor(Smoother):
         The table is then that of one `fit` to them all, within ``tol``. It needs a kernel, and ``bounds``
         or ``like``.
         """
-        if self.interpolator != "smooth":
-            raise _CannotStream(f"partial_fit needs interpolator='smooth', not {self.interpolator!r}")
-        for name in ("bounds", "kernel"):
-            if getattr(self, name) is None and (name == "kernel" or self.like is None):
-                raise _CannotStream(
-                    f"partial_fit needs {name}=, which one batch of the samples cannot settle"
-                )
+        check_can_stream(self)
         return self._partial_fit
 
     @all_or_nothing
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         check_can_continue(self, stream := self._stream)
         if stream is None:
-            setup, batch = fitting.set_up(self, self._survey(X, y, sample_weight, None, True), Progress())
+            survey = self._survey(X, y, sample_weight)
+            survey.more = True
+            setup, batch = fitting.set_up(self, survey, Progress())
         elif np.shape(X)[:1] == np.shape(y)[:1] == (0,):
             return self
         else:
@@ -228,67 +286,79 @@ class GridRegressor(Smoother):
             if is_weightless(sample_weight, len(X)):
                 return self
             batch = Arrays(X, y, check_weights(sample_weight, len(X)))
+            batch = Survey.of(self, setup.placement, batch).samples or batch
         self._stream = added(self, setup, stream, Batch.of(*batch))
         return self
 
-    def plan(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> GridPlanSummary:
+    def plan(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, by: Any = None
+    ) -> GridPlanSummary:
         """What `fit` would do, leaving this model as it is. The search for a kernel does run."""
         twin: GridRegressor = copy.copy(self)
-        return fitting.plan_of(twin, twin._survey(X, y, sample_weight, groups))
+        return fitting.plan_of(twin, twin._survey(X, y, sample_weight, groups, by))
 
-    def predict(self, X: Any, return_std: bool = False, *, crs: Any = None) -> Any:
-        """The table at each row of ``X``, in its type. ``return_std`` adds kriging's standard error.
+    def predict(self, X: Any, return_std: bool = False, *, crs: Any = None, by: Any = None) -> Any:
+        """The table at each row of ``X``, in its type. ``return_std`` adds the standard error.
 
         The points are projected to the grid from their own CRS, or else from ``crs``, or else the model's.
+        A model of many fields gives a column for each, or the one that ``by`` names for each row.
         """
         X = self._check_points(X, finite=False, crs=crs)
         if return_std and vars(self)["std_"] is None:
-            raise ValueError("this model holds no standard errors: fit it with interpolator='kriging'")
-        values = self._look_up(table_beside(self, "values_", X), X, self.outside)
+            raise ValueError("this model holds no standard errors: fit it with std=True, or by kriging")
+        values = lookups.own_fields(self, lookups.values_at(self, "values_", X, self.outside), by)
         if not return_std:
             return values
-        outside = "edge" if self.outside == "warn" else self.outside
-        return values, self._look_up(table_beside(self, "std_", X), X, outside)
+        std = lookups.values_at(self, "std_", X, lookups.quietly(self.outside))
+        return values, lookups.own_fields(self, std, by)
+
+    def predict_interval(self, X: Any, level: float = 0.95, *, crs: Any = None, by: Any = None) -> Any:
+        """The two ends of the range that holds a new measurement with the probability ``level``."""
+        if not 0 < finite_number("level", level) < 1:
+            raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
+        values, std = (on_host("X", part) for part in self.predict(X, True, crs=crs, by=by))
+        return transforms.interval(
+            values, std, NormalDist().inv_cdf((1 + level) / 2), transforms.is_logged(self)
+        )
 
     def predict_gradient(self, X: Any, *, crs: Any = None) -> Any:
         """The slopes at each row of ``X``, along the grid's axes: the shape of `predict`, then (d,)."""
         X = self._check_points(X, finite=False, crs=crs)
-        if (gradients := table_beside(self, "gradients_", X)) is None:
+        if vars(self)["gradients_"] is None:
             raise ValueError("this model holds no gradients: fit it with degree=1 and gradients=True")
-        return self._look_up(gradients, X, self.outside)
+        return lookups.values_at(self, "gradients_", X, self.outside)
 
-    def _look_up(self, table: np.ndarray | StoredTable, X: Any, outside: str) -> Any:
-        settings = self._settings()
-        if isinstance(table, StoredTable):
-            X, settings = (
-                on_host("X", X),
-                self._settings(backend="numpy", threads=1, memory=None, progress=False),
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², averaged over the targets. Blank predictions are left out, and one warning counts them.
+
+        It logs, at level INFO, if the rows are those that the model was fitted to.
+        """
+        found = super().score(X, y, sample_weight)
+        if _log.isEnabledFor(logging.INFO):
+            points, values = (
+                on_host("X", self._check_points(X)),
+                on_host("y", self._plain("target_units_", "y", y, False)),
             )
-        unknown = None if self.clip is None and self.max_distance is None else self._unknown
-        return look_up(self.grid_, table, X, self.lookup, outside, unknown, **settings)
-
-    def _unknown(self, points: np.ndarray) -> np.ndarray:
-        """Which points off the grid are blank, for all targets or for each."""
-        if self.clip is not None or (distance := distance_of(self, self.scale_)) is None:
-            return np.ones((len(points), 1), bool)
-        return beyond_reach(self.grid_, self.rim_, distance, points, **self._settings(progress=False))
+            if share := training_share(self.marks_, self.n_samples_, points, np.asarray(values, np.float64)):
+                _log.info("about %.0f%% of the rows scored are training rows, so R² flatters", 100 * share)
+        return found
 
     def node_weights(self, x: Any) -> np.ndarray:
         """The kernel between the one point ``x``, in the grid's CRS, and every node, shaped like the grid."""
         check_is_fitted(self)
-        if self.interpolator in NEED_ALL_SAMPLES:
-            raise ValueError(
-                f"under {self.interpolator}, a sample's weight is no one kernel: it depends on the others"
-            )
-        if self.kernel_ is None:
-            raise ValueError("this model was saved without its kernel, which held Python code")
-        point = np.asarray(on_host("x", x), dtype=np.float64).reshape(1, -1)
-        if point.size != self.grid_.ndim or not np.isfinite(point).all():
-            raise ValueError(f"x must be one point of {self.grid_.ndim} finite coordinates, not {x!r}")
-        box = unit_box(self, self.kernel_, self.grid_, self.scale_)
-        point = point if box is None else (point - box[0]) / box[1]
-        settings = self._settings(dtype=self.values_.dtype)
-        return kernel_sum(self.kernel_, nodes_in(box, self.grid_), point, [1.0], method="direct", **settings)
+        return nodes.weights_from(self, x)
+
+    def provenance(self) -> dict[str, str]:
+        """How the map was made, and how wrong it is, as ``gpukern info`` and a raster's tags say it."""
+        check_is_fitted(self)
+        return provenance_of(self)
+
+    def export(self, path: FilePath, **options: Any) -> None:
+        """Write the map for other programs, as ``gpukern export`` does. Each keyword is one of its flags."""
+        from gpukern.io.rasters import write_model
+
+        check_is_fitted(self)
+        write_model(path, self, **options)
 
     def to_xarray(self, north_up: bool = False) -> xarray.Dataset:
         """The table as a dataset, with a dimension for each input, and a variable for each target and std.
@@ -301,19 +371,7 @@ class GridRegressor(Smoother):
         return model_to_xarray(self, north_up)
 
     def __gpukern_state__(self) -> dict[str, Any]:
-        state = {
-            k: np.asarray(v) if isinstance(v, StoredTable) else v
-            for k, v in super().__gpukern_state__().items()
-        }
-        del state["client"]
-        state |= as_stored(self)
-        if not storage.can_store((self.kernel, self.kernel_)):
-            warn(
-                f"{self.kernel_!r} holds Python code, so the model is saved without it: "
-                "it will predict, but have no node_weights",
-            )
-            state["kernel"] = state["kernel_"] = None
-        return state
+        return state.to_store(self, super().__gpukern_state__())
 
     def __getstate__(self) -> dict[str, Any]:
         """A connection cannot be pickled."""
@@ -326,20 +384,4 @@ class GridRegressor(Smoother):
         return twin
 
     def _check_state(self) -> None:
-        self.plan_ = None  # it described the machine that fitted
-        for name in _LATER:
-            self.__dict__.setdefault(name, None)
-        dim, shape = self.grid_.ndim, self.values_.shape
-        if self.rim_ is not None:  # a store's header holds lists
-            self.rim_ = tuple(np.reshape(np.asarray(rim, np.float64), (-1, dim)) for rim in self.rim_)
-        self.counts_: Any = None if self.counts_ is None else np.array(self.counts_)
-        if shape[:dim] != self.grid_.shape or len(shape) > dim + 1 or dim != self.n_features_in_:
-            raise ValueError(f"a table of shape {shape} does not fit {self.grid_!r}")
-        for table, expected in (
-            (self.values_, shape),
-            (self.std_, shape),
-            (self.gradients_, (*shape, dim)),
-            (self.effective_size_, shape[:dim]),
-        ):
-            if table is not None and (table.shape != expected or table.dtype not in (np.float32, np.float64)):
-                raise ValueError(f"a {table.dtype} table of shape {table.shape} does not fit {self.grid_!r}")
+        state.check_loaded(self)

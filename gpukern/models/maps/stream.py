@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from gpukern.engine.job import Progress
-from gpukern.models.maps import edges
+from gpukern.models.maps.parameters import INCIDENTAL
 from gpukern.models.maps.placement import as_stored
-from gpukern.models.maps.setup import INCIDENTAL, Setup, require_room
+from gpukern.models.maps.setup import Setup, require_room
 from gpukern.operations.arguments import on_host
+from gpukern.operations.overrides import changed, warn_overridden
 from gpukern.scale.accumulator import Accumulator
 from gpukern.scale.batches import Batch, Outline, require_samples, task_memory
 from gpukern.scale.targets import side_by_side
@@ -34,16 +35,39 @@ def _parameters(model: Any) -> dict[str, Any]:
     return {name: value for name, value in own.items() if name not in INCIDENTAL}
 
 
+def _same(a: Any, b: Any) -> bool:
+    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
+        return len(a) == len(b) and all(map(_same, a, b))
+    return bool(np.array_equal(a, b))
+
+
+class _CannotStream(ValueError, AttributeError):
+    """Also an AttributeError, as scikit-learn takes any model that has `partial_fit` to be able to use it."""
+
+
+def check_can_stream(model: Any) -> None:
+    if model.interpolator != "smooth":
+        raise _CannotStream(f"partial_fit needs interpolator='smooth', not {model.interpolator!r}")
+    for name in ("std", "tune"):
+        if getattr(model, name):
+            raise _CannotStream(f"{name}=True needs all the samples at once, which partial_fit never has")
+    for name in ("bounds", "kernel"):
+        if getattr(model, name) is None and (name == "kernel" or model.like is None):
+            raise _CannotStream(f"partial_fit needs {name}=, which one batch of the samples cannot settle")
+
+
 def check_can_continue(model: Any, stream: Stream | None) -> None:
     if model.client is not None:
         raise ValueError("partial_fit runs in this process: with client=, give fit a Dask array or frame")
+    asked = changed(model, "assess", "cv", "block_size")
+    warn_overridden("partial_fit, which keeps no samples to hold out", **asked)
     if stream is None and model.__sklearn_is_fitted__():
         raise ValueError(
             "this model came from fit or a file, which keep no sums for partial_fit to add to: "
             "give every batch to partial_fit, and pickle the model to go on later"
         )
     for name, value in _parameters(model).items():
-        if stream is not None and not np.array_equal(value, stream.parameters[name]):
+        if stream is not None and not _same(value, stream.parameters[name]):
             raise ValueError(f"{name} has changed since the first partial_fit: start again with a new model")
 
 
@@ -76,9 +100,9 @@ def added(model: Any, setup: Setup, stream: Stream | None, batch: Batch) -> Stre
     block, setup = side_by_side(setup.sets, blocks), copy.copy(setup)
     if setup.counts is not None:
         setup.counts = np.array([0 if own is None else own.count for own in owns])
-    if stream is not None and setup.rims is not None and setup.distance is not None:
-        rims = setup.rims, edges.rims_of(setup.grid, setup.distance, setup.sets, batch)
-        setup.rims = edges.merged_rims(setup.grid, setup.distance, rims)
+    if stream is not None and setup.rims is not None and setup.edges is not None:
+        setup.rims = setup.edges.merged([setup.rims, setup.edges.of_batch(setup.sets, batch)])
+    setup.rows, setup.marks = outline.count, None
     setup.warn_of(block.lost)
     setup.install(model, block.tables)
     return Stream(setup, copy.deepcopy(_parameters(model)), outline, accumulators)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import logging
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,12 +13,19 @@ from typing import Any
 import numpy as np
 
 from gpukern.engine.rows import column_ranges
-from gpukern.geometry.grid import Grid
-from gpukern.io.names import spans_text
+from gpukern.geometry.spaces import Geometry
+from gpukern.io.fields import COLUMNS, Fields, labels_of
+from gpukern.io.names import grid_names, stored_names
+from gpukern.models.base import take_names
 from gpukern.models.maps import edges, layout
+from gpukern.models.maps.long_tables import widened
+from gpukern.models.maps.marks import MARKS, marks_of
 from gpukern.models.maps.placement import Placement
+from gpukern.models.maps.text import spans_text
+from gpukern.models.maps.transforms import is_logged, require_positive
+from gpukern.models.selection.bandwidth import numbered_groups
 from gpukern.operations.arguments import on_host
-from gpukern.scale.batches import Arrays, Batch, Outline, Targets
+from gpukern.scale.batches import Arrays, Batch, Outline, Targets, batch_rows
 from gpukern.scale.targets import target_sets
 
 _log = logging.getLogger("gpukern")
@@ -31,13 +40,28 @@ def _every(stride: int, batch: Arrays | Batch) -> np.ndarray:
     return some[counted]
 
 
+def _outermost(geometry: Geometry, batch: Arrays | Batch) -> np.ndarray:
+    counted = batch.samples if batch.weights is None else batch.samples[batch.weights > 0]
+    return layout.outermost(geometry, counted) if len(counted) else counted
+
+
+def _marks(count: int, logged: bool, batch: Arrays | Batch) -> np.ndarray:
+    """A batch's share of the marks of ``count`` rows."""
+    rows = slice(None, None, math.ceil(count / MARKS))
+    return marks_of(batch.samples[rows], np.exp(batch.values[rows]) if logged else batch.values[rows])
+
+
+def _copied(batch: Batch) -> Batch:
+    return batch
+
+
 @dataclass
 class Survey:
     """Samples in the grid's CRS, as arrays in memory, or as an ``outline`` of batches, or as both.
 
     The arrays are needed where a kernel is to be chosen, and by the interpolators that `NEED_ALL_SAMPLES`.
     ``each(function)`` gives what a function finds in each batch. If ``more`` are to come, a target may have
-    no value yet.
+    no value yet. The values are as they are mapped: logarithms, say, and with a column for each field.
     """
 
     placement: Placement
@@ -46,6 +70,36 @@ class Survey:
     each: Callable[[Callable[[Any], Any]], Iterable[Any]] | None = None
     groups: Any = None
     more: bool = False
+    fields: Fields | None = None
+    #: If the samples were reshaped: how many rows they came in, and the marks of those.
+    as_given: tuple[int, np.ndarray] | None = None
+
+    @classmethod
+    def of(
+        cls, model: Any, placement: Placement, given: Arrays, groups: Any = None, by: Any = None
+    ) -> Survey:
+        """From checked samples on the host. The model has their names, and gets those of any fields."""
+        X, y, weights = given
+        columns = y.reshape(len(y), -1)
+        targets = grid_names(X.shape[1], columns.shape[1], *stored_names(model))[1]
+        if is_logged(model):
+            require_positive(columns, targets, "row {} of y".format)
+        samples = Arrays(X, np.log(y), weights) if is_logged(model) else given
+        survey = cls(placement, samples, groups=groups, as_given=(len(X), _marks(len(X), False, given)))
+        if by is None:
+            return survey
+        samples = samples._replace(values=samples.values.reshape(columns.shape))
+        if isinstance(by, str):
+            if by != COLUMNS:
+                raise ValueError(f"by must be {COLUMNS!r} or a label for each row, not {by!r}")
+            return dataclasses.replace(survey, samples=samples, fields=Fields.of_columns(targets))
+        if len(labels := labels_of(by)) != len(X):
+            raise ValueError(f"by must have a label for each of {len(X):,} rows, not {len(labels):,}")
+        groups = None if groups is None else numbered_groups(groups, len(X))
+        samples, groups, labels = widened(samples, groups, labels)
+        fields = Fields(str(getattr(by, "name", None) or "time"), labels, tuple(targets))
+        take_names(model, "target_names_", fields.column_names())
+        return dataclasses.replace(survey, samples=samples, groups=groups, fields=fields)
 
     @property
     def _known(self) -> Any:
@@ -60,14 +114,29 @@ class Survey:
     def count(self) -> int:
         return len(self._known.samples) if self.outline is None else self.outline.count
 
-    def _found(self, function: Callable[[Any], Any]) -> Iterable[Any]:
+    def found(self, function: Callable[[Any], Any]) -> Iterable[Any]:
+        """What a function finds in the samples in memory, or else in each batch."""
         return (
             [function(self.samples)] if self.samples is not None or self.each is None else self.each(function)
         )
 
+    def rows(self, model: Any) -> tuple[int, np.ndarray | None]:
+        """How many rows the samples came in, and the marks of those. Samples on a GPU give none."""
+        if self.as_given is not None or not isinstance(self._known.samples, np.ndarray):
+            return self.as_given or (self.count, None)
+        found = self.found(functools.partial(_marks, self.count, is_logged(model)))
+        return self.count, np.concatenate(list(found))
+
+    def in_memory(self, model: Any) -> Arrays | None:
+        """The samples, which are gathered if they are no more than one batch."""
+        if self.samples is not None or self.count > batch_rows(model.memory, self._known.rows.shape[1]):
+            return self.samples
+        batch = Batch.joined(list(self.found(_copied)))
+        return Arrays(batch.samples, batch.values, batch.weights)
+
     def split(self, model: Any, names: Sequence[str]) -> tuple[list[Targets], np.ndarray | None]:
         """The sets of targets to map together, and under ``missing="skip"`` how many samples each has."""
-        if model.missing != "skip":
+        if model.missing != "skip" and self.fields is None:
             return [None], None
         if self.samples is not None:
             known, weights = ~np.isnan(self.samples.values), self.samples.weights
@@ -84,34 +153,59 @@ class Survey:
             for c in np.flatnonzero(counts == 0)[:1]:
                 raise ValueError(f"the target {names[c]!r} has no value in any row of positive weight")
             _log.info("the samples of each target are %s", dict(zip(names, counts.tolist(), strict=True)))
+        kriged = model.interpolator == "kriging" or model.std
+        if self.fields is not None:
+            # Fields with the same stations share a plan, and under kriging those of one target alone.
+            each = len(self.fields.labels) if kriged else len(names)
+            kinds = [(known[:, c].tobytes(), c // each) for c in range(len(names))]
+            plain = not gapped and each == len(names)
+            return [None] if plain else target_sets(
+                kinds
+            ), counts if gapped or model.missing == "skip" else None
         # Kriging fits each target's covariance in any case, and a later batch may bring a gap anywhere.
-        apart = (gapped and model.interpolator == "kriging") or self.more
-        return target_sets(len(names), range(len(names)) if apart else gapped), counts
+        apart = (gapped and kriged) or self.more
+        return target_sets([c if apart or c in gapped else None for c in range(len(names))]), counts
+
+    def _own_box(self, model: Any) -> np.ndarray:
+        """That round the samples that count."""
+        X, weights, survey = self._known.samples, self._known.weights, self
+        if model.missing == "skip" and self.outline is None:
+            weights = ~np.isnan(self._known.values).all(axis=1) * (1 if weights is None else weights)
+            survey = dataclasses.replace(self, samples=self._known._replace(weights=weights))
+        if model.geometry is None:
+            return column_ranges(X if weights is None or weights.all() else X[weights > 0]).T
+        found = survey.found(functools.partial(_outermost, model.geometry))
+        return layout.own_box(model.geometry, np.concatenate(list(found)))
 
     def box(self, model: Any, names: Sequence[str]) -> np.ndarray:
         """The bounds, (d, 2). Where they are given and miss the samples, it says so."""
         known, template, axes = self._known, self.placement.template, list(self.placement.template_axes())
-        weights = known.weights
-        if model.missing == "skip" and self.outline is None:
-            weights = ~np.isnan(known.values).all(axis=1) * (1 if weights is None else weights)
-        box = layout.bounds_for(None if len(axes) == self.dim else model.bounds, known.samples, weights)
+        geometry, units = model.geometry, getattr(model, "units_", ())
+        if geometry is not None:
+            geometry.check("X", column_ranges(known.samples))
+        if model.bounds is None or len(axes) == self.dim:
+            box = self._own_box(model)
+        else:
+            box = layout.stated_box(model.bounds, self.dim, geometry)
         if template is None and model.bounds is None:
             return box
-        some = np.concatenate(list(self._found(functools.partial(_every, self.count // _GLIMPSE | 1))))
+        some = np.concatenate(list(self.found(functools.partial(_every, self.count // _GLIMPSE | 1))))
         if template is not None:
-            box[axes], own = template.extent, column_ranges(known.samples).T
+            box[axes] = template.extent
+        some = some if geometry is None else geometry.about(np, some, box.mean(axis=1))
+        if template is not None:
+            own = column_ranges(known.samples if geometry is None else some).T
             if ((own[:, 1] < box[:, 0]) | (own[:, 0] > box[:, 1]))[axes].any() and not self.more:
                 hint = edges.swap_hint(some, box, names)[1] or "if they are in another CRS, give crs (--crs)"
                 raise ValueError(
-                    f"the template ({spans_text(names, box)}) does not overlap the samples "
-                    f"({spans_text(names, own)}): {hint}"
+                    f"the template ({spans_text(names, box, units)}) does not overlap the samples "
+                    f"({spans_text(names, own, units)}): {hint}"
                 )
-        edges.warn_of_outside(some, box, names, "the bounds" if template is None else "the template")
+        edges.warn_of_outside(some, box, names, units, "the bounds" if template is None else "the template")
         return box
 
-    def rims(self, grid: Grid, distance: np.ndarray, sets: Sequence[Targets]) -> list[np.ndarray] | None:
-        """The `rim_of` each set of targets. Samples on a GPU stay there, and give none."""
+    def rims(self, rims: edges.Rims, sets: Sequence[Targets]) -> list[np.ndarray] | None:
+        """The rim of each set of targets. Samples on a GPU stay there, and give none."""
         if not isinstance(self._known.samples, np.ndarray):
             return None
-        found = self._found(functools.partial(edges.rims_of, grid, distance, sets))
-        return edges.merged_rims(grid, distance, found)
+        return rims.merged(self.found(functools.partial(rims.of_batch, sets)))

@@ -1,9 +1,10 @@
-"""Choosing a Gaussian's bandwidths by cross-validation, or by a rule of thumb."""
+"""Choosing a kernel's bandwidths by cross-validation, or by a rule of thumb."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,8 +17,9 @@ from gpukern.engine.job import Progress
 from gpukern.engine.rows import column_ranges
 from gpukern.geometry.charts import Globe
 from gpukern.geometry.coordinates import plain_numbers
-from gpukern.geometry.spaces import Geometry, Sphere
+from gpukern.geometry.spaces import Geometry, Sphere, length_units
 from gpukern.io.frames import coordinates_of
+from gpukern.kernels.base import Kernel, require_kernel, restated, upright, with_bandwidths
 from gpukern.kernels.stationary import Gaussian
 from gpukern.messages import warn
 from gpukern.models.base import as_floats, check_weights, typed_by
@@ -68,13 +70,46 @@ class Selection:
     block_size: tuple[float, ...] | None = None
     #: If samples were held out with their twins, how many stations or stretches of track they came to.
     places: int | None = None
+    #: Each target's held-out root mean square error, in its own units, and how many rows or places it is of.
+    rmse: tuple[float, ...] = ()
+    scored: int | None = None
+    #: The kernel that was given to have its bandwidths chosen; None for a Gaussian.
+    form: Kernel | None = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "curve", Curve(*self.curve))  # a file holds it as a plain sequence
 
     @property
-    def kernel(self) -> Gaussian:
-        return Gaussian(bandwidth=self.bandwidth)
+    def kernel(self) -> Kernel:
+        return with_widths(self.form, len(self.bandwidth), np.array(self.bandwidth))
+
+
+def with_widths(form: Kernel | None, dim: int, widths: np.ndarray) -> Kernel:
+    """A kernel of ``dim`` axes, stretched to these bandwidths. Its parts keep their proportions."""
+    if form is None:
+        return Gaussian(bandwidth=widths)
+    widest = upright(form).bandwidths(dim)
+    return with_bandwidths(form, dim, lambda own: lifted(own / widest, len(widths)) * widths)
+
+
+def of_any_width(kernel: Any, dim: int) -> Kernel:
+    """A kernel whose bandwidths are to be chosen. If it has no parts, the ones that it has do not matter."""
+    alone = "bandwidth" in require_kernel("kernel", kernel).get_params(deep=False)
+    return kernel.replace(bandwidth=np.ones(dim)) if alone else kernel
+
+
+def _checked_form(call: Call, kernel: Any, dim: int, cv: str) -> Kernel | None:
+    if kernel is None:
+        return None
+    form = restated(of_any_width(kernel, dim), length_units(call.geometry, call.units or (), dim))
+    if form.bandwidths(dim) is None or not upright(form).traits(dim).stretches:
+        raise ValueError(f"{kernel!r} has no bandwidth to choose")
+    call.kernel(form, dim)  # refuses one that has no meaning in the geometry
+    if type(form) is Gaussian and not form.angle:
+        return None
+    if cv in RULES:
+        raise ValueError(f"cv={cv!r} is a rule for a Gaussian with no angle, and not for {kernel!r}")
+    return form
 
 
 def check_cv(cv: Any) -> None:
@@ -82,10 +117,20 @@ def check_cv(cv: Any) -> None:
         raise ValueError(f"cv must be one of {', '.join(CVS)}, not {cv!r}")
 
 
+def check_scheme(cv: str, groups: Any, block_size: Any) -> None:
+    if groups is None and cv == "groups":
+        raise ValueError("cv='groups' needs groups, a label for each sample")
+    if groups is not None and cv != "groups":
+        raise ValueError(f"groups apply only to cv='groups', not to cv={cv!r}")
+    if block_size is not None and cv != "blocks":
+        raise ValueError(f"block_size applies only to cv='blocks', not to cv={cv!r}")
+
+
 def select_bandwidth(
     X: Any,
     y: Any,
     *,
+    kernel: Kernel | None = None,
     sample_weight: Any = None,
     cv: str | None = None,
     groups: Any = None,
@@ -102,7 +147,10 @@ def select_bandwidth(
     progress: ShowProgress = False,
     geometry: Geometry | None = None,
 ) -> Selection:
-    """The bandwidths of the Gaussian whose smooth of ``y`` best predicts samples that it has not seen.
+    """The bandwidths of the kernel whose smooth of ``y`` best predicts samples that it has not seen.
+
+    It is a Gaussian, or else ``kernel``, whose own bandwidth does not matter. It keeps its angle, and the
+    parts of a sum keep their proportions.
 
     ``cv`` holds out one sample at a time (``"loo"``, the default), all samples with the same label in
     ``groups`` (``"groups"``, the default if there are any), or all in one spatial block (``"blocks"``).
@@ -122,12 +170,7 @@ def select_bandwidth(
     cv = ("loo" if groups is None else "groups") if cv is None else cv
     check_cv(cv)
     check_degree(degree)
-    if groups is None and cv == "groups":
-        raise ValueError("cv='groups' needs groups, a label for each sample")
-    if groups is not None and cv != "groups":
-        raise ValueError(f"groups apply only to cv='groups', not to cv={cv!r}")
-    if block_size is not None and cv != "blocks":
-        raise ValueError(f"block_size applies only to cv='blocks', not to cv={cv!r}")
+    check_scheme(cv, groups, block_size)
     if limits is not None and cv in RULES:
         raise ValueError(f"limits bound a search, and cv={cv!r} is a rule")
     call = Call((), backend, memory, dtype, threads, progress, geometry)
@@ -136,7 +179,7 @@ def select_bandwidth(
     require_flat_for(degree, geometry)
     X, dim = gathered_about(call.geometry, X), X.shape[1]
     flat = laid_flat(call.geometry, X)
-    added = flat.shape[1] - dim
+    added, form = flat.shape[1] - dim, _checked_form(call, kernel, dim, cv)
 
     def lengths(name: str, given: Any) -> np.ndarray:
         found = call.distance(name, given, dim)
@@ -151,14 +194,15 @@ def select_bandwidth(
         warn("the samples are all at one place, so every bandwidth gives their mean, and none is the best")
 
     with Progress(progress) as bar:
-        held_out = HeldOut(flat, y - y.mean(axis=0, dtype=np.float64), weights, labels, options, bar)
+        centred, kernel_of = y - y.mean(axis=0, dtype=np.float64), functools.partial(with_widths, form, dim)
+        held_out = HeldOut(flat, centred, weights, labels, options, bar, kernel_of)
         twins = Twins() if cv in ("groups", "blocks") else find_twins(X, y, per_axis)
         units = int(twins.labels(len(X)).max()) + 1
         places = units if units < len(X) else None
         held_out = held_out if places is None else held_out.without_twins(twins)
         if twins.series is not None:
             held_out = held_out.scoring(_MOST_SCORED_OF_SERIES)
-        elif cv != "loo" or degree or dim + added > _MOST_LATTICE_AXES:
+        elif cv != "loo" or degree or form or dim + added > _MOST_LATTICE_AXES:
             held_out = held_out.scoring(MOST_SCORED)
         if cv in RULES:
             widths = lifted(fill_constant_axes(rule_of_thumb(cv, X, weights, call.geometry)), dim + added)
@@ -179,9 +223,8 @@ def select_bandwidth(
     for doubt in filter(None, doubts):
         warn(doubt)
     block = None if side is None else tuple(side[added:].tolist())
-    return _selection(
-        held_out, logs, scanned, cv, added, at_limit=bool(doubts[0]), block_size=block, places=places
-    )
+    more = {"at_limit": bool(doubts[0]), "block_size": block, "places": places, "form": form}
+    return _selection(held_out, logs, scanned, cv, added, **more)
 
 
 def checked_samples(
@@ -204,19 +247,20 @@ def checked_samples(
     weights = check_weights(sample_weight, len(X))
     kept = slice(None) if weights is None or weights.all() else weights > 0
     if groups is not None:
-        labels = np.asarray(on_host("groups", groups))
-        if labels.shape != (len(X),):
-            raise ValueError(f"groups must have shape {(len(X),)}, one per sample, not {labels.shape}")
-        labels = _numbered(labels[kept])
+        labels = numbered_groups(groups, len(X), kept)
     X, y, weights = X[kept], y[kept], None if weights is None else weights[kept]
     if len(X) < 2:
         raise ValueError("a bandwidth cannot be chosen from 1 sample: give a kernel")
     return X, y, weights, labels
 
 
-def _numbered(groups: np.ndarray) -> np.ndarray:
+def numbered_groups(groups: Any, count: int, kept: Any = slice(None)) -> np.ndarray:
+    """The labels of the ``kept`` ones of so many samples, as numbers from 0."""
+    groups = np.asarray(on_host("groups", groups))
+    if groups.shape != (count,):
+        raise ValueError(f"groups must have shape {(count,)}, one per sample, not {groups.shape}")
     with contextlib.suppress(TypeError):  # labels that cannot be sorted
-        distinct, labels = np.unique(groups, return_inverse=True)
+        distinct, labels = np.unique(groups[kept], return_inverse=True)
         if (distinct == distinct).all():
             if len(distinct) < 2:
                 raise ValueError("groups must hold at least 2 different labels, to hold one out")
@@ -242,6 +286,8 @@ def _selection(
     error = held_out(logs)
     tried = sorted(held_out.tried, key=sum)
     on_line = set(map(held_out.key, scanned))
-    errors = np.array([held_out.tried[key] for key in tried])
+    errors = np.array([held_out.tried[key].sum() for key in tried])
     curve = Curve(np.exp(tried)[:, added:], errors, np.array([key in on_line for key in tried]))
+    more["rmse"] = tuple(np.sqrt(held_out.tried[held_out.key(logs)]).tolist())
+    more["scored"] = len(held_out.X if held_out.rows is None else held_out.rows)
     return Selection(tuple(np.exp(held_out.key(logs)[added:]).tolist()), error, curve, cv, **more)

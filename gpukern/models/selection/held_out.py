@@ -1,15 +1,16 @@
-"""The cross-validated error of a Gaussian smooth, as a function of its bandwidths."""
+"""The cross-validated error of a smooth, as a function of its bandwidths."""
 
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from gpukern.engine.job import Progress
-from gpukern.kernels.stationary import Gaussian
+from gpukern.kernels.base import Kernel
 from gpukern.models.selection.twins import Twins, centroids
 from gpukern.operations.estimates import held_out_smooth
 from gpukern.sizes import some_rows
@@ -30,10 +31,13 @@ class HeldOut:
     #: Keywords of `held_out_smooth`.
     options: dict[str, Any]
     bar: Progress
+    #: The kernel of some bandwidths.
+    kernel_of: Callable[[np.ndarray], Kernel]
     rows: np.ndarray | None = None
-    #: The part of the error that no bandwidth changes: that of twins about their place's mean.
-    within: float = 0.0
-    tried: dict[tuple[float, ...], float] = field(default_factory=dict, init=False)
+    #: The part of each target's error that no bandwidth changes: that of twins about their place's mean.
+    within: np.ndarray | float = 0.0
+    #: Each target's mean squared error, for each candidate.
+    tried: dict[tuple[float, ...], np.ndarray] = field(default_factory=dict, init=False)
 
     @staticmethod
     def key(logs: np.ndarray) -> tuple[float, ...]:
@@ -43,13 +47,13 @@ class HeldOut:
     def __call__(self, logs: np.ndarray) -> float:
         key = self.key(logs)
         if key not in self.tried:
-            self.tried[key] = self._error(np.exp(key)) + self.within
+            self.tried[key] = self._errors(np.exp(key)) + self.within
             self.bar.advance((1 - self.bar.done) * 2 / USUAL_PASSES)
-        return self.tried[key]
+        return float(self.tried[key].sum())
 
-    def _error(self, bandwidth: np.ndarray) -> float:
+    def _errors(self, bandwidth: np.ndarray) -> np.ndarray:
         predicted = held_out_smooth(
-            Gaussian(bandwidth=bandwidth),
+            self.kernel_of(bandwidth),
             self.X,
             self.y,
             sample_weight=self.weights,
@@ -58,10 +62,12 @@ class HeldOut:
             **self.options,
         )
         rows = slice(None) if self.rows is None else self.rows
+        # A sample that a compact kernel does not reach is given the mean, so that blanks are no way to win.
+        predicted[np.isnan(predicted)] = 0
         errors = np.subtract(predicted, self.y[rows], dtype=np.float64)
         if self.weights is None:
-            return float(np.einsum("ij,ij", errors, errors)) / len(errors)
-        return float(np.average(np.einsum("ij,ij->i", errors, errors), weights=self.weights[rows]))
+            return np.einsum("ij,ij->j", errors, errors) / len(errors)
+        return np.average(np.square(errors), axis=0, weights=self.weights[rows])
 
     def scoring(self, most: int) -> HeldOut:
         """The same samples, of which at most ``most`` are predicted."""
@@ -76,14 +82,16 @@ class HeldOut:
         places, found = twins.places, self
         if places is not None:
             X, y = (centroids(array, places, self.weights) for array in (self.X, self.y))
-            within = np.average(np.square(self.y - y[places]).sum(axis=1), weights=self.weights)
+            within = np.average(np.square(self.y - y[places]), axis=0, weights=self.weights)
             weights = np.bincount(places, self.weights)
             shares = weights / weights.max() if np.ptp(weights) else None
-            found = dataclasses.replace(self, X=X, y=y, weights=shares, within=float(within))
+            found = dataclasses.replace(self, X=X, y=y, weights=shares, within=within)
         return dataclasses.replace(found, groups=twins.series)
 
     def thinned(self, most: int) -> HeldOut:
         """Leave-one-out among at most ``most`` of the samples."""
         kept = some_rows(len(self.X), most)
         weights = None if self.weights is None else self.weights[kept]
-        return HeldOut(self.X[kept], self.y[kept], weights, None, self.options, self.bar, within=self.within)
+        return dataclasses.replace(
+            self, X=self.X[kept], y=self.y[kept], weights=weights, groups=None, rows=None
+        )

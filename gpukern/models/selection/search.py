@@ -9,7 +9,14 @@ import numpy as np
 
 from gpukern.engine.rows import column_ranges
 from gpukern.models.selection.held_out import HeldOut
-from gpukern.models.selection.spacing import block_labels, named_inputs, spacing_of, units_of
+from gpukern.models.selection.spacing import (
+    block_labels,
+    gap_blocks,
+    named_inputs,
+    shared,
+    spacing_of,
+    units_of,
+)
 from gpukern.solvers.descent import descend
 
 #: The scan runs from this share of the distance between neighbours, where a smooth is the nearest sample,
@@ -21,8 +28,6 @@ _SCAN_STEP = math.log(2)
 MOST_FREE_AXES = 12
 #: With more samples than this, the scan runs on a pilot of fewer, and only the descent on all.
 _MOST_SCANNED, _PILOT = 200_000, 10_000
-#: A sample in a block of this many gaps is on average about one gap from the samples outside it.
-_GAPS_PER_BLOCK = 4
 #: Uniform samples have gaps about equal to their neighbour distances; tracks and clusters, far wider.
 _CLUSTERED = 2.0
 #: Blocks disagree widely if they want this many times the bandwidth, or find this many times the RMSE.
@@ -44,13 +49,11 @@ class Search:
         self.held_out, X = held_out, held_out.X
         self.pilot = held_out.thinned(_PILOT) if len(X) > _MOST_SCANNED else held_out
         spans = np.ptp(column_ranges(X).T, axis=1)
-        self.varies = spans > 0
-        self.unit = units_of(self.pilot.X) if per_axis else np.ones(len(spans))
-        self.added, shared = added, 1 + 2 * added
-        self.unit[:shared], self.varies[:shared] = self.unit[:shared].max(), self.varies[:shared].any()
+        self.varies, self.added = shared(spans > 0, added), added
+        self.unit = units_of(self.pilot.X, added) if per_axis else np.ones(len(spans))
         #: The directions in which the bandwidths move, if they are free to.
-        self.directions = np.eye(len(spans))[shared - 1 :][self.varies[shared - 1 :]]
-        self.directions[:, :shared] = self.directions[:, shared - 1 : shared]
+        self.directions = np.eye(len(spans))[2 * added :][self.varies[2 * added :]]
+        self.directions[:, : 2 * added] = self.directions[:, [2 * added]]
         self.free = per_axis and 1 < len(self.directions) <= MOST_FREE_AXES
         self.spacing = spacing_of(self.pilot.X, self.unit)
         self.floor = np.full(len(spans), -np.inf)
@@ -70,10 +73,7 @@ class Search:
             self.low, self.high = self.scan_ends = np.log(limits)
 
     def block_size(self) -> np.ndarray:
-        """Blocks whose samples, held out, are as far from the rest as a map's nodes are from the data."""
-        halves = np.where(self.varies, np.ptp(column_ranges(self.held_out.X).T, axis=1) / 2, np.inf)
-        halves[: 1 + 2 * self.added] = halves[: 1 + 2 * self.added].max()
-        return np.minimum(_GAPS_PER_BLOCK * self.spacing.gap * self.unit, halves)
+        return gap_blocks(self.held_out.X, self.unit, self.spacing, self.added)
 
     def run(self) -> tuple[np.ndarray, list[np.ndarray]]:
         """The best log-bandwidths, and the candidates of the scan."""

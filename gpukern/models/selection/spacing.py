@@ -13,6 +13,8 @@ from gpukern.geometry.charts import Globe
 from gpukern.geometry.spaces import Geometry, Sphere
 
 RULES = ("scott", "silverman")
+#: A sample in a block of this many gaps is on average about one gap from the samples outside it.
+_GAPS_PER_BLOCK = 4
 #: Enough for a median to within a few per cent.
 _PROBES = 512
 #: A standard deviation within this share of the coordinates is their rounding.
@@ -40,10 +42,18 @@ def fill_constant_axes(widths: np.ndarray) -> np.ndarray:
     return np.where(widths > 0, widths, np.exp(np.log(known).mean()) if len(known) else 1.0)
 
 
-def units_of(X: np.ndarray) -> np.ndarray:
-    """Each axis's own length. Not a standard deviation, which one stray sample can stretch."""
+def units_of(X: np.ndarray, added: int = 0) -> np.ndarray:
+    """Each axis's own length. Not a standard deviation, which one stray sample can stretch.
+
+    If a sphere has ``added`` an axis, its three share one.
+    """
     low, tenth, ninth, high = np.quantile(X, [0, 0.1, 0.9, 1], axis=0).astype(np.float64)
-    return fill_constant_axes(np.where(ninth > tenth, ninth - tenth, high - low))
+    return shared(fill_constant_axes(np.where(ninth > tenth, ninth - tenth, high - low)), added)
+
+
+def shared(each: np.ndarray, added: int) -> np.ndarray:
+    """Something of each axis, with the greatest for all three of a sphere's if it has ``added`` one."""
+    return np.r_[[each[: 1 + 2 * added].max()] * (1 + 2 * added), each[1 + 2 * added :]]
 
 
 def named_inputs(axes: np.ndarray, dim: int) -> str:
@@ -104,6 +114,12 @@ def spacing_of(X: np.ndarray, unit: np.ndarray) -> Spacing:
     neighbour, gap = tree.query(start, k=2)[0][:, 1], tree.query(between)[0]
     gap = np.minimum(gap, np.quantile(gap, 0.9))  # or one stray sample would set the mean
     return Spacing(max(float(np.median(neighbour)), 1e-12), max(float(gap.mean()), 1e-12))
+
+
+def gap_blocks(X: np.ndarray, unit: np.ndarray, spacing: Spacing, added: int) -> np.ndarray:
+    """The sides of blocks whose samples, held out, are as far from the rest as a map's nodes are."""
+    spans = shared(np.ptp(column_ranges(X), axis=0), added)
+    return np.minimum(_GAPS_PER_BLOCK * spacing.gap * unit, np.where(spans > 0, spans / 2, np.inf))
 
 
 def block_labels(X: np.ndarray, side: np.ndarray) -> np.ndarray:

@@ -100,14 +100,20 @@ def _unless_distinct(labels: np.ndarray) -> np.ndarray | None:
     return labels if labels.max() + 1 < len(labels) else None
 
 
-def _equal(rows: np.ndarray) -> np.ndarray:
-    """Labels that equal rows share. It sorts a 64-bit hash, which is far quicker than sorting rows."""
+def hashed(rows: np.ndarray) -> np.ndarray:
+    """64 bits for each row of numbers."""
     keys = np.zeros(len(rows), np.uint64)
     for column in rows.T:
         keys ^= np.add(column, 0.0, dtype=np.float64).view(np.uint64)  # adding 0 makes -0 into 0
         for _ in range(2):
             keys ^= keys >> np.uint64(32)
             keys *= np.uint64(0x9E3779B97F4A7C15)
+    return keys
+
+
+def _equal(rows: np.ndarray) -> np.ndarray:
+    """Labels that equal rows share. It sorts their hashes, which is far quicker than sorting rows."""
+    keys = hashed(rows)
     if np.diff(np.sort(keys)).all():
         return np.arange(len(rows))
     return np.unique(keys, return_inverse=True)[1]

@@ -1,0 +1,43 @@
+"""Tables of samples, for the commands that hand them to a function rather than to `gpukern.build`."""
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+from gpukern.cli import flags
+from gpukern.geometry.spaces import Sphere, length_units
+from gpukern.kernels.base import restated
+from gpukern.kernels.units import SECONDS, Units, in_units
+
+if TYPE_CHECKING:
+    from gpukern.io.samples import Samples
+
+
+def read_whole(
+    args: argparse.Namespace, paths: list[str], need: str, options: dict[str, Any]
+) -> tuple["Samples", Units]:
+    """The samples, and the units of lengths between them. Durations among ``options`` become seconds."""
+    from gpukern.io import many
+    from gpukern.io.names import map_axes
+    from gpukern.io.samples import Roles
+    from gpukern.models.maps.placement import require_degrees
+    from gpukern.models.maps.reading import SampleReader
+
+    many.check_paths(paths)
+    roles = Roles(args.inputs, args.targets, args.weights, getattr(args, "groups", None))
+    on_sphere = isinstance(args.geometry, Sphere)
+    reader = SampleReader(roles, flags.read_options(args), args.transform == "log", on_sphere)
+    samples = many.whole(reader(paths), need)
+    names, times = samples.input_names, samples.times
+    if on_sphere and len(names) > 1:
+        require_degrees(names, map_axes(names, times), samples.crs)
+    units = tuple(SECONDS if time else None for time in times) if any(times) else ()
+    lengths = length_units(options.get("geometry"), units, len(names))
+    for name, convert in (
+        ("geometry", lambda geometry: geometry.restated(units)),
+        ("kernel", lambda kernel: restated(kernel, lengths)),
+        ("block_size", lambda side: in_units("block_size", side, lengths)),
+        ("limits", lambda ends: tuple(in_units("limits", end, lengths) for end in ends)),
+    ):
+        if options.get(name) is not None:
+            options[name] = convert(options[name])
+    return samples, lengths

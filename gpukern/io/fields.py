@@ -1,0 +1,97 @@
+"""Many maps of the same targets, such as one for each hour."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpukern.geometry.coordinates import plain_numbers
+from gpukern.kernels.units import SECONDS, dates_of, in_ticks
+
+#: The value of ``by`` under which each target column is a field.
+COLUMNS = "columns"
+
+
+@dataclass(frozen=True, eq=False)
+class Fields:
+    """A *field* is one map of a target. A table's column ``t * len(labels) + f`` is target t at label f."""
+
+    #: Of the dimension that the labels lie along.
+    name: str
+    #: Dates, numbers or text.
+    labels: np.ndarray
+    targets: tuple[str, ...]
+
+    @classmethod
+    def of_columns(cls, names: Sequence[str]) -> Fields:
+        """A wide table's columns. What their names start with is the target, and the rest the label."""
+        stems = {re.sub(r"\d.*", "", name) for name in names}
+        stem = stems.pop() if len(stems) == 1 else ""
+        labels = labels_of([name.removeprefix(stem) or name for name in names])
+        if labels.dtype.kind == "U" or len(np.unique(labels)) < len(labels):
+            return cls("field", np.array(names, str), ("value",))
+        target = stem.strip(" _-.:@")
+        return cls("time", labels, (target if len(target) > 1 and target != "time" else "value",))
+
+    @property
+    def texts(self) -> list[str]:
+        if self.labels.dtype.kind == "M":
+            units: Any = ("D", "m", "s", "us")
+            unit = next(u for u in units if (self.labels.astype(f"M8[{u}]") == self.labels).all())
+            return np.datetime_as_string(self.labels, unit).tolist()
+        return [label if isinstance(label, str) else f"{label:.15g}" for label in self.labels.tolist()]
+
+    def column_names(self) -> list[str]:
+        return [f"{target}_{text}" for target in self.targets for text in self.texts]
+
+    def index_of(self, labels: Any) -> np.ndarray:
+        """The field that each of ``labels`` names."""
+        own = np.asarray(labels).astype(str) if self.labels.dtype.kind == "U" else labels_of(labels)
+        wanted, each = np.unique(own, return_inverse=True)
+        known = {label: f for f, label in enumerate(self.labels.tolist())}
+        for label in (label for label in wanted.tolist() if label not in known):
+            raise ValueError(
+                f"the model has no map for {self.name} {label}: its maps run from {self.texts[0]} to "
+                f"{self.texts[-1]}"
+            )
+        return np.array([known[label] for label in wanted.tolist()], np.intp)[each]
+
+    def as_stored(self) -> dict[str, Any]:
+        dates = self.labels.dtype.kind == "M"
+        labels = in_ticks(self.labels, SECONDS) if dates else self.labels
+        return {"name": self.name, "labels": labels.tolist(), "targets": self.targets, "dates": dates}
+
+    @classmethod
+    def from_stored(cls, state: dict[str, Any]) -> Fields:
+        labels = dates_of(state["labels"]) if state["dates"] else np.array(state["labels"])
+        return cls(state["name"], labels, tuple(state["targets"]))
+
+
+def labels_of(values: Any) -> np.ndarray:
+    """A column as dates in UTC, as numbers, or else as text. Text that spells either of those is read."""
+    array = np.asarray(values)
+    if array.ndim != 1:
+        raise ValueError(f"by must be {COLUMNS!r} or a label for each row, but has shape {array.shape}")
+    if array.dtype.kind in "OU" and all(isinstance(value, str) for value in array.tolist()):
+        texts, each = np.unique(array.astype(str), return_inverse=True)
+        labels = _read(np.char.strip(texts))[each]
+    else:
+        labels = _read(array if array.dtype.kind in "fiub" else values)
+    blank = np.isin(labels, ["", "None", "nan", "<NA>"]) if labels.dtype.kind == "U" else np.isnan(labels)
+    for row in np.flatnonzero(blank)[:1]:
+        raise ValueError(f"by must give each row a label, but row {row} has none")
+    return labels
+
+
+def _read(values: Any) -> np.ndarray:
+    with contextlib.suppress(TypeError, ValueError):
+        numbers, units = plain_numbers("by", values)
+        if units and units[0] is not None and units[0].kind == "date":
+            return dates_of(numbers, units[0])
+        return np.asarray(numbers).astype(np.float64)
+    return np.asarray(values).astype(str)

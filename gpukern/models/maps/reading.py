@@ -1,0 +1,72 @@
+"""Files of samples, read as a grid model needs them."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpukern.geometry.spaces import Sphere
+from gpukern.io import many
+from gpukern.io.names import map_axes
+from gpukern.io.options import ReadOptions
+from gpukern.io.samples import Roles, Samples
+from gpukern.models.maps.transforms import is_logged, require_positive
+
+
+@dataclass(frozen=True)
+class SampleReader:
+    """It pickles. On a sphere, it puts longitude and latitude first, unless the user gave the inputs."""
+
+    roles: Roles
+    options: ReadOptions
+    logged: bool
+    on_sphere: bool
+
+    @classmethod
+    def for_model(cls, model: Any, roles: Roles, options: ReadOptions) -> SampleReader:
+        return cls(roles, options, is_logged(model), isinstance(model.geometry, Sphere))
+
+    def __call__(self, paths: Sequence[str]) -> Iterator[Samples]:
+        """The samples, with the targets as they are written."""
+        first = None
+        for path in paths:
+            before = 0
+            for samples in many.read_files([path], self.roles, self.options):
+                first = first or copy.deepcopy(samples.first(0))  # a view would keep the batch in memory
+                many.require_alike(paths[0], first, path, samples)
+                if self.logged:
+                    where = functools.partial(_row_text, path, before, samples)
+                    require_positive(samples.targets, samples.target_names, where)
+                before += len(samples.inputs) + samples.dropped
+                yield _degrees_first(samples) if self.on_sphere and not self.roles.inputs else samples
+
+    def mapped(self, samples: Samples) -> Samples:
+        """With the targets as they are mapped."""
+        return dataclasses.replace(samples, targets=np.log(samples.targets)) if self.logged else samples
+
+    def as_mapped(self, paths: Sequence[str]) -> Iterator[Samples]:
+        return map(self.mapped, self(paths))
+
+
+def _row_text(path: str, before: int, samples: Samples, row: int) -> str:
+    place = ", ".join(f"{n} {x:.10g}" for n, x in zip(samples.input_names, samples.inputs[row], strict=True))
+    return f"{path}, row {before + row + 1:,}{' of those kept' * bool(samples.dropped)} ({place})"
+
+
+def _degrees_first(samples: Samples) -> Samples:
+    if len(names := samples.input_names) < 2:
+        return samples
+    first = map_axes(names, samples.times)
+    order = [*first, *(axis for axis in range(len(names)) if axis not in first)]
+    return dataclasses.replace(
+        samples,
+        inputs=samples.inputs[:, order],
+        input_names=[names[axis] for axis in order],
+        times=tuple(samples.times[axis] for axis in order),
+    )
