@@ -35,14 +35,17 @@ UNCOMPILED_SEARCH = 60
 #: A pair in the nearby method, which shifts its sums and visits short runs, over one in the direct method.
 NEARBY_PAIR = 1.1
 
-#: Seconds to work out one weight of a carry.
-CARRY_WEIGHT = 8e-9
+#: Working out one weight of a carry, over one pair.
+CARRY_WEIGHT = 3
+#: Scattering to one lattice point: a radial stencil's weight, in columns; and one in 3-D, over one in 2-D.
+RADIAL_POINT = 2
+VOLUME_POINT = 0.25
+#: Scattering a sample onto a line or a plane that is too large for the cache, over one onto a small one.
+UNCACHED_LATTICE = 1.3
 #: Gathering at a point, over scattering it: nothing is sorted, and nothing written to the lattice.
 GATHER = 0.7
 #: A block of a mixture's near field, whose formula is a long series, over one of the kernel itself.
 NEAR_FIELD_BLOCK = 2.5
-#: Seconds to fit that series.
-NEAR_FIELD_FIT = 0.01
 
 #: A block of the far field's lattice, whose points are farther apart, over a block of nodes.
 FAR_BLOCK = 1.5

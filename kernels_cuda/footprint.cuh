@@ -12,9 +12,9 @@ struct Footprint {
 
     INLINE int64 first(int width) const { return whole - width / 2 + 1; }
 
-    // The weight of the lattice point `step` past the first.
+    // The way to the lattice point `step` past the first, and its weight.
+    INLINE real distance(int step, int width) const { return real(step - width / 2 + 1) - fraction; }
     INLINE real weight(int step, int width, real rate) const {
-        const real distance = real(step - width / 2 + 1) - fraction;
-        return decay(rate * distance * distance);
+        return decay(rate * distance(step, width) * distance(step, width));
     }
 };

@@ -5,8 +5,6 @@
 // columns across + 16 c, so three 4-number loads feed 32 multiply-adds.
 //
 // The rows of a (height, inner) and b (inner, width) are a_pitch and b_pitch entries apart.
-// If a is banded (band.cu), each BLOCK of its rows meets the rows of b from its entry in row_starts on. If b
-// is, each BLOCK of its columns meets the columns of a from its entry in column_starts on.
 // out (shares, height, width) is C-contiguous.
 #include "numbers.cuh"
 
@@ -15,8 +13,7 @@ static_assert(THREADS == ACROSS * DOWN && BLOCK == 64, "a thread owns 8 x 4 entr
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
 matmul(int64 first_block, const real* __restrict__ a, int64 a_pitch, const real* __restrict__ b, int64 b_pitch,
-       int64 height, int64 inner, int64 width, const int64* __restrict__ row_starts,
-       const int64* __restrict__ column_starts, int shares, real* __restrict__ out) {
+       int64 height, int64 inner, int64 width, int shares, real* __restrict__ out) {
     __shared__ Quad as[DEPTH][2 * DOWN + 1], bs[DEPTH][ACROSS];  // the odd length spreads stores over banks
 
     int64 share = first_block + blockIdx.x;
@@ -28,8 +25,8 @@ matmul(int64 first_block, const real* __restrict__ a, int64 a_pitch, const real*
     const int rows_left = lesser<int64>(height - row, BLOCK), columns_left = lesser<int64>(width - column, BLOCK);
 
     Sum sums[8][4];
-    a += row * a_pitch + (column_starts ? column_starts[column / BLOCK] : 0) + begin + across;
-    b += ((row_starts ? row_starts[row / BLOCK] : 0) + begin + down) * b_pitch + column;
+    a += row * a_pitch + begin + across;
+    b += (begin + down) * b_pitch + column;
     for (int64 first = begin; first < end; first += FOLD) {
 #pragma unroll 1
         for (int steps = lesser<int64>(end - first, FOLD); steps > 0; steps -= DEPTH, a += DEPTH, b += DEPTH * b_pitch) {

@@ -5,6 +5,9 @@
 // from which a footprint can reach the tile: order[bounds[cell]:bounds[cell + 1]]. STAGE at a time, their
 // weights along each axis of the tile go to shared memory. A thread owns 4 consecutive points along x.
 //
+// If TERMS is not 0, the stencil is a protocol.RadialStencil, and what is staged along each axis is its share
+// of r². `numbers` holds its scales and then its polynomial, or else the rate of a protocol.Stencil.
+//
 // positions (n, DIM) and values (n, columns) are C-contiguous. Strides are in entries; x's is 1.
 #include "footprint.cuh"
 
@@ -22,7 +25,7 @@ struct Span {
           last_cell(lesser((start + tile - 1) / CELL, cells - 1)) {}
 };
 
-template <int TILE> INLINE void write_weights(Quad* out, double position, int64 start, int width, real rate) {
+template <int TILE> INLINE void write_weights(Quad* out, double position, int64 start, int width, real number) {
     const Footprint footprint(position);
     const int lead = int(start - footprint.first(width));
 #pragma unroll 4
@@ -31,14 +34,24 @@ template <int TILE> INLINE void write_weights(Quad* out, double position, int64 
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
             const int step = lead + 4 * q + i;
-            weights.at[i] = step >= 0 && step < width ? footprint.weight(step, width, rate) : 0;
+            const real scaled = footprint.distance(step, width) * number;
+            if constexpr (TERMS) weights.at[i] = scaled * scaled;
+            else weights.at[i] = step >= 0 && step < width ? footprint.weight(step, width, number) : 0;
         }
         out[q] = weights;
     }
 }
 
+INLINE real radial_weight(real squared, const real* polynomial) {
+    const real r = fmin(sqrt(squared), real(1)), t = 2 * r - 1;
+    real total = 0;
+#pragma unroll
+    for (int term = TERMS - 1; term >= 0; --term) total = fma(total, t, polynomial[term]);
+    return total * (1 - r);
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
-scatter(int64 first_block, int width, real rate, const double* __restrict__ positions,
+scatter(int64 first_block, int width, const real* __restrict__ numbers, const double* __restrict__ positions,
         const real* __restrict__ values, int columns, const int64* __restrict__ order,
         const int64* __restrict__ bounds, int shares, real* __restrict__ lattice, int64 size_z, int64 size_y,
         int64 size_x, int64 stride_share, int64 stride_column, int64 stride_z, int64 stride_y) {
@@ -49,6 +62,11 @@ scatter(int64 first_block, int width, real rate, const double* __restrict__ posi
     const Span x(share, size_x, TILE_X, width), y(share, size_y, TILE_Y, width), z(share, size_z, TILE_Z, width);
     const int first_column = take_digit(share, pieces(columns, COLUMNS)) * COLUMNS;
     const int thread = threadIdx.x, quad = thread % QUAD_Y, j_y = thread / QUAD_Y % TILE_Y, j_z = thread / QUAD_Y / TILE_Y;
+
+    real polynomial[TERMS ? TERMS : 1];
+#pragma unroll
+    for (int term = 0; term < TERMS; ++term) polynomial[term] = numbers[DIM + term];
+    const auto number = [&](int from_last) { return numbers[TERMS ? DIM - from_last : 0]; };
 
     Sum sums[COLUMNS][4];
     bool touched = false;
@@ -62,9 +80,9 @@ scatter(int64 first_block, int width, real rate, const double* __restrict__ posi
                 for (int j = thread; j < count; j += THREADS) {
                     const int64 sample = order[first + j];
                     const double* const past = positions + (sample + 1) * DIM;
-                    write_weights<TILE_X>(weights[j], past[-1], x.start, width, rate);
-                    if constexpr (DIM > 1) write_weights<TILE_Y>(weights[j] + QUAD_Y, past[-2], y.start, width, rate);
-                    if constexpr (DIM > 2) write_weights<TILE_Z>(weights[j] + QUAD_Z, past[-3], z.start, width, rate);
+                    write_weights<TILE_X>(weights[j], past[-1], x.start, width, number(1));
+                    if constexpr (DIM > 1) write_weights<TILE_Y>(weights[j] + QUAD_Y, past[-2], y.start, width, number(2));
+                    if constexpr (DIM > 2) write_weights<TILE_Z>(weights[j] + QUAD_Z, past[-3], z.start, width, number(3));
 #pragma unroll
                     for (int c = 0; c < COLUMNS; ++c)
                         staged[j][c] = values[sample * columns + lesser(first_column + c, columns - 1)];
@@ -72,10 +90,13 @@ scatter(int64 first_block, int width, real rate, const double* __restrict__ posi
                 __syncthreads();  // the stage is full
 #pragma unroll UNROLL
                 for (int j = 0; j < count; ++j) {
-                    const Quad along = weights[j][quad];
-                    real others = 1;
-                    if constexpr (DIM > 1) others = weights[j][QUAD_Y + j_y / 4].at[j_y % 4];
-                    if constexpr (DIM > 2) others *= weights[j][QUAD_Z + j_z / 4].at[j_z % 4];
+                    Quad along = weights[j][quad];
+                    const real none = TERMS ? 0 : 1, on_y = DIM > 1 ? weights[j][QUAD_Y + j_y / 4].at[j_y % 4] : none;
+                    const real on_z = DIM > 2 ? weights[j][QUAD_Z + j_z / 4].at[j_z % 4] : none;
+                    const real others = TERMS ? 1 : on_y * on_z;
+                    if constexpr (TERMS)
+#pragma unroll
+                        for (int i = 0; i < 4; ++i) along.at[i] = radial_weight(along.at[i] + (on_y + on_z), polynomial);
 #pragma unroll
                     for (int c = 0; c < COLUMNS; ++c)
 #pragma unroll

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -19,8 +20,10 @@ from gpukern.backends.protocol import (
     Partial,
     Patches,
     Program,
+    RadialStencil,
     Status,
     Stencil,
+    Taps,
     moment_count,
     no_shift,
 )
@@ -30,6 +33,8 @@ from gpukern.backends.tree import Runs
 _PAIRS = 1 << 16
 #: Terms summed in the working type before the sum moves to float64.
 _TERMS = 1024
+#: Nodes that are carried by one full matrix.
+_NODES = 96
 
 
 def _decay(x: np.ndarray) -> np.ndarray:
@@ -135,14 +140,14 @@ def _visits(
 
 
 def _cells(
-    stencil: Stencil, positions: np.ndarray, lattice: np.ndarray, budget: int
+    stencil: Stencil | RadialStencil, positions: np.ndarray, lattice: np.ndarray, budget: int
 ) -> Iterator[tuple[tuple[slice, ...], Iterator[tuple[np.ndarray, list[np.ndarray]]]]]:
     """For each cell of nearby positions: the part of the lattice that they touch, and small groups of
-    their indices with their weights on that part along each axis, (positions, lattice points)."""
+    their indices with their weights on that part along each axis, (positions, lattice points). For a
+    radial stencil those are the squares that add up to r²."""
     first = np.floor(positions).astype(np.int64) - (stencil.width // 2 - 1)
-    size = min(
-        _TERMS, max(16, min(4 * _PAIRS, budget // 256) // (2 * stencil.width) ** (positions.shape[1] - 1))
-    )
+    each = (2 * stencil.width) ** (positions.shape[1] - isinstance(stencil, Stencil))
+    size = min(_TERMS, max(16 if isinstance(stencil, Stencil) else 1, min(4 * _PAIRS, budget // 256) // each))
 
     def groups(cell: np.ndarray, spans: list[slice]) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
         for piece in _pieces(len(cell), size):
@@ -150,7 +155,12 @@ def _cells(
             for span, start, u in zip(spans, first[group].T[..., None], positions[group].T, strict=True):
                 z = np.arange(span.start, span.stop)
                 inside = (z >= start) & (z < start + stencil.width)
-                factors.append(np.exp2(-stencil.rate * np.where(inside, z - u[:, None], np.inf) ** 2))
+                squares = np.where(inside, z - u[:, None], np.inf) ** 2
+                factors.append(
+                    np.exp2(-stencil.rate * squares)
+                    if isinstance(stencil, Stencil)
+                    else squares * stencil.scales[len(factors)] ** 2
+                )
             yield group, factors
 
     keys = np.ravel_multi_index(tuple((first // stencil.width).T), lattice.shape[1:])
@@ -158,6 +168,15 @@ def _cells(
     for cell in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
         spans = [slice(start.min(), start.max() + stencil.width) for start in first[cell].T]
         yield (slice(None), *spans), groups(cell, spans)
+
+
+def _radial_weights(stencil: RadialStencil, squares: list[np.ndarray]) -> np.ndarray:
+    """(positions, lattice points of all axes)."""
+    total = functools.reduce(lambda a, b: (a[:, :, None] + b[:, None]).reshape(len(a), -1), squares)
+    weights, inside = np.zeros_like(total), total < 1
+    r = np.sqrt(total[inside])
+    weights[inside] = (1 - r) * np.polyval(stencil.polynomial[::-1], 2 * r - 1)
+    return weights
 
 
 def _cholesky(covariance: np.ndarray, noise: np.ndarray) -> np.ndarray:
@@ -232,13 +251,35 @@ class NumpyBackend(Backend):
     def matmul(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return a @ b
 
+    def carry(
+        self, lattice: np.ndarray, taps: Taps, out: np.ndarray | None = None, *, add: bool = False
+    ) -> np.ndarray:
+        (outer, length, inner), (constant, linear, square) = lattice.shape, taps.polynomial
+        positions = (taps.coordinates() - taps.origin) / taps.step - taps.first
+        out = np.empty((outer, len(positions), inner), lattice.dtype) if out is None else out
+        for nodes in _pieces(len(positions), _NODES):
+            x = positions[nodes, None]
+            start = max(math.ceil(x[0, 0] - taps.radius), 0)
+            stop = max(min(math.floor(x[-1, 0] + taps.radius) + 1, length), start)
+            u = np.arange(start, stop) - x
+            # Zeros, and not merely small numbers, outside the band: denormals are slow on many CPUs.
+            inside = np.abs(u) <= taps.radius
+            u *= inside
+            weights = _decay(taps.rate * u * u) * inside * (constant + u * (linear + u * square))
+            weights, reached = weights.astype(lattice.dtype), lattice[:, start:stop]
+            found = (reached[..., 0] @ weights.T)[..., None] if inner == 1 else weights @ reached
+            out[:, nodes] = out[:, nodes] + found if add else found
+        return out
+
     def scatter(
-        self, stencil: Stencil, positions: np.ndarray, values: np.ndarray, lattice: np.ndarray
+        self, stencil: Stencil | RadialStencil, positions: np.ndarray, values: np.ndarray, lattice: np.ndarray
     ) -> None:
         for window, groups in _cells(stencil, positions, lattice, self.budget):
             total = np.zeros(lattice[window].shape)
             for group, factors in groups:
                 left = values[group]
+                if isinstance(stencil, RadialStencil):
+                    factors = [_radial_weights(stencil, factors)]
                 for factor in factors[:-1]:
                     left = (left[:, :, None] * factor[:, None, :]).reshape(len(group), -1)
                 total += (left.T @ factors[-1]).reshape(total.shape)

@@ -114,20 +114,38 @@ class Stencil(NamedTuple):
     rate: float
 
 
-class Taps(NamedTuple):
-    """Weights from the ``reached`` points of a lattice's axis to nodes at ``positions`` along it.
+class RadialStencil(NamedTuple):
+    """A footprint on the same lattice points as a `Stencil`'s, whose weight depends on a distance r.
 
-    The positions are a float64 backend array, in lattice steps, and increase by ``step``. With u for a
-    lattice point less a position, a weight is ``2 ** -(rate * u²)`` times a polynomial in u, and zero
-    beyond ``radius``.
+    That is the length of ``scales * (z - u)``, which must reach 1 within the footprint. The weight is
+    ``1 - r`` times a polynomial in ``2 r - 1``, and zero from r = 1 on.
     """
 
-    positions: Array
+    width: int
+    scales: tuple[float, ...]
+    polynomial: tuple[float, ...]  # from the constant term up
+
+
+class Taps(NamedTuple):
+    """Weights from the points along an axis of a lattice to ``nodes``, which are evenly spaced coordinates.
+
+    Point i of the array that is carried lies at ``origin + (first + i) * step``. With u for a point less a
+    node, in steps, a weight is ``2 ** -(rate * u²)`` times a polynomial in u, and zero beyond ``radius``.
+    """
+
+    nodes: Array | range  # an array is the backend's, in float64
+    origin: float
     step: float
-    reached: range
+    first: int
+    stride: float  # from one node to the next, in steps
     radius: float
     rate: float
     polynomial: tuple[float, float, float]  # from the constant term up
+
+    def coordinates(self) -> np.ndarray:
+        """A host backend's nodes as an array."""
+        nodes = self.nodes
+        return np.arange(nodes.start, nodes.stop, dtype=np.float64) if isinstance(nodes, range) else nodes
 
 
 class Lookup(NamedTuple):
@@ -266,22 +284,13 @@ class Backend(ABC):
     def matmul(self, a: Array, b: Array) -> Array:
         """The product of two matrices, whose rows may be any distance apart, in their own precision."""
 
-    def band(self, taps: Taps, dtype: np.dtype, transposed: bool) -> Any:
-        """The weights (nodes, reached) or their transpose, as one operand of `matmul`. It has ``nbytes``.
+    @abstractmethod
+    def carry(self, lattice: Array, taps: Taps, out: Array | None = None, *, add: bool = False) -> Array:
+        """``out[p, i, j] = Σ_k weight(point k, node i) lattice[p, k, j]``, or with ``add``, ``+=``."""
 
-        On the host it is a full matrix, so it should have few nodes. A device stores only the band.
-        """
-        u = np.arange(taps.reached.start, taps.reached.stop) - taps.positions[:, None]
-        # Zeros, and not merely small numbers, outside the band: denormals are slow on many CPUs.
-        inside = np.abs(u) <= taps.radius
-        u *= inside
-        weights = np.exp(u**2 * (-taps.rate * math.log(2)))
-        weights *= inside
-        constant, linear, square = taps.polynomial
-        weights *= constant + u * (linear + u * square) if linear or square else constant
-        return np.ascontiguousarray(weights.T if transposed else weights, dtype)
-
-    def binned(self, stencil: Stencil, positions: Array, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+    def binned(
+        self, stencil: Stencil | RadialStencil, positions: Array, shape: tuple[int, ...], dtype: np.dtype
+    ) -> Any:
         """``positions`` made ready to `scatter`, once or often, onto lattices of ``shape``, (C, ...).
 
         Another C will do too. The result has ``nbytes`` and a length.
@@ -289,7 +298,9 @@ class Backend(ABC):
         return positions
 
     @abstractmethod
-    def scatter(self, stencil: Stencil, positions: Array, values: Array, lattice: Array) -> None:
+    def scatter(
+        self, stencil: Stencil | RadialStencil, positions: Array, values: Array, lattice: Array
+    ) -> None:
         """Add each row of ``values`` (n, C), times its footprint, to ``lattice`` (C, *shape).
 
         ``positions`` is `binned` from (n, d) in float64, d <= 3, with every footprint on the lattice. The

@@ -40,7 +40,9 @@ def kinds():
         yield reduce(GAUSSIAN, 784, dtype, 64)
         yield reduce(MIXED, 9, dtype, 3, "split shifted moments labels")
         yield from (variants.fill(program(SIGNED, dim, dtype)) for dim in (2, 100))
-        yield from (variants.merge(dtype), variants.matmul(dtype), variants.band(dtype))
+        yield from (variants.merge(dtype), variants.matmul(dtype))
+        yield from (variants.carry(dtype, last) for last in (False, True))
+        yield variants.scatter(dtype, 3, 4, 16 if dtype == F4 else 40)
         yield from (variants.scatter(dtype, dim, columns) for dim, columns in [(1, 2), (2, 2), (3, 4)])
         for kernel, dim, columns in [(GAUSSIAN, 2, 2), (gk.Laplacian(gamma=1), 6, 2), (GAUSSIAN, 1, 1)]:
             yield variants.outer(program(kernel, 1, dtype, True), dim, columns)

@@ -107,7 +107,7 @@ def test_without_a_gpu_every_sanitized_test_fails_and_none_skips(commands):
     done = without_a_gpu([*command[command.index(sys.executable) :], "--tb=no", "-rE"])
     assert done.returncode == 1
     assert re.fullmatch(r"\d+ deselected, \d+ errors in .*", done.stdout.splitlines()[-1])
-    names = "fill reduce matmul band scatter_and_gather curve_and_boxes search pack look_up patches"
+    names = "fill reduce matmul carry scatter_and_gather curve_and_boxes search pack look_up patches"
     for name in (*names.split(), "the_first_argument"):
         assert f".py::test_{name}_" in done.stdout
 

@@ -9,11 +9,11 @@ import gpukern as gk
 from gpukern.backends import cuda
 from gpukern.backends.cuda.trees import DeviceRuns
 from gpukern.backends.numpy import NumpyBackend
-from gpukern.backends.protocol import BLOCK, Lookup, Stencil, Taps, no_shift
+from gpukern.backends.protocol import BLOCK, Lookup, Stencil, no_shift
 from gpukern.backends.tree import LEAF, Runs, Tree, levels_above
 from gpukern.geometry.tiles import tiles_of
 from gpukern.kernels.traits import Rule
-from tests import oracle
+from tests import lattices, oracle
 from tests.cuda.device import cuda_device
 from tools.sass import program
 
@@ -231,21 +231,15 @@ def test_look_up_reads_no_node_that_has_no_weight(shape, linear, blank, device, 
     np.testing.assert_allclose(device.to_host(found), truth, rtol=TOL[dtype])
 
 
-@pytest.mark.parametrize("step", [0.07, 3.1])
-@pytest.mark.parametrize("transposed", [False, True])
-def test_band_multiplies_as_the_full_matrix_does(step, transposed, device, dtype, rng):
-    """The first nodes are off the lattice, and the last block of them is short."""
-    positions = np.arange(150) * step - 4.3
-    taps = Taps(positions, step, range(2, int(positions[-1]) + 3), 5.5, 0.2, (0.7, 0.05, 0.01))
-    source = rng.random((len(taps.reached), 70)).astype(dtype)
-    band = device.band(taps._replace(positions=device.upload(positions)), np.dtype(dtype), transposed)
-    found = (
-        device.matmul(device.upload(source.T), band).T
-        if transposed
-        else device.matmul(band, device.upload(source))
-    )
-    truth = PLAIN.band(taps, np.dtype(np.float64), False) @ source
-    np.testing.assert_allclose(device.to_host(found), truth, rtol=TOL[dtype])
+@pytest.mark.parametrize("stride", [0.07, 3.1])
+@pytest.mark.parametrize("inner", [1, 70])
+def test_carry_multiplies_as_the_full_matrix_does(stride, inner, device, dtype, rng):
+    lattices.assert_carries(device, stride, inner, dtype, rng)
+
+
+@pytest.mark.parametrize(("shape", "width"), [((90,), 24), ((41, 50), 16), ((12, 17, 21), 8)], ids=str)
+def test_scatter_stamps_a_radial_stencil(shape, width, device, dtype, rng):
+    lattices.assert_stamps(device, shape, width, dtype, rng)
 
 
 @pytest.mark.parametrize("count", [1, 9, 2100])

@@ -11,7 +11,7 @@ import gpukern as gk
 from gpukern.engine.embedding import Embedding
 from gpukern.methods import choice
 from gpukern.methods.index import SampleIndex
-from gpukern.methods.lattice.convolution import Lattice
+from gpukern.methods.lattice.scatter import Lattice
 from tests import oracle
 from tests.cuda.device import cuda_device
 

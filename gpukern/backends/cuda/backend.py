@@ -16,7 +16,17 @@ from gpukern.backends.cuda.launcher import Launcher
 from gpukern.backends.cuda.transfers import Transfers
 from gpukern.backends.neighbours import Found, Sieve
 from gpukern.backends.partition import Cover, Partition
-from gpukern.backends.protocol import Array, Backend, Lookup, Partial, Patches, Program, Stencil, Taps
+from gpukern.backends.protocol import (
+    Array,
+    Backend,
+    Lookup,
+    Partial,
+    Patches,
+    Program,
+    RadialStencil,
+    Stencil,
+    Taps,
+)
 from gpukern.backends.tree import Runs, Tree
 from gpukern.kernels.traits import Rule
 
@@ -186,17 +196,21 @@ class CudaBackend(Backend):
     def matmul(self, a: Array, b: Array) -> Array:
         return products.matmul(self._launcher, a, b, self._room)
 
-    def band(self, taps: Taps, dtype: np.dtype, transposed: bool) -> products.BandedMatrix:
-        return products.band(self._launcher, taps, dtype, transposed)
+    def carry(self, lattice: Array, taps: Taps, out: Array | None = None, *, add: bool = False) -> Array:
+        return lattices.carry(self._launcher, lattice, taps, out, add)
 
     def binned(
-        self, stencil: Stencil, positions: Array, shape: tuple[int, ...], dtype: np.dtype
+        self, stencil: Stencil | RadialStencil, positions: Array, shape: tuple[int, ...], dtype: np.dtype
     ) -> lattices.Binned:
         return lattices.binned(self._launcher, stencil, self.xp.ascontiguousarray(positions), shape, dtype)
 
-    def scatter(self, stencil: Stencil, positions: Array, values: Array, lattice: Array) -> None:
+    def scatter(
+        self, stencil: Stencil | RadialStencil, positions: Array, values: Array, lattice: Array
+    ) -> None:
         values = self.xp.ascontiguousarray(values)
-        lattices.scatter(self._launcher, stencil, positions, values, lattice, self._room)
+        own = [stencil.rate] if isinstance(stencil, Stencil) else stencil.scales + stencil.polynomial
+        numbers = self._constant(np.array(own, lattice.dtype))
+        lattices.scatter(self._launcher, stencil, numbers, positions, values, lattice, self._room)
 
     def gather(self, stencil: Stencil, positions: Array, lattice: Array) -> Array:
         return lattices.gather(self._launcher, stencil, self.xp.ascontiguousarray(positions), lattice)

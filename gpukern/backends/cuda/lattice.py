@@ -1,4 +1,4 @@
-"""Launching `scatter` and `gather`."""
+"""Launching `scatter`, `gather` and `carry`."""
 
 from __future__ import annotations
 
@@ -12,11 +12,13 @@ from gpukern.backends.cuda import variants
 from gpukern.backends.cuda.card import Card
 from gpukern.backends.cuda.launcher import Launcher
 from gpukern.backends.cuda.source import Variant
-from gpukern.backends.protocol import Array, Stencil
+from gpukern.backends.protocol import BLOCK, Array, RadialStencil, Stencil, Taps
 from gpukern.sizes import pieces
 
 #: Instructions for one sample, lattice point and column, with their share of loads and weights.
 _POINT_INSTRUCTIONS = 3
+#: Those for a radial stencil's weight at one lattice point, beside one for each term of its polynomial.
+_RADIAL_INSTRUCTIONS = 12
 
 
 def _three_sizes(shape: tuple[int, ...]) -> list[np.int64]:
@@ -54,18 +56,26 @@ class _Blocks(NamedTuple):
     seconds: float  # for one such visit
 
     @classmethod
-    def of(cls, card: Card, stencil: Stencil, shape: tuple[int, ...], dtype: np.dtype) -> _Blocks:
-        variant = variants.scatter(dtype, len(shape) - 1, shape[0])
+    def of(
+        cls, card: Card, stencil: Stencil | RadialStencil, shape: tuple[int, ...], dtype: np.dtype
+    ) -> _Blocks:
+        terms = len(stencil.polynomial) if isinstance(stencil, RadialStencil) else 0
+        variant = variants.scatter(dtype, len(shape) - 1, shape[0], terms)
         tile, chunks = [variant[f"TILE_{axis}"] for axis in "ZYX"], -(-shape[0] // variant["COLUMNS"])
         sides = list(zip(shape[1:], tile[1 - len(shape) :], strict=True))
         number = chunks * math.prod(-(-size // side) for size, side in sides)
         visits = chunks * math.prod(-(-(stencil.width + variants.CELL) // side) + 1 for _, side in sides)
-        seconds = card.seconds(math.prod(tile) * variant["COLUMNS"] * _POINT_INSTRUCTIONS, dtype)
+        each = variant["COLUMNS"] * _POINT_INSTRUCTIONS + (terms and terms + _RADIAL_INSTRUCTIONS)
+        seconds = card.seconds(math.prod(tile) * each, dtype)
         return cls(variant, number, min(visits, number), seconds)
 
 
 def binned(
-    launcher: Launcher, stencil: Stencil, positions: Array, shape: tuple[int, ...], dtype: np.dtype
+    launcher: Launcher,
+    stencil: Stencil | RadialStencil,
+    positions: Array,
+    shape: tuple[int, ...],
+    dtype: np.dtype,
 ) -> Binned:
     xp, variant, sizes = launcher.device.cupy, variants.cells(positions.shape[1]), _three_sizes(shape)
     owners, batches = _Blocks.of(launcher.card, stencil, shape, dtype), []
@@ -86,8 +96,15 @@ def binned(
 
 
 def scatter(
-    launcher: Launcher, stencil: Stencil, samples: Binned, values: Array, lattice: Array, room: int
+    launcher: Launcher,
+    stencil: Stencil | RadialStencil,
+    numbers: Array,
+    samples: Binned,
+    values: Array,
+    lattice: Array,
+    room: int,
 ) -> None:
+    """``numbers`` are the stencil's, on the device: its rate, or else its scales and its polynomial."""
     variant, blocks, visits, seconds = _Blocks.of(launcher.card, stencil, lattice.shape, lattice.dtype)
     for part, order, bounds in samples.batches:
         most = min(len(order) * visits / blocks / (4 * variant["STAGE"]), room / lattice.nbytes)
@@ -102,7 +119,7 @@ def scatter(
             blocks * shares,
             len(order) * seconds * visits / (blocks * shares),
             np.int32(stencil.width),
-            lattice.dtype.type(stencil.rate),
+            numbers,
             samples.positions[part],
             values[part],
             np.int32(len(lattice)),
@@ -134,6 +151,26 @@ def gather(launcher: Launcher, stencil: Stencil, positions: Array, lattice: Arra
         lattice,
         np.int32(columns),
         *_three_strides(lattice),
+        out,
+    )
+    return out
+
+
+def carry(launcher: Launcher, lattice: Array, taps: Taps, out: Array | None, add: bool) -> Array:
+    (outer, length, inner), count, dtype = lattice.shape, len(taps.nodes), lattice.dtype
+    out = launcher.device.cupy.empty((outer, count, inner), dtype) if out is None else out
+    lines = -(-outer // BLOCK) if inner == 1 else outer * -(-inner // BLOCK)
+    window = min(BLOCK * taps.stride + 2 * taps.radius, length)
+    launcher.run(
+        variants.carry(dtype, inner == 1),
+        lines * -(-count // BLOCK),
+        launcher.card.seconds(2 * BLOCK * BLOCK * (window + 16), dtype),
+        lattice,
+        *map(np.int64, (outer, length, inner, count)),
+        *((None, np.int64(taps.nodes.start)) if isinstance(taps.nodes, range) else (taps.nodes, np.int64(0))),
+        *map(np.float64, (taps.origin, taps.step, taps.first, taps.radius, taps.rate)),
+        *map(dtype.type, taps.polynomial),
+        np.int32(add),
         out,
     )
     return out

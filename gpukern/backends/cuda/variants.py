@@ -151,7 +151,8 @@ def cells(dim: int) -> Variant:
     return Variant.of("cells", np.dtype(np.float64), THREADS=256, DIM=dim, CELL=CELL)
 
 
-def scatter(dtype: np.dtype, dim: int, columns: int) -> Variant:
+def scatter(dtype: np.dtype, dim: int, columns: int, terms: int = 0) -> Variant:
+    """``terms`` are those of a radial stencil's polynomial."""
     z, y, x = _LATTICE_TILES[dim]
     return Variant.of(
         "scatter",
@@ -164,7 +165,8 @@ def scatter(dtype: np.dtype, dim: int, columns: int) -> Variant:
         TILE_X=x,
         COLUMNS=2 if columns <= 2 else 4,
         STAGE=_TERMS // 2 if dim == 1 else _TERMS,
-        UNROLL=4,
+        UNROLL=1 if terms else 4,
+        TERMS=terms,
     )
 
 
@@ -181,8 +183,10 @@ def krige(program: Program, variance: bool) -> Variant:
     return Variant.of("krige", program.dtype, program, **_threads(256), **sizes, VARIANCE=variance)
 
 
-def band(dtype: np.dtype) -> Variant:
-    return Variant.of("band", dtype, THREADS=256)
+def carry(dtype: np.dtype, last: bool) -> Variant:
+    """``last``: the axis that is carried is the array's last."""
+    unroll = 16 // _words(dtype) ** 2
+    return Variant.of("carry", dtype, **_threads(128, 128 * _words(dtype)), LAST=last, UNROLL=unroll)
 
 
 def curve() -> Variant:

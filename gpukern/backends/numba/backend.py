@@ -5,7 +5,17 @@ from __future__ import annotations
 import numpy as np
 
 from gpukern import costs
-from gpukern.backends.numba import fill, lattice, matmul, neighbours, patches, pointwise, reduce, search
+from gpukern.backends.numba import (
+    carry,
+    fill,
+    lattice,
+    matmul,
+    neighbours,
+    patches,
+    pointwise,
+    reduce,
+    search,
+)
 from gpukern.backends.numba.simd import registers
 from gpukern.backends.protocol import Backend, Lookup, Pace
 
@@ -16,6 +26,7 @@ class NumbaBackend(Backend):
     fill = staticmethod(fill.fill)
     reduce = staticmethod(reduce.reduce)
     matmul = staticmethod(matmul.matmul)
+    carry = staticmethod(carry.carry)
     scatter = staticmethod(lattice.scatter)
     search = staticmethod(search.search)
     arranged = staticmethod(neighbours.arranged)

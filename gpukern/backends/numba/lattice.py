@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,12 @@ import numpy as np
 from gpukern.backends.numba.functions import decay
 from gpukern.backends.numba.jit import compiled
 from gpukern.backends.numba.simd import GROUP, Code, Value, Variable, aligned, array, registers, vector_loop
-from gpukern.backends.protocol import Stencil
+from gpukern.backends.protocol import RadialStencil, Stencil
 
-#: The side, in lattice points, of the cells by which points are sorted.
-CELL = 8
+#: By dimension, the sides, in lattice points, of the cells by which points are sorted. A footprint is padded
+#: to its cell's along all axes but the first of three. In 3-D that is most of the work, and a cell one point
+#: wide halves it; in fewer dimensions the sort would cost more than that saves.
+_CELLS = {1: (8,), 2: (8, 8), 3: (32, 8, 1)}
 
 #: By dimension, the most points of one cell that are summed in float32. Beyond that, the many terms too
 #: small to change a running sum add up to a bias, of about 1e-8 for each point per lattice site.
@@ -25,31 +28,46 @@ _BATCH = {1: 32, 2: 96, 3: 256}
 _DENSE = 8, 40
 
 
-class _Footprint:
-    """One point's weights, from ``first`` on along each axis."""
+#: A row of a footprint: its first lattice point, and the weight that the axes before the last give it.
+_Row = tuple[tuple[Value, ...], Value | None]
 
-    def __init__(self, code: Code, arrays: Any, width: int, dim: int, point: Value) -> None:
+
+class _Footprint:
+    """One point's weights, from ``first`` on along each axis. A ``radial`` one's are its shares of r²."""
+
+    def __init__(
+        self, code: Code, arrays: Any, width: int, dim: int, point: Value, radial: bool = False
+    ) -> None:
         self.code, self.width, self._weights, self.first = code, width, arrays.weights, []
         self.each: list[Value] = []
+        self._joined = Value.__add__ if radial else Value.__mul__
         steps = code.real(range(1 - width // 2, 1 + width // 2))
         for axis in range(dim):
             below = arrays.positions[point, axis].call("floor")
             offsets = steps - (arrays.positions[point, axis] - below).to(code.dtype)
-            self.last = decay(offsets * offsets * arrays.rate[0])
+            self.last = offsets * offsets * arrays.numbers[axis if radial else 0]
+            self.last = self.last if radial else decay(self.last)
             self._weights[axis, 0] = self.last
             self.each.append(self.last)
             self.first.append(below.to(np.int64) - (width // 2 - 1))
 
-    def rows(self, visit: Any, index: tuple[Value, ...] = (), weight: Value | None = None) -> None:
-        """Call ``visit(index, weight)`` with each row's first lattice point and leading axes' weight."""
-        axis = len(index)
-        if axis == len(self.first) - 1:
-            visit((*index, self.first[-1]), self.code.real(1) if weight is None else weight)
+    def rows(self, visit: Callable[[list[_Row]], None], count: int = 4, above: _Row = ((), None)) -> None:
+        """Call ``visit`` with ``count`` rows at a time, or with the one row of a line."""
+        (index, weight), axis = above, len(above[0])
+        if len(self.first) == 1:
+            visit([((self.first[0],), None)])
             return
-        with self.code.loop(0, self.width, 4) as step:
-            for i in (step + i for i in range(4)):
-                own = self._weights[axis, i]
-                self.rows(visit, (*index, self.first[axis] + i), own if weight is None else weight * own)
+
+        def row(i: Value) -> _Row:
+            own = self._weights[axis, i]
+            return (*index, self.first[axis] + i), own if weight is None else self._joined(weight, own)
+
+        if axis < len(self.first) - 2:
+            with self.code.loop(0, self.width) as i:
+                self.rows(visit, count, row(i))
+            return
+        with self.code.loop(0, self.width, count) as step:
+            visit([((*i, self.first[-1]), own) for i, own in (row(step + i) for i in range(count))])
 
 
 def _add_points(code: Code, arrays: Any, width: int, dim: int, start: Value, stop: Value) -> None:
@@ -57,13 +75,43 @@ def _add_points(code: Code, arrays: Any, width: int, dim: int, start: Value, sto
     with code.loop(start, stop) as point:
         footprint = _Footprint(code, arrays, width, dim, point)
         with code.loop(0, arrays.values.shape[1]) as column:
-            row = footprint.last * arrays.values[point, column]
+            line = footprint.last * arrays.values[point, column]
 
-            def visit(index: tuple[Value, ...], weight: Value) -> None:
-                place = (column, *index)
-                arrays.lattice[place] = row.fma(weight, arrays.lattice.vector(place, width))
+            def visit(rows: list[_Row]) -> None:
+                for index, weight in rows:
+                    before = arrays.lattice.vector((column, *index), width)
+                    arrays.lattice[column, *index] = line.fma(weight or 1.0, before)
 
             footprint.rows(visit)
+
+
+def _add_radial(
+    code: Code, arrays: Any, width: int, dim: int, points: Any, add: Callable[[Any, Value, Value], None]
+) -> None:
+    """Call ``add(place, weights, value)`` for each row and column of the radial footprints of ``points``."""
+    numbers, last = arrays.numbers, arrays.numbers.shape[0] - 1
+    # Enough rows at once that no term of the polynomial waits for the one before.
+    count = next(n for n in (8, 4, 2, 1) if n == 1 or n * width <= 2 * code.lanes)
+    with code.loop(*points) as point:
+        footprint = _Footprint(code, arrays, width, dim, point, radial=True)
+
+        def visit(rows: list[_Row]) -> None:
+            squares = [footprint.last if others is None else footprint.last + others for _, others in rows]
+            ts = [square.call("sqrt").fma(2.0, -1.0).min(1.0) for square in squares]
+            totals = [Variable(numbers[last].spread(width)) for _ in rows]
+            with code.loop(1, last - dim, 2) as term:
+                for total, t in zip(totals, ts, strict=True):
+                    total.value = total.value.fma(t, numbers[last - term]).fma(t, numbers[last - term - 1])
+            weights = [
+                total.value.fma(t, numbers[dim]) * t.fma(-0.5, 0.5)
+                for total, t in zip(totals, ts, strict=True)
+            ]
+            with code.loop(0, arrays.values.shape[1]) as column:
+                value = arrays.values[point, column]
+                for (index, _), own in zip(rows, weights, strict=True):
+                    add((column, *index), own, value)
+
+        footprint.rows(visit, count)
 
 
 @contextlib.contextmanager
@@ -73,122 +121,144 @@ def _box(code: Code, ranges: list[tuple[Any, ...]]) -> Iterator[tuple[Value, ...
 
 
 class _Region:
-    """The lattice points that one cell's footprints can touch: ``side`` of them along each axis.
+    """The lattice points that one cell's footprints can touch: ``sides`` of them along the axes.
 
-    With the weights padded to that side, each plane of it is a matrix product over the points, and
-    is summed in registers.
+    With the weights padded to those sides, each plane of it is a matrix product over the points, and
+    is summed in registers. What a plane or a row beyond the lattice is given is zero.
     """
 
     def __init__(self, code: Code, arrays: Any, width: int, cell: list[Value]) -> None:
-        self.code, self.arrays, self.width, self.side, self.dim = code, arrays, width, width + CELL, len(cell)
-        self.corner = [c * CELL - (width // 2 - 1) for c in cell]
-        self.padded = arrays.padded.with_shape(self.dim, self.side)
-        self.total = arrays.total.with_shape(*[self.side] * self.dim)
+        self.code, self.arrays, self.width, self.dim = code, arrays, width, len(cell)
+        self.sides = sides = _sides(width, self.dim)
+        self.corner = [c * n - (width // 2 - 1) for c, n in zip(cell, _CELLS[self.dim], strict=True)]
+        self.padded = arrays.padded.with_shape(self.dim, max(sides))
+        self.total = arrays.total.with_shape(*sides)
         self._lengths = arrays.lattice.shape[1:]
-        fits = [(c >= 0) & (c + self.side <= n) for c, n in zip(self.corner, self._lengths, strict=True)]
-        self.is_inside = functools.reduce(Value.__and__, fits)
+        #: Whether its rows end on the lattice.
+        self.is_inside = (self.corner[-1] >= 0) & (self.corner[-1] + sides[-1] <= self._lengths[-1])
         size, count = registers()
         step = size // code.dtype.itemsize
         #: A row as registers: where each starts, and its lanes.
-        self._parts = [(left, min(step, self.side - left)) for left in range(0, self.side, step)]
-        fitting = (
-            n for n in range(1, self.side) if not self.side % n and n * len(self._parts) <= GROUP * count
-        )
-        self._height = max(fitting, default=1) if self.dim > 1 else 1
+        self._parts = [(left, min(step, sides[-1] - left)) for left in range(0, sides[-1], step)]
+        heights = range(1, GROUP * count // len(self._parts) + 1) if self.dim > 1 else ()
+        self._height = max((n for n in heights if not sides[-2] % n), default=1)
 
     def _on_lattice(self, index: tuple[Any, ...]) -> tuple[Value, ...]:
-        return (index[0], *(c + i for i, c in zip(index[1:], self.corner, strict=True)))
+        places = [c + i for i, c in zip(index[1:], self.corner, strict=True)]
+        return index[0], *(i.max(0).min(n - 1) for i, n in zip(places, self._lengths, strict=True))
 
     def _pad(self, start: Value, stop: Value) -> None:
         """In 3-D, ``ends[i]`` also becomes the end of the points whose footprint starts before plane i."""
-        code, ends = self.code, self.arrays.ends
-        with code.loop(0, CELL + 1) as i:
+        code, ends, planes = self.code, self.arrays.ends, _CELLS[3][0] * (self.dim == 3)
+        with code.loop(0, planes + 1) as i:
             ends[i] = start
         with code.loop(start, stop) as point:
             footprint = _Footprint(code, self.arrays, self.width, self.dim, point)
             for axis, (first, weights) in enumerate(zip(footprint.first, footprint.each, strict=True)):
-                for left in (0, self.width):
-                    self.padded[point - start, axis, left] = code.real(0, CELL)
+                if (spare := self.sides[axis] - self.width) and (axis or not planes):
+                    for left in (0, self.width):
+                        self.padded[point - start, axis, left] = code.real(0, spare)
                 self.padded[point - start, axis, first - self.corner[axis]] = weights
-            if self.dim == 3:
+            if planes:
                 ends[footprint.first[0] - self.corner[0] + 1] = point + 1
-        with code.loop(0, CELL) as i:
+        with code.loop(0, planes) as i:
             ends[i + 1] = ends[i + 1].max(ends[i])
 
     def add(self, start: Value, stop: Value, straight: Value) -> None:
         """Sum a batch of points, ``straight`` onto the lattice or else onto the float64 total."""
-        code, arrays, padded = self.code, self.arrays, self.padded
+        code, ends = self.code, self.arrays.ends
         self._pad(start, stop)
-        leading = [(0, self.side - 1), (0, self.side, self._height)][3 - self.dim :]
-        with _box(code, [(0, arrays.values.shape[1]), *leading]) as (column, *index):
-            points = start, stop
+        leading = [
+            (0, side, self._height if a == self.dim - 2 else 1) for a, side in enumerate(self.sides[:-1])
+        ]
+        with _box(code, [*leading, (0, self.arrays.values.shape[1])]) as (*index, column):
+            first, last = start, stop
             if self.dim == 3:
-                points = (
-                    arrays.ends[(index[0] - (self.width - 1)).max(0)],
-                    arrays.ends[(index[0] + 1).min(CELL)],
+                first, last = (
+                    ends[(index[0] - (self.width - 1)).max(0)],
+                    ends[(index[0] + 1).min(_CELLS[3][0])],
                 )
-            rows = [(*index[:-1], index[-1] + i) if index else () for i in range(self._height)]
-            sums: dict[tuple[Any, ...], Variable] = {
-                (column, *row, left): Variable(code.real(0, count))
-                for row in rows
-                for left, count in self._parts
-            }
-            with code.loop(*points) as point:
-                own, factor = point - start, arrays.values[point, column]
-                if self.dim == 3:
-                    factor = factor * padded[own, 0, index[0]]
-                line = {left: padded.vector((own, self.dim - 1, left), n) * factor for left, n in self._parts}
-                for place, total in sums.items():
-                    weight = padded[own, self.dim - 2, place[-2]] if index else 1.0
-                    total.value = line[place[-1]].fma(weight, total.value)
-            with code.when(straight):
-                for place, total in sums.items():
-                    arrays.lattice.add(self._on_lattice(place), total.value)
-            with code.when(straight.equals(0)):
-                for place, total in sums.items():
-                    self.total.add(place, total.value.to(np.float64))
+            with code.when(first < last):
+                sums = self._rows(column, index, start, (first, last))
+                with code.when(straight):
+                    for place, total in sums.items():
+                        self.arrays.lattice.add(self._on_lattice(place), total.value)
+                with code.when(straight.equals(0)):
+                    for place, total in sums.items():
+                        self.total.add(place, total.value.to(np.float64))
+
+    def _rows(self, column: Value, index: list[Value], start: Value, points: Any) -> dict[Any, Variable]:
+        """The sums over ``points`` of the rows from ``index`` on that the registers hold, by their place."""
+        code, padded = self.code, self.padded
+        rows = [(*index[:-1], index[-1] + i) if index else () for i in range(self._height)]
+        sums = {(column, *row, left): Variable(code.real(0, n)) for row in rows for left, n in self._parts}
+        with code.loop(*points) as point:
+            own, factor = point - start, self.arrays.values[point, column]
+            if self.dim == 3:
+                factor = factor * padded[own, 0, index[0]]
+            line = {left: padded.vector((own, self.dim - 1, left), n) * factor for left, n in self._parts}
+            for place, total in sums.items():
+                weight = padded[own, self.dim - 2, place[-2]] if index else 1.0
+                total.value = line[place[-1]].fma(weight, total.value)
+        return sums
 
     def flush(self) -> None:
         """Move the total to the lattice."""
         code, lattice, total = self.code, self.arrays.lattice, self.total
-        columns = (0, lattice.shape[0])
-        with code.when(self.is_inside), _box(code, [columns] + [(0, self.side)] * (self.dim - 1)) as row:
+        ends = zip(self.corner, self._lengths, self.sides, strict=True)
+        inside = [(0, lattice.shape[0]), *(((0 - c).max(0), (n - c).min(side)) for c, n, side in ends)]
+        with code.when(self.is_inside), _box(code, inside[:-1]) as row:
             for left, count in self._parts:
                 lattice.add(self._on_lattice((*row, left)), total.vector((*row, left), count).to(code.dtype))
                 total[*row, left] = code.real(0, count).to(np.float64)
-        inside = [
-            ((0 - c).max(0), (n - c).min(self.side)) for c, n in zip(self.corner, self._lengths, strict=True)
-        ]
-        with code.when(self.is_inside.equals(0)), _box(code, [columns, *inside]) as index:
+        with code.when(self.is_inside.equals(0)), _box(code, inside) as index:
             lattice.add(self._on_lattice(index), total[index].to(code.dtype))
             total[index] = total[index].like(0.0)
 
 
-def _scatter(code: Code, arrays: Any, width: int, dim: int) -> None:
-    """The points are sorted by cell. A crowded cell goes by batches, through a float64 total."""
-    positions = arrays.positions.with_shape(dim)
+def _sides(width: int, dim: int) -> list[int]:
+    return [width + side // 2 * 2 for side in _CELLS[dim]]
 
-    def cell(point: Value) -> list[Value]:
-        return [positions[point, axis].to(np.int64) // CELL for axis in range(dim)]
 
+def _scatter_cell(code: Code, arrays: Any, region: _Region, start: Value, stop: Value) -> None:
+    """A crowded cell goes by batches, through a float64 total."""
+    count, batch = stop - start, _BATCH[region.dim]
+    dense = region.is_inside.where(code.index(_DENSE[0]), min(_DENSE[1], batch)) <= count
+    with code.when(dense.equals(0)):
+        _add_points(code, arrays, region.width, region.dim, start, stop)
+    with code.when(dense):
+        straight = region.is_inside & (count <= batch)
+        with code.pieces(start, stop, batch) as points:
+            region.add(*points, straight)
+        with code.when(straight.equals(0)):
+            region.flush()
+
+
+def _scatter_radial_cell(code: Code, arrays: Any, region: _Region, start: Value, stop: Value) -> None:
+    """Each point is added as it comes, so half as many as in a batch make a cell crowded."""
+    crowded, width = stop - start >= _BATCH[min(region.dim, 2)] // 2, region.width
+
+    def add(place: Any, weights: Value, value: Value) -> None:
+        with code.when(crowded.equals(0), likely=True):
+            arrays.lattice[place] = weights.fma(value, arrays.lattice.vector(place, width))
+        with code.when(crowded):
+            own = (i - corner for i, corner in zip(place[1:], region.corner, strict=True))
+            region.total.add((place[0], *own), (weights * value).to(np.float64))
+
+    _add_radial(code, arrays, width, region.dim, (start, stop), add)
+    with code.when(crowded):
+        region.flush()
+
+
+def _scatter(code: Code, arrays: Any, width: int, dim: int, radial: bool) -> None:
+    """The points are sorted by cell, and each cell's end at its entry in ``bounds``."""
+    positions, bounds = arrays.positions.with_shape(dim), arrays.bounds
     start = Variable(code.index(0))
-    with code.loop(1, positions.shape[0] + 1) as stop:
-        here = cell(start.value)
-        same = stop < positions.shape[0]
-        for a, b in zip(here, cell(stop.min(positions.shape[0] - 1)), strict=True):
-            same = same & a.equals(b)
-        with code.when(same.equals(0), likely=False):
-            region, count = _Region(code, arrays, width, here), stop - start.value
-            dense = region.is_inside.where(code.index(_DENSE[0]), min(_DENSE[1], _BATCH[dim])) <= count
-            with code.when(dense.equals(0)):
-                _add_points(code, arrays, width, dim, start.value, stop)
-            with code.when(dense):
-                straight = region.is_inside & (count <= _BATCH[dim])
-                with code.pieces(start.value, stop, _BATCH[dim]) as points:
-                    region.add(*points, straight)
-                with code.when(straight.equals(0)):
-                    region.flush()
-            start.value = stop
+    with code.loop(0, bounds.shape[0]) as number, code.when(start.value < bounds[number]):
+        cell = [positions[start.value, axis].to(np.int64) // side for axis, side in enumerate(_CELLS[dim])]
+        add = _scatter_radial_cell if radial else _scatter_cell
+        add(code, arrays, _Region(code, arrays, width, cell), start.value, bounds[number])
+        start.value = bounds[number]
 
 
 def _gather(code: Code, arrays: Any, width: int, dim: int) -> None:
@@ -197,55 +267,67 @@ def _gather(code: Code, arrays: Any, width: int, dim: int) -> None:
         with code.loop(0, arrays.lattice.shape[0]) as column:
             totals = code.accumulators(4, width)
 
-            def visit(index: tuple[Value, ...], weight: Value) -> None:
-                totals.append(totals.pop(0))  # in turn, so that no sum waits for the one before
-                totals[0].value = arrays.lattice.vector((column, *index), width).fma(weight, totals[0].value)
+            def visit(rows: list[_Row]) -> None:
+                for total, (index, weight) in zip(
+                    totals, rows, strict=False
+                ):  # so that no sum waits for another
+                    total.value = arrays.lattice.vector((column, *index), width).fma(
+                        weight or 1.0, total.value
+                    )
 
             footprint.rows(visit)
             total = (totals[0].value + totals[1].value) + (totals[2].value + totals[3].value)
             arrays.sums[column, point] = (total * footprint.last).total()
 
 
-@functools.cache
-def _compiled_loop(scatter: bool, dtype: np.dtype, width: int, dim: int) -> Any:
-    shared: dict[str, Any] = {
+def _shared(dtype: np.dtype) -> dict[str, Any]:
+    return {
         "positions": array(np.float64, 2),
-        "rate": array(dtype, 1),
+        "numbers": array(dtype, 1),
         "weights": array(dtype, 2, written=True),
     }
-    lattice = array(dtype, dim + 1, written=scatter, strided=True)
-    if scatter:
-        buffers: dict[str, Any] = {
-            "padded": array(dtype, 3, written=True),
-            "ends": array(np.int64, 1, written=True),
-            "total": array(np.float64, dim + 1, written=True),
-        }
-        return vector_loop(
-            _scatter, dtype, (width, dim), **shared, lattice=lattice, values=array(dtype, 2), **buffers
-        )
+
+
+@functools.cache
+def _compiled_scatter(dtype: np.dtype, width: int, dim: int, radial: bool) -> Any:
     return vector_loop(
-        _gather, dtype, (width, dim), **shared, lattice=lattice, sums=array(dtype, 2, written=True)
+        _scatter,
+        dtype,
+        (width, dim, radial),
+        **_shared(dtype),
+        lattice=array(dtype, dim + 1, written=True, strided=True),
+        values=array(dtype, 2),
+        bounds=array(np.int64, 1),
+        padded=array(dtype, 3, written=True),
+        ends=array(np.int64, 1, written=True),
+        total=array(np.float64, dim + 1, written=True),
     )
 
 
+@functools.cache
+def _compiled_gather(dtype: np.dtype, width: int, dim: int) -> Any:
+    lattice, sums = array(dtype, dim + 1, strided=True), array(dtype, 2, written=True)
+    return vector_loop(_gather, dtype, (width, dim), **_shared(dtype), lattice=lattice, sums=sums)
+
+
 @compiled
-def _by_cell(positions: np.ndarray, values: np.ndarray, cells: Any, out: Any) -> None:
-    """A stable counting sort by cell, then in 3-D by plane. ``cells`` is a tuple of their numbers."""
-    sorted_positions, sorted_values = out
-    total = planes = CELL if len(cells) == 3 else 1
-    for count in cells:
-        total *= count
-    keys, places = np.empty(len(positions), np.uintp), np.zeros(total + 1, np.uintp)
+def _by_cell(positions: np.ndarray, values: np.ndarray, cells: Any, shifts: Any, out: Any) -> None:
+    """A stable counting sort by cell, then in 3-D by plane. Each of ``places`` becomes the end of one key's.
+
+    ``cells`` is a tuple of their numbers along the axes, and ``shifts`` of their sides' logarithms.
+    """
+    sorted_positions, sorted_values, keys, places = out
+    bits = shifts[0] if len(cells) == 3 else 0
     for i in range(len(positions)):
         key = 0
         for axis in range(len(cells)):
-            key = key * cells[axis] + int(positions[i, axis] / CELL)
-        keys[i] = key = key * planes + int(positions[i, 0]) % planes
-        places[key + 1] += 1
-    for key in range(total):
-        places[key + 1] += places[key]
+            key = key * cells[axis] + (int(positions[i, axis]) >> shifts[axis])
+        keys[i] = key = key << bits | int(positions[i, 0]) & (1 << bits) - 1
+        places[np.uintp(key + 1)] += 1
+    for key in range(1, len(places)):
+        places[key] += places[key - 1]
     for i in range(len(positions)):
-        place = places[keys[i]]
+        place = np.uintp(places[keys[i]])
         places[keys[i]] += 1
         for axis in range(len(cells)):
             sorted_positions[place, axis] = positions[i, axis]
@@ -253,24 +335,38 @@ def _by_cell(positions: np.ndarray, values: np.ndarray, cells: Any, out: Any) ->
             sorted_values[place, column] = values[i, column]
 
 
-def _run(
-    scatter: bool, stencil: Stencil, positions: np.ndarray, lattice: np.ndarray, *others: np.ndarray
+def scatter(
+    stencil: Stencil | RadialStencil, positions: np.ndarray, values: np.ndarray, lattice: np.ndarray
 ) -> None:
-    dtype, dim = lattice.dtype, positions.shape[1]
-    shared = positions, np.array([stencil.rate], dtype), aligned((dim, stencil.width), dtype)
-    _compiled_loop(scatter, dtype, stencil.width, dim)((*shared, lattice, *others))
-
-
-def scatter(stencil: Stencil, positions: np.ndarray, values: np.ndarray, lattice: np.ndarray) -> None:
+    dtype, dim, width = lattice.dtype, positions.shape[1], stencil.width
+    cells = tuple(n // side + 1 for n, side in zip(lattice.shape[1:], _CELLS[dim], strict=True))
+    planes, sides = _CELLS[3][0] if dim == 3 else 1, _sides(width, dim)
     in_order = np.empty_like(positions, order="C"), np.empty_like(values, order="C")
-    _by_cell(positions, values, tuple(n // CELL + 1 for n in lattice.shape[1:]), in_order)
-    positions, values = in_order
-    dim, side = positions.shape[1], stencil.width + CELL
-    padded, ends = aligned((_BATCH[dim], dim, side), lattice.dtype), np.empty(CELL + 1, np.int64)
-    _run(True, stencil, positions, lattice, values, padded, ends, np.zeros((len(lattice), *[side] * dim)))
+    keys, places = np.empty(len(positions), np.uintp), np.zeros(math.prod(cells) * planes + 1, np.int64)
+    _by_cell(
+        positions, values, cells, tuple(n.bit_length() - 1 for n in _CELLS[dim]), (*in_order, keys, places)
+    )
+    if isinstance(stencil, Stencil):
+        numbers = [stencil.rate]
+    else:  # the loop takes an even number of terms
+        numbers = [*np.square(stencil.scales), *stencil.polynomial, *[0.0] * (len(stencil.polynomial) % 2)]
+    _compiled_scatter(dtype, width, dim, isinstance(stencil, RadialStencil))(
+        (
+            in_order[0],
+            np.array(numbers, dtype),
+            aligned((dim, width), dtype),
+            lattice,
+            in_order[1],
+            np.ascontiguousarray(places[planes - 1 : -1 : planes]),
+            aligned((_BATCH[dim], dim, max(sides)), dtype),
+            np.empty(planes + 1, np.int64),
+            np.zeros((len(lattice), *sides)),
+        )
+    )
 
 
 def gather(stencil: Stencil, positions: np.ndarray, lattice: np.ndarray) -> np.ndarray:
-    sums = np.empty((len(lattice), len(positions)), lattice.dtype)
-    _run(False, stencil, positions, lattice, sums)
+    dtype, dim, width = lattice.dtype, positions.shape[1], stencil.width
+    sums, rate = np.empty((len(lattice), len(positions)), dtype), np.array([stencil.rate], dtype)
+    _compiled_gather(dtype, width, dim)((positions, rate, aligned((dim, width), dtype), lattice, sums))
     return sums

@@ -16,8 +16,8 @@ from gpukern.backends.protocol import Array
 from gpukern.engine.job import Job
 from gpukern.engine.problem import Sites
 from gpukern.geometry.charts import DEGREE
-from gpukern.methods.lattice.convolution import Lattice
 from gpukern.methods.lattice.footprint import Footprint
+from gpukern.methods.lattice.scatter import Lattice
 from gpukern.sizes import pieces
 
 #: What the transforms' rounding leaves, as a share of the largest mass. The most seen was a third of it.

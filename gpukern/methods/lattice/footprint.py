@@ -15,7 +15,8 @@ from gpukern.backends.protocol import Stencil
 
 #: A lattice serves a row whose mass is at least that of one sample this many bandwidths away.
 SERVED = 6.0
-_WIDTHS = range(8, 65, 8)
+#: The most points along one axis of a stencil.
+WIDEST = 64
 #: Limits on sqrt(v / (1 - v)). Below, the lattice is wastefully fine; above, a second narrow stencil, for
 #: gathering, would alias with the first.
 _RATIOS = 0.15, 0.7
@@ -51,7 +52,7 @@ class Footprint(NamedTuple):
 def footprints(quadrature: Quadrature, reach: float) -> list[Footprint]:
     """The two narrowest stencils that will do. The wider one has the coarser lattice."""
     found = []
-    for width in _WIDTHS:
+    for width in range(8, WIDEST + 1, 8):
         ratio = min((width / 2 * quadrature.spacing - quadrature.tail) / reach, _RATIOS[1])
         if ratio >= _RATIOS[0]:
             variance = ratio**2 / (1 + ratio**2)

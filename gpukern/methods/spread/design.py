@@ -1,7 +1,8 @@
 """Splitting a kernel into *layers*, which are Gaussians on lattices, and *near fields*, summed nearby.
 
-A Gaussian is one layer. A Matérn kernel, alone or times a Gaussian, is a few dozen, and a near field for
-what is too narrow for a lattice. Any other summand is a near field. The splits of summands add up.
+A Gaussian is one layer. A Matérn kernel is a ladder of a few dozen, which counts as one layer too. What is
+too narrow for a lattice is stamped on a grid, as one more layer, or else is a near field. Any other summand
+is a near field. The splits of summands add up.
 """
 
 from __future__ import annotations
@@ -12,25 +13,26 @@ import itertools
 import math
 import operator
 from collections.abc import Callable
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+from numpy.polynomial import chebyshev
 
 from gpukern import costs
 from gpukern.backends.protocol import BLOCK
 from gpukern.engine.job import Job
 from gpukern.engine.problem import Problem
-from gpukern.geometry.grid import Grid
-from gpukern.geometry.tiles import block_boxes, halved
 from gpukern.kernels.base import Kernel
 from gpukern.kernels.internal import Chebyshev
 from gpukern.kernels.stationary import Gaussian
 from gpukern.kernels.traits import Radial, Summand
 from gpukern.methods import nearby
 from gpukern.methods.census import census
-from gpukern.methods.index import SampleIndex
+from gpukern.methods.lattice import stamp
 from gpukern.methods.lattice.convolution import Convolution
-from gpukern.methods.lattice.footprint import SERVED, Footprint, gaussian_reach
+from gpukern.methods.lattice.footprint import SERVED, gaussian_reach
+from gpukern.methods.lattice.ladder import Ladder, Rungs
+from gpukern.methods.lattice.stamp import Stamp
 from gpukern.methods.protocol import Estimate
 from gpukern.methods.spread import mixture
 
@@ -42,27 +44,34 @@ _FLOAT32_REACH = 11.0
 _WIDEST_NEAR = 0.45
 #: A mixture's share of ``tol``, and its series'. The lattices have the rest.
 _SHARE = 0.1
-#: Boxes of a grid from which the distance to the samples is bounded.
-_BOXES = 1024
+#: The greatest a that a ladder serves in float32. Its upper rungs cost so little that it always serves that.
+_FLOAT32_FARTHEST = 70.0
+#: Finer lattices are not tried once these alone take this share of the best design's time.
+_WORTH_TRYING = 0.9
 
 
 class Layer(NamedTuple):
-    """``weight`` times a Gaussian. Its moments times ``unit`` are in the units of the kernel's own."""
+    """``weight`` times the sums of what ``make`` gives. Their moments times ``unit`` are the kernel's own."""
 
     weight: float
     unit: float
-    bandwidths: np.ndarray
-    footprint: Footprint
+    make: Callable[[Job, Problem], Convolution | Stamp]
     dtype: np.dtype
     estimate: Estimate
     held: int
 
     @classmethod
     def of(cls, c: Convolution, weight: float, unit: float = 1.0) -> Layer:
-        return cls(weight, unit, c.bandwidths, c.footprint, c.job.dtype, c.estimate, c.held)
+        make = functools.partial(Convolution, bandwidths=c.bandwidths, footprint=c.footprint)
+        return cls(weight, unit, make, c.job.dtype, c.estimate, c.held)
 
-    def convolution(self, job: Job, problem: Problem) -> Convolution:
-        found = Convolution(job.part(1.0, dtype=self.dtype), problem, self.bandwidths, self.footprint)
+    @classmethod
+    def made(cls, job: Job, problem: Problem, weight: float, kind: Any, **arguments: Any) -> Layer:
+        found = (make := functools.partial(kind, **arguments))(job, problem)
+        return cls(weight, 1.0, make, job.dtype, found.estimate, found.held)
+
+    def convolution(self, job: Job, problem: Problem) -> Convolution | Stamp:
+        found = self.make(job.part(1.0, dtype=self.dtype), problem)
         found.estimate = self.estimate
         return found
 
@@ -98,7 +107,9 @@ class Design(NamedTuple):
             memory += job.threads * 2 * min(total_bytes(job), 8 * sums)
         if self.near:
             memory += 8 * sums + nearby.memory(job, problem)
-        tile = max(layers, key=lambda layer: layer.held).estimate.tile if layers else ()
+        tile = max(
+            ((layer.held, layer.estimate.tile) for layer in layers if layer.estimate.tile), default=(0, ())
+        )[1]
         return Estimate(seconds, memory, tile, sum(layer.estimate.tiles for layer in layers))
 
     def rank(self, job: Job, problem: Problem) -> tuple[int, float]:
@@ -118,62 +129,113 @@ def of_gaussians(job: Job, problem: Problem, terms: list[tuple[float, np.ndarray
     return Design(layers, [], math.exp(-(SERVED**2) / 2) * sum(weight for weight, _ in terms))
 
 
-def _of_mixture(job: Job, problem: Problem, summand: Summand, distance: float) -> Design:
-    """For rows that all have a sample within ``distance`` of the problem's bandwidths."""
-    gaussian, kernel = cast(tuple[Radial, Radial], summand.mixture)
-    nu, error, count = kernel.smoothness, problem.tol * _SHARE, len(problem.samples)
-    lengths, unit = kernel.bandwidths(problem.dim) / math.sqrt(2 * nu), kernel.unit / math.sqrt(2 * nu)
-    spans = np.ptp(np.vstack([problem.sites.box, problem.sites.row_box]), axis=0)
-    diameter, distance = (
-        float(np.linalg.norm(spans / lengths)),
-        distance * (problem.bandwidths / lengths).max(),
-    )
-    needed = min(diameter, distance + kernel.reach(problem.fall) * math.sqrt(2 * nu), _FARTHEST)
-    farthest = min(1.2 ** math.ceil(math.log(max(needed, 4), 1.2)), _FARTHEST)
-    widths, weights = mixture.components(nu, error, farthest)
-    least = float(mixture.matern(nu, np.array(farthest))) * 4 * count / problem.tol * (farthest < diameter)
-    least = summand.weight * (least + math.exp(-(SERVED**2) / 2) * (gaussian is not None))
+class _Mixture:
+    """The designs for a summand with a Matérn factor. Distances are in that kernel's argument, a."""
 
-    def layer(width: float, weight: float) -> Layer:
-        # Past its own reach a Gaussian is negligible beside the whole kernel: (a/σ - σ)²/2 is the gap.
-        bandwidths, reach = (
-            lengths * width,
-            max(min(mixture.near_radius(width, error), farthest) / width, 4.0),
+    def __init__(self, job: Job, problem: Problem, summand: Summand) -> None:
+        self.job, self.problem, self.weight = job, problem, summand.weight
+        self.gaussian, kernel = cast(tuple[Radial, Radial], summand.mixture)
+        self.nu, self.error, root = kernel.smoothness, problem.tol * _SHARE, math.sqrt(2 * kernel.smoothness)
+        self.lengths, self.unit = kernel.bandwidths(problem.dim) / root, kernel.unit / root
+        box = np.vstack([problem.sites.box, problem.sites.row_box])
+        self.diameter = float(np.linalg.norm(np.ptp(box, axis=0) / self.lengths))
+        # A guess at the greatest distance from a row to the samples. The repair mends a wrong one.
+        nearest = 1.5 * float(census(job, problem).nearest.max()) + 3
+        self.needed = nearest * (problem.bandwidths / self.lengths).max() + kernel.reach(problem.fall) * root
+        # A stamp takes the nodes as evenly spaced, which they are only to the rounding of their coordinates.
+        self.even = (np.abs(box) / self.lengths).max() * np.finfo(np.float64).eps < self.error
+
+    def best(self) -> Design:
+        """A ladder's steps need Gaussians of one shape, and would magnify the errors of moments."""
+        job, problem, ladder = self.job, self.problem, None
+        if self.gaussian is None and not problem.moments:
+            ladder = self._search(max(self.needed, _FLOAT32_FARTHEST), self._ladder)
+        # Its finest lattice is under all the samples within reach, where a layer's is under the nearest.
+        if ladder is not None and ladder.rank(job, problem)[0] <= job.memory:
+            reached = np.ptp(problem.sites.row_box, axis=0) / self.lengths + _FLOAT32_FARTHEST / 4
+            if np.prod(np.maximum(np.ptp(problem.sites.box, axis=0) / self.lengths / reached, 1)) < 2:
+                return ladder
+        known: dict[float, Layer] = {}
+        apart = self._search(self.needed, functools.partial(self._layers, known))
+        return min(filter(None, [ladder, apart]), key=lambda design: design.rank(job, problem))
+
+    def _search(self, needed: float, lattices: Callable[..., list[Layer] | None]) -> Design | None:
+        """Move Gaussians from the near field to ``lattices``, widest first, while that may save time."""
+        job, problem, needed = self.job, self.problem, min(needed, self.diameter)
+        farthest = min(
+            _FLOAT32_FARTHEST * 1.2 ** math.ceil(math.log(max(needed, 4) / _FLOAT32_FARTHEST, 1.2)), _FARTHEST
         )
-        if gaussian is not None:  # a pair that matters is within the reach of both factors
-            bandwidths = gaussian.times(Gaussian(bandwidth=bandwidths), problem.dim).bandwidths(problem.dim)
-            reach = math.hypot(reach, gaussian_reach(count, problem.tol))
-        own = job if reach <= _FLOAT32_REACH else job.part(1.0, dtype=np.dtype(np.float64))
-        convolution = Convolution.best(own, problem, bandwidths, reach, problem.tol * (1 - 3 * _SHARE))
-        return Layer.of(convolution, summand.weight * weight, unit * width / Gaussian.unit)
+        widths, weights = mixture.components(self.nu, self.error, farthest)
+        least = float(mixture.matern(self.nu, np.array(farthest))) * 4 * len(problem.samples) / problem.tol
+        least = least * (farthest < self.diameter) + math.exp(-(SERVED**2) / 2) * (self.gaussian is not None)
+        best, rank = None, (math.inf, math.inf)
+        for count in range(int(np.searchsorted(widths, _WIDEST_NEAR, "right")), 0, -1):
+            if (layers := lattices(widths[count:], weights[count:], farthest)) is None:
+                continue
+            bare, options = Design(layers, [], self.weight * least), self._near_fields(farthest, count)
+            memory, seconds = bare.rank(job, problem)
+            if memory > rank[0] or (memory == rank[0] and seconds > rank[1] * _WORTH_TRYING):
+                break
+            for own, near in options or [([], [])]:
+                design = bare._replace(layers=layers + own, near=near)
+                if (its := design.rank(job, problem)) < rank:
+                    best, rank = design, its
+            if not options:
+                break
+        return best
 
-    def near_field(rest: int) -> NearField:
-        """Of the ``rest`` narrowest Gaussians."""
-        radius = mixture.near_radius(widths[rest - 1], error)
+    def _ladder(self, widths: np.ndarray, weights: np.ndarray, farthest: float) -> list[Layer] | None:
+        job, problem = self.job, self.problem
+        rungs = Rungs.of(widths, weights, problem.tol * (1 - 3 * _SHARE), problem.dim)
+        if rungs.footprint() is None:
+            return None
+        own = job if farthest <= _FLOAT32_FARTHEST else job.part(1.0, dtype=np.dtype(np.float64))
+        weight = self.weight * float(weights[0])
+        return [Layer.made(own, problem, weight, Ladder, lengths=self.lengths, rungs=rungs, reach=farthest)]
 
-        @functools.cache
-        def make() -> Kernel:
-            series = mixture.near_field(nu, widths[rest:], weights[rest:], radius, error)
-            compact = Chebyshev(bandwidth=lengths * radius, series=series)
+    def _layers(
+        self, known: dict[float, Layer], widths: np.ndarray, weights: np.ndarray, farthest: float
+    ) -> list[Layer]:
+        """Each Gaussian on a lattice of its own. ``known`` holds those of earlier calls."""
+        job, problem, gaussian = self.job, self.problem, self.gaussian
+        for width, weight in zip(widths.tolist(), weights.tolist(), strict=True):
+            if width in known:
+                continue
+            bandwidths = self.lengths * width
+            reach = max(min(mixture.reach(width, self.error), farthest) / width, 4.0)
+            if gaussian is not None:  # a pair that matters is within the reach of both factors
+                bandwidths = gaussian.times(Gaussian(bandwidth=bandwidths), problem.dim).bandwidths(
+                    problem.dim
+                )
+                reach = math.hypot(reach, gaussian_reach(len(problem.samples), problem.tol))
+            own = job if reach <= _FLOAT32_REACH else job.part(1.0, dtype=np.dtype(np.float64))
+            convolution = Convolution.best(own, problem, bandwidths, reach, problem.tol * (1 - 3 * _SHARE))
+            known[width] = Layer.of(convolution, self.weight * weight, self.unit * width / Gaussian.unit)
+        return [known[width] for width in widths[::-1].tolist()]
+
+    def _near_fields(self, farthest: float, count: int) -> list[tuple[list[Layer], list[NearField]]]:
+        """The ways to sum the ``count`` narrowest Gaussians. There are none if those are negligible."""
+        job, problem, gaussian = self.job, self.problem, self.gaussian
+        which = self.nu, self.error, farthest, count
+        if not (radius := mixture.near_radius(*which)):
+            return []
+        radii = self.lengths * radius
+
+        def kernel() -> Kernel:  # each length of series is compiled, so there are few
+            compact = Chebyshev(bandwidth=radii, series=mixture.near_field(*which, 8))
             return compact if gaussian is None else gaussian * compact
 
-        visited = nearby.visits(job, problem, support=float((lengths * radius / problem.bandwidths).max()))
-        each = costs.NEAR_FIELD_BLOCK * nearby.block_seconds(job, problem, visited).mean() / job.threads
-        start = nearby.preparation_seconds(job, problem) + costs.NEAR_FIELD_FIT
-        return NearField(summand.weight, unit * radius, make, start + each * math.ceil(problem.rows / BLOCK))
+        def polynomial() -> tuple[float, ...]:
+            return tuple(chebyshev.cheb2poly(mixture.near_field(*which, 4)).tolist())
 
-    # Move Gaussians from the near field to lattices, widest first, while that saves time.
-    best: Design | None = None
-    layers: list[Layer] = []
-    for rest in range(len(widths), 0, -1):
-        if widths[rest - 1] <= _WIDEST_NEAR:
-            design = Design(list(layers), [near_field(rest)], least)
-            if best is not None and design.rank(job, problem) >= best.rank(job, problem):
-                break
-            best = design
-        layers.append(layer(float(widths[rest - 1]), float(weights[rest - 1])))
-    assert best is not None
-    return best
+        visited = nearby.visits(job, problem, support=float((radii / problem.bandwidths).max()))
+        each = costs.NEAR_FIELD_BLOCK * nearby.block_seconds(job, problem, visited).mean() / job.threads
+        seconds = nearby.preparation_seconds(job, problem) + each * math.ceil(problem.rows / BLOCK)
+        options = [([], [NearField(self.weight, self.unit * radius, kernel, seconds)])]
+        if gaussian is None and self.even and (stencil := stamp.stencil_for(problem, radii)):
+            layer = Layer.made(job, problem, self.weight, Stamp, stencil=stencil, polynomial=polynomial)
+            return [*options, ([layer], [])]
+        return options
 
 
 def _of_near_field(job: Job, problem: Problem, summand: Summand) -> Design:
@@ -182,30 +244,12 @@ def _of_near_field(job: Job, problem: Problem, summand: Summand) -> Design:
     return Design([], [NearField(summand.weight, 1.0, lambda: kernel, seconds)], 0.0)
 
 
-def _distance(job: Job, problem: Problem, index: SampleIndex | None) -> float:
-    """From the rows to their nearest samples: with an index, a bound for a grid. The repair mends a guess."""
-    where = problem.where
-    if index is None or not isinstance(where, Grid):
-        farthest = float(census(job, problem).nearest.max())
-        return farthest if index is None else 1.5 * farthest + 3
-    sides = halved(
-        where.shape, where.resolution / index.bandwidths, lambda s: math.prod(s) * _BOXES <= where.size
-    )
-    blocks = np.indices([-(-n // side) for n, side in zip(where.shape, sides, strict=True)])
-    return float(index.distance_bound(job, *block_boxes(where, sides, blocks.reshape(where.ndim, -1))).max())
-
-
-def has_mixture(problem: Problem) -> bool:
-    return any(summand.mixture and summand.mixture[1] for summand in problem.traits.summands or ())
-
-
-def _design(job: Job, problem: Problem, index: SampleIndex | None) -> Design:
+def _design(job: Job, problem: Problem) -> Design:
     summands, options = problem.traits.summands or (), []
-    distance = _distance(job, problem, index) if has_mixture(problem) else 0.0
     for summand in summands:
         own = [_of_near_field(job, problem, summand)] if len(summands) > 1 else []
         if summand.mixture is not None and summand.mixture[1] is not None:
-            own.append(_of_mixture(job, problem, summand, distance))
+            own.append(_Mixture(job, problem, summand).best())
         elif summand.mixture is not None:
             gaussian = summand.weight, summand.factors[0].bandwidths(problem.dim)
             own.append(of_gaussians(job, problem, [gaussian], len(problem.samples)))
@@ -219,11 +263,8 @@ def _design(job: Job, problem: Problem, index: SampleIndex | None) -> Design:
     return Design([*itertools.chain(*layers)], [*itertools.chain(*near)], sum(least))
 
 
-def design_for(job: Job, problem: Problem, index: SampleIndex | None = None) -> Design:
-    """A kernel that `has_mixture` runs only on a design that was made with the problem's index."""
-    return problem.sites.note(
-        ("spread", problem.key(job), index is None), lambda: _design(job, problem, index)
-    )
+def design_for(job: Job, problem: Problem) -> Design:
+    return problem.sites.note(("spread", problem.key(job)), lambda: _design(job, problem))
 
 
 def served(problem: Problem) -> float:

@@ -87,8 +87,7 @@ def estimate(job: Job, problem: Problem, within: np.ndarray | None = None) -> Es
 
 
 def prepare(job: Job, problem: Problem) -> None:
-    convolution = _design(job, problem)[0]
-    convolution.prepare(convolution.task_sides())
+    _design(job, problem)[0].prepare()
 
 
 def run(job: Job, problem: Problem, sink: Sink, wanted: Array | None = None) -> None:
@@ -100,7 +99,7 @@ def run(job: Job, problem: Problem, sink: Sink, wanted: Array | None = None) -> 
     errors = errors[job.backend.upload(places.astype(np.int64))]
     least = job.backend.xp.maximum(errors / (_SHARE * problem.tol), math.exp(-(SERVED**2) / 2))
     least, sides = (least * weight).astype(job.dtype), convolution.task_sides()
-    reader = convolution.reader(lattice if weight == 1 else lattice * weight, sides)
+    reader = convolution.reader(lattice if weight == 1 else lattice * weight)
     screen = repair.Screen(job, problem, sink, wanted)
 
     def task(tile: Tile) -> None:

@@ -19,6 +19,7 @@ from gpukern.geometry.tiles import Tile, halved, size_of, tiles_of
 from gpukern.methods import nearby, repair
 from gpukern.methods.index import index_of
 from gpukern.methods.lattice.carry import Band
+from gpukern.methods.lattice.convolution import Convolution
 from gpukern.methods.lattice.footprint import SERVED
 from gpukern.methods.protocol import Estimate
 from gpukern.methods.spread.design import (
@@ -26,7 +27,6 @@ from gpukern.methods.spread.design import (
     Layer,
     NearField,
     design_for,
-    has_mixture,
     of_gaussians,
     served,
     total_bytes,
@@ -64,29 +64,23 @@ def estimate(job: Job, problem: Problem, within: np.ndarray | None = None) -> Es
     return repair.added_to(own, job, problem, within, served(problem) if problem.labels is None else 1.0)
 
 
-def _settled(job: Job, problem: Problem) -> tuple[Design, list[nearby.Nearby]]:
-    """The design to run, and its near fields' samples."""
-    index = index_of(job, problem) if has_mixture(problem) else None
-    design = design_for(job, problem, index)
+def _near(job: Job, problem: Problem, design: Design) -> list[nearby.Nearby]:
+    """The near fields' samples."""
     if not design.near:
-        return design, []
-    index, share = index or index_of(job, problem), job.part(0.9 / (len(design.layers) + len(design.near)))
-    return design, [
-        nearby.Nearby(share, dataclasses.replace(problem, kernel=f.kernel()), index) for f in design.near
-    ]
+        return []
+    index, share = index_of(job, problem), job.part(0.9 / (len(design.layers) + len(design.near)))
+    return [nearby.Nearby(share, dataclasses.replace(problem, kernel=f.kernel()), index) for f in design.near]
 
 
 def prepare(job: Job, problem: Problem) -> None:
-    design, near = _settled(job, problem)
-    for field in near:
-        field.prepare()
-    layers = _Layers(job, problem, design)
-    for convolution in layers.convolutions:
-        convolution.prepare(layers.sides)
+    design = design_for(job, problem)
+    for step in (*_near(job, problem, design), *_Layers(job, problem, design).convolutions):
+        step.prepare()
 
 
 def run(job: Job, problem: Problem, sink: Sink, wanted: Array | None = None) -> None:
-    design, near = _settled(job, problem)
+    design = design_for(job, problem)
+    near = _near(job, problem, design)
     total = job.backend.xp.zeros((problem.sums, *shape_of(problem.where)), np.float64) if near else None
     for field in design.near:
         near.pop(0).run(functools.partial(_add_near, job, problem, total, field), wanted)
@@ -145,7 +139,8 @@ class _Layers:
             for layer in design.layers
         )
         self.dtype = job.dtype if plain and not design.near else np.dtype(np.float64)
-        self.sides = max(self.convolutions, key=lambda convolution: convolution.held).task_sides()
+        carried = (c for c in self.convolutions if isinstance(c, Convolution))
+        self.sides = max(carried, key=lambda convolution: convolution.held).task_sides()
         if not design.is_single:  # halving the first axis first keeps the bands long
             most = total_bytes(job) // (problem.sums * self.dtype.itemsize)
             self.sides = halved(self.sides, [8, 1, 1], lambda sides: math.prod(sides) <= most)
@@ -153,9 +148,7 @@ class _Layers:
     def read(self, lattices: Iterable[Array], screen: repair.Screen, near: Array | None = None) -> None:
         """Give ``screen`` the sums of scattered ``lattices``, plus the ``near`` fields' total."""
         job, problem, design, skip = self.job, self.problem, self.design, screen.skips
-        readers = [
-            c.reader(lattice, self.sides) for c, lattice in zip(self.convolutions, lattices, strict=True)
-        ]
+        readers = [c.reader(lattice) for c, lattice in zip(self.convolutions, lattices, strict=True)]
 
         def added(tile: Tile, skip: Callable[[Tile], bool]) -> Iterator[Band]:
             shape = problem.sums, *(part.stop - part.start for part in tile)

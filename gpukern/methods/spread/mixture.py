@@ -2,8 +2,8 @@
 
 With a = sqrt(2 nu) r, the kernel is the mean of exp(-a² / 2σ²) over σ from a chi distribution with 2 nu
 degrees of freedom. The trapezoid rule turns that into a few dozen Gaussians, to a relative error, and
-each is summed on its own lattice. The narrowest would need lattices finer than the grid. Together they
-are a compact kernel, which is fitted by a Chebyshev series and summed directly.
+those are summed on lattices. The narrowest would need lattices finer than the grid. Together they
+are a compact kernel, the *near field*, which is fitted by a Chebyshev series and summed directly.
 """
 
 from __future__ import annotations
@@ -45,22 +45,32 @@ def components(nu: float, error: float, farthest: float) -> tuple[np.ndarray, np
         step *= 0.96
 
 
-def near_radius(width: float, error: float) -> float:
-    """The a beyond which Gaussians up to this width are ``error`` of the kernel."""
+def reach(width: float, error: float) -> float:
+    """The a beyond which a Gaussian is ``error`` of the kernel, at any weight: (a/σ - σ)²/2 is the gap."""
     return width * (width + math.sqrt(width**2 + 2 * math.log(1 / error)))
 
 
-def near_field(
-    nu: float, widths: np.ndarray, weights: np.ndarray, radius: float, error: float
-) -> tuple[float, ...]:
-    """The series of what these Gaussians leave of the kernel within ``radius``; see `Chebyshev`."""
+@functools.lru_cache(1024)
+def near_radius(nu: float, error: float, farthest: float, count: int) -> float:
+    """The a beyond which the ``count`` narrowest `components` are half of ``error``. It may be 0."""
+    widths, weights = (array[:count] for array in components(nu, error, farthest))
+    a = np.linspace(0, reach(widths[-1], error / 2), 128)
+    felt = np.count_nonzero(_gaussians(widths, a) @ weights > error / 2 * matern(nu, a))
+    return float(a[min(felt, len(a) - 1)])
+
+
+@functools.lru_cache(64)
+def near_field(nu: float, error: float, farthest: float, count: int, step: int) -> tuple[float, ...]:
+    """The series, of a multiple of ``step`` terms, for the ``count`` narrowest; see `Chebyshev`."""
+    widths, weights = (array[count:] for array in components(nu, error, farthest))
+    radius = near_radius(nu, error, farthest, count)
 
     def left(r: np.ndarray) -> np.ndarray:
         return matern(nu, r * radius) - _gaussians(widths, r * radius) @ weights
 
     r = (1 + chebyshev.chebpts1(256)) / 2
     scale = 1 / matern(nu, r * radius)
-    for terms in range(8, 65, 8):
+    for terms in range(8, 65, step):
         basis = chebyshev.chebvander(2 * r - 1, terms - 1) * ((1 - r) * scale)[:, None]
         series = np.linalg.lstsq(basis, left(r) * scale)[0]
         if np.abs(basis @ series - left(r) * scale).max() <= 2 * error:
