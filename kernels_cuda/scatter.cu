@@ -42,12 +42,19 @@ template <int TILE> INLINE void write_weights(Quad* out, double position, int64 
     }
 }
 
-INLINE real radial_weight(real squared, const real* polynomial) {
-    const real r = fmin(sqrt(squared), real(1)), t = 2 * r - 1;
-    real total = 0;
+// From the last axis's shares of r², and the `others`. In double, all the terms would not fit in registers.
+INLINE Quad radial_weights(const Quad& shares, real others, const real* __restrict__ polynomial) {
+    constexpr int TOGETHER = sizeof(real) == 4 && TERMS ? TERMS : 2;
+    Quad t, totals = {};
 #pragma unroll
-    for (int term = TERMS - 1; term >= 0; --term) total = fma(total, t, polynomial[term]);
-    return total * (1 - r);
+    for (int i = 0; i < 4; ++i) t.at[i] = 2 * fmin(sqrt(shares.at[i] + others), real(1)) - 1;
+#pragma unroll TOGETHER
+    for (int term = TERMS - 1; term >= 0; --term)
+#pragma unroll
+        for (int i = 0; i < 4; ++i) totals.at[i] = fma(totals.at[i], t.at[i], polynomial[term]);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) totals.at[i] *= (1 - t.at[i]) * real(0.5);
+    return totals;
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
@@ -63,9 +70,6 @@ scatter(int64 first_block, int width, const real* __restrict__ numbers, const do
     const int first_column = take_digit(share, pieces(columns, COLUMNS)) * COLUMNS;
     const int thread = threadIdx.x, quad = thread % QUAD_Y, j_y = thread / QUAD_Y % TILE_Y, j_z = thread / QUAD_Y / TILE_Y;
 
-    real polynomial[TERMS ? TERMS : 1];
-#pragma unroll
-    for (int term = 0; term < TERMS; ++term) polynomial[term] = numbers[DIM + term];
     const auto number = [&](int from_last) { return numbers[TERMS ? DIM - from_last : 0]; };
 
     Sum sums[COLUMNS][4];
@@ -94,9 +98,7 @@ scatter(int64 first_block, int width, const real* __restrict__ numbers, const do
                     const real none = TERMS ? 0 : 1, on_y = DIM > 1 ? weights[j][QUAD_Y + j_y / 4].at[j_y % 4] : none;
                     const real on_z = DIM > 2 ? weights[j][QUAD_Z + j_z / 4].at[j_z % 4] : none;
                     const real others = TERMS ? 1 : on_y * on_z;
-                    if constexpr (TERMS)
-#pragma unroll
-                        for (int i = 0; i < 4; ++i) along.at[i] = radial_weight(along.at[i] + (on_y + on_z), polynomial);
+                    if constexpr (TERMS) along = radial_weights(along, on_y + on_z, numbers + DIM);
 #pragma unroll
                     for (int c = 0; c < COLUMNS; ++c)
 #pragma unroll

@@ -57,7 +57,7 @@ def _work(variant: Variant, arguments: tuple[Any, ...]) -> float | None:
             stride = (1.0 if nodes is None else float(nodes[-1] - nodes[0]) / max(count - 1, 1)) / step
             taps = round_up(min(BLOCK * stride + 2 * radius, length), 16)
             return round_up(count, BLOCK) * taps * round_up(outer * inner, BLOCK)
-        case "scatter":  # a sample is visited by every tile that a footprint from its cell could reach
+        case "scatter" if not variant["TERMS"]:  # by every tile that a footprint from its cell could reach
             width, _, positions, _, columns = arguments[:5]
             sides = [variant[f"TILE_{axis}"] for axis in "ZYX"][-variant["DIM"] :]
             points = math.prod(int(width) + variant["CELL"] + side - 2 for side in sides)

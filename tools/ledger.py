@@ -18,7 +18,7 @@ from tests.cuda.emulator.ledger import Ledger, host_seconds
 
 H100 = {"memory": 80 * 10**9, "processors": 132, "clock": 1.98e9}
 #: The kernels that only add up. Unless a job's course depends on its sums, they need not run.
-_SUMMING = ("reduce", "outer", "fill", "matmul", "scatter", "gather", "factor", "krige")
+_SUMMING = ("reduce", "outer", "fill", "matmul", "carry", "scatter", "gather", "factor", "krige")
 _BANDWIDTH = 0.01
 
 
@@ -85,7 +85,7 @@ WORKLOADS = {
     "far nodes": Workload(_far, skipped=("reduce",)),
     "max_distance": Workload(_smooth(_GAUSSIAN, method="spread", max_distance=_BANDWIDTH / 5)),
     "nearby": Workload(_smooth(gk.Wendland(bandwidth=_BANDWIDTH), method="nearby")),
-    "mixture": Workload(_smooth(gk.Matern(bandwidth=_BANDWIDTH), method="spread"), shrink=4),
+    "mixture": Workload(_smooth(gk.Matern(bandwidth=_BANDWIDTH), method="spread")),
     "separable": Workload(_smooth(_GAUSSIAN, method="separable")),
     "direct": Workload(_smooth(_GAUSSIAN, method="direct"), shrink=4),
     "kriging": Workload(_kriged, skipped=("krige",)),

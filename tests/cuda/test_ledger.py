@@ -63,9 +63,18 @@ def test_a_job_on_device_arrays_asks_little_and_no_more_for_more_samples(job, la
     assert many.up - few.up in (0, 8)  # the size of one more level of the tree
 
 
-@pytest.mark.parametrize("job", ["direct", pytest.param("mixture", marks=pytest.mark.full)])
-def test_the_other_jobs_move_no_samples_or_nodes_either(job):
-    found, _ = ledger.measure(ledger.WORKLOADS[job], 4 * 200, 16 * 30_000)
+@pytest.mark.parametrize("kernel", [gk.Exponential(gamma=100), gk.Matern(bandwidth=0.01)], ids=str)
+@pytest.mark.parametrize(
+    ("side", "samples"), [(1024, 62_500), pytest.param(4096, 10**6, marks=pytest.mark.full)]
+)
+def test_a_mixture_asks_no_more_than_a_whole_grid_job_may(kernel, side, samples):
+    job = ledger.Workload(lambda s: lambda: gk.smooth(kernel, s.grid, s.X, s.y, method="spread"))
+    found, _ = ledger.measure(job, side, samples)
+    assert max(found.up, found.down) <= 2 * PLANNING_BYTES and found.waits <= 10 and found.launches <= 200
+
+
+def test_the_direct_method_moves_no_samples_or_nodes_either():
+    found, _ = ledger.measure(ledger.WORKLOADS["direct"], 4 * 200, 16 * 30_000)
     assert max(found.up, found.down) < 40_000  # a byte for each node, or a sixth of the samples
 
 

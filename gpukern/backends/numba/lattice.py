@@ -191,7 +191,9 @@ class _Region:
         """The sums over ``points`` of the rows from ``index`` on that the registers hold, by their place."""
         code, padded = self.code, self.padded
         rows = [(*index[:-1], index[-1] + i) if index else () for i in range(self._height)]
-        sums = {(column, *row, left): Variable(code.real(0, n)) for row in rows for left, n in self._parts}
+        sums: dict[Any, Variable] = {
+            (column, *row, left): Variable(code.real(0, n)) for row in rows for left, n in self._parts
+        }
         with code.loop(*points) as point:
             own, factor = point - start, self.arrays.values[point, column]
             if self.dim == 3:

@@ -103,7 +103,7 @@ class Design(NamedTuple):
         memory = max((layer.estimate.memory - layer.held for layer in layers), default=0)
         memory += sum(layer.held for layer in layers)
         if not self.is_single:  # each layer is added to a tile's total
-            seconds += len(layers) * sums * 4 / job.backend.pace.elements / job.threads
+            seconds += len(layers) * sums * 2 / job.backend.pace.elements / job.threads
             memory += job.threads * 2 * min(total_bytes(job), 8 * sums)
         if self.near:
             memory += 8 * sums + nearby.memory(job, problem)

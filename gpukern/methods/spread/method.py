@@ -157,7 +157,10 @@ class _Layers:
                 for (band, *_), sums in reader(tile, skip):
                     planes = total[:, band.start - tile[0].start : band.stop - tile[0].start]
                     for plane, found, scale in zip(planes, sums or (), _scales(problem, layer), strict=False):
-                        plane += found if scale == 1 else found.astype(self.dtype, copy=False) * scale
+                        found = found.astype(self.dtype, copy=False)
+                        if scale != 1:
+                            found *= scale
+                        plane += found
                 job.advance()
             yield tile, list(total)
 

@@ -56,7 +56,7 @@ def near_radius(nu: float, error: float, farthest: float, count: int) -> float:
     widths, weights = (array[:count] for array in components(nu, error, farthest))
     a = np.linspace(0, reach(widths[-1], error / 2), 128)
     felt = np.count_nonzero(_gaussians(widths, a) @ weights > error / 2 * matern(nu, a))
-    return float(a[min(felt, len(a) - 1)])
+    return float(a[min(int(felt), len(a) - 1)])
 
 
 @functools.lru_cache(64)
