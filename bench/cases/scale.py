@@ -54,7 +54,8 @@ def _survey(count: int, side: int, bandwidth: float, output: str, quick: bool) -
     flags = f"--bandwidth {bandwidth} --shape {side} --bounds 0:1,0:1 --json".split()
     flags += ["--chunks", "24", "--backend", "numpy"] * quick
     command = ["build", *map(str, tables), *flags, "-o", str(folder / output)]
-    return SimpleNamespace(count=count, bandwidth=bandwidth, output=folder / output, command=command)
+    sizes = {"count": count, "side": side, "bandwidth": bandwidth}
+    return SimpleNamespace(**sizes, tables=tables, output=folder / output, command=command)
 
 
 def _build(data: SimpleNamespace, *flags: str) -> dict[str, Any]:
@@ -167,6 +168,24 @@ def _bare_smooth(data: SimpleNamespace, sides: list[int]) -> float:
     return min(times)
 
 
+def _allowance(data: SimpleNamespace) -> Callable[[], dict[str, float]]:
+    """What a store may cost: the same build twice into memory, and Zarr's own write of its table."""
+    import zarr
+
+    codecs = [zarr.codecs.BloscCodec(cname="lz4", shuffle="shuffle"), zarr.codecs.Crc32cCodec()]
+    kernel, bare = gk.Gaussian(bandwidth=data.bandwidth), data.output.with_name("bare.zarr")
+
+    def call() -> dict[str, float]:
+        start = time.perf_counter()
+        for _ in range(2):
+            table = gk.build(data.tables, None, kernel, shape=data.side, bounds=[(0, 1)] * 2).values_
+        built, sides = time.perf_counter(), (min(data.side, 2048),) * 2
+        zarr.create_array(bare, data=table, chunks=sides, compressors=codecs, overwrite=True)
+        return {"in_memory_seconds": (built - start) / 2, "bare_write_seconds": time.perf_counter() - built}
+
+    return call
+
+
 _ALONE = Tool("gpukern", lambda data: partial(_build, data), needs="zarr", once=True, facts=_chunks)
 _ON_DASK = {"needs": "distributed", "once": True, "spawns": True}
 _LARGE = partial(_survey, 10_000_000, 30_000, 0.0005, "grid.zarr")
@@ -180,6 +199,26 @@ CASES = [
         error=_error,
         targets=[Under(2e9)],
         last=True,
+    ),
+    Case(
+        name="scale/store",
+        title="8192² into a Zarr store from 750,000 samples, bandwidth 0.002",
+        workload=partial(_survey, 750_000, 8192, 0.002, "grid.zarr"),
+        tools=[
+            Tool("gpukern", lambda data: partial(_build, data), needs="zarr", facts=_chunks),
+            Tool(
+                "allowance",
+                _allowance,
+                needs="zarr",
+                note="two builds in memory, and Zarr's bare write",
+                judged=False,
+                facts=lambda data, seconds: seconds,
+            ),
+        ],
+        error=_error,
+        targets=[Faster(1, than="allowance")],
+        together=True,
+        repeats=2,
     ),
     Case(
         name="scale/nodes",
@@ -199,7 +238,7 @@ CASES = [
             Tool("gpukern-one", partial(_on_workers, 1), note="one worker", facts=_task_costs, **_ON_DASK),
         ],
         error=_error,
-        targets=[Faster(1.7, than="gpukern-one")],
+        targets=[Faster(1.8, than="gpukern-one")],
         last=True,
     ),
 ]

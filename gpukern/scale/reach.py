@@ -21,8 +21,9 @@ from gpukern.scale.recipe import Recipe
 from gpukern.sizes import pieces
 
 _BOXES = 64
-#: A chunk has about this many nodes, and up to that many where its rim of samples would outweigh it.
-_USUAL_NODES, _MOST_NODES = 1 << 20, 1 << 22
+#: Planning a chunk costs as much as smoothing a million nodes, so it has up to four million. It has as few as
+#: one million where that gives workers enough chunks to share, unless its rim of samples would outweigh it.
+_USUAL_NODES, _MOST_NODES, _ENOUGH_CHUNKS = 1 << 20, 1 << 22, 16
 #: The terms left out come to a hundredth of what a method may drop itself, which covers moments too.
 _SPARE = 100
 #: The nearest sample alone says whether there is any within a distance.
@@ -43,7 +44,9 @@ def chunk_sides(recipe: Recipe, grid: Grid, columns: int, chunks: int = 1) -> tu
         narrow = all(
             side * cell > 36 for side, cell, n in zip(sides, cells, grid.shape, strict=True) if side < n
         )
-        return math.prod(sides) <= (min(most, _USUAL_NODES) if narrow else most)
+        return math.prod(sides) <= (
+            min(most, max(_USUAL_NODES, grid.size // _ENOUGH_CHUNKS)) if narrow else most
+        )
 
     return halved(grid.shape, cells.tolist(), fits)
 

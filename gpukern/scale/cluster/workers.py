@@ -9,12 +9,24 @@ from typing import Any
 
 from gpukern.io.extras import require
 
+_SETTINGS = {
+    # Dask has the allocator hand back all it frees, so that every array of a task is faulted in anew.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+    # These feed a dashboard, which is not here, and take the interpreter's lock from tasks to do so.
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    # At the end of a build, a worker would otherwise be idle for up to a second beside another's queue.
+    "distributed.scheduler.work-stealing-interval": "100ms",
+}
+
 
 @contextlib.contextmanager
 def local_cluster(workers: int) -> Iterator[Any]:
     """Processes that each run one task at a time, and listen on the loopback address alone."""
     distributed = require("distributed", "--workers")
     with (
+        require("dask", "--workers").config.set(_SETTINGS),
         distributed.LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
