@@ -101,7 +101,7 @@ def header_for(model: Any, setup: Setup, spill: Spill, sides: tuple[int, ...]) -
     arrays, stored = {name: np.empty(0) for name in ("scale", *planes)}, copy.copy(model)
     setup.install(stored, {})
     stored.values_ = np.broadcast_to(np.nan, (*setup.grid.shape, *setup.trailing))
-    tags = stored.provenance()
+    tags, stored.values_ = stored.provenance(), None
     vars(stored).update({name: _listed(value) for name, value in vars(stored).items() if "names" not in name})
     stored.scale_, stored.selection_ = arrays["scale"], None
     for name in planes:
