@@ -56,8 +56,16 @@ def _far(s: Survey) -> Callable[[], Any]:
     return _smooth(_GAUSSIAN, method="spread")(s._replace(X=s.X * 0.8))
 
 
-def _fit(s: Survey) -> Callable[[], Any]:
-    return lambda: gk.GridRegressor(_GAUSSIAN, shape=s.grid.shape, method="spread").fit(s.X, s.y)
+def _on_the_sphere(s: Survey) -> Callable[[], Any]:
+    """The unit square is a degree of longitude and of latitude."""
+    return _smooth(gk.Gaussian(bandwidth=111 * _BANDWIDTH), method="spread", geometry=gk.Sphere())(s)
+
+
+def _map(**options: Any) -> Callable[[Survey], Callable[[], Any]]:
+    return lambda s: lambda: gk.GridRegressor(shape=s.grid.shape, **options).fit(s.X, s.y)
+
+
+_fit = _map(kernel=_GAUSSIAN, method="spread")
 
 
 def _predict(s: Survey) -> Callable[[], Any]:
@@ -88,6 +96,14 @@ WORKLOADS = {
     "mixture": Workload(_smooth(gk.Matern(bandwidth=_BANDWIDTH), method="spread")),
     "separable": Workload(_smooth(_GAUSSIAN, method="separable")),
     "direct": Workload(_smooth(_GAUSSIAN, method="direct"), shrink=4),
+    "angle": Workload(
+        _smooth(gk.Gaussian(bandwidth=(2 * _BANDWIDTH, _BANDWIDTH), angle=30), method="spread")
+    ),
+    "periodic": Workload(_smooth(_GAUSSIAN, method="spread", geometry=gk.Periodic((1, None)))),
+    "sphere": Workload(_on_the_sphere),
+    "nearest": Workload(lambda s: lambda: gk.nearest(s.X, s.X, 8), skipped=("nearest",)),
+    "barnes": Workload(_map(kernel=_GAUSSIAN, interpolator="barnes", method="spread")),
+    "idw": Workload(_map(interpolator="idw"), shrink=4),
     "kriging": Workload(_kriged, skipped=("krige",)),
     "kriging fit": Workload(_kriging_fit, skipped=(), shrink=4),
 }

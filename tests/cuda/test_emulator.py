@@ -192,3 +192,10 @@ def test_the_emulator_is_gone_outside_its_context():
     with emulated() as emulator:
         assert driver.load() is emulator
     assert driver.load() is cupy
+
+
+def test_it_catches_a_copy_onto_itself_that_numpy_would_forgive(xp):
+    a = xp.arange(9.0)
+    a[:4], a[...] = a[4:8], a
+    with pytest.raises(DeviceFault, match="overlaps"):
+        a[1:] = a[:-1]

@@ -78,6 +78,21 @@ def test_the_direct_method_moves_no_samples_or_nodes_either():
     assert max(found.up, found.down) < 40_000  # a byte for each node, or a sixth of the samples
 
 
+@pytest.mark.parametrize(
+    "job",
+    [
+        "periodic",
+        "nearest",
+        *(pytest.param(j, marks=pytest.mark.full) for j in ("angle", "sphere", "barnes", "idw")),
+    ],
+)
+def test_geometries_and_interpolators_move_no_more_for_more_samples_or_nodes(job):
+    workload = ledger.WORKLOADS[job]._replace(shrink=1)
+    small, large = (ledger.measure(workload, side, count)[0] for side, count in ((64, 20_000), (200, 50_000)))
+    assert large.up + large.down <= small.up + small.down + 2000 and max(small.up, small.down) < 10**6
+    assert large.waits == small.waits
+
+
 def test_points_and_weights_of_zero_stay_on_the_device(xp, rng):
     X, weights = rng.random((20_000, 2), "f4"), rng.integers(2, size=20_000).astype("f4")
     x, w, narrow = xp.asarray(X), xp.asarray(weights), gk.Gaussian(bandwidth=0.001)

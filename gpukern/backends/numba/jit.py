@@ -100,12 +100,7 @@ def _kind(argument: Any) -> Hashable:
     """What Numba would specialise on."""
     if isinstance(argument, np.ndarray):
         flags = argument.flags
-        return (
-            argument.dtype.str,
-            argument.ndim,
-            flags.c_contiguous or (flags.f_contiguous, "F"),
-            flags.writeable,
-        )
+        return argument.dtype, argument.ndim, flags.c_contiguous or 2 * flags.f_contiguous, flags.writeable
     return tuple(map(_kind, argument)) if isinstance(argument, tuple) else type(argument).__name__
 
 
@@ -120,8 +115,6 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
         kinds = _kind(arguments)
-        if kinds not in variants:
-            variants.setdefault(kinds, build(function, kinds))
-        return variants[kinds](*arguments)
+        return (variants.get(kinds) or variants.setdefault(kinds, build(function, kinds)))(*arguments)
 
     return call

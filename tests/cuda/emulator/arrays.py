@@ -41,8 +41,9 @@ def _count_wait(machine, name, arguments):
         or (name, len(arguments)) == ("where", 1)
         or (name, len(arrays)) == ("repeat", 2)
     ):
-        machine.ledger.waits += 1
-        machine.ledger.down += 8
+        reads = 2 if name == "bincount" else 1  # it checks the signs, and then finds the greatest
+        machine.ledger.waits += reads
+        machine.ledger.down += 8 * reads
 
 
 @off_the_clock
@@ -127,6 +128,17 @@ def _touched(function, operands, made):
 def _indexed(values, index):
     """CuPy's results are C-contiguous, where NumPy's follow the order of its loops."""
     return np.array(values[index], order="C")
+
+
+def _check_copy(target, source):
+    """CuPy assigns one contiguous array to another by a plain copy, where NumPy would see an overlap."""
+    alike = all(getattr(target, name) == getattr(source, name) for name in ("shape", "strides", "dtype"))
+    if (
+        alike
+        and target.flags.c_contiguous
+        and 0 < abs(target.ctypes.data - source.ctypes.data) < target.nbytes
+    ):
+        raise DeviceFault("an array is assigned to one that overlaps it")
 
 
 def _root(values):
@@ -324,7 +336,10 @@ class ndarray:
     def __setitem__(self, index, value):
         if isinstance(value, np.ndarray | list | tuple) and np.ndim(value):
             raise ValueError("non-scalar numpy.ndarray cannot be used for fill")
-        _count_wait(self._machine, "index", index if isinstance(index, tuple) else (index,))
+        parts = index if isinstance(index, tuple) else (index,)
+        if isinstance(value, ndarray) and all(isinstance(part, _BASIC_INDICES) for part in parts):
+            _check_copy(self[index]._values, value._values)
+        _count_wait(self._machine, "index", parts)
         apply(self._machine, operator.setitem, (self, index, value), writes=[self], host_arrays=True)
 
 
