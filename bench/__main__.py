@@ -67,7 +67,9 @@ def _run(args: argparse.Namespace) -> int:
         print(
             f"bench: out of time, and --resume goes on with {', '.join(left) or 'the rest'}", file=sys.stderr
         )
-    if not args.quick:
+    if path and not args.quick:
+        results.raise_limits(found)
+        results.write(path, found)
         print("", *tables.verdict_lines(chosen, found["cases"]), sep="\n")
     print(f"\n{len(chosen)} cases in {time.monotonic() - start:.0f} s" + f", saved in {path}" * bool(path))
     if failures:

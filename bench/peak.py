@@ -1,4 +1,4 @@
-"""The most multiply-adds that this CPU can do. A matrix product falls short of that, by up to a third."""
+"""The most multiply-adds that this CPU can do. A matrix product falls short of that."""
 
 from __future__ import annotations
 
@@ -64,5 +64,5 @@ def operations(dtype: np.dtype, threads: int, steps: int = _STEPS) -> float:
             sums[:, :-2] = 0
             list(pool.map(lambda own: spin(steps, own.ctypes.data), sums))
 
-        seconds = min(timeit.repeat(on_all_threads, number=1, repeat=20))
+        seconds = min(timeit.repeat(on_all_threads, number=1, repeat=60))
     return 2 * float(sums[:, :-2].sum(dtype=np.float64)) / seconds  # each multiply-add has added one

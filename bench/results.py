@@ -61,11 +61,16 @@ def resume(path: Path | None, described: dict[str, Any], quick: bool, anew: bool
             raise ValueError(f"{path} is from a machine with another {differ[0]}: name another file with -o")
         if anew:
             results |= {"limits": {}, "cases": {}, "versions": {}}
-    if not quick:  # a busy moment can only lower a limit, so the best of all runs stands
-        for key, limit in machine.limits(bool(described["gpu"])).items():
-            results["limits"][key] = max(limit, results["limits"].get(key, 0))
+    raise_limits(results)
     # The records that stand may be of peers that are not installed now.
     return results | {"versions": results.get("versions", {}) | machine.versions()}
+
+
+def raise_limits(results: Results) -> None:
+    """Measure the machine's limits again. A busy moment can only lower one, so the best of all stands."""
+    if not results["quick"]:
+        for key, limit in machine.limits(bool(results["machine"]["gpu"])).items():
+            results["limits"][key] = max(limit, results["limits"].get(key, 0))
 
 
 def write(path: Path, results: Results) -> None:

@@ -153,7 +153,7 @@ CASES = [
     ),
     Case(
         name="gpu/product",
-        title=f"The matrix product of `spread` and `separable`, {_PRODUCT_SIDE:,}³, float32",
+        title=f"The matrix product, {_PRODUCT_SIDE:,}³, float32",
         workload=_factors,
         tools=[
             Tool("gpukern", partial(_product, ours=True)),

@@ -47,11 +47,16 @@ class Variant:
     program: Program | None = None
 
     @classmethod
+    @functools.lru_cache(1024, typed=True)  # every launch asks for its variant, and then for its constants
     def of(cls, name: str, dtype: np.dtype, program: Program | None = None, **constants: Any) -> Variant:
         return cls(name, np.dtype(dtype), tuple(constants.items()), program)
 
     def __getitem__(self, constant: str) -> Any:
-        return next(value for name, value in self.constants if name == constant)
+        return self._by_name[constant]
+
+    @functools.cached_property
+    def _by_name(self) -> dict[str, Any]:
+        return dict(self.constants)
 
     def text(self) -> str:
         """One self-contained text. CuPy keys its disk cache by it, and would not see a header change."""
