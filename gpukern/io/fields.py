@@ -15,6 +15,8 @@ from gpukern.kernels.units import SECONDS, dates_of, in_ticks
 
 #: The value of ``by`` under which each target column is a field.
 COLUMNS = "columns"
+#: What stands between a target's name and its label, as "_h" does in "pressure_h06".
+_OF_THE_LABEL = r"([\W_]+|^)([a-z]|(time|hour|day|week|month|year)[\W_]*)$|[\W_]+$"
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,13 +32,14 @@ class Fields:
     @classmethod
     def of_columns(cls, names: Sequence[str]) -> Fields:
         """A wide table's columns. What their names start with is the target, and the rest the label."""
-        stems = {re.sub(r"\d.*", "", name) for name in names}
-        stem = stems.pop() if len(stems) == 1 else ""
-        labels = labels_of([name.removeprefix(stem) or name for name in names])
-        if labels.dtype.kind == "U" or len(np.unique(labels)) < len(labels):
-            return cls("field", np.array(names, str), ("value",))
-        target = stem.strip(" _-.:@")
-        return cls("time", labels, (target if len(target) > 1 and target != "time" else "value",))
+        for pattern in (r"\D*", r".*[_ ]\D*"):  # as in rain2020, and in pm25_h06
+            stems = {match[0] if (match := re.match(pattern, name)) else None for name in names}
+            if len(stems) > 1 or (stem := stems.pop()) is None or stem in names:
+                continue
+            labels = labels_of([name.removeprefix(stem) for name in names])
+            if labels.dtype.kind != "U" and len(np.unique(labels)) == len(labels):
+                return cls("time", labels, (re.sub(_OF_THE_LABEL, "", stem, flags=re.IGNORECASE) or "value",))
+        return cls("field", np.array(names, str), ("value",))
 
     @property
     def texts(self) -> list[str]:
@@ -93,5 +96,6 @@ def _read(values: Any) -> np.ndarray:
         numbers, units = plain_numbers("by", values)
         if units and units[0] is not None and units[0].kind == "date":
             return dates_of(numbers, units[0])
-        return np.asarray(numbers).astype(np.float64)
+        if "_" not in "".join(map(str, np.unique(numbers))):  # which Python would pass over in a number
+            return np.asarray(numbers).astype(np.float64)
     return np.asarray(values).astype(str)

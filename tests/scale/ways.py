@@ -2,6 +2,7 @@
 
 import dask.dataframe as dd
 import numpy as np
+import pytest
 
 import gpukern as gk
 
@@ -32,3 +33,8 @@ def built(way, request, frame, inputs, targets, **options):
         model.fit(frame[inputs], frame[targets])
     model.save(folder / "m.npz")
     return gk.load(folder / "m.npz").set_params(backend="numpy")
+
+
+#: `CASES`, of which a quick run takes each way once and each interpolator once.
+QUICK = {*(("smooth", way) for way in WAYS[:4]), ("idw", "file"), ("kriging", "store"), ("barnes", "fit")}
+SOME_CASES = [pytest.param(*case, marks=() if case in QUICK else pytest.mark.full) for case in CASES]

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from gpukern.engine.job import Progress
+from gpukern.geometry.coordinates import plain_numbers
 from gpukern.geometry.tiles import Tile, tiles_of
+from gpukern.kernels.units import Units
 from gpukern.models.base import result_type, settings_of, take_names
 from gpukern.models.maps.assessment import assess
 from gpukern.models.maps.parameters import chooses_kernel, needs_all_samples
@@ -21,6 +24,7 @@ from gpukern.operations.arguments import Call
 from gpukern.scale.batches import Arrays, task_memory
 from gpukern.scale.chunks import chunks
 from gpukern.scale.cluster.blocks import TASKS_PER_SLOT, ClusterSamples
+from gpukern.scale.cluster.parts import is_dask
 from gpukern.scale.cluster.tasks import require_client, results, slots, submit
 from gpukern.scale.reach import chunk_sides
 from gpukern.scale.recipe import Block
@@ -77,6 +81,31 @@ def fit_on_cluster(model: Any, survey: Survey, bar: Progress) -> None:
     _gather(model, setup, blocks, bar)
 
 
+def _by_parts(value: Any, change: Callable[[Any], np.ndarray]) -> Any:
+    """``change`` of each part of a Dask collection, as a lazy float64 array; or of anything else, now."""
+    if not is_dask(value):
+        return change(value)
+    meta = np.empty((0,) * value.ndim)
+    return (value.map_blocks if hasattr(value, "map_blocks") else value.map_partitions)(change, meta=meta)
+
+
+def _plain(units: Units, part: Any) -> np.ndarray:
+    return np.asarray(plain_numbers("X", part, units)[0], np.float64)
+
+
+def _in_numbers(model: Any, X: Any) -> Any:
+    """Times and quantities as numbers in the units of the first row, which the model keeps."""
+    if is_dask(X) and all(
+        dtype.kind in "fiub" for dtype in (X.dtypes if hasattr(X, "columns") else [X.dtype])
+    ):
+        return X
+    first = X if not is_dask(X) else X.head(1, npartitions=-1) if hasattr(X, "head") else X[:1].compute()
+    if not (units := plain_numbers("X", first)[1]):
+        return X
+    model.units_ = units
+    return _by_parts(X, functools.partial(_plain, units))
+
+
 def fit_to_dask(model: Any, X: Any, y: Any, weights: Any, groups: Any, bar: Progress) -> None:
     """From samples of which some part is a Dask array or frame."""
     client = require_client(model.client)
@@ -87,13 +116,9 @@ def fit_to_dask(model: Any, X: Any, y: Any, weights: Any, groups: Any, bar: Prog
     series = [getattr(y, "name", None)] * hasattr(y, "index")  # a Dask array's name is its graph's key
     take_names(model, "feature_names_in_", getattr(X, "columns", ()))
     take_names(model, "target_names_", getattr(y, "columns", series))
-    vars(model).pop("units_", None)
     model.n_features_in_ = len(X.columns) if hasattr(X, "columns") else (*np.shape(X), 1)[1]
     placement, gaps = Placement.asked_by(model).for_samples(model, None), model.missing == "skip"
-    if is_logged(model):
-        y = (getattr(y, "map_blocks", None) or getattr(y, "map_partitions", lambda f: f(np.asarray(y))))(
-            logarithms
-        )
+    X, y = _in_numbers(model, X), _by_parts(y, logarithms) if is_logged(model) else y
     with Call((), **settings_of(model)) as call:
         try:
             source = ClusterSamples(

@@ -26,8 +26,9 @@ def require_positive(values: np.ndarray, names: Sequence[str], row_text: Callabl
         )
 
 
-def logarithms(values: Any) -> Any:
+def logarithms(part: Any) -> np.ndarray:
     """With minus infinity, which every check refuses, for what is not positive. A gap stays NaN."""
+    values = np.asarray(part, np.float64)
     with np.errstate(divide="ignore"):
         return np.log(values * (values > 0))
 
