@@ -19,7 +19,7 @@ _KEYWORDS = (
     *("resume", "chunks", "workers", "scheduler", "method", "tol", "lookup", "outside"),
     *("shape", "resolution", "bounds", "normalize", "max_distance", "effective_size", "gradients"),
     *("interpolator", "noise", "trend", "power", "passes", "convergence"),
-    *("registration", "like", "clip", "by", "assess", "std"),
+    *("registration", "like", "clip", "by", "assess", "std", "robust"),
 )
 
 
@@ -41,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="one map for each value of this column, such as the hour; --by columns: one for each target",
     )
     add("--std", action="store_true", help="also store standard errors, as kriging always does")
+    add("--robust", action="store_true", help="leave out the values that gpukern check finds suspect")
     flags.add_modelling(parser)
     flags.add_missing(parser)
     flags.add_json(parser)
@@ -95,7 +96,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_search(parser).add_argument(
         "--assess",
         action=argparse.BooleanOptionalAction,
-        help="measure the held-out error (default: if the samples are read at once)",
+        help="measure the held-out error (default: up to 200,000 samples)",
     )
     flags.add_lookup(parser)
     flags.add_engine(parser)

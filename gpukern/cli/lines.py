@@ -84,6 +84,8 @@ def report_quality(report: Report, model: Any) -> None:
     from gpukern.models.base import length_units_of
     from gpukern.models.maps.provenance import true_targets
 
+    if model.suspects_ is not None:
+        report.add_by_name("suspects left out", "suspects", true_targets(model), model.suspects_, ",")
     if model.held_out_ is not None:
         units = length_units_of(model, model.n_features_in_)
         report_held_out(report, model.held_out_, true_targets(model), units)

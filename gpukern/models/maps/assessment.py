@@ -34,10 +34,11 @@ from gpukern.scale.batches import Arrays
 from gpukern.sizes import some_rows
 
 #: What cannot leave one label out at a time leaves out one of this many folds, until it has so many rows.
-_FOLDS, _ENOUGH_ROWS = 10, 2_000
+_FOLDS, _ENOUGH_ROWS = 10, 1_000
 #: Rows times samples. Past it fewer rows are scored, as each may cost a pass over the samples.
 _MOST_PAIRS = 1 << 30
-_MOST_SPACED = 200_000
+#: Past so many samples the error is not measured unasked, and their spacing is judged from so many.
+_MANY = 200_000
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ def _labels(model: Any, samples: Arrays, groups: Any, side: Any) -> tuple[np.nda
     flat = laid_flat(model.geometry, X)
     added = flat.shape[1] - X.shape[1]
     if side is None:
-        unit = units_of(some := flat[some_rows(len(X), _MOST_SPACED)], added)
+        unit = units_of(some := flat[some_rows(len(X), _MANY)], added)
         side = gap_blocks(flat, unit, spacing_of(some, unit), added)
     else:
         side = lifted(distance_per_axis("block_size", side, X.shape[1]), flat.shape[1])
@@ -141,7 +142,8 @@ def assess(setup: Setup, survey: Survey, cheap: bool = False) -> None:
         setup.held_out = dataclasses.replace(HeldOutError.of_search(found), rmse=rmse)
         return
     asked = model.assess or scheme_of(model, survey.groups) in ("groups", "blocks")
-    if not (asked or cheap or model.kernel is None or chooses_kernel(model)):
+    wanted = cheap or model.kernel is None or chooses_kernel(model)
+    if not (asked or (wanted and survey.count <= _MANY)):
         return
     if (samples := survey.in_memory(model)) is None:
         if asked:

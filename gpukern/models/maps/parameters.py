@@ -44,7 +44,7 @@ def needs_all_samples(model: Any) -> str | None:
     """What cannot be summed a batch at a time, if anything."""
     if model.interpolator in ("kriging", "barnes"):
         return model.interpolator
-    return "std=True" if model.std else None
+    return next((f"{name}=True" for name in ("std", "robust") if getattr(model, name)), None)
 
 
 def scheme_of(model: Any, groups: Any) -> str:
@@ -58,7 +58,7 @@ def check_choices(model: Any, groups: Any) -> None:
     for parameter, served in APPLIES_TO.items():
         if name not in served and not np.array_equal(getattr(model, parameter), defaults[parameter].default):
             raise ValueError(f"{parameter} applies to the interpolator {' or '.join(served)}, not to {name}")
-    for flag in ("normalize", "gradients", "effective_size", "std", "tune", "per_axis", "assess"):
+    for flag in ("normalize", "gradients", "effective_size", "std", "robust", "tune", "per_axis", "assess"):
         value = getattr(model, flag)
         if not isinstance(value, bool | np.bool_) and (flag, value) != ("assess", None):
             raise TypeError(f"{flag} must be True or False, not {value!r}")

@@ -99,6 +99,8 @@ def provenance_of(model: Any) -> dict[str, str]:
         tags["standard_errors"] = "expected under a kriging model of the same samples"
     if model.n_samples_ is not None:
         tags["samples"] = str(model.n_samples_)
+    if model.suspects_ is not None:
+        tags["suspects_left_out"] = by_name(true_targets(model), model.suspects_, "d")
     if model.held_out_ is not None:
         tags["held_out_rmse"] = by_name(true_targets(model), model.held_out_.rmse)
         tags["held_out_by"] = model.held_out_.how(units)

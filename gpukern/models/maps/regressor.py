@@ -69,9 +69,11 @@ class GridRegressor(Smoother):
     cv, block_size, limits, per_axis
         As for `select_bandwidth`. The first two also say how ``held_out_`` is measured.
     assess
-        Whether to measure ``held_out_``. By default it is, unless a kernel is given.
+        Whether to measure ``held_out_``. By default it is, up to 200,000 samples, unless a kernel is given.
     std
         Keep standard errors for any interpolator, as kriging always does. It costs a kriged map.
+    robust
+        Leave out the values that `check` finds suspect. ``suspects_`` counts them for each target.
     transform
         ``"log"`` maps the logarithms of positive targets. The table then holds medians, in their own units.
     geometry
@@ -186,6 +188,7 @@ class GridRegressor(Smoother):
         per_axis: bool = True,
         assess: bool | None = None,
         std: bool = False,
+        robust: bool = False,
         transform: str | None = None,
         geometry: Geometry | None = None,
         noise: Any = None,
@@ -216,7 +219,7 @@ class GridRegressor(Smoother):
         self.threads, self.progress = threads, progress
         self.tune, self.block_size, self.limits, self.per_axis = tune, block_size, limits, per_axis
         self.assess, self.std, self.transform = assess, std, transform
-        self.geometry, self.client = geometry, client
+        self.robust, self.geometry, self.client = robust, geometry, client
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """As in scikit-learn."""
@@ -238,7 +241,11 @@ class GridRegressor(Smoother):
             def fit_there(*arrays: Any) -> None:
                 fitting.fit_here(self, Survey(Placement(), Arrays(*arrays), groups=groups), bar)
 
-            plain = by is None and self.geometry is None and not (self.std or transforms.is_logged(self))
+            plain = (
+                by is None
+                and self.geometry is None
+                and not (self.std or self.robust or transforms.is_logged(self))
+            )
             if self.client is not None and any(map(is_dask, (X, y, sample_weight))):
                 if by is not None:
                     raise ValueError("by sorts samples in memory: compute the Dask inputs first")

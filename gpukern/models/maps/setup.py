@@ -151,7 +151,7 @@ class Setup:
         #: For each set of targets, the samples that say how far off the grid its map holds.
         self.edges = None if distance is None else Rims(grid, distance, model.geometry)
         self.rims = None if self.edges is None else survey.rims(self.edges, self.sets)
-        self.rows, self.marks = survey.rows(model)
+        (self.rows, self.marks), self.suspects = survey.rows(model), survey.suspects
         self.held_out: Any = None
         if self.kriged is not None:
             warn_if_slow(self.kriged.surface(self.recipe, 0), self.nodes)
@@ -222,6 +222,9 @@ class Setup:
         model.noise_, model.trend_ = (getattr(self.kriged, name, None) for name in ("noise", "trend"))
         model.n_samples_, model.marks_, model.held_out_ = self.rows, self.marks, self.held_out
         model.fields_, model.version_ = self.fields, gpukern.__version__
+        model.suspects_ = (
+            None if self.suspects is None else self.suspects.reshape(-1, self.maps_of_each).sum(axis=1)
+        )
         model.counts_, model.rim_ = self.counts, None
         if self.rims is not None:
             own = {c: rim for targets, rim in zip(self.sets, self.rims, strict=True) for c in targets or [0]}

@@ -17,7 +17,7 @@ from gpukern.scale.stored_table import StoredTable
 #: These attributes are None where they do not apply, and older files lack them.
 LATER = (
     *("std_", "noise_", "trend_", "crs_", "axis_names_", "counts_", "rim_"),
-    *("n_samples_", "marks_", "held_out_", "fields_", "version_"),
+    *("n_samples_", "marks_", "held_out_", "fields_", "version_", "suspects_"),
 )
 
 
@@ -45,9 +45,8 @@ def check_loaded(model: Any) -> None:
     dim = grid.ndim
     if model.rim_ is not None:  # a store's header holds lists
         model.rim_ = tuple(np.reshape(np.asarray(rim, np.float64), (-1, dim)) for rim in model.rim_)
-    model.counts_, model.marks_ = (
-        None if own is None else np.array(own) for own in (model.counts_, model.marks_)
-    )
+    for name in ("counts_", "marks_", "suspects_"):
+        vars(model)[name] = None if vars(model)[name] is None else np.array(vars(model)[name])
     model.held_out_ = model.held_out_ and HeldOutError(**model.held_out_)
     model.fields_ = model.fields_ and Fields.from_stored(model.fields_)
     if shape[:dim] != grid.shape or len(shape) > dim + 1 or dim != model.n_features_in_:

@@ -48,7 +48,7 @@ class _CannotStream(ValueError, AttributeError):
 def check_can_stream(model: Any) -> None:
     if model.interpolator != "smooth":
         raise _CannotStream(f"partial_fit needs interpolator='smooth', not {model.interpolator!r}")
-    for name in ("std", "tune"):
+    for name in ("std", "tune", "robust"):
         if getattr(model, name):
             raise _CannotStream(f"{name}=True needs all the samples at once, which partial_fit never has")
     for name in ("bounds", "kernel"):

@@ -16,7 +16,8 @@ from gpukern.engine.rows import column_ranges
 from gpukern.geometry.spaces import Geometry
 from gpukern.io.fields import COLUMNS, Fields, labels_of
 from gpukern.io.names import grid_names, stored_names
-from gpukern.models.base import take_names
+from gpukern.models.base import settings_of, take_names
+from gpukern.models.checking.screening import THRESHOLD, screened
 from gpukern.models.maps import edges, layout
 from gpukern.models.maps.long_tables import widened
 from gpukern.models.maps.marks import MARKS, marks_of
@@ -73,6 +74,8 @@ class Survey:
     fields: Fields | None = None
     #: If the samples were reshaped: how many rows they came in, and the marks of those.
     as_given: tuple[int, np.ndarray] | None = None
+    #: Under ``robust``, how many of each column's values were found bad, and are now gaps.
+    suspects: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -86,20 +89,32 @@ class Survey:
             require_positive(columns, targets, "row {} of y".format)
         samples = Arrays(X, np.log(y), weights) if is_logged(model) else given
         survey = cls(placement, samples, groups=groups, as_given=(len(X), _marks(len(X), False, given)))
-        if by is None:
-            return survey
-        samples = samples._replace(values=samples.values.reshape(columns.shape))
+        survey = survey if by is None else survey.by_fields(model, by, targets)
+        return survey.without_suspects(model) if model.robust else survey
+
+    def without_suspects(self, model: Any) -> Survey:
+        assert self.samples is not None
+        suspect = screened(self.samples, THRESHOLD, settings_of(model, progress=False)).suspect
+        values = np.where(suspect.reshape(self.samples.values.shape), np.nan, self.samples.values)
+        return dataclasses.replace(
+            self, samples=self.samples._replace(values=values), suspects=suspect.sum(axis=0)
+        )
+
+    def by_fields(self, model: Any, by: Any, targets: list[str]) -> Survey:
+        assert self.samples is not None
+        (X, y, _), groups = self.samples, self.groups
+        samples = self.samples._replace(values=y.reshape(len(y), -1))
         if isinstance(by, str):
             if by != COLUMNS:
                 raise ValueError(f"by must be {COLUMNS!r} or a label for each row, not {by!r}")
-            return dataclasses.replace(survey, samples=samples, fields=Fields.of_columns(targets))
+            return dataclasses.replace(self, samples=samples, fields=Fields.of_columns(targets))
         if len(labels := labels_of(by)) != len(X):
             raise ValueError(f"by must have a label for each of {len(X):,} rows, not {len(labels):,}")
         groups = None if groups is None else numbered_groups(groups, len(X))
         samples, groups, labels = widened(samples, groups, labels)
         fields = Fields(str(getattr(by, "name", None) or "time"), labels, tuple(targets))
         take_names(model, "target_names_", fields.column_names())
-        return dataclasses.replace(survey, samples=samples, groups=groups, fields=fields)
+        return dataclasses.replace(self, samples=samples, groups=groups, fields=fields)
 
     @property
     def _known(self) -> Any:
@@ -136,7 +151,7 @@ class Survey:
 
     def split(self, model: Any, names: Sequence[str]) -> tuple[list[Targets], np.ndarray | None]:
         """The sets of targets to map together, and under ``missing="skip"`` how many samples each has."""
-        if model.missing != "skip" and self.fields is None:
+        if model.missing != "skip" and self.fields is None and not np.any(self.suspects):
             return [None], None
         if self.samples is not None:
             known, weights = ~np.isnan(self.samples.values), self.samples.weights
@@ -168,10 +183,11 @@ class Survey:
 
     def _own_box(self, model: Any) -> np.ndarray:
         """That round the samples that count."""
-        X, weights, survey = self._known.samples, self._known.weights, self
-        if model.missing == "skip" and self.outline is None:
-            weights = ~np.isnan(self._known.values).all(axis=1) * (1 if weights is None else weights)
-            survey = dataclasses.replace(self, samples=self._known._replace(weights=weights))
+        known = self._known if self.samples is None else self.samples
+        X, weights, survey = known.samples, known.weights, self
+        if model.missing == "skip" and self.samples is not None:
+            weights = ~np.isnan(known.values).all(axis=1) * (1 if weights is None else weights)
+            survey = dataclasses.replace(self, samples=known._replace(weights=weights))
         if model.geometry is None:
             return column_ranges(X if weights is None or weights.all() else X[weights > 0]).T
         found = survey.found(functools.partial(_outermost, model.geometry))
