@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from gpukern.models.machines.ridge import KernelRidge
     from gpukern.models.machines.svc import SVC
     from gpukern.models.machines.validity import check_kernel
+    from gpukern.models.maps.check import check
     from gpukern.models.maps.comparison import compare
     from gpukern.models.maps.regressor import GridRegressor
     from gpukern.models.selection.bandwidth import select_bandwidth
@@ -59,6 +60,7 @@ __version__ = "0.1.0"
 _LAZY = {
     "KernelOperator": "operations.operator",
     "build": "building",
+    "check": "models.maps.check",
     "compare": "models.maps.comparison",
     "load": "models.storage",
     "GridRegressor": "models.maps.regressor",
@@ -105,6 +107,7 @@ __all__ = [
     "Wendland",
     "bases",
     "build",
+    "check",
     "check_kernel",
     "compare",
     "custom_kernel",

@@ -18,6 +18,7 @@ COMMANDS = {
     "demo": "krige real terrain from scattered samples, score it and draw the map and its errors",
     "build": "turn a table of samples into a grid model",
     "compare": "find which interpolator predicts held-out samples best",
+    "check": "find bad samples: each row's held-out residual, and the rows that are suspect",
     "predict": "look up a model's values at the points in a table",
     "score": "measure a model's error on a table of known values",
     "tune": "search for the bandwidth, and show the error curve",

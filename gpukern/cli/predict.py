@@ -9,8 +9,9 @@ import numpy as np
 
 from gpukern.cli import flags, lines, saved
 from gpukern.cli.report import Report
+from gpukern.cli.samples import write_beside
 from gpukern.io.atomic import check_output, save_array
-from gpukern.io.names import distinct, folded, model_names
+from gpukern.io.names import model_names
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,9 +60,7 @@ def _columns(
 
 
 def run(args: argparse.Namespace) -> int:
-    import pyarrow as pa
-
-    from gpukern.io.sheets import SHEET_SUFFIXES, is_sheet, write_sheet
+    from gpukern.io.sheets import SHEET_SUFFIXES, is_sheet
 
     bare = Path(args.output).suffix.lower() == ".npy"
     if not bare and not is_sheet(args.output):
@@ -84,15 +83,7 @@ def run(args: argparse.Namespace) -> int:
     if bare or rows.cells is None:
         save_array(args.output, predictions)
     else:
-        cells = rows.cells
-        if Path(args.output).suffix.lower() == ".parquet":
-            cells = table.typed(cells)
-        taken = set(map(folded, table.names))
-        names = [f"{n}_predicted" if folded(n) in taken else n for n in names]
-        names = distinct([*table.names, *names])[len(table.names) :]
-        for name, column in zip(names, predictions.reshape(len(predictions), -1).T, strict=True):
-            cells = cells.append_column(name, pa.array(column, from_pandas=True))  # NaN is an empty cell
-        write_sheet(args.output, [cells], table.decimal)
+        write_beside(args.output, table, rows, names, predictions.reshape(len(predictions), -1).T)
 
     if args.output != "-":
         report = Report()

@@ -1,15 +1,18 @@
-"""Tables of samples, for the commands that hand them to a function rather than to `gpukern.build`."""
+"""Tables of samples, for commands that hand them to a function, and write them back with its results."""
 
 import argparse
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpukern.cli import flags
 from gpukern.geometry.spaces import Sphere, length_units
+from gpukern.io.names import distinct, folded, map_axes
 from gpukern.kernels.base import restated
 from gpukern.kernels.units import SECONDS, Units, in_units
 
 if TYPE_CHECKING:
     from gpukern.io.samples import Samples
+    from gpukern.io.table import Records, Table
 
 
 def read_whole(
@@ -17,7 +20,6 @@ def read_whole(
 ) -> tuple["Samples", Units]:
     """The samples, and the units of lengths between them. Durations among ``options`` become seconds."""
     from gpukern.io import many
-    from gpukern.io.names import map_axes
     from gpukern.io.samples import Roles
     from gpukern.models.maps.placement import require_degrees
     from gpukern.models.maps.reading import SampleReader
@@ -41,3 +43,18 @@ def read_whole(
         if options.get(name) is not None:
             options[name] = convert(options[name])
     return samples, lengths
+
+
+def write_beside(path: str, table: "Table", rows: "Records", names: list[str], columns: Any) -> None:
+    """Write a table's kept rows with more columns, whose names give way to the table's own."""
+    import pyarrow as pa
+
+    from gpukern.io.sheets import write_sheet
+
+    assert rows.cells is not None
+    cells = table.typed(rows.cells) if Path(path).suffix.lower() == ".parquet" else rows.cells
+    taken = set(map(folded, table.names))
+    names = distinct([*table.names, *(f"{n}_predicted" if folded(n) in taken else n for n in names)])
+    for name, column in zip(names[len(table.names) :], columns, strict=True):
+        cells = cells.append_column(name, pa.array(column, from_pandas=True))  # NaN is an empty cell
+    write_sheet(path, [cells], table.decimal)

@@ -55,6 +55,13 @@ def read_samples(path: str | os.PathLike[str], roles: Roles, options: ReadOption
         return cast.samples(table.read(cast.numeric, bool(cast.groups or cast.by), cast.gaps))
 
 
+def samples_and_rows(table: Table, roles: Roles) -> tuple[Samples, Records]:
+    """Every sample in an open table, and the rows that they are in, with all their cells."""
+    cast = _Cast(table, roles)
+    rows = table.read(cast.numeric, True, cast.gaps)
+    return cast.samples(rows), rows
+
+
 def sample_batches(
     path: str | os.PathLike[str], roles: Roles, options: ReadOptions = _DEFAULTS
 ) -> Iterator[Samples]:

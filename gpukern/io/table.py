@@ -27,6 +27,7 @@ class Records:
     values: np.ndarray  # (rows, chosen columns), float64
     cells: pa.Table | None = None  # every column as the file has it, when asked for
     dropped: int = 0
+    numbers: np.ndarray | None = None  # with the cells, each row's number as messages give it
 
 
 class Table(ABC):
@@ -122,6 +123,7 @@ class Table(ABC):
         """
         total = dropped = 0
         for rows, numbers in self._parse(columns, keep):
+            rows.numbers = np.asarray(numbers, np.int64) if keep else None
             usable = np.isfinite(rows.values)
             for sentinel in self._sentinels():
                 usable &= rows.values != sentinel
@@ -133,7 +135,8 @@ class Table(ABC):
                 if not self.options.drop_missing:
                     raise ValueError(self._missing(rows, numbers, usable, columns))
                 cells = None if rows.cells is None else rows.cells.filter(whole)
-                rows = Records(rows.values[whole], cells, int(np.count_nonzero(~whole)))
+                kept = None if rows.numbers is None else rows.numbers[whole]
+                rows = Records(rows.values[whole], cells, int(np.count_nonzero(~whole)), kept)
             total += len(rows.values)
             dropped += rows.dropped
             yield rows
@@ -156,6 +159,7 @@ class Table(ABC):
             values,
             pa.concat_tables([part.cells for part in parts]) if keep else None,
             sum(part.dropped for part in parts),
+            np.concatenate([part.numbers for part in parts if part.numbers is not None]) if keep else None,
         )
 
     @abstractmethod

@@ -119,7 +119,7 @@ def compare(
         raise ValueError(f"interpolators must be some of {', '.join(INTERPOLATORS)}, not {interpolators!r}")
     given = list(getattr(y, "columns", [getattr(y, "name", None)]))
     call, inputs = Call((), **settings), names_of(X)
-    X, y, weights = _checked(call.plain("X", coordinates_of(X)), y, sample_weight, missing)
+    X, y, weights = checked_with_gaps(call.plain("X", coordinates_of(X)), y, sample_weight, missing)
     options: Any = {**settings, "geometry": call.geometry, "missing": missing, "transform": transform}
     targets = grid_names(
         X.shape[1], y.shape[1], None, given if all(isinstance(n, str) for n in given) else None
@@ -155,7 +155,7 @@ def compare(
     return Comparison(trials, tuple(targets), tuple(side[added:].tolist()))
 
 
-def _checked(X: Any, y: Any, sample_weight: Any, missing: str) -> Arrays:
+def checked_with_gaps(X: Any, y: Any, sample_weight: Any, missing: str) -> Arrays:
     if missing != "skip":
         return Arrays(*checked_samples(X, y, sample_weight, None)[:3])
     # The gaps go through the checks as columns of their own.

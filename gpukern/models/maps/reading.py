@@ -44,7 +44,7 @@ class SampleReader:
                     where = functools.partial(_row_text, path, before, samples)
                     require_positive(samples.targets, samples.target_names, where)
                 before += len(samples.inputs) + samples.dropped
-                yield _degrees_first(samples) if self.on_sphere and not self.roles.inputs else samples
+                yield degrees_first(samples) if self.on_sphere and not self.roles.inputs else samples
 
     def mapped(self, samples: Samples) -> Samples:
         """With the targets as they are mapped."""
@@ -59,7 +59,7 @@ def _row_text(path: str, before: int, samples: Samples, row: int) -> str:
     return f"{path}, row {before + row + 1:,}{' of those kept' * bool(samples.dropped)} ({place})"
 
 
-def _degrees_first(samples: Samples) -> Samples:
+def degrees_first(samples: Samples) -> Samples:
     if len(names := samples.input_names) < 2:
         return samples
     first = map_axes(names, samples.times)
