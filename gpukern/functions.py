@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Unpack, cast
+from typing import Any, Unpack
 
 from gpukern.autodiff.door import answered, is_plain
 from gpukern.geometry.spaces import Geometry
@@ -13,17 +13,22 @@ from gpukern.operations.matrices import whole_matrix
 from gpukern.operations.nearest import neighbours_of
 from gpukern.operations.plan import Plan, PlanSummary
 from gpukern.operations.prepared import PreparedPlan
+from gpukern.operations.small import small_plan
 from gpukern.operations.smooths import Smooth
 from gpukern.operations.stacks import Request
 from gpukern.operations.sums import summed
 
 
-def _settings(*values: Any) -> Settings:
+def _settings(backend: Any, memory: Any, dtype: Any, threads: Any, progress: Any, geometry: Any) -> Settings:
     """`torch.compile` cannot follow a call of `Settings` itself."""
-    return cast(
-        Settings,
-        dict(zip(("backend", "memory", "dtype", "threads", "progress", "geometry"), values, strict=True)),
-    )
+    return {
+        "backend": backend,
+        "memory": memory,
+        "dtype": dtype,
+        "threads": threads,
+        "progress": progress,
+        "geometry": geometry,
+    }
 
 
 def _given(**arrays: Any) -> dict[str, Any]:
@@ -53,6 +58,9 @@ def kernel_sum(
     ``K @ abs(weights)``. Batches, gradients and ``client`` are as for `smooth`.
     """
     settings = _settings(backend, memory, dtype, threads, progress, geometry)
+    small = client is None and small_plan(k, points, samples, settings, method, tol)
+    if small and (found := small.sum(weights)) is not None:
+        return found
     if not is_plain(k, inputs := {"points": points, "samples": samples, "weights": weights}):
         return answered(Request("sum", k, settings, method, tol), inputs, client=client)
     with Call((points, samples, weights), **settings) as call:
@@ -99,6 +107,10 @@ def smooth(
     or series. If ``points`` is one, the result is a Dask array, held by the workers.
     """
     settings = _settings(backend, memory, dtype, threads, progress, geometry)
+    bare = client is None is max_distance is sample_weight
+    small = bare and small_plan(k, points, samples, settings, method, tol)
+    if small and (found := small.smooth(values)) is not None:
+        return found
     inputs = {"points": points, "samples": samples, "values": values} | _given(sample_weight=sample_weight)
     if not is_plain(k, inputs):
         return answered(Request("smooth", k, settings, method, tol, max_distance), inputs, client=client)

@@ -60,7 +60,7 @@ class Checked(NamedTuple):
     high: float
 
 
-def _threads(threads: Any) -> int:
+def thread_count(threads: Any) -> int:
     name = "threads"
     if threads is None:
         name, text = "GPUKERN_THREADS", os.environ.get("GPUKERN_THREADS", "").strip()
@@ -110,7 +110,7 @@ class Call(contextlib.ExitStack):
     def __post_init__(self) -> None:
         contextlib.ExitStack.__init__(self)
         self._name = backends.requested(self.backend)
-        self._threads = _threads(self.threads)
+        self._threads = thread_count(self.threads)
         check_geometry(self.geometry)
         self._budget = None if self.memory is None else parse_bytes("memory", self.memory)
         if self._budget is not None and self._budget < LEAST_MEMORY:

@@ -11,6 +11,7 @@ from gpukern.kernels.base import Kernel
 from gpukern.methods import choice, residence
 from gpukern.operations.arguments import Call, Settings, required
 from gpukern.operations.plan import Plan, PlanSummary
+from gpukern.operations.small import small_plan
 from gpukern.operations.smooths import Smooth
 from gpukern.operations.sums import summed
 
@@ -40,6 +41,7 @@ class PreparedPlan:
                 own = plan.sites.samples.copy()
                 where = own if points is samples else plan.sites.where
                 plan.sites = Sites(where if where is own or isinstance(where, Grid) else where.copy(), own)
+        self._small = small_plan(k, points, samples, settings, method, tol)
         settings["memory"] = working = max(memory // 2, LEAST_MEMORY)
         plan.sites.room = memory - working
         settings["geometry"] = call.geometry
@@ -69,10 +71,15 @@ class PreparedPlan:
 
     def sum(self, weights: Any) -> Any:
         """``K @ weights``, as `gpukern.kernel_sum` gives it."""
+        if self._small and (found := self._small.sum(weights)) is not None:
+            return found
         with self._call(weights) as call:
             return summed(call, self._plan, weights)
 
     def smooth(self, values: Any, max_distance: Any = None, *, sample_weight: Any = None) -> Any:
         """The kernel-weighted mean of ``values`` at each point, as `gpukern.smooth` gives it."""
+        small = max_distance is None is sample_weight and self._small
+        if small and (found := small.smooth(values)) is not None:
+            return found
         with self._call(values, sample_weight) as call:
             return Smooth(call, self._plan, required("values", values), sample_weight, max_distance).result()
