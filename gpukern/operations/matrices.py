@@ -110,7 +110,7 @@ class KernelRows:
     def __init__(self, k: Kernel, X: Any, Y: Any = None, **settings: Unpack[Settings]) -> None:
         with Call((X, Y), **settings) as self._call:
             self._matrix = _matrix(self._call, require_kernel("k", k), *_points(self._call, X, Y))
-        self.dtype = self._call.result_type
+        self.dtype, self.job = self._call.result_type, self._matrix.job
         self.shape = len(self._matrix.rows), len(self._matrix.samples)
 
     def __call__(
@@ -127,6 +127,11 @@ class KernelRows:
         with self._call.again():
             self._matrix.fill(out, rows=index, columns=part)
         return out
+
+    def among(self, index: np.ndarray) -> np.ndarray:
+        """The host array ``K[index][:, index]``, for a few hundred indices, from the calling thread alone."""
+        with self._call.again() as backend:
+            return backend.to_host(self._matrix.among(index)).astype(self.dtype, copy=False)
 
     def diagonal(self) -> np.ndarray:
         return np.concatenate([self(part, part).diagonal().copy() for part in pieces(min(self.shape), 128)])

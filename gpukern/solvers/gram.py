@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from gpukern.engine.job import LEAST_MEMORY
-from gpukern.functions import kernel_matrix, plan
+from gpukern.functions import kernel_matrix
 from gpukern.kernels.base import Kernel
 from gpukern.operations.arguments import Call, Settings
 from gpukern.operations.matrices import KernelRows
@@ -50,6 +51,17 @@ class Gram(ABC):
     @abstractmethod
     def __len__(self) -> int: ...
 
+    @property
+    def threads(self) -> int:
+        return 1
+
+    def map(self, work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        """``work`` on every item, on the `threads` that may take blocks at once."""
+        return [work(item) for item in items]
+
+    def check_interrupt(self) -> None:  # noqa: B027 (one thread is interrupted by Python itself)
+        """End a thread of `map` if another has failed, or the user has interrupted."""
+
     @abstractmethod
     def among(self, index: np.ndarray) -> Gram:
         """The matrix of these samples alone."""
@@ -69,11 +81,19 @@ class Gram(ABC):
         """``K[index][:, index]``, for a few hundred samples."""
         return self.among(index).whole()
 
+    def in_place(self, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A float64 matrix, and the indices at which that holds the `block`."""
+        return self.block(index).astype(np.float64, copy=False), np.arange(len(index))
+
+    def held(self, samples: np.ndarray, room: np.ndarray) -> Gram:
+        """The same matrix, computed once into ``room``, in the order in which ``samples`` first come."""
+        return self
+
     def not_finite(self) -> ValueError:
         return ValueError(f"the kernel's values on X are not all finite in {self.dtype}: scale the features")
 
     @abstractmethod
-    def rows(self, index: np.ndarray, out: np.ndarray) -> None: ...
+    def rows(self, index: Any, out: np.ndarray) -> None: ...
 
     @abstractmethod
     def diagonal(self) -> np.ndarray: ...
@@ -84,28 +104,49 @@ class Gram(ABC):
 
 
 class KernelGram(Gram):
-    def __init__(self, kernel: Kernel, X: np.ndarray, settings: Settings) -> None:
-        self.kernel, self.X, self.settings = kernel, X, settings
-        self.dtype = np.dtype(settings["dtype"])
+    """A part of a ``whole`` takes its blocks from that, and so from the backend that the whole is worth."""
+
+    def __init__(
+        self, kernel: Kernel, X: np.ndarray, settings: Settings, whole: Gram | None = None, index: Any = None
+    ) -> None:
+        self.kernel, self.settings, self.dtype = kernel, settings, np.dtype(settings["dtype"])
+        self._all, self._whole, self._index = X, whole, np.arange(len(X)) if whole is None else index
 
     def __len__(self) -> int:
-        return len(self.X)
+        return len(self._index)
+
+    @cached_property
+    def X(self) -> np.ndarray:
+        return self._all if self._whole is None else self._all[self._index]
 
     @cached_property
     def _rows(self) -> KernelRows:
         return KernelRows(self.kernel, self.X, **self.settings)
 
-    @cached_property
-    def _block_settings(self) -> Settings:
-        """A block is one of many, so it goes to the backend that the whole matrix is worth."""
-        backend = plan(self.kernel, self.X, self.X, method="direct", **self.settings).backend
-        return self.settings | {"backend": backend, "threads": 1}
+    @property
+    def threads(self) -> int:
+        return self._rows.job.threads
+
+    def map(self, work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        return self._rows.job.map(work, items)
+
+    def check_interrupt(self) -> None:
+        self._rows.job.advance()
 
     def block(self, index: np.ndarray) -> np.ndarray:
-        return kernel_matrix(self.kernel, self.X[index], **self._block_settings)
+        return self._rows.among(index) if self._whole is None else self._whole.block(self._index[index])
 
     def among(self, index: np.ndarray) -> Gram:
-        return KernelGram(self.kernel, self.X[index], self.settings)
+        whole = self if self._whole is None else self._whole
+        return KernelGram(self.kernel, self._all, self.settings, whole, self._index[index])
+
+    def held(self, samples: np.ndarray, room: np.ndarray) -> Gram:
+        first = np.full(len(self), len(samples))
+        np.minimum.at(first, samples, np.arange(len(samples)))
+        order, matrix = np.argsort(first), room[: len(self) ** 2].reshape(len(self), len(self))
+        self.among(order).rows(slice(None), matrix)
+        places = np.argsort(order)
+        return PrecomputedGram(matrix, places, places)
 
     def fill(self, out: np.ndarray) -> None:
         if out.dtype == self.dtype:
@@ -113,7 +154,7 @@ class KernelGram(Gram):
         else:
             self._rows(slice(None), out=out)
 
-    def rows(self, index: np.ndarray, out: np.ndarray) -> None:
+    def rows(self, index: Any, out: np.ndarray) -> None:
         self._rows(index, out=out)
 
     def diagonal(self) -> np.ndarray:
@@ -136,12 +177,16 @@ class PrecomputedGram(Gram):
     def among(self, index: np.ndarray) -> Gram:
         return self.operator(index, index)
 
+    def in_place(self, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        usable = self.matrix.dtype == np.float64 and self.matrix.flags.c_contiguous
+        return (self.matrix, self._rows[index]) if usable else super().in_place(index)
+
     def fill(self, out: np.ndarray) -> None:
         self.rows(np.arange(len(self)), out)
 
-    def rows(self, index: np.ndarray, out: np.ndarray) -> None:
+    def rows(self, index: Any, out: np.ndarray) -> None:
         for row, target in zip(self._rows[index], out, strict=True):
-            target[:] = self.matrix[row, self._columns]
+            target[:] = self.matrix[row][self._columns]
 
     def diagonal(self) -> np.ndarray:
         return self.matrix[self._rows, self._columns].astype(self.dtype)

@@ -12,13 +12,14 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpukern import backends
+from gpukern.engine.job import Progress
 from gpukern.solvers.gram import Gram, RowCache
 
 #: Samples in a working set. From 128 to 1024, this fitted 20,000 samples of 50 features fastest.
@@ -38,28 +39,37 @@ _WORTH_COMPILING = 30_000
 
 
 def _pair_steps(
-    K: np.ndarray, beta: np.ndarray, g: np.ndarray, low: np.ndarray, high: np.ndarray, tol: float, limit: int
+    K: np.ndarray,
+    index: np.ndarray,
+    beta: np.ndarray,
+    g: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    tol: float,
+    flat: float,
+    limit: int,
 ) -> int:
-    """Improve ``beta`` in place until the violation is within ``tol``, and count the steps.
+    """Improve ``beta`` and ``g`` in place until the violation is within ``tol``, and count the steps.
 
-    It is written in arrays, so that it is quick under NumPy as well, and gives the same bits compiled.
+    The samples are those at ``index`` in ``K``. `gpukern.backends.numba.steps` gives the same bits.
     """
+    K = K[np.ix_(index, index)]
     diagonal = np.diag(K).copy()
     cannot_rise, cannot_fall = np.where(beta < high, 0.0, np.inf), np.where(beta > low, 0.0, np.inf)
     for done in range(limit):
         i = (g - cannot_rise).argmax()
         slope = np.maximum(g[i] - g - cannot_fall, 0.0)
-        j = (slope * slope / np.maximum(diagonal[i] + diagonal - 2 * K[i], _FLAT)).argmax()
+        j = (slope * slope / np.maximum(diagonal[i] + diagonal - 2 * K[i], flat)).argmax()
         if slope[j] <= tol and slope.max() <= tol:
             return done
         headroom, legroom = high[i] - beta[i], beta[j] - low[j]
-        step = min(slope[j] / max(diagonal[i] + diagonal[j] - 2 * K[i, j], _FLAT), headroom, legroom)
+        step = min(slope[j] / max(diagonal[i] + diagonal[j] - 2 * K[i, j], flat), headroom, legroom)
         beta[i] = high[i] if step == headroom else beta[i] + step
         beta[j] = low[j] if step == legroom else beta[j] - step
         for moved in (i, j):
             cannot_rise[moved] = 0.0 if beta[moved] < high[moved] else np.inf
             cannot_fall[moved] = 0.0 if beta[moved] > low[moved] else np.inf
-        g = g - step * (K[i] - K[j])
+        g -= step * (K[i] - K[j])
     return limit
 
 
@@ -72,12 +82,12 @@ class _Stepper:
     def _compiled(self) -> Callable[..., int]:
         if not backends.status("numba").available:
             return _pair_steps
-        from gpukern.backends.numba.jit import compiled
+        from gpukern.backends.numba.steps import pair_steps
 
-        return compiled(_pair_steps)
+        return pair_steps
 
     def __call__(self, samples: int, *arguments: Any) -> int:
-        """``samples``, the size of the whole problem, foretells about as many steps."""
+        """``samples``, the size of all the problems together, foretells about as many steps."""
         steps = (self._compiled if self.taken + 4 * samples > _WORTH_COMPILING else _pair_steps)(*arguments)
         self.taken += steps
         return steps
@@ -104,6 +114,14 @@ class _Dual:
         return np.where(self.beta < self.high, self.g, -np.inf), np.where(
             self.beta > self.low, self.g, np.inf
         )
+
+
+class Task(NamedTuple):
+    """The problem on some of a matrix's samples. ``bounds`` is y C, and ``limit`` the most steps."""
+
+    index: np.ndarray
+    bounds: np.ndarray
+    limit: int
 
 
 class Solution(NamedTuple):
@@ -135,8 +153,32 @@ class Solver:
     tol: float
     shrinking: bool
 
-    def solve(self, gram: Gram, bounds: np.ndarray, limit: int, report: Callable[[float], Any]) -> Solution:
-        """``bounds`` is y C. ``report`` is told the share of the work that seems done."""
+    def solve(self, gram: Gram, tasks: Sequence[Task], bar: Progress) -> list[Solution]:
+        """Threads share the small problems. The others take turns in the cache, and share their rows."""
+        self._samples = sum(len(task.index) for task in tasks)
+        most = min(2 * _WORKING_SET, math.isqrt(self.block_bytes // (16 * gram.threads)))
+        if len(tasks) > 1 and len(gram) ** 2 <= len(self.room) and all(len(t.index) <= most for t in tasks):
+            # Problems that share samples then share their entries, and each reads a few runs of a row.
+            own = gram.held(np.concatenate([task.index for task in tasks]), self.room)
+        else:
+            own = gram
+
+        def solved(task: Task) -> Solution:
+            show = bar.part(1 / len(tasks))
+
+            def report(done: float) -> None:
+                gram.check_interrupt()
+                show(done)
+
+            solution = self._solve(own.among(task.index), task.bounds, task.limit, report)
+            report(1.0)
+            return solution
+
+        small = iter(gram.map(solved, [task for task in tasks if len(task.index) <= most]))
+        return [next(small) if len(task.index) <= most else solved(task) for task in tasks]
+
+    def _solve(self, gram: Gram, bounds: np.ndarray, limit: int, report: Callable[[float], Any]) -> Solution:
+        """``report`` is told the share of the work that seems done."""
         signs = np.sign(bounds)
         dual = _Dual(gram, np.zeros(len(gram)), signs.copy(), np.minimum(bounds, 0), np.maximum(bounds, 0))
         steps = self._descend(dual, limit, report)
@@ -147,7 +189,8 @@ class Solver:
 
     def _descend(self, dual: _Dual, limit: int, report: Callable[[float], Any]) -> int:
         count, steps = len(dual.beta), 0
-        cache, recent = RowCache(dual.gram, self.room), np.empty(0, np.int64)
+        cache: RowCache | None = None
+        recent = np.empty(0, np.int64)
         most = max(math.isqrt(self.block_bytes // 16), 2)
         size = min(_WORKING_SET, most)
         while steps < limit:
@@ -161,13 +204,14 @@ class Solver:
                 taken = self._descend_among(
                     dual, active, min(limit - steps, _SHRUNK_STEPS + 10 * count), report
                 )
-                cache = RowCache(dual.gram, self.room)  # the smaller problem has used its room
+                cache = None  # the smaller problem has used its room
             elif count <= min(2 * _WORKING_SET, most):
-                taken = self._round(dual, cache, np.arange(count), self.tol, limit - steps)
+                taken = self._round(dual, None, slice(None, None, -1), self.tol, limit - steps)
             else:
+                cache = cache or RowCache(dual.gram, self.room)
                 chosen = _working_set(rising, falling, recent, size)
                 tol = max(self.tol, _ROUND_GAIN * (top - bottom))
-                taken = self._round(dual, cache, chosen, tol, limit - steps)
+                taken = self._round(dual, cache, np.sort(chosen)[::-1].copy(), tol, limit - steps)
                 free = (dual.low[chosen] < dual.beta[chosen]) & (dual.beta[chosen] < dual.high[chosen])
                 recent = chosen[free][: size // 2]
             if not taken:
@@ -175,19 +219,27 @@ class Solver:
             steps += taken
         return steps
 
-    def _round(self, dual: _Dual, cache: RowCache, chosen: np.ndarray, tol: float, limit: int) -> int:
-        """The steps taken; 0 if rounding kept them from changing anything."""
-        # LIBSVM gives ties to the last sample. Doing likewise leads a small problem with an indefinite
-        # kernel to the same local optimum.
-        chosen = np.sort(chosen)[::-1].copy()
-        block, beta = cache.block(chosen).astype(np.float64, copy=False), dual.beta[chosen]
-        if not np.isfinite(block).all():
-            raise cache.gram.not_finite()
-        others = dual.g[chosen], dual.low[chosen], dual.high[chosen]
-        steps = _take_steps(len(dual.beta), block, beta, *others, float(tol), int(min(limit, _ROUND_STEPS)))
+    def _round(self, dual: _Dual, cache: RowCache | None, chosen: Any, tol: float, limit: int) -> int:
+        """The steps taken; 0 if rounding kept them from changing anything. All samples need no ``cache``.
+
+        ``chosen`` runs backwards, since LIBSVM gives ties to the last sample. Doing likewise leads a small
+        problem with an indefinite kernel to the same local optimum.
+        """
+        if cache is None:
+            K, index = dual.gram.in_place(np.arange(len(dual.g))[chosen])
+        else:
+            K, index = cache.block(chosen).astype(np.float64, copy=False), np.arange(len(chosen))
+        beta, g, low, high = (array[chosen].copy() for array in (dual.beta, dual.g, dual.low, dual.high))
+        limit = int(min(limit, _ROUND_STEPS))
+        steps = _take_steps(self._samples, K, index, beta, g, low, high, float(tol), _FLAT, limit)
         change = beta - dual.beta[chosen]
         dual.beta[chosen] = beta
-        dual.g -= cache.combine(chosen, change[None])[0]
+        if not np.isfinite(g).all() and not np.isfinite(K[np.ix_(index, index)]).all():
+            raise dual.gram.not_finite()
+        if cache is None:
+            dual.g[chosen] = g
+        else:
+            dual.g -= cache.combine(chosen, change[None])[0]
         if not np.isfinite(dual.g).all():
             raise ValueError("the fit diverged: scale the features, or lower C")
         return steps if change.any() else 0

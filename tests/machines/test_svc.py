@@ -221,7 +221,7 @@ def test_steps_are_taken_where_numba_cannot_run(monkeypatch):
     monkeypatch.setattr(smo, "_WORTH_COMPILING", 0)
     monkeypatch.setattr(smo, "_take_steps", smo._Stepper())
     monkeypatch.setattr("gpukern.backends.numba.status", lambda: SimpleNamespace(available=False))
-    monkeypatch.setitem(sys.modules, "gpukern.backends.numba.jit", None)
+    monkeypatch.setitem(sys.modules, "gpukern.backends.numba.steps", None)
     assert gk.SVC(backend="numpy").fit(*XOR).score(*XOR) == 1
 
 

@@ -21,7 +21,7 @@ from gpukern.models.machines.validity import dense_size, examine
 from gpukern.operations.arguments import DEFAULT_TOL, FLOAT32, ShowProgress, positive_number, whole_number
 from gpukern.operations.overrides import changed, warn_overridden
 from gpukern.solvers.gram import Gram, RowCache
-from gpukern.solvers.smo import Solution, Solver
+from gpukern.solvers.smo import Solution, Solver, Task
 
 #: Steps for one pair of classes when ``max_iter`` is -1, unless 100 for each sample is more.
 _MOST_STEPS = 50_000_000
@@ -104,7 +104,9 @@ class SVC(ClassifierMixin, KernelMachine):
         """Set the classes. Return each one's samples that have any weight, and every sample's own C."""
         self.classes_, codes = encode_classes(y)
         weights = check_weights(sample_weight, len(y))
-        self.class_weight_ = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
+        self.class_weight_ = np.ones(len(self.classes_))
+        if self.class_weight is not None:
+            self.class_weight_ = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
         if not (np.isfinite(self.class_weight_) & (self.class_weight_ >= 0)).all():
             raise ValueError(f"class_weight must be finite and not negative, not {self.class_weight!r}")
         weights = self.class_weight_[codes] * (1.0 if weights is None else weights)
@@ -130,19 +132,23 @@ class SVC(ClassifierMixin, KernelMachine):
             RowCache.room(gram, budget * 3 // 4, cache), budget // 8, self.tol, bool(self.shrinking)
         )
 
-        pairs = list(itertools.combinations(members, 2))
-        solutions: list[Solution] = []
-        with Progress(self.progress or bool(self.verbose)) as bar:
-            for first, second in pairs:
-                index = np.concatenate([first, second])
+        pairs, tasks = list(itertools.combinations(members, 2)), []
+        for first, second in pairs:
+            if len(first) and len(second):
+                index, bounds = (
+                    np.concatenate([first, second]),
+                    np.concatenate([penalties[first], -penalties[second]]),
+                )
                 limit = self.max_iter if self.max_iter >= 0 else max(_MOST_STEPS, 100 * len(index))
-                if len(first) and len(second):
-                    bounds = np.concatenate([penalties[first], -penalties[second]])
-                    report = bar.part(1 / len(pairs))
-                    solutions.append(solver.solve(gram.among(index), bounds, limit, report))
-                    report(1.0)
-                else:  # a class without weight loses every vote
-                    solutions.append(Solution(np.zeros(len(index)), 1.0 if len(first) else -1.0, 0.0, 0.0, 0))
+                tasks.append(Task(index, bounds, limit))
+        with Progress(self.progress or bool(self.verbose)) as bar:
+            solved = iter(solver.solve(gram, tasks, bar))
+        solutions = [
+            next(solved)
+            if len(first) and len(second)  # a class without weight loses every vote
+            else Solution(np.zeros(len(first) + len(second)), 1.0 if len(first) else -1.0, 0.0, 0.0, 0)
+            for first, second in pairs
+        ]
         self._keep(X, members, solutions)
         if self.fit_status_:
             worst = max(solutions, key=lambda solution: solution.violation)
@@ -173,7 +179,8 @@ class SVC(ClassifierMixin, KernelMachine):
         """Lay the pairs' solutions out as LIBSVM does: a sample has one coefficient for each other class."""
         table = np.zeros((len(members) - 1, len(X)))
         for (a, b), solution in zip(itertools.combinations(range(len(members)), 2), solutions, strict=True):
-            table[b - 1, members[a]], table[a, members[b]] = np.split(solution.beta, [len(members[a])])
+            count = len(members[a])
+            table[b - 1, members[a]], table[a, members[b]] = solution.beta[:count], solution.beta[count:]
         supports = [own[table[:, own].any(axis=0)] for own in members]
         if not any(map(len, supports)):
             raise ValueError(f"tol={self.tol!r} and max_iter={self.max_iter!r} let the solver take no step")
