@@ -41,7 +41,8 @@ def _pack(backend: Backend, points: Array, centre: np.ndarray, scale: np.ndarray
         and out.flags.c_contiguous
     ):
         long_points, long_out = (array[:whole].reshape(-1, BLOCK * dim) for array in (points, out))
-        backend.pack(long_points, np.tile(centre, BLOCK), np.tile(scale, BLOCK), long_out)
+        axes = np.arange(BLOCK * dim) % dim
+        backend.pack(long_points, centre[axes], scale[axes], long_out)
         points, out = points[whole:], out[whole:]
     if len(points):
         backend.pack(points, centre, scale, out)

@@ -56,6 +56,13 @@ class LogScaled(NamedTuple):
 class _Packed(Embedding):
     """For points that are their features already."""
 
+    @classmethod
+    def like(cls, embedding: Embedding) -> _Packed:
+        """Without tracing its kernel again."""
+        packed = cls.__new__(cls)
+        vars(packed).update(vars(embedding))
+        return packed
+
     def pack(self, points: Array) -> Array:
         return self.backend.xp.ascontiguousarray(points, self.program.dtype)
 
@@ -100,6 +107,8 @@ class Stack:
         kernel, own = self.kernel, self.embedding
         if summed.source is not None or extras:
             kernel = Derived(kernel=kernel, source=summed.source, relative=summed.relative, extras=extras)
+        elif own.program.dtype == self.job.dtype:
+            return _Packed.like(own), list(self.features)
         packed = _Packed(self.job.backend, kernel, self.job.dtype, own.centre, split=own.program.split)
         parts = zip(self.features, *(factor.features for factor in summed.factors), strict=True)
         return packed, [self.xp.concatenate(part, axis=2) if extras else part[0] for part in parts]

@@ -210,6 +210,9 @@ class Call(contextlib.ExitStack):
 
     def points(self, name: str, value: Any, like: tuple[str, Any] | None = None) -> Array:
         """Points as (n, d); a vector is n points on a line. ``like`` names other points of the same d."""
+        return self.checked_points(name, value, like).array
+
+    def checked_points(self, name: str, value: Any, like: tuple[str, Any] | None = None) -> Checked:
         if isinstance(value, Grid):
             raise TypeError(f"{name} must be an array here, not a Grid: pass its points()")
         array, low, high = self.numbers(name, self.plain(name, value), "(points, axes)")
@@ -222,7 +225,7 @@ class Call(contextlib.ExitStack):
         if self.geometry is not None and len(array):
             known = self.known_ranges(array)
             self.geometry.check(name, column_ranges(array) if known is None else known)
-        return array
+        return Checked(array, low, high)
 
     def kernel(self, k: Kernel, dim: int) -> Kernel:
         """The kernel as it measures between this call's points."""

@@ -97,7 +97,7 @@ def small_plan(
     k: Any, points: Any, samples: Any, settings: Settings, method: Any, tol: Any
 ) -> SmallPlan | None:
     is_small = _is_floats(points) and _is_floats(samples) and len(points) * samples.size <= _MOST_DIFFERENCES
-    if is_small and _is_usual(settings, method, tol) and isinstance(k, Kernel) and _is_numbers(k):
+    if is_small and isinstance(k, Kernel) and _is_numbers(k) and _is_usual(settings, method, tol):
         return _filled(k, points, samples)
     return None
 

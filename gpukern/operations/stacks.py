@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -102,6 +103,8 @@ class Problems:
         (self.size, self.dim), (self.total, _) = (core_shape(inputs[name]) for name in list(inputs)[:2])
         self.kernel = call.kernel(request.kernel, self.dim)
         self.traits, self.extreme = self.kernel.traits(self.dim), False
+        #: The least and the greatest coordinate of the rows, and of the samples.
+        self.ranges: dict[str, tuple[float, float]] = {}
         for name, array in inputs.items():
             self._check(name, array)
         self.tol = call.tolerance(request.tol)
@@ -114,7 +117,7 @@ class Problems:
         flat = array.reshape(-1, array.shape[-1])
         label = name if len(flat) == array.shape[-2] else f"{name}, with its problems laid end to end,"
         if name in (self.rows_name, self.samples_name):
-            call.points(label, flat)
+            self.ranges[name] = call.checked_points(label, flat)[1:]
             return
         if name == "log_weights" and flat.dtype.kind == "f":
             flat = np.where(flat == -np.inf, 0, flat)
@@ -200,12 +203,15 @@ class _Stacked:
         problems, call = self.problems, self.problems.call
         samples = problems.given[problems.samples_name].reshape(-1, problems.dim)
         centre = central_point(job.backend, samples)
-        has_width = call.geometry is not None or problems.traits.narrowest < math.inf
-        box = column_ranges(samples) if has_width else None
         exact = self._operation == "matrix" and (call.narrow or job.dtype != FLOAT32)
-        return Embedding(
-            job.backend, problems.kernel, job.dtype, centre, exact=exact, box=box, tol=problems.tol
+        within = functools.partial(
+            Embedding, job.backend, problems.kernel, job.dtype, centre, exact=exact, tol=problems.tol
         )
+        if call.geometry is None and problems.traits.narrowest == math.inf:
+            return within()
+        # The range of all axes together is known already, and mostly shows that one part is enough.
+        rough = within(box=np.array(problems.ranges[problems.samples_name])[:, None])
+        return within(box=column_ranges(samples)) if rough.program.split else rough
 
     def _stack(self, job: Job, kernel: Kernel, embedding: Embedding, arrays: Inputs) -> Stack:
         return Stack(job, kernel, embedding, *(features_of(embedding, x) for x in list(arrays.values())[:2]))
