@@ -65,6 +65,15 @@ install() {
     cp "$root/pyproject.toml" "$stamp"
 }
 
+# Only the full tests need PyTorch, which is large. It pins NVIDIA's libraries, so ours are installed again after it.
+add_torch() {
+    make_venv
+    "$bin/python" -m pip show --quiet torch 2>/dev/null && return
+    echo "Installing PyTorch into $venv" >&2
+    "$bin/python" -m pip install --quiet --disable-pip-version-check torch==2.13.0 >&2
+    rm -f "$venv"/installed-*
+}
+
 install_for_tests() {
     local cuda
     cuda=$(cuda_extra)

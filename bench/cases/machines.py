@@ -2,7 +2,8 @@
 
 A fit's error is the gap from its dual objective, recomputed in float64, to that of LIBSVM run to a hundredth
 of the tolerance, as a share of the latter. A prediction's is the share of points that it labels otherwise
-than that run. Ridge's is the true residual at 1,000 of the samples, over the norm of their targets.
+than that run. With ten classes it is the worst gap between any pair's decision and that run's.
+Ridge's is the true residual at 1,000 of the samples, over the norm of their targets.
 """
 
 from __future__ import annotations
@@ -77,6 +78,27 @@ def _disagreement(data: SimpleNamespace, labels: np.ndarray) -> float:
     return float(np.mean(labels[:_JUDGED] != _reference(data).predict(data.unseen[:_JUDGED])))
 
 
+def _digits(quick: bool) -> SimpleNamespace:
+    from sklearn.datasets import load_digits
+
+    X, y = load_digits(return_X_y=True)
+    return SimpleNamespace(X=X[: 200 if quick else None], y=y[: 200 if quick else None])
+
+
+def _default_libsvm() -> Any:
+    from sklearn.svm import SVC
+
+    return SVC()
+
+
+def _decision_gap(data: SimpleNamespace, model: Any) -> float:
+    found, truth = (
+        each.set_params(decision_function_shape="ovo").decision_function(data.X[::10])
+        for each in (model, _default_libsvm().set_params(tol=1e-5).fit(data.X, data.y))
+    )
+    return float(np.abs(found - truth).max())
+
+
 def _field(quick: bool) -> SimpleNamespace:
     rng = np.random.default_rng(0)
     X = rng.random((1000 if quick else 50_000, 3))
@@ -127,6 +149,19 @@ CASES = [
         error=_disagreement,
         tolerance=0.005,
         targets=[Faster(10, than="scikit-learn")],
+        together=True,
+    ),
+    Case(
+        name="machines/svc-digits",
+        title="The default SVC fitted to scikit-learn's digits: 1,797 samples of 64 features, in ten classes",
+        workload=_digits,
+        tools=[
+            Tool("gpukern", functools.partial(_fitting, lambda: gk.SVC())),
+            Tool("scikit-learn", functools.partial(_fitting, _default_libsvm), note="LIBSVM has one thread"),
+        ],
+        error=_decision_gap,
+        tolerance=5e-3,  # the stopping rule leaves each margin within 1e-3, and they add up
+        targets=[Faster(2, than="scikit-learn")],
         together=True,
     ),
     Case(

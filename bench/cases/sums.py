@@ -14,10 +14,11 @@ from typing import Any
 
 import numpy as np
 
+import gpukern as gk
 from bench import peers
 from bench.case import Case, Tool
 from bench.targets import Faster, Within
-from bench.workloads import DTYPES, scattered_call, scattered_case
+from bench.workloads import DTYPES, kernel_of, scattered_call, scattered_case
 
 TITLE = "Sums and smooths at scattered points"
 
@@ -41,7 +42,7 @@ def _baseline(dtype: str) -> Case:
 
 
 def _low_dimension(dtype: str) -> Iterator[Case]:
-    gaussian, others = (8, 5) if dtype == "float32" else (5, 3)
+    gaussian, matern, others = (8, 6, 5) if dtype == "float32" else (5, 3, 3)
     # The slower peers do 2,500 rows, about a quarter of a second's work, whose time grows in proportion.
     rows = 50_000 if dtype == "float32" else 20_000
     part = rows // 2500
@@ -49,7 +50,7 @@ def _low_dimension(dtype: str) -> Iterator[Case]:
         ("gaussian-2d", 2, "gaussian", True, gaussian),
         ("gaussian-3d", 3, "gaussian", False, gaussian),
         ("exponential-2d", 2, "exponential", True, others),
-        ("matern-3d", 3, "matern", False, others),
+        ("matern-3d", 3, "matern", False, matern),
         ("gaussian-10d", 10, "gaussian", True, others),
     ):
         usual = [peers.jax(broadcast=True, part=part)] * (name == "gaussian-2d")
@@ -106,7 +107,33 @@ def _wide(dtype: str) -> Iterator[Case]:
         )
 
 
+def _three_lines(data: SimpleNamespace) -> Callable[[], Any]:
+    from scipy.spatial.distance import cdist
+
+    def smooth() -> np.ndarray:
+        squared = cdist(data.points, data.samples, "sqeuclidean")
+        weights = np.exp(-0.5 / data.bandwidth**2 * squared)
+        return weights @ data.values / weights.sum(axis=1)
+
+    return smooth
+
+
+def _prepared(data: SimpleNamespace) -> Callable[[], Any]:
+    return partial(gk.prepare(kernel_of(data), data.points, data.samples).smooth, data.values)
+
+
+def _small() -> Case:
+    tools = [
+        Tool("gpukern", scattered_call, note="the default"),
+        Tool("gpukern-prepared", _prepared),
+        Tool("numpy", _three_lines, note="three lines, with SciPy's cdist"),
+    ]
+    targets = [Within(2.5, of="numpy"), Within(1, of="numpy", tool="gpukern-prepared")]
+    return scattered_case("sums/small", 100, 100, 2, "float64", tools=tools, targets=targets, together=True)
+
+
 CASES = [
+    _small(),
     *map(_baseline, DTYPES),
     *(case for family in (_low_dimension, _lopsided, _wide) for dtype in DTYPES for case in family(dtype)),
 ]

@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -151,3 +152,19 @@ def test_what_has_no_gradient_says_so(rng):
         gk.nearest(X, X)
     with pytest.raises(ValueError, match="out= takes no"):
         gk.sqdist(X, out=np.empty((3, 3)))
+
+
+def test_the_manuals_example_runs(rng):
+    page = (Path(__file__).parents[2] / "docs" / "gradients.md").read_text(encoding="utf-8")
+    X = rng.random((600, 2), np.float32)
+    y = np.sin(12 * X[:, 0]) + rng.normal(0, 0.1, 600).astype(np.float32)
+    exec(page.partition("```py\n")[2].partition("```")[0], {"gk": gk, "X": X, "y": y})
+
+
+def test_numpy_arrays_compile_beside_a_tracked_bandwidth(rng):
+    X, (h,) = rng.random((5, 2)), tensors(rng, ())
+    torch.compiler.reset()
+    compiled = torch.compile(lambda h: ours(h, X, X, X), backend="aot_eager")
+    torch.testing.assert_close(
+        with_gradients(compiled, h), with_gradients(lambda h: whole(h, *[torch.tensor(X)] * 3), h)
+    )
