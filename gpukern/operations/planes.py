@@ -10,12 +10,16 @@ as D grows. D depends on the places alone, which leaves the fit linear in the va
 from __future__ import annotations
 
 import itertools
+import math
 from typing import Any
 
 import numpy as np
 
 from gpukern.backends.protocol import Array, Partial
 from gpukern.engine.problem import Problem
+from gpukern.engine.rows import column_ranges
+from gpukern.geometry.charts import Turn
+from gpukern.kernels.base import Kernel, upright
 
 #: The tilt is whole up to the first D² for each axis, and gone from the second. Under a Gaussian, an edge
 #: of dense samples has 2 / (π - 2) = 1.75, and the fade runs from 1.2 to 1.8 bandwidths beyond it.
@@ -29,8 +33,16 @@ _THINNEST = 100 * _PLANE_TOL
 _CONSTANT = 1e-14
 
 
-def spans_of(box: np.ndarray, bandwidths: np.ndarray | None) -> np.ndarray:
-    """The samples' extent on each axis, in bandwidths. A constant axis has infinity."""
+def _angle(kernel: Kernel, dim: int) -> float:
+    return min(kernel.traits(dim).angles, default=0.0)
+
+
+def spans_of(box: np.ndarray, kernel: Kernel) -> np.ndarray:
+    """The samples' extent on each of the kernel's own axes, in bandwidths. A constant axis has infinity."""
+    if angle := _angle(kernel, box.shape[1]):
+        corners = np.vstack([box, np.c_[box[:, :1], box[::-1, 1:]]])
+        box = column_ranges(Turn(angle).placed(np, corners, box.mean(axis=0)))
+    bandwidths = upright(kernel).bandwidths(box.shape[1])
     varies = np.ptp(box, axis=0) > _CONSTANT * np.abs(box).max(axis=0)
     return np.where(
         varies, np.inf if bandwidths is None else np.maximum(np.ptp(box, axis=0) / bandwidths, 1e-100), np.inf
@@ -46,12 +58,12 @@ class Planes:
     """A `Finish` that solves each row's normal equations, from its moments about the row's point."""
 
     def __init__(self, problem: Problem, spans: np.ndarray, gradients: bool) -> None:
-        if problem.traits.radial is None:
-            raise TypeError(
-                f"degree=1 needs a single kernel with a bandwidth and no angle, not {problem.kernel!r}"
-            )
+        if (radial := upright(problem.kernel).traits(problem.dim).radial) is None:
+            raise TypeError(f"degree=1 needs a single kernel with a bandwidth, not {problem.kernel!r}")
         self.columns, self.gradients = problem.columns, gradients
-        self.units = (problem.traits.radial.unit / problem.bandwidths).tolist()
+        #: Moments are along the kernel's own axes, which this angle turns.
+        self.turn = math.radians(_angle(problem.kernel, problem.dim))
+        self.units = (radial.unit / radial.bandwidths(problem.dim)).tolist()
         #: The length, in bandwidths, in which the ridge measures each axis. A short axis is not flattened.
         self.lengths = np.minimum(spans, 1).tolist()
         self.varies = np.isfinite(spans).tolist()
@@ -108,8 +120,10 @@ class Planes:
             finished.append(columns.restore(column - 1, sums[column]))
             if self.gradients:
                 assert columns.scale is not None
-                finished += [
-                    s * (unit * float(columns.scale[column - 1]))
-                    for s, unit in zip(slope, self.units, strict=True)
-                ]
+                scale = float(columns.scale[column - 1])
+                slope = [s * (unit * scale) for s, unit in zip(slope, self.units, strict=True)]
+                if self.turn:
+                    (along, across), cos, sin = slope[:2], math.cos(self.turn), math.sin(self.turn)
+                    slope[:2] = along * cos - across * sin, along * sin + across * cos
+                finished += slope
         return finished

@@ -88,7 +88,7 @@ class Smooth:
         tol = call.tolerance(plan.tol)
         require_flat_for(degree, call.geometry)
         if degree:
-            self._spans = spans_of(sites.box if box is None else box, plan.kernel.bandwidths(dim))
+            self._spans = spans_of(sites.box if box is None else box, plan.kernel)
             tol = moment_tol(tol, self._spans)
         self.problem = Problem(plan.kernel, sites, columns, tol, bool(degree))
         self.distance = None if max_distance is None else call.distance("max_distance", max_distance, dim)

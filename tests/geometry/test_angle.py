@@ -85,8 +85,21 @@ def test_an_angle_that_cannot_be_used_is_named(rng):
         gk.kernel_matrix(gk.Gaussian(gamma=(1,), angle=5), [0.0], [1.0])
     with pytest.raises(ValueError, match="angle must be finite"):
         gk.Gaussian(gamma=1, angle=np.nan)
-    with pytest.raises(TypeError, match="no angle"):
-        gk.KernelRegressor(TURNED, degree=1).fit(rng.random((9, 2)), np.ones(9))
+
+
+@pytest.mark.parametrize("method", ["direct", "auto", "spread"])
+def test_local_planes_at_an_angle_are_those_of_the_turned_samples(method, rng):
+    X, grid = rng.random((400, 2)), gk.Grid([(0.1, 0.9)] * 2, shape=9)
+    y, (cos, sin) = np.sin(4 * X[:, 0]) + X[:, 1] ** 2, (f(np.radians(40)) for f in (np.cos, np.sin))
+    options = {"bounds": grid.bounds, "shape": 9, "degree": 1, "gradients": True, "method": method}
+    model = gk.GridRegressor(TURNED, **options).partial_fit(X[:150], y[:150]).partial_fit(X[150:], y[150:])
+    for node, value, slopes in zip(
+        grid.points(), model.values_.ravel(), model.gradients_.reshape(-1, 2), strict=True
+    ):
+        own = (X - node) @ [[cos, -sin], [sin, cos]] / [0.3, 0.1]
+        roots = np.exp(-0.25 * (own**2).sum(axis=1))
+        plane = np.linalg.lstsq(np.c_[np.ones(400), X - node] * roots[:, None], y * roots)[0]
+        np.testing.assert_allclose([value, *slopes], plane, atol=1e-7)
 
 
 def test_an_angle_warns_where_the_kernel_is_round():
