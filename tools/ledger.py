@@ -104,7 +104,7 @@ WORKLOADS = {
     "nearest": Workload(lambda s: lambda: gk.nearest(s.X, s.X, 8), skipped=("nearest",)),
     "barnes": Workload(_map(kernel=_GAUSSIAN, interpolator="barnes", method="spread")),
     "idw": Workload(_map(interpolator="idw"), shrink=4),
-    "kriging": Workload(_kriged, skipped=("krige",)),
+    "kriging": Workload(_kriged, skipped=("factor", "krige"), shrink=4),
     "kriging fit": Workload(_kriging_fit, skipped=(), shrink=4),
 }
 
