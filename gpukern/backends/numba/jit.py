@@ -9,17 +9,20 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import hashlib
 import inspect
 import os
 import types
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
@@ -64,6 +67,31 @@ class _ForgivingCache(FunctionCache):
             super().save_overload(sig, data)
 
 
+class _Library(JITCodeLibrary):
+    def _optimize_functions(self, ll_module: Any) -> None:
+        """Numba would optimise each function here, and then again with the rest of its module."""
+        ll_module.data_layout = self._codegen._data_layout  # noqa: SLF001
+
+
+class _Compiler(Compiler):
+    def compile_extra(self, func: Any) -> Any:
+        self.state.library = _Library(self.state.targetctx.codegen(), func.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(func)
+
+
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """The compiler makes so many objects that looking among them for cycles takes a tenth of its time."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
 def build(
     function: Any,
     variant: Any,
@@ -84,9 +112,11 @@ def build(
         function.__code__, function.__globals__ | (names or {}), None, function.__defaults__
     )
     copy.__qualname__ += "_" + hashlib.sha256(repr((variant, sources, target())).encode()).hexdigest()[:24]
-    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(copy)
+    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, pipeline_class=_Compiler)(
+        copy
+    )
     compiler = dispatcher._compiler  # noqa: SLF001 (it is called only for what the cache lacks)
-    compiler.compile = compiling()(compiler.compile)
+    compiler.compile = compiling()(_uncollected()(compiler.compile))
     if cache:
         with contextlib.suppress(RuntimeError):  # no folder can be written, so compile in every process
             dispatcher._cache = _ForgivingCache(copy)  # noqa: SLF001 (as `enable_caching` does)
