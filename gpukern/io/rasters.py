@@ -17,6 +17,7 @@ from gpukern.io.cf import MAPPING, MapFrame, global_attributes
 from gpukern.io.contours import CONTOUR_SUFFIXES, write_contours
 from gpukern.io.crs import crs_label, grid_mapping, parse_crs, same_crs
 from gpukern.io.extras import require
+from gpukern.io.levels import value_range
 from gpukern.io.names import distinct, grid_names, model_names, std_names, target_index
 from gpukern.operations.overrides import warn_overridden
 
@@ -309,6 +310,9 @@ def _write_netcdf(
             dataset[name].attrs["actual_range"] = np.array(
                 frame.cells(axis)[:2] if as_cells else nodes[[0, -1]]
             )
+    for name in variables:  # without it, GMT reports a range of 0 to 0
+        if not np.isnan(ends := np.array(value_range(dataset[name].data), values.dtype)).any():
+            dataset[name].attrs["actual_range"] = ends
     for name, original in zip(legal, originals, strict=True):
         dataset[name].attrs["long_name"] = original
     dataset = _with_crs(dataset, frame.crs)
