@@ -53,10 +53,12 @@ def add_contours(group: Any) -> None:
     )
 
 
-def target_of(text: str | None, targets: list[str]) -> int | str | None:
-    """What --target means: a name, or else a position from 1."""
-    numbered = text and text not in targets and text.isdecimal() and 1 <= int(text) <= len(targets)
-    return int(str(text)) - 1 if numbered else text
+def target_of(text: str | None, model: Any) -> int | str | None:
+    """What --target means: a name or a field's label, or else a position from 1."""
+    targets = model_names(model)[1]
+    if not text or text in targets or (model.fields_ is not None and text in model.fields_.texts):
+        return text
+    return int(text) - 1 if text.isdecimal() and 1 <= int(text) <= len(targets) else text
 
 
 def run(args: argparse.Namespace) -> int:
@@ -67,7 +69,7 @@ def run(args: argparse.Namespace) -> int:
     write_model(
         args.output,
         model,
-        target=target_of(args.target, model_names(model)[1]),
+        target=target_of(args.target, model),
         contours=args.contours,
         levels=args.levels,
         crs=args.crs,

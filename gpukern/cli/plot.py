@@ -12,10 +12,13 @@ from gpukern.cli import flags, saved
 from gpukern.cli.export import add_contours, target_of
 from gpukern.cli.report import Report
 from gpukern.io.extras import require
-from gpukern.io.names import model_names, target_index
+from gpukern.io.names import model_names, target_column
+from gpukern.models.base import settings_of
+from gpukern.models.maps.transforms import is_logged
 from gpukern.operations.overrides import warn_overridden
 from gpukern.plot.canvas import DOTS_PER_INCH, check_page
 from gpukern.plot.files import save_picture
+from gpukern.plot.influence import point_for
 
 # The flag that each kind of picture needs, and those it can use besides.
 _OF_MAPS = ("slices", "contours", "levels", "hillshade", "clim", "log", "label")
@@ -40,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="default: map, which is a curve in 1-D and slices in 3-D",
     )
     add("--samples", metavar="TABLE", help="rows to draw on the map, or for residuals, variogram and matrix")
-    add("--point", type=flags.per_axis(float), metavar="X,Y", help="weights and hill: whose weights")
+    add("--point", type=flags.per_axis(_coordinate), metavar="X,Y", help="weights and hill: whose weights")
     add(
         "--gammas",
         "--gamma",
@@ -68,6 +71,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--slices", type=flags.count, metavar="N", help="of a 3-D grid (default: 3)")
     flags.add_columns(parser)
     flags.add_reading(parser)
+
+
+def _coordinate(text: str) -> float | str:
+    return text if re.match(r"\s*\d{4}-\d\d", text) else float(text)
 
 
 def _size(text: str) -> tuple[float, float]:
@@ -112,11 +119,11 @@ def run(args: argparse.Namespace) -> int:
 def _draw(model: Any, args: argparse.Namespace, options: dict[str, Any]) -> Any:
     inputs, targets = model_names(model)
     if args.target:
-        options["target"] = target_of(args.target, targets)
+        options["target"] = target_of(args.target, model)
     if "gammas" in options:
         options["gammas"] = np.atleast_1d(args.gammas).tolist()
     if options.pop("point", None) is not None:
-        point = np.atleast_1d(args.point)
+        point = point_for(model, args.point if isinstance(args.point, tuple) else [args.point])
         if len(point) != len(inputs) or not np.isfinite(point).all():
             raise ValueError(
                 f"--point needs a finite value for each of {', '.join(inputs)}, not {args.point}"
@@ -124,37 +131,46 @@ def _draw(model: Any, args: argparse.Namespace, options: dict[str, Any]) -> Any:
         draw = gpukern.plot.hill if args.kind == "hill" else gpukern.plot.weights
         return draw(model, point, **options)
 
-    X: Any = None
-    y: Any = None
-    if options.pop("samples", None):
-        with saved.open_for(model, args.samples, args) as table:
-            valued = args.kind in ("residuals", "variogram")
-            if args.kind == "map":
-                model.missing, valued = "skip", len(inputs) == 1 or bool(args.targets)
-                with contextlib.suppress(ValueError):  # a table of sites alone gives plain dots
-                    valued = valued or bool(saved.target_columns(model, table, args))
-            X, y, _ = saved.read_rows(model, table, args, targets=valued)
-        if not valued:
-            y = None
-            warn_overridden(
-                "a picture that shows no sample's value", **{"--targets": ",".join(args.targets) or None}
-            )
+    c = target_column(model, options.get("target", 0))
+    X, y = _samples(model, args, c) if options.pop("samples", None) else (None, None)
     if args.kind == "variogram":
         if model.interpolator != "kriging" or model.kernel_ is None:
             raise ValueError(f"{args.model} has no fitted curve: build it with --interpolator kriging")
-        c = target_index(options.pop("target", 0), targets)
         kernel = model.kernel_[c] if isinstance(model.kernel_, tuple) else model.kernel_
         noise = np.ravel(model.noise_)[c] if np.size(model.noise_) == len(targets) else np.mean(model.noise_)
-        return variogram_of(gpukern.Kriging(kernel, noise, model.trend), X, y[:, c], None, targets[c])
+        kriging = gpukern.Kriging(kernel, noise, model.trend, geometry=settings_of(model)["geometry"])
+        if is_logged(model):  # the curve was fitted to logarithms
+            return variogram_of(kriging, X, np.log(y), None, f"log {targets[c]}")
+        return variogram_of(kriging, X, y, None, targets[c])
     if args.kind == "matrix":
         if isinstance(model.kernel_, tuple):
             raise ValueError(
                 f"{args.model} has a kernel for each target: build one target to draw its matrix"
             )
-        return gpukern.plot.matrix(model.kernel_, X, **options)
+        return gpukern.plot.matrix(model.kernel_, X, geometry=settings_of(model)["geometry"], **options)
     if args.kind == "residuals":
         return gpukern.plot.residuals(model, X, y, crs=model.crs_, **options)
     return gpukern.plot.grid(model, X, y, crs=model.crs_, size=args.size, dpi=args.dpi, **options)
+
+
+def _samples(model: Any, args: argparse.Namespace, column: int) -> tuple[Any, Any]:
+    """The points of --samples, and their values in one of the model's columns if the picture shows those."""
+    with saved.open_for(model, args.samples, args) as table:
+        valued = args.kind in ("residuals", "variogram")
+        if args.kind == "map":
+            model.missing, valued = "skip", model.grid_.ndim == 1 or bool(args.targets)
+            with contextlib.suppress(ValueError):  # a table of sites alone gives plain dots
+                valued = valued or bool(saved.target_columns(model, table, args))
+        X, y, rows = saved.read_rows(model, table, args, targets=valued)
+        if (labels := saved.row_fields(model, table, rows)) is not None:  # a long table has other fields too
+            column, field = divmod(column, len(model.fields_.labels))
+            own = model.fields_.index_of(labels) == field
+            X, y = X[own], y[own]
+    if not valued:
+        warn_overridden(
+            "a picture that shows no sample's value", **{"--targets": ",".join(args.targets) or None}
+        )
+    return X, y[:, column] if valued else None
 
 
 def variogram_of(kriging: Any, X: Any, y: Any, weights: Any, target: str) -> Any:

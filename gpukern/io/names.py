@@ -1,5 +1,6 @@
 """Column names: matching them as people type them, and telling east from north."""
 
+import contextlib
 import csv
 import math
 import re
@@ -148,6 +149,17 @@ def target_index(target: int | str, names: list[str]) -> int:
     elif 0 <= target < len(names):
         return target
     raise ValueError(f"target {target!r} is not among the model's {len(names)}: {', '.join(names)}")
+
+
+def target_column(model: Any, target: int | str) -> int:
+    """A column of a grid model's table. Of many fields, a label means its own, a variable its first."""
+    fields = getattr(model, "fields_", None)
+    if fields is not None and isinstance(target, str):
+        if target in fields.targets:
+            return int(fields.targets.index(target) * len(fields.labels))
+        with contextlib.suppress(TypeError, ValueError):
+            return int(fields.index_of([target])[0])
+    return target_index(target, model_names(model)[1])
 
 
 def split_names(text: str) -> list[str]:

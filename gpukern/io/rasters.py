@@ -18,7 +18,7 @@ from gpukern.io.contours import CONTOUR_SUFFIXES, write_contours
 from gpukern.io.crs import crs_label, grid_mapping, parse_crs, same_crs
 from gpukern.io.extras import require
 from gpukern.io.levels import value_range
-from gpukern.io.names import distinct, grid_names, model_names, std_names, target_index
+from gpukern.io.names import distinct, grid_names, model_names, std_names, target_column
 from gpukern.operations.overrides import warn_overridden
 
 if TYPE_CHECKING:
@@ -99,8 +99,8 @@ def write_model(
         raise ValueError(f"{label} holds no effective sample sizes; build it with --effective-size")
     if suffix in (*_GEOTIFF, ".npy") or effective_size:
         fields = None  # these have a band or a column for each
-    columns, names = _chosen(target, targets, fields)
-    if names is None:
+    columns, names = _chosen(model, target)
+    if names is None or fields is None:
         fields, names, errors = None, *([each[c] for c in columns] for each in (targets, std_names(model)))
     else:
         errors = [f"{name}_std" for name in names]
@@ -133,14 +133,14 @@ def _tags(model: Any) -> dict[str, Any]:
     return global_attributes(model.provenance() if hasattr(model, "provenance") else None)
 
 
-def _chosen(target: int | str | None, targets: list[str], fields: Any) -> tuple[range, list[str] | None]:
+def _chosen(model: Any, target: int | str | None) -> tuple[range, list[str] | None]:
     """The columns that `target` means; and if they are all the fields of some variables, those."""
+    fields = getattr(model, "fields_", None)
     if target is None:
-        return range(len(targets)), None if fields is None else list(fields.targets)
+        return range(len(model_names(model)[1])), None if fields is None else list(fields.targets)
+    column = target_column(model, target)
     if fields is not None and target in fields.targets:
-        first = list(fields.targets).index(target) * len(fields.labels)
-        return range(first, first + len(fields.labels)), [str(target)]
-    column = target_index(target, targets)
+        return range(column, column + len(fields.labels)), [str(target)]
     return range(column, column + 1), None
 
 

@@ -22,7 +22,7 @@ def aspect_of(model: Any, east: int, north: int) -> float | None:
     own = stored_names(model)[0]
     across, up = (own[east], own[north]) if own else ("x", "y")
     named = is_longitude(across) and is_latitude(up) and np.abs(y).max() <= 91
-    if is_geographic(crs) if crs else named or isinstance(getattr(model, "geometry", None), Sphere):
+    if is_geographic(crs) if crs else named or isinstance(model.geometry, Sphere):
         return 1 / max(np.cos(np.radians(np.mean(y))), 0.02)  # meridians draw together towards the poles
     if crs or ("easting" in words_of(across) and "northing" in words_of(up)):
         return 1.0

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.functions import kernel_matrix
-from gpukern.io.names import model_names, target_index
+from gpukern.io.names import model_names, target_column
 from gpukern.kernels.base import Kernel
 from gpukern.plot.canvas import label, panels, stride, values_for
 from gpukern.sizes import some_rows
@@ -16,7 +16,7 @@ _MOST_RESIDUALS = 20_000
 def residuals(model: Any, X: Any, y: Any, *, target: int | str = 0, crs: Any = None, ax: Any = None) -> Any:
     """Draw observed minus predicted against predicted. The title has the RMSE of every row that has one."""
     _, targets = model_names(model)
-    column = target_index(target, targets)
+    column = target_column(model, target)
     observed = values_for(model, y, targets, column)
     predicted = np.asarray(model.predict(X, crs=crs))
     predicted = predicted.reshape(len(predicted), -1)[:, column]
@@ -37,11 +37,13 @@ def residuals(model: Any, X: Any, y: Any, *, target: int | str = 0, crs: Any = N
     return ax
 
 
-def matrix(kernel: Kernel, X: Any, Y: Any = None, *, cmap: Any = "viridis", ax: Any = None) -> Any:
+def matrix(
+    kernel: Kernel, X: Any, Y: Any = None, *, cmap: Any = "viridis", geometry: Any = None, ax: Any = None
+) -> Any:
     """Draw the kernel matrix of `X` and `Y`. Of a large one, only the rows and columns shown are computed."""
-    left, right = np.asarray(X), np.asarray(X if Y is None else Y)
+    left, right = X, X if Y is None else Y
     down, across = stride(len(left)), stride(len(right))
-    values = kernel_matrix(kernel, left[::down], right[::across])
+    values = kernel_matrix(kernel, left[::down], right[::across], geometry=geometry)
     (ax,) = panels(ax)
     extent = (-across / 2, (values.shape[1] - 0.5) * across, (values.shape[0] - 0.5) * down, -down / 2)
     picture = ax.imshow(values, extent=extent, cmap=cmap, aspect="equal" if Y is None else "auto")

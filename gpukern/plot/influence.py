@@ -18,10 +18,16 @@ _MESH = 30  # lines of the mesh across the grid, and as many again across the hi
 _HILL_BANDWIDTHS = 4
 
 
+def point_for(model: Any, x: Any) -> np.ndarray:
+    """One point as numbers in the grid's units. Along an axis of times it may be a date."""
+    rows = [list(x)] if isinstance(x, list | tuple) and not isinstance(x[0] if x else 0, list | tuple) else x
+    return np.asarray(plain_numbers("x", rows, model.grid_.units)[0], np.float64).ravel()
+
+
 def weights(model: Any, x: Any, *, ax: Any = None) -> Any:
     """Draw `model.node_weights(x)` against node index, from 0 with the last axis fastest."""
     model_names(model)
-    flat = np.asarray(model.node_weights(x)).ravel()
+    flat = np.asarray(model.node_weights(point_for(model, x))).ravel()
     (ax,) = panels(ax)
     # Each stem stands for a run of nodes and reaches their extremes, so that no peak is lost.
     starts = np.arange(0, len(flat), stride(len(flat), 2 * PIXELS))
@@ -44,7 +50,7 @@ def hill(
     the result are then arrays of that many axes.
     """
     inputs, _ = model_names(model)
-    point = np.ravel(plain_numbers("x", [x] if np.ndim(x) == 1 else x, model.grid_.units)[0]).astype(float)
+    point = point_for(model, x)
     if len(inputs) != 2:
         raise ValueError(f"a hill needs a model with 2 inputs, and this has {len(inputs)}")
     if len(point) != 2 or not np.isfinite(point).all():

@@ -7,7 +7,9 @@ import numpy as np
 
 from gpukern.io.cf import MapFrame
 from gpukern.io.levels import contour_levels, value_range
-from gpukern.io.names import model_names, target_index
+from gpukern.io.names import model_names, target_column
+from gpukern.models.base import settings_of
+from gpukern.models.maps import transforms
 from gpukern.operations.overrides import warn_overridden
 from gpukern.plot import canvas, colours
 from gpukern.plot.aspect import aspect_of
@@ -32,6 +34,7 @@ class _Look:
     contours: Any = None
     levels: Any = None
     hillshade: bool = False
+    title: str | None = None
     #: The most nodes that are drawn along a side.
     pixels: int = PIXELS
 
@@ -77,12 +80,16 @@ def grid(
         A new figure's width and height in inches, and its pixels an inch.
     """
     inputs, targets = model_names(model)
-    column, dim = target_index(target, targets), len(inputs)
+    column, dim = target_column(model, target), len(inputs)
     if dim > 3:
         raise ValueError(f"model has {dim} inputs, and a picture shows at most 3")
-    log = getattr(model, "transform", None) == "log" if log is None else log
-    name, contours = targets[column] if label is None else label, None if contours is False else contours
-    look = _Look(name, cmap, log, colours.limits_of(clim, log), contours, levels, hillshade)
+    log = transforms.is_logged(model) if log is None else log
+    name, title = targets[column], None
+    if (fields := model.fields_) is not None:
+        variable, field = divmod(column, len(fields.labels))
+        name, title = fields.targets[variable], f"{fields.name} = {fields.texts[field]}"
+    name, contours = name if label is None else label, None if contours is False else contours
+    look = _Look(name, cmap, log, colours.limits_of(clim, log), contours, levels, hillshade, title)
     frame = MapFrame.of(model.grid_, inputs)
     points, heights = _samples(model, X, y, column, crs)
     if dim < 3:
@@ -123,8 +130,8 @@ def _samples(
         return None, None
     inputs, targets = model_names(model)
     points = points_for(model, X, inputs, crs)
-    if (geometry := getattr(model, "geometry", None)) is not None:
-        points = geometry.restated(model.grid_.units).about(np, points, np.mean(model.grid_.extent, axis=1))
+    if (geometry := settings_of(model)["geometry"]) is not None:
+        points = geometry.about(np, points, np.mean(model.grid_.extent, axis=1))
     heights = None if y is None else values_for(model, y, targets, column)
     if heights is not None and len(heights) != len(points):
         raise ValueError(f"X has {len(points)} rows but y has {len(heights)}")
@@ -165,8 +172,9 @@ class _Maps:
                 side.get_major_locator().set_params(nbins=count)
                 if grid.times[a]:
                     date_axis(side)
-            if cut is not None:
-                panel.set_title(f"{frame.names[third]} = {frame.text(third, cut)}", **PLAIN)
+            place = None if cut is None else f"{frame.names[third]} = {frame.text(third, cut)}"
+            if look.title or place:
+                panel.set_title(", ".join(filter(None, (look.title, place))), **PLAIN)
         colours.colour_bar(drawn[-1], self.picture, self.images, look.name, tall)
 
     def add_contours(self) -> None:
@@ -201,8 +209,8 @@ def _curve(
     values = values.reshape(len(values), -1)[:, column]
     (line,) = ax.plot(x, values, linewidth=2)
     if model.std_ is not None:
-        margin = 2 * np.asarray(model.std_[shown]).reshape(len(values), -1)[:, column]
-        ends = values - margin, values + margin
+        std = np.asarray(model.std_[shown]).reshape(len(values), -1)[:, column]
+        ends = transforms.interval(values, std, 2, transforms.is_logged(model))
         ax.fill_between(x, *ends, color=line.get_color(), alpha=0.2, lw=0)
     if look.log:
         ax.set_yscale("log")
@@ -210,6 +218,8 @@ def _curve(
         ax.set_ylim(*look.limits)
     if grid.times[0]:
         date_axis(ax.xaxis)
+    if look.title:
+        ax.set_title(look.title, **PLAIN)
     canvas.label(ax, model_names(model)[0][0], look.name)
     return ax
 

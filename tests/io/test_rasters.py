@@ -180,6 +180,12 @@ def test_cf_s_attributes_alone_put_a_point_in_its_place(tmp_path, code, name, un
     np.testing.assert_allclose(back.transform(x * metres, y * metres), place, atol=1e-7)
 
 
+def test_netcdf_states_the_range_of_its_values_for_gmt(tmp_path, grid):
+    write_grid(tmp_path / "g.nc", *grid, nodata=-9999)
+    with netCDF4.Dataset(tmp_path / "g.nc") as file:
+        assert file["down"].actual_range.tolist() == [-field(13, 50.75), -field(10, 50)]
+
+
 def test_only_what_is_in_degrees_is_labelled_so():
     assert "units" not in to_xarray([LON, LAT], np.ones((7, 4)), ["long_wave", "b"])["long_wave"].attrs
     projected = to_xarray([LON + 5e5, LAT], np.ones((7, 4)), ["lon", "lat"], crs="EPSG:32633")

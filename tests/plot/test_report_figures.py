@@ -184,3 +184,35 @@ def test_a_blank_or_level_map_is_drawn_and_says_that_it_has_no_contours(value):
             map_of(lambda x, y: value + 0 * x), [[0, 0]], [1], contours=1, hillshade=True, log=True
         )
     assert pixels(ax).size
+
+
+@pytest.mark.parametrize("inputs", [["when"], ["when", "depth"]], ids=["curve", "map"])
+def test_times_are_dates_on_the_page(inputs):
+    rows = pd.DataFrame({"when": pd.date_range("2024-01-01", periods=60), "depth": np.arange(60) % 7})
+    kernel = gk.Gaussian(bandwidth=("3D", 2)[: len(inputs)])
+    model = gk.GridRegressor(kernel, shape=20, backend="numpy").fit(rows[inputs], np.arange(60.0))
+    ax = gk.plot.grid(model, rows.astype({"when": "M8[s]"}), np.arange(60.0))
+    ax.figure.canvas.draw()
+    assert "Feb" in [tick.get_text() for tick in ax.get_xticklabels()]
+    dots = ax.lines[0].get_xydata() if len(inputs) == 1 else ax.collections[0].get_offsets()
+    np.testing.assert_allclose(dots[:, 0], matplotlib.dates.date2num(rows["when"]), rtol=1e-12)
+
+
+def test_on_a_sphere_samples_are_drawn_in_the_grids_own_longitudes():
+    X = [[175, -20], [-175, -10]]
+    model = gk.GridRegressor(gk.Gaussian(bandwidth=500), shape=5, geometry=gk.Sphere(), backend="numpy")
+    assert gk.plot.grid(model.fit(X, [1, 2]), X).lines[0].get_xdata().tolist() == [175, 185]
+
+
+def test_one_field_is_drawn_by_its_label_with_its_own_rows_of_a_long_table(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = {"x": [0, 1, 0, 1], "y": [0, 1, 0, 1], "hour": [6, 6, 1, 1], "p": [60, 61, 10, 11]}
+    pd.DataFrame(rows).to_csv("long.csv", index=False)
+    gk.build("long.csv", "m.npz", gk.Gaussian(bandwidth=0.1), by="hour", shape=3, backend="numpy")
+    drawn = []
+    monkeypatch.setattr(plt, "close", lambda figure: drawn.append(figure.axes[0]))
+    assert main(["plot", "m.npz", "--samples", "long.csv", "--target", "6", "-o", "a.png"]) == 0
+    monkeypatch.undo()
+    (ax,) = drawn
+    assert (ax.get_title(), ax.images[0].get_clim()) == ("hour = 6", (60, 61))
+    assert ax.collections[0].get_array().tolist() == [60, 61]
