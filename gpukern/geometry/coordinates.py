@@ -36,13 +36,13 @@ def _moment(value: Any) -> tuple[np.datetime64, str | None]:
 
 def _typed(column: Any) -> tuple[np.ndarray, Unit | None]:
     """One column as an array of numbers or times, and its unit."""
-    dtype = getattr(column, "dtype", None)
+    dtype = getattr(column, "dtype", getattr(column, "type", None))
     zone = getattr(dtype, "tz", None) or getattr(dtype, "time_zone", None)
     if quantity := quantity_of(getattr(getattr(column, "array", None), "quantity", column)):
         return np.asarray(quantity[0]), quantity[1]
     if hasattr(dtype, "freq"):  # pandas' periods
         column = getattr(column, "array", column).to_timestamp()
-    elif getattr(dtype, "tz", None):  # pandas would give an object for each
+    elif zone and hasattr(dtype, "base") and hasattr(dtype, "tz"):  # pandas would give an object for each
         column = getattr(column, "array", column).tz_convert(None)
     array = np.asarray(column)
     first = (
@@ -61,6 +61,17 @@ def _typed(column: Any) -> tuple[np.ndarray, Unit | None]:
     return array, tick_of(array.dtype, zone and str(zone)) if array.dtype.kind in "mM" else None
 
 
+def _warn_of_rounding(name: str, dates: np.ndarray, ticks: np.ndarray, own: Unit, unit: Unit) -> None:
+    """Nanoseconds since 1970 have more digits than float64, which shows if the dates span under a second."""
+    if dates.dtype.kind == "M" and dates.size and (step := np.spacing(ticks.max())) > 1:
+        span = float(np.ptp(dates).astype(np.int64)) * own.size / unit.size
+        if 0 < span < 1e6 * step:
+            warn(
+                f"{name} spans {span:g} {unit.name}, but float64 holds dates only to {step:g} {unit.name}: "
+                "subtract a start, and pass the durations"
+            )
+
+
 def converted(name: str, array: np.ndarray, own: Unit | None, unit: Unit | None) -> np.ndarray:
     """In ``unit``. Plain numbers are taken to be in it already."""
     if own is None:
@@ -75,7 +86,9 @@ def converted(name: str, array: np.ndarray, own: Unit | None, unit: Unit | None)
         if (own.zone is None) != (unit.zone is None) and (zone := own.zone or unit.zone) != "UTC":
             warn(f"times in {zone} meet times without a zone, in {name} and the samples: UTC is assumed")
         if array.dtype.kind == "M" or own.name != unit.name:
-            return in_ticks(array if array.dtype.kind == "M" else dates_of(array, own), unit)
+            ticks = in_ticks(array if array.dtype.kind == "M" else dates_of(array, own), unit)
+            _warn_of_rounding(name, array, ticks, own, unit)
+            return ticks
         return array
     if array.dtype.kind == "m":
         array = np.where(np.isnat(array), np.nan, array.astype(np.float64))
@@ -104,6 +117,8 @@ def _columns(value: Any) -> list[Any] | None:
         return [np.fromiter(value, object)] if np.ndim(first) == 0 else None
     if isinstance(value, np.ndarray) and value.dtype.kind in "OU" and value.ndim == 2:
         return list(np.asarray(value).T)
+    if hasattr(value, "null_count") and hasattr(value, "type"):  # one column of Arrow's
+        return [value]
     dtype = getattr(value, "dtype", None)
     is_numbers = getattr(dtype, "kind", "f") in "fiub" and not hasattr(dtype, "units")
     return [value] if quantity_of(value) or not is_numbers or hasattr(dtype, "is_temporal") else None
@@ -159,3 +174,20 @@ def names_of(value: Any) -> list[str] | None:
     return (
         names if names and all(isinstance(n, str) for n in names) and len(set(names)) == len(names) else None
     )
+
+
+def row_labels(value: Any) -> Any:
+    """The index of a pandas frame or series, or None."""
+    return value.index if type(value).__module__.startswith("pandas") and hasattr(value, "iloc") else None
+
+
+def warn_of_row_order(labels: Any, name: str, value: Any) -> None:
+    """pandas would match rows by their labels, and here they meet by position."""
+    own = row_labels(value) if labels is not None else None
+    if own is None or own.equals(labels) or not own.is_unique or len(own) != len(labels):
+        return
+    if own.isin(labels).all():
+        warn(
+            f"{name} has the samples' row labels in another order, and rows are matched by position: "
+            f"to match them by label, pass {name}.loc[samples.index]"
+        )

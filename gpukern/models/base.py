@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import (
     check_array,
     check_consistent_length,
@@ -19,7 +19,7 @@ from sklearn.utils.validation import (
 
 from gpukern.backends import is_device_array
 from gpukern.engine.rows import column_ranges
-from gpukern.geometry.coordinates import names_of, plain_numbers
+from gpukern.geometry.coordinates import names_of, plain_numbers, row_labels, warn_of_row_order
 from gpukern.geometry.grid import Grid, as_plain_grid
 from gpukern.geometry.spaces import check_geometry, length_units
 from gpukern.io.archive import FilePath
@@ -184,6 +184,7 @@ class Estimator(BaseEstimator):
 
     def _check_labelled(self, X: Any, y: Any, *, reset: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """A classifier's training inputs, and its labels as a vector."""
+        warn_of_row_order(row_labels(X), "y", y)
         return self._validated(X, y, reset=reset)
 
     def _check_regression(self, X: Any, y: Any, *, reset: bool = True) -> tuple[np.ndarray, np.ndarray]:
@@ -192,6 +193,7 @@ class Estimator(BaseEstimator):
         Under ``missing="skip"`` the targets may hold NaN.
         """
         names = list(y.columns) if hasattr(y, "columns") else [getattr(y, "name", None)]
+        warn_of_row_order(row_labels(X), "y", y)
         y = self._plain("target_units_", "y", y, reset)
         if (missing := getattr(self, "missing", None)) == "skip" and y is not None:
             X, y = self._validated(X, reset=reset), with_gaps(y)
@@ -250,3 +252,9 @@ class Estimator(BaseEstimator):
 
     def _check_state(self) -> None:
         """Raise ValueError if loaded attributes do not fit together."""
+
+
+class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², averaged over the targets."""
+        return super().score(X, self._plain("target_units_", "y", y, False), sample_weight)

@@ -17,7 +17,7 @@ from gpukern.backends.protocol import WIDE, Array, Backend
 from gpukern.engine.embedding import whole_reach
 from gpukern.engine.job import LEAST_MEMORY, Job, Progress, default_threads
 from gpukern.engine.rows import column_ranges, picked
-from gpukern.geometry.coordinates import names_of, plain_numbers
+from gpukern.geometry.coordinates import names_of, plain_numbers, row_labels, warn_of_row_order
 from gpukern.geometry.grid import Grid, counted_in
 from gpukern.geometry.spaces import Geometry, check_geometry, length_units, measured_in
 from gpukern.kernels.base import Kernel, distance_per_axis, finite_number, require_kernel, restated
@@ -130,6 +130,7 @@ class Call(contextlib.ExitStack):
         #: The units and the names of the axes, which the first points that are checked settle.
         self.units: Units | None = None
         self._names: list[str] | None = None
+        self._labels: Any = None
 
     def __enter__(self) -> Call:
         self.enter_context(np.errstate(all="ignore"))
@@ -201,7 +202,7 @@ class Call(contextlib.ExitStack):
         """Coordinates as plain numbers, in the units and the order of columns of the first."""
         names = names_of(value)
         if self.units is None:
-            self._names = names
+            self._names, self._labels = names, row_labels(value)
         elif names and self._names and names != self._names and set(names) == set(self._names):
             value = value[self._names] if hasattr(value, "dtypes") else value.select(self._names)
         value, self.units = plain_numbers(name, value, self.units)
@@ -254,6 +255,7 @@ class Call(contextlib.ExitStack):
         return value
 
     def per_sample(self, name: str, value: Any, count: int) -> Checked:
+        warn_of_row_order(self._labels, name, value)
         checked = self.numbers(name, value, "(samples,) or (samples, columns)")
         match_rows(name, len(checked.array), count)
         return checked

@@ -5,6 +5,7 @@ import datetime
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 
 import gpukern as gk
@@ -133,6 +134,9 @@ def test_prepared_plans_matrices_and_neighbours_convert_times():
     hours, k = WANTED.astype("M8[h]"), gk.Gaussian(bandwidth="1d")
     np.testing.assert_allclose(gk.prepare(k, hours, DAYS).smooth(np.arange(300.0)), [10, 100], atol=1e-6)
     assert gk.kernel_matrix(k, hours, DAYS).argmax(axis=1).tolist() == [10, 100]
+    assert gk.check_kernel(k, DAYS[:20]).symmetric
+    arrow = pa.array(WANTED.astype("M8[s]"), pa.timestamp("s", "UTC"))
+    assert gk.kernel_matrix(k, arrow, pa.table({"t": DAYS})).argmax(axis=1).tolist() == [10, 100]
     assert gk.sqdist(hours, DAYS).argmin(axis=1).tolist() == [10, 100]
     assert gk.nearest(hours, DAYS, k=1)[1].ravel().tolist() == [10, 100]
 
@@ -150,3 +154,10 @@ def test_prepared_plans_matrices_and_neighbours_convert_times():
 def test_what_cannot_be_a_time_is_refused(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_dates_too_close_for_float64_are_warned_of_and_their_durations_are_exact():
+    times, k = np.datetime64("2020-01-01", "ns") + 100 * np.arange(9), gk.Gaussian(bandwidth="10ns")
+    with pytest.warns(UserWarning, match="spans 800 ns, but float64 holds dates only to 256 ns"):
+        gk.smooth(k, times[3:4], times, np.arange(9.0))
+    assert gk.smooth(k, times[3:4] - times[0], times - times[0], np.arange(9.0)) == pytest.approx(3)

@@ -41,9 +41,10 @@ def test_a_grid_with_units_is_converted(survey):
     np.testing.assert_allclose(gk.smooth(k, grid, Q(samples, "m"), values).ravel(), truth)
 
 
-def test_a_score_converts_its_targets(survey):
+@pytest.mark.parametrize("kind", [gk.KernelRegressor, gk.KernelRidge, gk.Kriging])
+def test_a_score_converts_its_targets(kind, survey):
     _, samples, values = survey
-    model = gk.KernelRegressor(gk.Gaussian(bandwidth=50)).fit(samples, Q(values, "degC"))
+    model = kind(kernel=gk.Gaussian(bandwidth=50)).fit(samples, Q(values, "degC"))
     assert model.score(samples, Q(values + 273.15, "K")) == pytest.approx(model.score(samples, values))
 
 
@@ -61,6 +62,8 @@ def test_units_of_another_kind_are_refused_by_name(survey):
         gk.smooth(gk.Gaussian(bandwidth=1), Q(points, "s"), Q(samples, "m"), values)
     with pytest.raises(ValueError, match="bandwidth is <1 kilogram>, but axis 0 holds meter"):
         gk.smooth(gk.Gaussian(bandwidth=Q(1, "kg")), points, Q(samples, "m"), values)
+    with pytest.raises(TypeError, match="noise is in centimeter"):
+        gk.Kriging(noise=Q(1, "cm**2")).fit(samples, Q(values, "m"))
     named = [xr.DataArray(x, attrs={"units": unit}) for x, unit in ((points, "km"), (samples, "m"))]
     with pytest.raises(ValueError, match=r"points holds km.*samples' m"):
         gk.smooth(gk.Gaussian(bandwidth=1), *named, values)
@@ -77,3 +80,12 @@ def test_named_columns_meet_by_name(survey):
     frames = pd.DataFrame(points, columns=["x", "y"])[["y", "x"]], pd.DataFrame(samples, columns=["x", "y"])
     k = gk.Gaussian(bandwidth=200)
     np.testing.assert_allclose(gk.smooth(k, *frames, values), oracle.smooth(k, *survey)[0])
+
+
+def test_rows_whose_labels_are_in_another_order_are_warned_of(survey):
+    points, samples, values = survey
+    k, frame, series = gk.Gaussian(bandwidth=200), pd.DataFrame(samples), pd.Series(values).sort_values()
+    with pytest.warns(UserWarning, match="values has the samples' row labels in another order"):
+        gk.smooth(k, points, frame, series)
+    with pytest.warns(UserWarning, match="y has the samples' row labels in another order"):
+        gk.KernelRegressor(k).fit(frame, series)

@@ -10,6 +10,7 @@ from gpukern.backends.protocol import Array, Backend
 from gpukern.engine.rows import column_ranges, fetched
 from gpukern.geometry.spaces import Geometry
 from gpukern.kernels.base import Kernel, require_kernel
+from gpukern.kernels.units import quantity_of
 from gpukern.methods.patches.covariance import small_matrix
 from gpukern.methods.patches.holding import product
 from gpukern.methods.patches.measurements import Measurements, equal_rows
@@ -66,6 +67,8 @@ def kernels_for(
 
 def noise_table(noise: Any, samples: int, targets: int) -> np.ndarray:
     """``noise`` with a row for each sample, or one for all, and a column for each target, or one for all."""
+    if quantity := quantity_of(noise):
+        raise TypeError(f"noise is in {quantity[1]}: give plain numbers, in the square of the target's unit")
     array = np.asarray(on_host("noise", noise))
     if array.dtype.kind not in "iuf":
         raise TypeError(f"noise must be None, a variance or one for each sample, not {noise!r}")

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from gpukern.backends.protocol import Array
@@ -23,7 +22,7 @@ from gpukern.methods.patches.holding import HOST, holder, on_side
 from gpukern.methods.patches.measurements import Measurements
 from gpukern.methods.patches.posterior import Posterior
 from gpukern.methods.patches.trend import TrendBasis
-from gpukern.models.base import Estimator, all_or_nothing, check_weights, length_units_of, typed_by
+from gpukern.models.base import Estimator, Regressor, all_or_nothing, check_weights, length_units_of, typed_by
 from gpukern.models.kriging import arguments, fitting
 from gpukern.models.kriging.space import KrigingSpace
 from gpukern.models.kriging.summary import describe_target
@@ -63,7 +62,7 @@ class _Part(NamedTuple):
     noise: float
 
 
-class Kriging(MultiOutputMixin, RegressorMixin, Estimator):
+class Kriging(Regressor):
     """Kriging, or Gaussian process regression: the best linear prediction, and its standard error.
 
     Parameters

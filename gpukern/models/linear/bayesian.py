@@ -9,12 +9,12 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import linalg
-from sklearn.base import MultiOutputMixin, RegressorMixin, clone
+from sklearn.base import clone
 
 from gpukern.engine.job import Progress
 from gpukern.kernels.base import finite_number
 from gpukern.kernels.dot import FeatureKernel
-from gpukern.models.base import Estimator, all_or_nothing, check_weights, result_type
+from gpukern.models.base import Regressor, all_or_nothing, check_weights, result_type
 from gpukern.models.linear.bases import Basis, PolynomialBasis, require_few_features
 from gpukern.models.linear.evidence import Spectrum
 from gpukern.operations.arguments import Settings, ShowProgress, on_host
@@ -60,7 +60,7 @@ class PosteriorFeatures:
         return f"<{len(self.cholesky)} posterior features>"
 
 
-class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, Estimator):
+class BayesianLinearRegression(Regressor):
     """t = w·φ(x) + noise, with a Gaussian prior of precision ``alpha`` on w and noise of precision ``beta``.
 
     The posterior has S⁻¹ = αI + βΦᵀΦ and mean m = βSΦᵀt. Several targets share both precisions.

@@ -8,14 +8,13 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.linalg
-from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 from gpukern.engine.job import Progress
 from gpukern.geometry.spaces import Geometry
 from gpukern.kernels.base import Kernel
-from gpukern.models.base import all_or_nothing, check_weights
+from gpukern.models.base import Regressor, all_or_nothing, check_weights
 from gpukern.models.machines.machine import KernelMachine, dense
 from gpukern.operations.arguments import FLOAT32, ShowProgress, positive_number, whole_number
 from gpukern.operations.overrides import changed, warn_overridden
@@ -26,7 +25,7 @@ from gpukern.solvers.gram import Gram, too_little_memory
 _VECTORS = 14
 
 
-class KernelRidge(MultiOutputMixin, RegressorMixin, KernelMachine):
+class KernelRidge(Regressor, KernelMachine):
     """Least squares plus ``alpha`` times the function's squared norm, as scikit-learn's estimator has it.
 
     ``kernel`` is a gpukern kernel, which ``kernel_params`` may change, or a scikit-learn name that takes

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.linalg
 
 from gpukern.engine.job import Progress
-from gpukern.kernels.base import Kernel, require_kernel
+from gpukern.kernels.base import Kernel
 from gpukern.operations.arguments import DEFAULT_TOL, FLOAT64, Call, Settings, ShowProgress, on_host
 from gpukern.solvers.gram import Gram, KernelGram, divide_budget, too_little_memory
 
@@ -131,7 +131,7 @@ def check_kernel(
     budget, settings = divide_budget(settings)
     with Call(()) as call:
         X = call.samples(on_host("X", X), "X")
-    gram, size = KernelGram(require_kernel("k", k), X, settings), dense_size(budget)
+    gram, size = KernelGram(call.kernel(k, X.shape[1]), X, settings), dense_size(budget)
     if len(X) <= size:
         return _report(examine(gram, DEFAULT_TOL[FLOAT64]))
 

@@ -5,19 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_array
 
 from gpukern.kernels.base import Kernel, require_kernel, restated
 from gpukern.messages import warn
-from gpukern.models.base import Estimator, check_weights, length_units_of, settings_of, with_gaps
+from gpukern.models.base import Regressor, check_weights, length_units_of, settings_of, with_gaps
 from gpukern.models.selection.bandwidth import Selection, check_cv, select_bandwidth
 from gpukern.operations.arguments import ShowProgress, check_degree, on_host
 from gpukern.operations.overrides import changed, warn_overridden
 
 
-class Smoother(MultiOutputMixin, RegressorMixin, Estimator):
+class Smoother(Regressor):
     kernel: Kernel | None
     degree: int
     cv: str
