@@ -29,6 +29,11 @@ class Division(NamedTuple):
     estimate: Estimate
 
 
+def mergeable(job: Job, problem: Problem) -> float:
+    """The most rows whose batches can be merged within the budget."""
+    return job.memory / 2 / (problem.sums + 1) / _MERGING
+
+
 def _part(problem: Problem, tile: Tile, batch: slice) -> Problem:
     sites, whole = problem.sites, batch.stop - batch.start == len(problem.samples)
     if whole and size_of(tile) == problem.rows:
@@ -75,8 +80,8 @@ def divide(
         if division.estimate.seconds > give_up:
             return None
         sides, batch, _ = division
-        mergeable = shrunk(sides, job.memory / 2 / (problem.sums + 1) / _MERGING)
-        options = trial(shrunk(sides, math.prod(sides) * 0.75), batch), trial(mergeable, -(-batch // 2))
+        merged = shrunk(sides, mergeable(job, problem))
+        options = trial(shrunk(sides, math.prod(sides) * 0.75), batch), trial(merged, -(-batch // 2))
         fitting = [option for option in options if option.estimate.memory <= job.memory]
         better = (
             min(fitting, key=lambda o: o.estimate.seconds)
@@ -104,7 +109,7 @@ def run(
         own.share = job.share * size_of(tile) / problem.rows / len(batches)
         for part in (_part(problem, tile, batch) for batch in batches):
             if len(batches) == 1:
-                method.run(own, part, sink if part is problem else _moved(job, sink, tile, shape), mask)
+                method.run(own, part, sink if part is problem else moved(job, sink, tile, shape), mask)
             else:
                 collector = Collector(job, shape_of(part.where), problem.sums)
                 method.run(own, part, collector, mask)
@@ -113,10 +118,10 @@ def run(
             sink(tile, total, mask)
 
 
-def _moved(job: Job, sink: Sink, tile: Tile, shape: tuple[int, ...]) -> Sink:
+def moved(job: Job, sink: Sink, tile: Tile, shape: tuple[int, ...]) -> Sink:
     """``sink`` as a region's rows see it."""
 
-    def moved(index: Any, partial: Partial, mask: Array | None = None) -> None:
+    def given(index: Any, partial: Partial, mask: Array | None = None) -> None:
         if isinstance(index, tuple):
             index = tuple(
                 slice(r.start + i.start, r.start + i.stop) for r, i in zip(tile, index, strict=True)
@@ -130,4 +135,4 @@ def _moved(job: Job, sink: Sink, tile: Tile, shape: tuple[int, ...]) -> Sink:
                 index = index * count + (place + r.start)
         sink(index, partial, mask)
 
-    return moved
+    return given

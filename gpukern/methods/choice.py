@@ -16,6 +16,7 @@ from gpukern.engine.rows import shape_of
 from gpukern.methods import budget, direct, flattening, nearby, separable
 from gpukern.methods.budget import Division
 from gpukern.methods.protocol import Estimate, Method
+from gpukern.methods.regional import Regional
 from gpukern.methods.spread import filtered
 from gpukern.methods.spread import method as spread
 from gpukern.sizes import format_bytes
@@ -36,7 +37,9 @@ def method_for(name: str, problem: Problem) -> Method:
     """The method of that name, in the form that serves the problem's angle or geometry."""
     if name == "spread" and filtered.serves(problem):
         return filtered
-    return direct if name == "direct" else flattening.adapted(METHODS[name], problem)
+    if name == "direct":
+        return direct
+    return flattening.adapted(spread if name == "spread" else Regional(METHODS[name]), problem)
 
 
 class Choice(NamedTuple):

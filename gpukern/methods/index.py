@@ -11,7 +11,7 @@ from gpukern.backends.protocol import Array
 from gpukern.backends.tree import LEAF, TABLE_BITS, Runs, Tree, levels_above
 from gpukern.engine.job import Job
 from gpukern.engine.problem import Problem
-from gpukern.engine.rows import PlacedNodes, Where, column_ranges, fetched
+from gpukern.engine.rows import ArrayRows, PlacedNodes, Where, column_ranges, fetched
 from gpukern.kernels.traits import Rule
 from gpukern.sizes import pieces
 
@@ -84,9 +84,8 @@ class SampleIndex:
         self.samples, points = xp.empty(given.shape, given.dtype), xp.empty(given.shape, np.float64)
 
         def arrange(part: slice) -> tuple[Array, Array]:
-            for axis in range(problem.dim):
-                self.samples[part, axis] = column = given[:, axis][self.order[part]]
-                points[part, axis] = xp.subtract(column, centre[axis], dtype=np.float64) / bandwidths[axis]
+            self.samples[part] = some = ArrayRows(given).take(backend, self.order[part])
+            backend.pack(some, centre, 1 / bandwidths, points[part])
             return backend.boxed(points[part], LEAF)
 
         leaves = job.map(arrange, pieces(len(given), chunk_size(job)))
@@ -109,17 +108,15 @@ class SampleIndex:
     def centred(self, job: Job) -> SampleIndex:
         """The same index, with every coordinate counted from the samples' centre."""
         moved = copy.copy(self)
-        moved.samples, moved.centre = (
-            self.samples - job.backend.upload(self.centre),
-            np.zeros_like(self.centre),
-        )
+        moved.samples, moved.centre = job.backend.xp.empty(self.samples.shape), np.zeros_like(self.centre)
+        job.backend.pack(self.samples, self.centre, np.ones_like(self.centre), moved.samples)
         return moved
 
     def search(self, job: Job, low: Array, high: Array, rule: Rule) -> tuple[Runs, Array]:
         """The samples that matter to each box, and the bandwidths within which all its points have one."""
         backend = job.backend
-        centre, bandwidths = backend.upload(np.array([self.centre, self.bandwidths]))
-        low, high = ((backend.upload(ends) - centre) / bandwidths for ends in (low, high))
+        centre, scale = backend.upload(np.array([self.centre, 1 / self.bandwidths]))
+        low, high = ((backend.upload(ends) - centre) * scale for ends in (low, high))
         runs, farthest = backend.search(self.tree, low, high, rule)
         return runs, backend.xp.sqrt(farthest) if rule.squared else farthest
 

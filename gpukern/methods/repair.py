@@ -14,7 +14,7 @@ from gpukern.engine.result import Sink
 from gpukern.engine.rows import shape_of
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.tiles import Tile
-from gpukern.methods import budget, direct, flattening, nearby
+from gpukern.methods import budget, direct, flattening, nearby, regional
 from gpukern.methods.census import census
 from gpukern.methods.index import index_of
 from gpukern.methods.lattice import far
@@ -53,7 +53,7 @@ class Screen:
         if not (self.suspect and (count := int(job.backend.xp.count_nonzero(self.weak)))):
             return
         brute = direct.estimate(job, problem).seconds * count / self.weak.size
-        division, method = None, flattening.adapted(_Repair(), problem)
+        division, method = None, flattening.adapted(regional.Regional(_Repair()), problem)
         if brute > nearby.preparation_seconds(job, problem) / 2:
             division = budget.divide(method, job, problem)
         if division is None:
@@ -89,7 +89,7 @@ def added_to(
     """An estimate with the repair of the rows that are more than ``served`` bandwidths from any sample."""
     taken, rows = census(job, problem), problem.rows
     weak = taken.wanted(within) & (taken.nearest > served)
-    seconds = 0.0
+    seconds, memory = 0.0, estimate.memory + rows
     if weak.any():
         each = nearby.block_seconds(job, problem, nearby.visits(job, problem))
         seconds = (each * weak).mean() * math.ceil(rows / BLOCK) / job.threads
@@ -99,4 +99,7 @@ def added_to(
                 far.seconds(job, problem, weak.mean() * rows, taken.nearest[weak].max(), each[weak].mean()),
             )
         seconds += nearby.preparation_seconds(job, problem)
-    return estimate._replace(seconds=estimate.seconds + seconds, memory=estimate.memory + rows)
+        if (over := nearby.memory(job, problem) - job.memory) > 0 and memory <= job.memory:
+            seconds += regional.extra_seconds(job, problem, over)
+        memory = max(memory, min(job.memory + over, job.memory))
+    return estimate._replace(seconds=estimate.seconds + seconds, memory=memory)

@@ -62,11 +62,13 @@ class Convolution:
 
     @classmethod
     def best(
-        cls, job: Job, problem: Problem, bandwidths: np.ndarray, reach: float, tol: float
+        cls, job: Job, problem: Problem, bandwidths: np.ndarray, reach: float, tol: float, fades: bool = False
     ) -> Convolution:
         """Right to ``tol`` for every pair within ``reach`` bandwidths."""
         quadrature = Quadrature.within(tol, problem.dim * (1 + _gathers(problem.where)), problem.moments)
-        choices = (cls(job, problem, bandwidths, footprint) for footprint in footprints(quadrature, reach))
+        choices = (
+            cls(job, problem, bandwidths, footprint) for footprint in footprints(quadrature, reach, fades)
+        )
         return min(
             choices, key=lambda choice: (max(choice.estimate.memory, job.memory), choice.estimate.seconds)
         )

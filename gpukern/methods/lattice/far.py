@@ -4,44 +4,33 @@ The convolution is taken the other way round from `spread`. A slightly narrower 
 coarse lattice by the nearby method, with a shift for each lattice point, and what is left of the kernel,
 a narrow Gaussian, carries the lattice to the nodes. The lattice points that matter to a node lie a
 ninth of the way to its samples.
-
-The carry is a matrix product although each term has its own exponent. About a band's centre c, the
-exponent (x - z)² is (c - z)², which joins the lattice point's shift, plus 2 (x - c)(c - z), which stays
-within the range of float64 for a band that is narrow enough, plus a shift for the node.
 """
 
 from __future__ import annotations
 
 import dataclasses
-import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from gpukern import costs
-from gpukern.backends.protocol import BLOCK, Array, Partial, no_shift
+from gpukern.backends.protocol import BLOCK, Array, Partial
 from gpukern.engine.job import Job
 from gpukern.engine.partials import merge
 from gpukern.engine.problem import Problem
 from gpukern.engine.result import Collector, Sink
-from gpukern.engine.rows import axes_of, fetched
+from gpukern.engine.rows import fetched
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.tiles import Tile, any_per_block, block_boxes, count_tiles, halved, size_of, tiles_of
-from gpukern.kernels.stationary import LN2, Gaussian
+from gpukern.kernels.stationary import Gaussian
 from gpukern.methods import nearby
 from gpukern.methods.index import SampleIndex, index_of
-from gpukern.methods.lattice.carry import offset_polynomial
+from gpukern.methods.lattice.far_carry import VARIANCE, FarCarry, FarLattice, normalised
 from gpukern.methods.lattice.footprint import SERVED, Quadrature
 from gpukern.sizes import pieces
 
-_VARIANCE = 1 / 9
-_DEVIATION = math.sqrt(_VARIANCE * (1 - _VARIANCE))
-_RATE = 1 / (2 * _VARIANCE * LN2)
-#: The most, in powers of two, that a band's cross term may tilt the weights, either way.
-_TILT = 350
+_DEVIATION = math.sqrt(VARIANCE * (1 - VARIANCE))
 #: Blocks whose samples are counted to choose between this and the nearby method.
 _PROBES = 64
 
@@ -55,8 +44,9 @@ def _cells(problem: Problem) -> np.ndarray:
     return np.array(problem.where.resolution) / problem.bandwidths
 
 
-def _tile_sides(job: Job, problem: Problem) -> tuple[int, ...]:
-    room = job.scratch(4, 8) // (16 * (problem.sums + 1))
+def _tile_sides(job: Job, problem: Problem, banded: bool = False) -> tuple[int, ...]:
+    """A tile that is ``banded`` is never held whole."""
+    room = job.scratch(4, 8) // (16 * (problem.sums + 1)) * (4 if banded else 1)
     cells = _cells(problem)
     return halved(
         problem.where.shape, cells, lambda sides: math.prod(sides) <= room and (cells * sides).max() <= 16
@@ -72,7 +62,7 @@ def seconds(job: Job, problem: Problem, nodes: float, distance: float, block_sec
     summing = (2 * nodes * per_node + 25**problem.dim) / BLOCK * block_seconds * costs.FAR_BLOCK
     # Tiles at the edge of the far region are only partly far, so they cover half as much again.
     tiles = min(1.5 * nodes / math.prod(sides) + 2, count_tiles(problem.where.shape, sides))
-    window = math.prod((np.array(sides) * cells + 2 * (_VARIANCE * distance + 2)) / spacing)
+    window = math.prod((np.array(sides) * cells + 2 * (VARIANCE * distance + 2)) / spacing)
     passes = math.prod(sides) * (6 + 4 * problem.sums) + window * costs.FAR_PASSES
     each = math.prod(sides) * problem.sums * costs.FAR_PRODUCTS / pace.products + passes / pace.elements
     calls = costs.FAR_CALLS if job.backend.on_host else costs.FAR_DEVICE_CALLS
@@ -121,32 +111,37 @@ def fields(job: Job, problem: Problem, index: SampleIndex, weak: Array) -> list[
 
 
 def run(job: Job, found: list[FarField], sink: Sink, weak: Array) -> None:
-    xp, carriers = job.backend.xp, [field.carrier() for field in found]
-
-    sides = np.min([_tile_sides(job, field.problem) for field in found], axis=0).tolist()
-    tiles, on_host = tiles_of(weak.shape, sides), job.backend.on_host
+    xp, on_host = job.backend.xp, job.backend.on_host
+    carriers, sides = (
+        [field.carrier() for field in found],
+        np.min([_tile_sides(job, f.problem) for f in found], axis=0).tolist(),
+    )
+    large = _tile_sides(job, found[0].problem, banded=True) if on_host and len(found) == 1 else sides
+    tiles = tiles_of(weak.shape, large)
     if not on_host:  # one wait serves every tile
         tiles = list(itertools.compress(tiles, job.backend.to_host(any_per_block(weak, sides, xp)).ravel()))
 
+    def give(tile: Tile, sums: Partial) -> None:
+        sink(tile, sums, None if on_host and weak[tile].all() else weak[tile])
+
     def task(tile: Tile) -> None:
-        if not on_host or weak[tile].any():
-            total, *others = (carry(tile) for carry in carriers)
-            for other in others:  # a field's sums come as a list, which `merge` cannot scale
-                total = merge(xp, *(Partial(xp.stack(list(p.sums)), p.shift) for p in (total, other)))
-            sink(tile, total, None if on_host and weak[tile].all() else weak[tile])
         job.advance(size_of(tile) / weak.size / 2)
+        if on_host and not weak[tile].any():
+            return
+        if on_host and len(found) == 1 and (bands := carriers[0].smooth(tile)) is not None:
+            for band in bands:
+                give(*band)
+            return
+        for part in itertools.product(
+            *(pieces(p.stop, n, p.start) for p, n in zip(tile, sides, strict=True))
+        ):
+            if not on_host or weak[part].any():
+                total, *others = (carrier.rough(part) for carrier in carriers)
+                for other in others:  # a field's sums come as a list, which `merge` cannot scale
+                    total = merge(xp, *(Partial(xp.stack(list(p.sums)), p.shift) for p in (total, other)))
+                give(part, total)
 
     job.map(task, tiles)
-
-
-class _Line(NamedTuple):
-    """Coordinates along an axis: on the host, to plan from, and the same as the backend's ``own`` array."""
-
-    host: np.ndarray
-    own: Array
-
-    def part(self, index: slice) -> _Line:
-        return _Line(self.host[index], self.own[index])
 
 
 class FarField:
@@ -169,9 +164,9 @@ class FarField:
         low, high, (least, most) = (
             (x - index.centre) / index.bandwidths for x in (*boxes, problem.sites.box)
         )
-        pull = _VARIANCE * np.sqrt(index.distance_bound(job, *boxes) ** 2 + 2 * problem.fall)[:, None]
-        low = np.maximum(low - pull, low + _VARIANCE * (least - low)) - tail
-        high = np.minimum(high + pull, high + _VARIANCE * (most - high)) + tail
+        pull = VARIANCE * np.sqrt(index.distance_bound(job, *boxes) ** 2 + 2 * problem.fall)[:, None]
+        low = np.maximum(low - pull, low + VARIANCE * (least - low)) - tail
+        high = np.minimum(high + pull, high + VARIANCE * (most - high)) + tail
         self.origin = low.min(axis=0)
         #: For each patch with a weak node, the lattice points that it may need.
         self.first = np.floor((low - self.origin) / self.spacing).astype(np.int64)
@@ -195,112 +190,30 @@ class FarField:
         """Depths, and each column's mean."""
         index, bandwidths = self.index.centred(self.job), self.index.bandwidths
         ends = self.origin + self.spacing * np.array([np.zeros(len(self.shape)), np.subtract(self.shape, 1)])
-        kernel = Gaussian(bandwidth=bandwidths * math.sqrt(1 - _VARIANCE))
+        kernel = Gaussian(bandwidth=bandwidths * math.sqrt(1 - VARIANCE))
         job, sites = self.job.part(0.5), self.problem.sites.at(Grid((ends * bandwidths).T, shape=self.shape))
         problem = dataclasses.replace(self.problem, kernel=kernel, sites=sites, moments=False)
         collector = Collector(job, self.shape, problem.columns.width)
         nearby.Nearby(job, problem, index).run(collector, job.backend.upload(self._needed()))
         sums, shift = collector.partial()
-        return _normalised(job.backend.xp, sums, shift)
+        return normalised(job.backend.xp, sums, shift)
 
-    def carrier(self) -> Callable[[Tile], Partial]:
+    def carrier(self) -> FarCarry:
         """Sum the lattice, and return what carries it to a tile that has a weak node."""
-        grid, index, (depth, means) = self.problem.where, self.index, self._lattice()
-        backend = self.job.backend
-        lattice = [
-            _Line(*(origin + self.spacing * xp.arange(n) for xp in (np, backend.xp)))
-            for origin, n in zip(self.origin, self.shape, strict=True)
-        ]
-        axes = zip(grid.axes, axes_of(backend, grid), index.centre, index.bandwidths, strict=True)
-        nodes = [_Line((x - c) / h, (own - c) / h) for x, own, c, h in axes]
+        dim, (depth, means) = self.problem.dim, self._lattice()
         first, last = (
-            np.full((*(p.max() + 1 for p in self.patches), grid.ndim), fill) for fill in (max(self.shape), -1)
+            np.full((*(p.max() + 1 for p in self.patches), dim), fill) for fill in (max(self.shape), -1)
         )
         first[self.patches], last[self.patches] = self.first, self.last
-        # The trapezoid rule's weight, the constant of the two Gaussians' convolution, and the kernel's own.
-        constant = grid.ndim * math.log2(self.spacing / (math.sqrt(2 * math.pi) * _DEVIATION))
-        constant += math.log2(self.weight)
 
-        def carry(tile: Tile) -> Partial:
+        def window(tile: Tile) -> Tile:
             own = tuple(slice(p.start // n, -(-p.stop // n)) for p, n in zip(tile, self.patch, strict=True))
-            low, high = (ends[own].reshape(-1, grid.ndim) for ends in (first, last))
-            x = [axis.part(part) for axis, part in zip(nodes, tile, strict=True)]
-            window = tuple(map(slice, low.min(axis=0).tolist(), (high.max(axis=0) + 1).tolist()))
-            if backend.on_host:  # a device carries the whole window sooner than it could be asked
-                window = self._narrowed(window, depth, [a.host for a in lattice], [a.host for a in x])
-            z = [axis.part(part) for axis, part in zip(lattice, window, strict=True)]
-            return self._carry(depth[window] - constant, means[:, *window], z, x)
+            low, high = (ends[own].reshape(-1, dim) for ends in (first, last))
+            return tuple(map(slice, low.min(axis=0).tolist(), (high.max(axis=0) + 1).tolist()))
 
-        return carry
-
-    def _narrowed(
-        self, window: Tile, depth: np.ndarray, lattice: Sequence[np.ndarray], x: Sequence[np.ndarray]
-    ) -> Tile:
-        """The part of a window whose terms come near the heaviest at some corner of the tile."""
-        z, depth = [axis[part] for axis, part in zip(lattice, window, strict=True)], depth[window]
-
-        def exponents(per_axis: Sequence[np.ndarray]) -> np.ndarray:
-            return depth + _RATE * functools.reduce(np.add.outer, per_axis)
-
-        middle = exponents([(a - (b[0] + b[-1]) / 2) ** 2 for a, b in zip(z, x, strict=True)])
-        heaviest = np.unravel_index(middle.argmin(), depth.shape)
-        excess = [
-            np.minimum(*((a - end) ** 2 - (a[i] - end) ** 2 for end in b[[0, -1]]))
-            for a, b, i in zip(z, x, heaviest, strict=True)
-        ]
-        matters = np.nonzero(exponents(excess) <= depth[heaviest] + math.log2(300 / self.problem.tol))
-        return tuple(
-            slice(part.start + i.min(), part.start + i.max() + 1)
-            for part, i in zip(window, matters, strict=True)
+        # The trapezoid rule's weight, the constant of the two Gaussians' convolution, and the kernel's own.
+        depth -= dim * math.log2(self.spacing / (math.sqrt(2 * math.pi) * _DEVIATION)) + math.log2(
+            self.weight
         )
-
-    def _carry(self, shift: Array, means: Array, z: Sequence[_Line], x: Sequence[_Line]) -> Partial:
-        """Each pass carries the last axis that is left, after moving it to the front."""
-        backend, xp, terms = self.job.backend, self.job.backend.xp, self.problem.terms
-        stages: dict[tuple[int, tuple[int, ...]], Array] = {(c, ()): mean for c, mean in enumerate(means)}
-        for axis in reversed(range(len(x))):
-            keys = list(dict.fromkeys((column, powers[axis:]) for column, powers in terms))
-            rest = shift.shape[:-1]
-            shift, *arrays = (
-                xp.ascontiguousarray(a.reshape(-1, a.shape[-1]).T) for a in (shift, *stages.values())
-            )
-            sources, (along, points) = dict(zip(stages, arrays, strict=True)), (x[axis].host, z[axis].own)
-            middle = (z[axis].host[0] + z[axis].host[-1]) / 2
-            span = (along[-1] - along[0]) * _RATE * (z[axis].host[-1] - middle)
-            bands = []
-            for band in pieces(len(along), max(int(len(along) * _TILT / max(span, _TILT)), 1)):
-                nodes, centre = x[axis].own[band, None], (along[band.start] + along[band.stop - 1]) / 2
-                exponent = shift + _RATE * (points - centre)[:, None] ** 2
-                least = exponent.min(axis=0)
-                scale = xp.exp2(least - exponent)
-                tilt = xp.exp2(2 * _RATE * ((nodes - centre) * (points - middle)))
-                sums = [
-                    backend.matmul(
-                        tilt * _offset_weights(points - nodes, p[0]) if p[0] else tilt,
-                        sources[c, p[1:]] * scale,
-                    )
-                    for c, p in keys
-                ]
-                bands.append([least + _RATE * ((nodes - centre) * (nodes + centre - 2 * middle)), *sums])
-            shift, *sums = (
-                (xp.concatenate(parts) if len(parts) > 1 else parts[0]).reshape(-1, *rest)
-                for parts in zip(*bands, strict=True)
-            )
-            if axis:
-                shift, sums = _normalised(xp, sums, shift)
-            stages = dict(zip(keys, sums, strict=True))
-        return Partial([stages[term] for term in terms], shift)
-
-
-def _offset_weights(offsets: Array, power: int) -> Array:
-    constant, linear, square = offset_polynomial(_VARIANCE, power)
-    return constant + offsets * (linear + offsets * square) if square else offsets * linear
-
-
-def _normalised(xp: Array, sums: Array, shift: Array) -> tuple[Array, Array]:
-    """The same sums with a mass of 1, and their shift. Where there is no mass, they stay zero."""
-    some = sums[0] > 0
-    mass = xp.where(some, sums[0], 1)
-    return xp.where(some, shift - xp.log2(mass), no_shift(np.dtype(np.float32))), xp.stack(
-        [s / mass for s in sums]
-    )
+        lattice = FarLattice(self.index.centre, self.origin, self.spacing, depth, means)
+        return FarCarry(self.job, self.problem, lattice, window)

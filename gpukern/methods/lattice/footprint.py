@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 from gpukern.backends.protocol import Stencil
 
-#: A lattice serves a row whose mass is at least that of one sample this many bandwidths away.
-SERVED = 6.0
+#: A lattice serves a row whose mass is at least that of one sample this many bandwidths away. It
+#: can be made to serve out to the second, beyond which float32 would underflow.
+SERVED, FARTHEST_SERVED = 6.0, 10.0
 #: The most points along one axis of a stencil.
 WIDEST = 64
 #: Limits on sqrt(v / (1 - v)). Below, the lattice is wastefully fine; above, a second narrow stencil, for
@@ -44,12 +45,15 @@ class Footprint(NamedTuple):
     variance: float  # of the stencil
     reach: float
     tail: float
+    #: Whether a pair at ``reach`` is negligible, as is then every weight that is smaller than its own.
+    fades: bool = False
 
     def carry_radius(self, variance: float) -> float:
-        return self.reach * variance + self.tail * math.sqrt(variance * (1 - variance))
+        radius = self.reach * variance + self.tail * math.sqrt(variance * (1 - variance))
+        return min(radius, self.reach * math.sqrt(variance)) if self.fades else radius
 
 
-def footprints(quadrature: Quadrature, reach: float) -> list[Footprint]:
+def footprints(quadrature: Quadrature, reach: float, fades: bool = False) -> list[Footprint]:
     """The two narrowest stencils that will do. The wider one has the coarser lattice."""
     found = []
     for width in range(8, WIDEST + 1, 8):
@@ -58,10 +62,10 @@ def footprints(quadrature: Quadrature, reach: float) -> list[Footprint]:
             variance = ratio**2 / (1 + ratio**2)
             spacing = quadrature.spacing * math.sqrt(variance * (1 - variance))
             stencil = Stencil(width, spacing**2 / (2 * variance * math.log(2)))
-            found.append(Footprint(stencil, spacing, variance, reach, quadrature.tail))
+            found.append(Footprint(stencil, spacing, variance, reach, quadrature.tail, fades))
     return found[:2]
 
 
-def gaussian_reach(count: int, tol: float) -> float:
+def gaussian_reach(count: int, tol: float, served: float = SERVED) -> float:
     """All the samples beyond this together weigh a quarter of ``tol`` times the least mass served."""
-    return math.sqrt(SERVED**2 + 2 * math.log(4 * count / tol))
+    return math.sqrt(served**2 + 2 * math.log(4 * count / tol))

@@ -30,7 +30,7 @@ from gpukern.methods import nearby
 from gpukern.methods.census import census
 from gpukern.methods.lattice import stamp
 from gpukern.methods.lattice.convolution import Convolution
-from gpukern.methods.lattice.footprint import SERVED, gaussian_reach
+from gpukern.methods.lattice.footprint import FARTHEST_SERVED, SERVED, gaussian_reach
 from gpukern.methods.lattice.ladder import Ladder, Rungs
 from gpukern.methods.lattice.stamp import Stamp
 from gpukern.methods.protocol import Estimate
@@ -122,11 +122,23 @@ def total_bytes(job: Job) -> int:
     return job.scratch(4, 16)
 
 
-def of_gaussians(job: Job, problem: Problem, terms: list[tuple[float, np.ndarray]], count: int) -> Design:
+def of_gaussians(
+    job: Job, problem: Problem, terms: list[tuple[float, np.ndarray]], count: int, served: float = SERVED
+) -> Design:
     """For at most ``count`` samples. Each of ``terms`` is a weight and bandwidths."""
-    reach = gaussian_reach(count, problem.tol)
-    layers = [Layer.of(Convolution.best(job, problem, h, reach, problem.tol), weight) for weight, h in terms]
-    return Design(layers, [], math.exp(-(SERVED**2) / 2) * sum(weight for weight, _ in terms))
+    reach, tol = gaussian_reach(count, problem.tol, served), problem.tol
+    layers = [
+        Layer.of(Convolution.best(job, problem, h, reach, tol, fades=True), weight) for weight, h in terms
+    ]
+    return Design(layers, [], math.exp(-(served**2) / 2) * sum(weight for weight, _ in terms))
+
+
+def _gaussian_served(job: Job, problem: Problem) -> float:
+    """A lattice that reaches farther costs a little more, which pays where it may save the whole repair."""
+    if problem.traits.gaussians is None or len(problem.traits.gaussians) > 1 or problem.labels is not None:
+        return SERVED
+    nearest = census(job, problem).nearest.max()
+    return FARTHEST_SERVED if SERVED / 2 < nearest < 1.2 * FARTHEST_SERVED else SERVED
 
 
 class _Mixture:
@@ -252,7 +264,9 @@ def _design(job: Job, problem: Problem) -> Design:
             own.append(_Mixture(job, problem, summand).best())
         elif summand.mixture is not None:
             gaussian = summand.weight, summand.factors[0].bandwidths(problem.dim)
-            own.append(of_gaussians(job, problem, [gaussian], len(problem.samples)))
+            own.append(
+                of_gaussians(job, problem, [gaussian], len(problem.samples), _gaussian_served(job, problem))
+            )
         options.append(own)
     chosen = [min(own, key=lambda design: design.rank(job, problem)) for own in options]
     if not any(design.layers for design in chosen):  # nearby would be quicker, but this method needs one
@@ -267,11 +281,11 @@ def design_for(job: Job, problem: Problem) -> Design:
     return problem.sites.note(("spread", problem.key(job)), lambda: _design(job, problem))
 
 
-def served(problem: Problem) -> float:
+def served(job: Job, problem: Problem) -> float:
     """About how many bandwidths from the samples a row's sums are still trusted."""
     summands = problem.traits.summands or ()
     gaussian = any(summand.mixture and summand.mixture[0] for summand in summands)
-    fall = SERVED**2 / 2 if gaussian else _FARTHEST
+    fall = _gaussian_served(job, problem) ** 2 / 2 if gaussian else _FARTHEST
 
     def reach(k: Radial) -> float:
         return min(k.reach(fall), k.support) * (k.bandwidths(problem.dim) / problem.bandwidths).max()

@@ -61,7 +61,7 @@ def obstacle(problem: Problem) -> str | None:
 
 def estimate(job: Job, problem: Problem, within: np.ndarray | None = None) -> Estimate:
     own = design_for(job, problem).estimate(job, problem)
-    return repair.added_to(own, job, problem, within, served(problem) if problem.labels is None else 1.0)
+    return repair.added_to(own, job, problem, within, served(job, problem) if problem.labels is None else 1.0)
 
 
 def _near(job: Job, problem: Problem, design: Design) -> list[nearby.Nearby]:

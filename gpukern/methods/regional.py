@@ -1,0 +1,121 @@
+"""Giving a method that sorts its samples only those that matter, a region of a grid at a time.
+
+That pays in two cases. If the samples' index would not fit the budget, each region's own does, and no sample
+is sorted for a region that it cannot reach. And a repair seldom needs the samples deep inside a survey.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpukern.backends.protocol import Array
+from gpukern.engine.job import Job
+from gpukern.engine.problem import Problem, Sites
+from gpukern.engine.result import Sink
+from gpukern.engine.rows import ArrayRows
+from gpukern.geometry.grid import Grid, window
+from gpukern.geometry.tiles import Tile, size_of
+from gpukern.methods import budget, direct, nearby, sketch
+from gpukern.methods.protocol import Estimate, Method
+from gpukern.methods.sketch import Sketch
+
+#: Within the budget, a sketch is made only where it takes less than this share of sorting all the samples.
+_CHEAP = 0.3
+#: A copy of the samples that matter is made only if they are fewer than this share of all.
+_FEW = 0.8
+#: The samples from which a plan's sketch is made.
+_FOR_PLANS = 1 << 14
+
+
+def _serves(job: Job, problem: Problem) -> bool:
+    plain = job.backend.on_host and isinstance(problem.where, Grid) and problem.labels is None
+    return plain and problem.dim <= 3 and max(16 * len(problem.samples), 4 << 20) <= job.memory
+
+
+def _copy_bytes(problem: Problem) -> int:
+    """For one picked sample: its index, its point and its columns."""
+    return 8 + problem.samples.itemsize * problem.dim + 8 * problem.columns.width
+
+
+def _regions(job: Job, problem: Problem, drawn: Sketch, over: int) -> Iterator[tuple[Tile, np.ndarray]]:
+    """Tiles and the cells that matter to them, for a job that is ``over`` its budget by so many bytes.
+
+    A tile is halved until its samples fit, or it is so small that batches of them can be merged.
+    """
+    count, grid = len(problem.samples), problem.where
+    each = nearby.sample_memory(job, problem) / count
+    most = (each * count - over - 2 * count) / (each + _copy_bytes(problem)) if over > 0 else count
+    lengths, tiles = grid.resolution / problem.bandwidths, [tuple(slice(0, n) for n in grid.shape)]
+    while tiles:
+        if (cells := drawn.cells(tile := tiles.pop())) is None:
+            continue
+        patches = -(-np.array([part.stop - part.start for part in tile]) // drawn.patch)
+        small = size_of(tile) <= budget.mergeable(job, problem) / 4 or patches.max() == 1
+        if small or drawn.count(cells) <= most:
+            yield tile, cells
+            continue
+        axis = int(np.argmax((patches > 1) * patches * drawn.patch * lengths))
+        middle = tile[axis].start + int(patches[axis] // 2 * drawn.patch[axis])
+        for half in slice(middle, tile[axis].stop), slice(tile[axis].start, middle):
+            tiles.append((*tile[:axis], half, *tile[axis + 1 :]))
+
+
+class Regional:
+    """A `Method`: ``method``, with fewer samples where that pays."""
+
+    def __init__(self, method: Method) -> None:
+        self.method, self.obstacle = method, method.obstacle
+
+    def estimate(self, job: Job, problem: Problem, within: np.ndarray | None = None) -> Estimate:
+        own = self.method.estimate(job, problem, within)
+        if own.memory <= job.memory or not _serves(job, problem):
+            return own
+        seconds = own.seconds + extra_seconds(job, problem, own.memory - job.memory)
+        return own._replace(seconds=seconds, memory=job.memory)
+
+    def prepare(self, job: Job, problem: Problem) -> None:
+        if self.method.estimate(job, problem).memory <= job.memory:
+            self.method.prepare(job, problem)
+
+    def run(self, job: Job, problem: Problem, sink: Sink, wanted: Array | None = None) -> None:
+        over = self.method.estimate(job, problem).memory - job.memory if _serves(job, problem) else None
+        # A plan that is applied again keeps its index of all the samples.
+        thins = wanted is not None and not problem.sites.room
+        thins = thins and sketch.seconds(job, problem) < _CHEAP * nearby.preparation_seconds(job, problem)
+        if over is None or not (over > 0 or thins):
+            self.method.run(job, problem, sink, wanted)
+            return
+        drawn, grid, backend = Sketch(job, problem, wanted), problem.where, job.backend
+        for tile, cells in _regions(job, problem, drawn, over):
+            part, memory = (
+                dataclasses.replace(problem, sites=problem.sites.at(window(grid, tile))),
+                job.memory,
+            )
+            if (count := drawn.count(cells)) < _FEW * len(problem.samples) and (
+                held := 2 * len(problem.samples) + count * _copy_bytes(problem)
+            ) <= memory // 2:
+                index, memory = drawn.samples(job, cells), memory - held * (over > 0)
+                sites = Sites(part.where, ArrayRows(problem.samples).take(backend, index))
+                part = dataclasses.replace(part, sites=sites, columns=problem.columns.picked(backend, index))
+            own = job.part(size_of(tile) / grid.size, memory=memory)
+            given = budget.moved(job, sink, tile, grid.shape), None if wanted is None else wanted[tile]
+            if division := budget.divide(self.method, own, part):
+                budget.run(self.method, own, part, *given, division)
+            else:
+                direct.run(own, part, *given)
+
+
+def extra_seconds(job: Job, problem: Problem, over: int) -> float:
+    """What it adds to the time of an indexed method that it is ``over`` the budget by so many bytes."""
+    count, preparing = len(problem.samples), nearby.preparation_seconds(job, problem)
+    if not _serves(job, problem):  # every region sorts every sample
+        return preparing * (math.ceil(problem.rows / budget.mergeable(job, problem)) - 1)
+    drawn = problem.sites.note(
+        ("sketch", problem.key(job)), lambda: Sketch(job, problem, stride=-(-count // _FOR_PLANS))
+    )
+    counts = [drawn.count(cells) for _, cells in _regions(job, problem, drawn, over)]
+    return preparing * (sum(counts) / count - 1) + sketch.seconds(job, problem) * (1 + len(counts) / 2)
