@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -33,13 +34,13 @@ def requested(name: str) -> str:
     return name
 
 
-def method_for(name: str, problem: Problem) -> Method:
+def method_for(name: str, problem: Problem, give_up: float = math.inf) -> Method:
     """The method of that name, in the form that serves the problem's angle or geometry."""
     if name == "spread" and filtered.serves(problem):
         return filtered
     if name == "direct":
         return direct
-    return flattening.adapted(spread if name == "spread" else Regional(METHODS[name]), problem)
+    return flattening.adapted(spread if name == "spread" else Regional(METHODS[name], give_up), problem)
 
 
 class Choice(NamedTuple):
@@ -87,7 +88,7 @@ def _choose(name: str, job: Job, problem: Problem, within: np.ndarray | None) ->
     best = choose("direct", job, problem)
     for other in METHODS:
         # These cannot beat a method that is done before they have sorted the samples.
-        indexed, method = other != "spread", method_for(other, problem)
+        indexed, method = other != "spread", method_for(other, problem, best.estimate.seconds)
         if method is direct or (indexed and best.estimate.seconds < nearby.preparation_seconds(job, problem)):
             continue
         if method.obstacle(problem) is None:

@@ -79,7 +79,7 @@ class SampleIndex:
         backend, xp, box = job.backend, job.backend.xp, problem.sites.box
         self.centre, self.bandwidths = centre, bandwidths = box.mean(axis=0), problem.bandwidths
         self.nbytes = self.memory(problem)
-        given = backend.upload(problem.samples)
+        given = xp.ascontiguousarray(backend.upload(problem.samples))
         self.order = spatial_order(job, given, bandwidths, box)
         self.samples, points = xp.empty(given.shape, given.dtype), xp.empty(given.shape, np.float64)
 

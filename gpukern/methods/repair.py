@@ -53,7 +53,7 @@ class Screen:
         if not (self.suspect and (count := int(job.backend.xp.count_nonzero(self.weak)))):
             return
         brute = direct.estimate(job, problem).seconds * count / self.weak.size
-        division, method = None, flattening.adapted(regional.Regional(_Repair()), problem)
+        division, method = None, flattening.adapted(_Repair(), problem)
         if brute > nearby.preparation_seconds(job, problem) / 2:
             division = budget.divide(method, job, problem)
         if division is None:
@@ -71,16 +71,30 @@ class _Repair:
 
     obstacle = staticmethod(nearby.obstacle)
     prepare = staticmethod(nearby.prepare)
-    estimate = staticmethod(nearby.estimate)
+
+    @staticmethod
+    def estimate(job: Job, problem: Problem, within: np.ndarray | None = None) -> Estimate:
+        """Only its memory is used. Regions would bring that within the budget."""
+        memory = nearby.memory(job, problem)
+        return Estimate(0.0, min(memory, job.memory) if regional.serves(job, problem) else memory, (), 1)
 
     @staticmethod
     def run(job: Job, problem: Problem, sink: Sink, wanted: Array | None = None) -> None:
         assert wanted is not None
-        index = index_of(job, problem)
-        if _has_far_field(problem) and (fields := far.fields(job, problem, index, wanted)):
-            far.run(job, fields, sink, wanted)
+        job, problem = regional.thinned(job, problem, wanted)
+        whole, index = nearby.memory(job, problem) <= job.memory, None
+        if _has_far_field(problem):
+            batches = 1 if whole else far.batches_for(job, problem)
+            index = index_of(job, far.batch_of(problem, 0, batches))
+            if fields := far.fields(job, problem, index, batches, wanted):
+                del index
+                far.run(job, fields, sink, wanted)
+                return
+        if whole:
+            nearby.Nearby(job, problem, index or index_of(job, problem)).run(sink, wanted)
         else:
-            nearby.Nearby(job, problem, index).run(sink, wanted)
+            del index
+            regional.Regional(nearby).run(job, problem, sink, wanted)
 
 
 def added_to(
@@ -93,13 +107,15 @@ def added_to(
     if weak.any():
         each = nearby.block_seconds(job, problem, nearby.visits(job, problem))
         seconds = (each * weak).mean() * math.ceil(rows / BLOCK) / job.threads
+        by_lattice, over = math.inf, nearby.memory(job, problem) - job.memory
         if _has_far_field(problem):
-            seconds = min(
-                seconds,
-                far.seconds(job, problem, weak.mean() * rows, taken.nearest[weak].max(), each[weak].mean()),
-            )
-        seconds += nearby.preparation_seconds(job, problem)
-        if (over := nearby.memory(job, problem) - job.memory) > 0 and memory <= job.memory:
+            nodes, distance = weak.mean() * rows, taken.nearest[weak].max()
+            batches = far.batches_for(job, problem) if over > 0 else 1
+            by_lattice = far.seconds(job, problem, nodes, distance, each[weak].mean(), batches)
+        if over > 0 and memory <= job.memory and seconds < by_lattice:
             seconds += regional.extra_seconds(job, problem, over)
+        else:
+            seconds = min(seconds, by_lattice)
+        seconds += nearby.preparation_seconds(job, problem)
         memory = max(memory, min(job.memory + over, job.memory))
     return estimate._replace(seconds=estimate.seconds + seconds, memory=memory)

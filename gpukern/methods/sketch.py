@@ -19,8 +19,8 @@ from gpukern.kernels.traits import Rule
 from gpukern.methods.index import SampleIndex, chunk_size
 from gpukern.sizes import pieces
 
-#: The most cells, and about as many patches as there are. Their product bounds the search's time.
-_CELLS, _PATCHES = 1 << 14, 256
+#: About how many patches there are. With the cells, they bound the search's time.
+_PATCHES = 256
 #: A patch is shrunk to its wanted nodes in steps of this share of its side.
 _STEPS = 8
 
@@ -45,24 +45,27 @@ def _loosened(rule: Rule, half: np.ndarray) -> Rule:
 
 
 class Sketch:
-    """Of a problem on a grid, on the host. For a plan, one sample in every ``stride`` will do."""
+    """Of a problem on a grid, on the host. For a plan, one sample in every ``stride`` will do.
 
-    def __init__(self, job: Job, problem: Problem, wanted: np.ndarray | None = None, stride: int = 1) -> None:
+    It has at ``most`` so many cells, whose numbers take 16 bits.
+    """
+
+    def __init__(self, job: Job, problem: Problem, wanted: np.ndarray | None = None, stride: int = 1, most: int = 1 << 16) -> None:
         grid, bandwidths = problem.where, problem.bandwidths
         samples, (low, high) = problem.samples[::stride], problem.sites.box
         spans = np.maximum(high - low, 1e-9 * bandwidths)
         shape = [1] * problem.dim
-        while 2 * math.prod(shape) <= min(_CELLS, len(samples) // 4):
+        while 2 * math.prod(shape) <= min(most, len(problem.samples) // 4):
             shape[int(np.argmax(spans / bandwidths / shape))] *= 2
         sides = 1.001 * spans / shape
-        self._cells = np.empty(len(samples), np.uint16)
+        self._cells = np.zeros(len(samples), np.uint16)
+        self.nbytes = self._cells.nbytes
 
         def count(part: slice) -> np.ndarray:
             places, cells = np.empty(samples[part].shape, np.float32), self._cells[part]
             job.backend.pack(samples[part], low, 1 / sides, places)
-            cells[:] = 0
             for along, length in zip(places.astype(np.uint16).T, shape, strict=True):
-                cells *= length
+                cells <<= length.bit_length() - 1
                 cells += along
             return np.bincount(cells, minlength=math.prod(shape))
 

@@ -18,7 +18,7 @@ from gpukern import costs
 from gpukern.backends.protocol import BLOCK, Array, Partial
 from gpukern.engine.job import Job
 from gpukern.engine.partials import merge
-from gpukern.engine.problem import Problem
+from gpukern.engine.problem import Problem, Sites
 from gpukern.engine.result import Collector, Sink
 from gpukern.engine.rows import fetched
 from gpukern.geometry.grid import Grid
@@ -33,6 +33,10 @@ from gpukern.sizes import pieces
 _DEVIATION = math.sqrt(VARIANCE * (1 - VARIANCE))
 #: Blocks whose samples are counted to choose between this and the nearby method.
 _PROBES = 64
+#: The share of the budget for one batch of samples.
+_SAMPLES_SHARE = 0.7
+#: The lattice takes longer in batches, by this power of their number: each has a nearest sample of its own.
+_BATCHING = 0.15
 
 
 def _quadrature(problem: Problem) -> Quadrature:
@@ -53,13 +57,30 @@ def _tile_sides(job: Job, problem: Problem, banded: bool = False) -> tuple[int, 
     )
 
 
-def seconds(job: Job, problem: Problem, nodes: float, distance: float, block_seconds: float) -> float:
+def batches_for(job: Job, problem: Problem) -> int:
+    """Into how many batches the samples must go, if the budget cannot hold them all and a lattice."""
+    return math.ceil(nearby.sample_memory(job, problem) / (_SAMPLES_SHARE * job.memory))
+
+
+def batch_of(problem: Problem, number: int, batches: int) -> Problem:
+    """Every so many samples. They lie as all do, whatever their order, so each batch costs its share."""
+    if batches == 1:
+        return problem
+    some = slice(number, None, batches)
+    sites = Sites(problem.where, problem.samples[some], problem.sites.box)
+    return dataclasses.replace(problem, sites=sites, columns=problem.columns.part(some))
+
+
+def seconds(
+    job: Job, problem: Problem, nodes: float, distance: float, block_seconds: float, batches: int = 1
+) -> float:
     """For so many nodes, up to ``distance`` bandwidths out. ``block_seconds`` is the nearby method's."""
     quadrature, sides, cells = _quadrature(problem), _tile_sides(job, problem), _cells(problem)
     spacing, pace = quadrature.spacing * _DEVIATION, job.backend.pace
     # With its rim, the lattice covers about twice the nodes' area. One node alone needs 25 points an axis.
     per_node = math.prod(np.where(cells > 0, cells / spacing, 2 * quadrature.tail).tolist())
     summing = (2 * nodes * per_node + 25**problem.dim) / BLOCK * block_seconds * costs.FAR_BLOCK
+    summing *= batches**_BATCHING
     # Tiles at the edge of the far region are only partly far, so they cover half as much again.
     tiles = min(1.5 * nodes / math.prod(sides) + 2, count_tiles(problem.where.shape, sides))
     window = math.prod((np.array(sides) * cells + 2 * (VARIANCE * distance + 2)) / spacing)
@@ -83,16 +104,21 @@ def _felt(problem: Problem) -> list[tuple[float, np.ndarray]]:
     return [term for term in gaussians if felt(*term)]
 
 
-def fields(job: Job, problem: Problem, index: SampleIndex, weak: Array) -> list[FarField] | None:
-    """The ``weak`` nodes' far field for each Gaussian, unless visiting their samples directly is quicker."""
+def fields(
+    job: Job, problem: Problem, index: SampleIndex, batches: int, weak: Array
+) -> list[FarField] | None:
+    """The ``weak`` nodes' far field for each Gaussian, unless visiting their samples directly is quicker.
+
+    ``index`` is that of the first of so many ``batches``.
+    """
     grid, gaussians = problem.where, _felt(problem)
     sides = nearby.block_sides(grid, index.bandwidths)
     blocks = fetched(job.backend, any_per_block(weak, sides, job.backend.xp))
     chosen = np.flatnonzero(blocks)
     probes = np.unravel_index(chosen[np.linspace(0, len(chosen) - 1, _PROBES).astype(int)], blocks.shape)
     runs, distances = index.search(job, *block_boxes(grid, sides, probes), problem.rule(index.bandwidths))
-    each = nearby.block_seconds(job, problem, np.array(runs.total() / _PROBES)).item()
-    own = seconds(job, problem, len(chosen) * BLOCK, float(distances.max()), each)
+    each = nearby.block_seconds(job, problem, np.array(batches * runs.total() / _PROBES)).item()
+    own = seconds(job, problem, len(chosen) * BLOCK, float(distances.max()), each, batches)
     if len(gaussians) * own >= len(chosen) * each / job.threads:
         return None
     found = []
@@ -103,10 +129,10 @@ def fields(job: Job, problem: Problem, index: SampleIndex, weak: Array) -> list[
             max(int(1 / max(cell * side, 1e-6)), 1) for cell, side in zip(_cells(one), sides, strict=True)
         ]
         patch = tuple(m * side for m, side in zip(merged, sides, strict=True))
-        its = index if (bandwidths == index.bandwidths).all() else index_of(job, one)
+        its = index if (bandwidths == index.bandwidths).all() else index_of(job, batch_of(one, 0, batches))
         share = job.part(1 / len(gaussians))
-        found.append(FarField(share, one, weight, its, patch, any_per_block(blocks, merged)))
-    fits = sum(field.memory for field in found) <= job.memory // 2
+        found.append(FarField(share, one, weight, its, batches, patch, any_per_block(blocks, merged)))
+    fits = sum(field.memory for field in found) <= job.memory // (2 if batches == 1 else 4)
     return found if fits and all(field.is_precise for field in found) else None
 
 
@@ -153,10 +179,12 @@ class FarField:
         problem: Problem,
         weight: float,
         index: SampleIndex,
+        batches: int,
         patch: tuple[int, ...],
         patches: np.ndarray,
     ) -> None:
-        self.job, self.problem, self.weight, self.index = job, problem, weight, index
+        self.job, self.problem, self.weight, self.batches = job, problem, weight, batches
+        self.centre, self._indexes = index.centre, [index]
         quadrature = _quadrature(problem)
         self.spacing, tail = quadrature.spacing * _DEVIATION, quadrature.tail * _DEVIATION
         self.patch, self.patches = patch, np.nonzero(patches)
@@ -172,7 +200,7 @@ class FarField:
         self.first = np.floor((low - self.origin) / self.spacing).astype(np.int64)
         self.last = np.ceil((high - self.origin) / self.spacing).astype(np.int64)
         self.shape = tuple((self.last.max(axis=0) + 1).tolist())
-        self.memory = math.prod(self.shape) * (8 * problem.columns.width + 16)
+        self.memory = math.prod(self.shape) * (8 * problem.columns.width + 16) * (1 if batches == 1 else 2)
         self.is_precise = (
             max(np.abs(low).max(), np.abs(high).max()) * np.finfo(np.float64).eps * 20 < problem.tol
         )
@@ -188,15 +216,20 @@ class FarField:
 
     def _lattice(self) -> tuple[Array, Array]:
         """Depths, and each column's mean."""
-        index, bandwidths = self.index.centred(self.job), self.index.bandwidths
+        bandwidths, job, total = self.problem.bandwidths, self.job.part(0.5 / self.batches), None
         ends = self.origin + self.spacing * np.array([np.zeros(len(self.shape)), np.subtract(self.shape, 1)])
         kernel = Gaussian(bandwidth=bandwidths * math.sqrt(1 - VARIANCE))
-        job, sites = self.job.part(0.5), self.problem.sites.at(Grid((ends * bandwidths).T, shape=self.shape))
-        problem = dataclasses.replace(self.problem, kernel=kernel, sites=sites, moments=False)
-        collector = Collector(job, self.shape, problem.columns.width)
-        nearby.Nearby(job, problem, index).run(collector, job.backend.upload(self._needed()))
-        sums, shift = collector.partial()
-        return normalised(job.backend.xp, sums, shift)
+        points, needed = Grid((ends * bandwidths).T, shape=self.shape), job.backend.upload(self._needed())
+        for number in range(self.batches):
+            batch = batch_of(self.problem, number, self.batches)
+            index = (self._indexes.pop() if self._indexes else index_of(job, batch)).centred(job)
+            batch = dataclasses.replace(batch, kernel=kernel, sites=batch.sites.at(points), moments=False)
+            collector = Collector(job, self.shape, batch.columns.width)
+            nearby.Nearby(job, batch, index).run(collector, needed)
+            total = merge(job.backend.xp, total, collector.partial())
+            del index
+        assert total is not None
+        return normalised(job.backend.xp, *total)
 
     def carrier(self) -> FarCarry:
         """Sum the lattice, and return what carries it to a tile that has a weak node."""
@@ -215,5 +248,5 @@ class FarField:
         depth -= dim * math.log2(self.spacing / (math.sqrt(2 * math.pi) * _DEVIATION)) + math.log2(
             self.weight
         )
-        lattice = FarLattice(self.index.centre, self.origin, self.spacing, depth, means)
+        lattice = FarLattice(self.centre, self.origin, self.spacing, depth, means)
         return FarCarry(self.job, self.problem, lattice, window)

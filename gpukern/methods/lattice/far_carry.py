@@ -28,7 +28,7 @@ from gpukern.methods.lattice.carry import Carry, CarrySizes, offset_polynomial
 from gpukern.sizes import pieces
 
 #: Of the narrow Gaussian, which is carried.
-VARIANCE = 1 / 9
+VARIANCE = 1 / 5
 _RATE = 1 / (2 * VARIANCE * LN2)
 #: The most, in powers of two, that a band's cross term may tilt the weights, either way.
 _TILT = 350
@@ -37,7 +37,7 @@ _STRAY = {4: 90, 8: 600}
 
 
 class FarLattice(NamedTuple):
-    """Point i lies ``origin + i * spacing`` bandwidths from ``centre``. Its sums are ``means * 2 ** -depth``."""
+    """Point i is ``origin + i * spacing`` bandwidths from ``centre``, with sums ``means * 2 ** -depth``."""
 
     centre: np.ndarray
     origin: np.ndarray
