@@ -8,19 +8,23 @@ fast-barnes-py and KDEpy compute in float64, which is all they offer.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 import gpukern as gk
+from bench import oracle
 from bench.case import Accuracy, Case, Tool, shared_data
 from bench.targets import Faster, Under, Within
-from bench.workloads import grid_call, grid_error, grid_method, gridding, kernel_of, uniform
+from bench.workloads import field, grid_call, grid_error, grid_method, gridding, kernel_of, uniform
 
 TITLE = "Grids"
 
 Call = Callable[[], Any]
+#: Kilometres in a degree of arc on `gk.Sphere()`.
+_DEGREE = np.radians(6371.0088)
 
 
 def _box(
@@ -50,6 +54,63 @@ def _pressure(quick: bool) -> SimpleNamespace:
         values=table[:, 2].copy(),
         max_distance=None,
     )
+
+
+def _clusters(quick: bool) -> SimpleNamespace:
+    rng, count = np.random.default_rng(3), 400 if quick else 1_000_000
+    samples = rng.normal(rng.uniform(0.1, 0.9, (20, 2))[rng.integers(20, size=count)], 0.005)
+    return gridding(samples.astype(np.float32), 64 if quick else 1600, 0.01)
+
+
+def _budgeted(name: str, memory: str | None) -> Tool:
+    def planned(data: SimpleNamespace, result: Any) -> dict[str, Any]:
+        plan = gk.plan(kernel_of(data), data.grid, data.samples, data.values, memory=memory)
+        return {"method": plan.method, "planned_seconds": plan.seconds, "planned_memory": plan.memory}
+
+    return Tool(
+        name, partial(grid_call, memory=memory), facts=planned, note=f'memory="{memory}"' * bool(memory)
+    )
+
+
+def _globe(quick: bool) -> SimpleNamespace:
+    """Samples that are uniform over the sphere. The bandwidth is in degrees of arc."""
+    shares = uniform(400 if quick else 200_000, 2, "float32")
+    return SimpleNamespace(
+        bandwidth=(1000 if quick else 100) / _DEGREE,
+        grid=gk.Grid([(-180, 180), (-90, 90)], resolution=5 if quick else 0.1),
+        samples=np.c_[360 * shares[:, 0] - 180, np.degrees(np.arcsin(2 * shares[:, 1] - 1))],
+        values=field(shares),
+    )
+
+
+def _on_sphere(data: SimpleNamespace) -> Call:
+    kernel = gk.Gaussian(bandwidth=data.bandwidth * _DEGREE)
+    return lambda: gk.smooth(kernel, data.grid, data.samples, data.values, geometry=gk.Sphere())
+
+
+def _planar_twin(data: SimpleNamespace) -> Call:
+    samples = uniform(len(data.samples), 2, "float32") * np.float32([360, 180]) - np.float32([180, 90])
+    return lambda: gk.smooth(gk.Gaussian(bandwidth=data.bandwidth), data.grid, samples, data.values)
+
+
+def _sphere_error(data: SimpleNamespace, result: np.ndarray) -> Accuracy:
+    def placed(degrees: np.ndarray) -> np.ndarray:
+        lon, lat = np.radians(degrees.astype(np.float64)).T
+        return np.c_[np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)]
+
+    index = np.unravel_index(oracle.some_rows(data.grid.size, data.samples, 1e7), data.grid.shape)
+    nodes = np.transpose([axis[along] for axis, along in zip(data.grid.axes, index, strict=True)])
+    arguments = "gaussian", np.radians(data.bandwidth), placed(nodes), placed(data.samples), data.values
+    found, lost = oracle.smooth_accuracy(*arguments, result[index]), 1 - np.isfinite(result).mean()
+    return Accuracy(found.error, bool(found.right and not lost), lost)
+
+
+def _barnes_on_sphere(data: SimpleNamespace) -> Call:
+    from fastbarnes.interpolationS2 import barnes_S2
+
+    grid, samples, values = data.grid, data.samples.astype(np.float64), data.values.astype(np.float64)
+    arguments = samples, values, data.bandwidth, [low for low, _ in grid.bounds], grid.resolution, grid.shape
+    return lambda: barnes_S2(*arguments, method="optimized_convolution_S2").T
 
 
 def _barnes(data: SimpleNamespace) -> Call:
@@ -93,6 +154,10 @@ def _model(data: SimpleNamespace) -> Call:
 
 _OURS = Tool("gpukern", grid_call, facts=grid_method)
 _BARNES = Tool("fast-barnes-py", _barnes, needs="fastbarnes", note="optimized_convolution; one thread")
+_BARNES_S2 = Tool(
+    "fast-barnes-py", _barnes_on_sphere, needs="fastbarnes", note="optimized_convolution_S2; one thread"
+)
+_TWIN = "the same grid as a plane, from as many uniform samples, bandwidth 0.9°"
 _KDEPY = Tool(
     "kdepy", _kdepy, needs="KDEpy", note="a ratio of two FFTKDEs; only FFTs are threaded", once=True
 )
@@ -113,7 +178,7 @@ CASES = [
         workload=_pressure,
         tools=[_OURS, _BARNES],
         error=grid_error,
-        targets=[Faster(5, than="fast-barnes-py")],
+        targets=[Faster(10, than="fast-barnes-py")],
         bytes=4 * 2400 * 1200,
     ),
     Case(
@@ -122,7 +187,7 @@ CASES = [
         workload=_box(4096, 0.01, area=0.1),
         tools=[_OURS, _BARNES],
         error=grid_error,
-        targets=[Within(10, of="grids/uniform:gpukern")],
+        targets=[Within(3, of="grids/uniform:gpukern")],
         bytes=4 * 4096**2 + 12e6,
     ),
     Case(
@@ -140,15 +205,23 @@ CASES = [
         workload=_box(256, 0.02, dim=3),
         tools=[_OURS, _BARNES],
         error=grid_error,
-        targets=[Faster(3, than="fast-barnes-py")],
+        targets=[Faster(8, than="fast-barnes-py")],
         bytes=4 * 256**3 + 16e6,
+    ),
+    Case(
+        name="grids/gaussian",
+        title="2048² from a million uniform samples, Gaussian, bandwidth 0.01",
+        workload=_box(2048, 0.01),
+        tools=[_OURS],
+        error=partial(grid_error, effort=1e8),
+        bytes=4 * 2048**2 + 12e6,
     ),
     Case(
         name="grids/exponential",
         title="2048² from a million uniform samples, exponential, gamma 100",
         workload=_box(2048, 0.01, kernel="exponential"),
         tools=[
-            Tool("gpukern", grid_call, facts=grid_method, once=True),
+            _OURS,
             Tool(
                 "gpukern-direct",
                 lambda data: grid_call(_middle_row(data), method="direct"),
@@ -158,8 +231,47 @@ CASES = [
             ),
         ],
         error=grid_error,
-        targets=[Faster(20, than="gpukern-direct")],
+        targets=[Within(10, of="grids/gaussian:gpukern"), Faster(20, than="gpukern-direct")],
         bytes=4 * 2048**2 + 12e6,
+    ),
+    Case(
+        name="grids/matern",
+        title="2048² from a million uniform samples, Matérn 3/2, bandwidth 0.01",
+        workload=_box(2048, 0.01, kernel="matern"),
+        tools=[_OURS],
+        error=partial(grid_error, effort=1e8),
+        targets=[Within(10, of="grids/gaussian:gpukern")],
+        bytes=4 * 2048**2 + 12e6,
+    ),
+    Case(
+        name="grids/clusters",
+        title="1600² from a million samples in 20 clusters 0.005 wide, Gaussian, bandwidth 0.01",
+        workload=_clusters,
+        tools=[_budgeted("gpukern", None), _budgeted("gpukern-64MB", "64MB")],
+        error=partial(grid_error, effort=1e8),
+        targets=[Within(1.5, of="gpukern", tool="gpukern-64MB")],
+        together=True,
+        repeats=2,
+        bytes=4 * 1600**2 + 12e6,
+    ),
+    Case(
+        name="grids/globe",
+        title="A 0.1° globe from 200,000 samples, Gaussian, bandwidth 100 km",
+        workload=_globe,
+        tools=[Tool("gpukern", _on_sphere), Tool("gpukern-plane", _planar_twin, note=_TWIN, judged=False)],
+        error=_sphere_error,
+        targets=[Within(5, of="gpukern-plane")],
+        together=True,
+        bytes=4 * 3601 * 1801 + 24e5,
+    ),
+    Case(
+        name="grids/pressure-sphere",
+        title="2400 x 1200 from 3,490 pressure reports, on the sphere, Gaussian, bandwidth 1° of arc",
+        workload=_pressure,
+        tools=[Tool("gpukern", _on_sphere), _BARNES_S2],
+        error=_sphere_error,
+        targets=[Faster(1, than="fast-barnes-py")],
+        bytes=4 * 2400 * 1200,
     ),
     Case(
         name="grids/model",

@@ -1,8 +1,9 @@
-"""Whether `method="auto"` picks well, for a float32 Gaussian smooth in 2-D.
+"""Whether `method="auto"` picks well, for a float32 smooth in 2-D.
 
-The sweep has every combination of three sample counts, grid sizes and bandwidths. Samples are uniform and
-clustered by turns: the clusters are twelve normal blobs, 0.02 wide. A method is left out where it cannot
-serve, or where its own estimate is over half a second and ten times the best one.
+The sweep, for a Gaussian, has every combination of three sample counts, grid sizes and bandwidths. Samples
+are uniform and clustered by turns: the clusters are twelve normal blobs, 0.02 wide. A method is left out
+where it cannot serve, or where its own estimate is over half a second and ten times the best one. The last
+cases are a Matérn kernel at as many scattered points as there are samples.
 """
 
 from __future__ import annotations
@@ -15,10 +16,11 @@ from typing import Any
 
 import numpy as np
 
-from bench.case import Absent, Case, Tool
+from bench import oracle
+from bench.case import Absent, Accuracy, Case, Tool
 from bench.targets import Within
 from bench.units import duration
-from bench.workloads import grid_call, grid_error, grid_plan, gridding, uniform
+from bench.workloads import field, grid_call, grid_error, grid_plan, gridding, uniform
 
 TITLE = "The choice of method"
 SWEEP = True
@@ -65,7 +67,37 @@ def _case(count: int, side: int, bandwidth: float, clustered: bool) -> Case:
         workload=partial(_workload, count, side, bandwidth, clustered),
         tools=_TOOLS,
         error=partial(grid_error, effort=2e6),
-        targets=[Within(1.5, of=[tool.name for tool in _TOOLS[1:]])],
+        targets=[Within(1.25, of=[tool.name for tool in _TOOLS[1:]])],
+        together=True,
+        budget=0.1,
+    )
+
+
+def _at_points(count: int, bandwidth: float) -> Case:
+    def workload(quick: bool) -> SimpleNamespace:
+        samples, points = (uniform(200 if quick else count, 2, "float32", seed) for seed in (0, 1))
+        return SimpleNamespace(
+            kernel="matern",
+            bandwidth=bandwidth,
+            grid=points,
+            samples=samples,
+            values=field(samples),
+            max_distance=None,
+        )
+
+    def error(data: SimpleNamespace, result: Any) -> Accuracy:
+        return oracle.smooth_accuracy(
+            "matern", bandwidth, data.grid[:50], data.samples, data.values, result[:50]
+        )
+
+    tools = [tool for tool in _TOOLS if tool.name != "gpukern-separable"]
+    return Case(
+        name=f"methods/matern-{count}-{bandwidth}",
+        title=f"Matérn 3/2 at {count:,} points from as many uniform samples, bandwidth {bandwidth}",
+        workload=workload,
+        tools=tools,
+        error=error,
+        targets=[Within(1.25, of=[tool.name for tool in tools[1:]])],
         together=True,
         budget=0.1,
     )
@@ -73,3 +105,4 @@ def _case(count: int, side: int, bandwidth: float, clustered: bool) -> Case:
 
 _SWEEP = itertools.product((1000, 30_000, 1_000_000), (64, 320, 1600), (0.002, 0.02, 0.2))
 CASES = [_case(*point, clustered=index % 2 == 1) for index, point in enumerate(_SWEEP)]
+CASES += [_at_points(count, bandwidth) for count in (6000, 25_000) for bandwidth in (0.01, 0.1)]

@@ -49,21 +49,21 @@ class Census:
             rows = _some(job, problem.where, _ROWS)
         samples = _some(job, problem.samples, _SAMPLES)
         self.bandwidths = problem.bandwidths
-        squared = sum(
-            np.square((x[:, None] - y) / h)
-            for x, y, h in zip(rows.T, samples.T, self.bandwidths, strict=True)
-        )
-        self._distances = np.sqrt(np.sort(squared, axis=1))
+        self._squared, term = np.zeros((2, len(rows), len(samples)))
+        for x, y, h in zip(rows.T, samples.T, self.bandwidths, strict=True):
+            self._squared += np.square(np.subtract.outer((x - y[0]) / h, (y - y[0]) / h, out=term), out=term)
+        self._squared.sort(axis=1)
+        distances = np.sqrt(self._squared[:, :_FARTHER])
         self._each, self._dim, self.total = (
             len(problem.samples) / len(samples),
             problem.dim,
             len(problem.samples),
         )
-        self.nearest = self._distances[:, 0]
+        self.nearest = distances[:, 0]
         self.spread = np.ptp(rows, axis=0) / self.bandwidths
         if self._each > 1:
             # Inside the data, rank grows as distance ** d. Outside, it does so from the data's edge.
-            near, farther = self._distances[:, _NEAR - 1], self._distances[:, _FARTHER - 1]
+            near, farther = distances[:, _NEAR - 1], distances[:, _FARTHER - 1]
             edge = near - (farther - near) / ((_FARTHER / _NEAR) ** (1 / self._dim) - 1)
             self._edge = np.where(edge > 0.6 * near, np.minimum(edge, self.nearest), 0)
             self._scale = np.maximum(near - self._edge, 1e-30)
@@ -81,7 +81,7 @@ class Census:
             reach /= math.sqrt(self._dim) ** 0.7
         # A box widens the ball in full only where samples lie all around it.
         reach = reach + half_diagonal * np.sqrt(np.maximum(1 - (near / reach) ** 2, 0)) * 0.9
-        count = (self._distances <= reach[:, None]).sum(axis=1)
+        count = np.count_nonzero(self._squared <= reach[:, None] ** 2, axis=1)
         if self._each > 1:
             local = _NEAR * (np.maximum(reach - self._edge, 0) / self._scale) ** self._dim
             count = np.where(count >= _NEAR, count, np.minimum(local, _NEAR))

@@ -26,6 +26,8 @@ METHODS: dict[str, Method] = {"direct": direct, "spread": spread, "separable": s
 
 #: Weighing the other methods takes as long as this many calls, so a shorter direct job just runs.
 _PLANNING_CALLS = 75
+#: Weighing one more takes so many.
+_WEIGHING_CALLS = 25
 
 
 def requested(name: str) -> str:
@@ -87,15 +89,22 @@ def _choose(name: str, job: Job, problem: Problem, within: np.ndarray | None) ->
         )
     best = choose("direct", job, problem)
     for other in METHODS:
-        # These cannot beat a method that is done before they have sorted the samples.
-        indexed, method = other != "spread", method_for(other, problem, best.estimate.seconds)
-        if method is direct or (indexed and best.estimate.seconds < nearby.preparation_seconds(job, problem)):
+        method = method_for(other, problem, best.estimate.seconds)
+        if method is direct or best.estimate.seconds < _least_seconds(other, job, problem):
             continue
         if method.obstacle(problem) is None:
             division = budget.divide(method, job, problem, within, give_up=best.estimate.seconds)
             if division is not None and division.estimate.seconds < best.estimate.seconds:
                 best = Choice(other, division)
     return best
+
+
+def _least_seconds(name: str, job: Job, problem: Problem) -> float:
+    """What a method takes to be weighed, to start and to write its rows. It cannot beat one that is done."""
+    if name == "spread":
+        return spread.least_seconds(job, problem)
+    writing = problem.rows * (4 + 3 * problem.sums) / job.backend.pace.elements / job.threads
+    return nearby.preparation_seconds(job, problem) + writing + _WEIGHING_CALLS * costs.CALL
 
 
 def prepare(choice: Choice, job: Job, problem: Problem) -> None:

@@ -73,9 +73,9 @@ def _blocks_per_task(job: Job, problem: Problem, blocks: int) -> int:
 
 
 def pair_rate(job: Job, problem: Problem) -> float:
-    return job.backend.pace.pairs / (
-        costs.NEARBY_PAIR * _embedding(job, problem).pair_cost + problem.sums * job.dtype.itemsize / 64
-    )
+    key = "pair cost", problem.traits, job.backend.name, job.dtype
+    cost = problem.sites.note(key, lambda: _embedding(job, problem).pair_cost)
+    return job.backend.pace.pairs / (costs.NEARBY_PAIR * cost + problem.sums * job.dtype.itemsize / 64)
 
 
 def block_seconds(job: Job, problem: Problem, visited: np.ndarray) -> np.ndarray:

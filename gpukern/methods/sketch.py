@@ -50,7 +50,14 @@ class Sketch:
     It has at ``most`` so many cells, whose numbers take 16 bits.
     """
 
-    def __init__(self, job: Job, problem: Problem, wanted: np.ndarray | None = None, stride: int = 1, most: int = 1 << 16) -> None:
+    def __init__(
+        self,
+        job: Job,
+        problem: Problem,
+        wanted: np.ndarray | None = None,
+        stride: int = 1,
+        most: int = 1 << 16,
+    ) -> None:
         grid, bandwidths = problem.where, problem.bandwidths
         samples, (low, high) = problem.samples[::stride], problem.sites.box
         spans = np.maximum(high - low, 1e-9 * bandwidths)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from gpukern import costs
 from gpukern.backends.protocol import Array, Partial
 from gpukern.engine.job import Job
 from gpukern.engine.problem import Problem
@@ -36,6 +37,8 @@ from gpukern.methods.spread.design import (
 _LEFT_OVER = 0.3
 #: A lattice's own rounding in float64 comes close to this. Only planes ask for less.
 _TIGHTEST_TOL = 2.5e-13
+#: The calls that it takes to design a mixture and to climb the shortest ladder.
+_MIXTURE_CALLS = 250
 #: Layers' weights within this factor of 1 are added in the working type, where no term then underflows.
 _ORDINARY_WEIGHT = 1e6
 
@@ -57,6 +60,12 @@ def obstacle(problem: Problem) -> str | None:
     if extent.max() * eps * 2 * SERVED > problem.tol or (np.abs(box) / bandwidths).max() * eps > 1e-5:
         return "the bandwidth is too small, beside the coordinates, for a lattice"
     return None
+
+
+def least_seconds(job: Job, problem: Problem) -> float:
+    """A mixture has so many lattices that even its design takes a while."""
+    mixtures = sum(bool(s.mixture and s.mixture[1]) for s in problem.traits.summands or ())
+    return mixtures * _MIXTURE_CALLS * costs.CALL
 
 
 def estimate(job: Job, problem: Problem, within: np.ndarray | None = None) -> Estimate:
