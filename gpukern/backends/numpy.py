@@ -151,7 +151,8 @@ def _cells(
 
     def groups(cell: np.ndarray, spans: list[slice]) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
         for piece in _pieces(len(cell), size):
-            group, factors = cell[piece], []
+            group = cell[piece]
+            factors: list[np.ndarray] = []
             for span, start, u in zip(spans, first[group].T[..., None], positions[group].T, strict=True):
                 z = np.arange(span.start, span.stop)
                 inside = (z >= start) & (z < start + stencil.width)

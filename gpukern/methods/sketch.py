@@ -62,22 +62,24 @@ class Sketch:
         samples, (low, high) = problem.samples[::stride], problem.sites.box
         spans = np.maximum(high - low, 1e-9 * bandwidths)
         shape = [1] * problem.dim
-        while 2 * math.prod(shape) <= min(most, len(problem.samples) // 4):
+        while 2 * math.prod(shape) <= min(most, len(problem.samples) // 4, job.memory // (256 * job.threads)):
             shape[int(np.argmax(spans / bandwidths / shape))] *= 2
         sides = 1.001 * spans / shape
         self._cells = np.zeros(len(samples), np.uint16)
-        self.nbytes = self._cells.nbytes
+        self.nbytes = self._cells.nbytes + 16 * math.prod(shape)
 
-        def count(part: slice) -> np.ndarray:
-            places, cells = np.empty(samples[part].shape, np.float32), self._cells[part]
-            job.backend.pack(samples[part], low, 1 / sides, places)
-            for along, length in zip(places.astype(np.uint16).T, shape, strict=True):
-                cells <<= length.bit_length() - 1
-                cells += along
-            return np.bincount(cells, minlength=math.prod(shape))
+        def count(span: slice) -> np.ndarray:
+            counts = np.zeros(math.prod(shape), np.int64)
+            for part in pieces(span.stop, chunk_size(job), span.start):
+                places, cells = np.empty(samples[part].shape), self._cells[part]
+                job.backend.pack(samples[part], low, 1 / sides, places)
+                for along, length in zip(places.astype(np.int32).T, shape, strict=True):
+                    cells[:] = cells * np.int32(length) + along
+                counts += np.bincount(cells, minlength=len(counts))
+            return counts
 
-        each = max(chunk_size(job), len(samples) // 64)
-        self._counts = stride * np.sum(job.map(count, pieces(len(samples), each)), axis=0)
+        shares = pieces(len(samples), -(-len(samples) // job.threads))
+        self._counts = stride * np.sum(job.map(count, shares), axis=0)
         occupied = np.flatnonzero(self._counts)
         centres = low + (np.transpose(np.unravel_index(occupied, shape)) + 0.5) * sides
         index = SampleIndex(job, dataclasses.replace(problem, sites=Sites(grid, centres)))

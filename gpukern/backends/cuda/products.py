@@ -24,7 +24,7 @@ def matmul(launcher: Launcher, a: Array, b: Array, room: int) -> Array:
         m if m.dtype == dtype and m.strides[1] == m.itemsize else xp.ascontiguousarray(m, dtype)
         for m in (a, b)
     )
-    height, inner, width = len(a), *b.shape
+    height, (inner, width) = len(a), b.shape
     blocks = -(-height // BLOCK) * -(-width // BLOCK)
     seconds = launcher.card.seconds(2 * BLOCK * BLOCK * inner, dtype)
     most = min(inner / _LEAST_INNER, room / (height * width * dtype.itemsize))

@@ -69,7 +69,7 @@ class Traffic(NamedTuple):
     @classmethod
     def of(cls, job: Job, lattice: Lattice, stencil: Stencil | RadialStencil, sums: int) -> Traffic:
         pace, dim, size = job.backend.pace, len(lattice.shape), job.dtype.itemsize
-        each, points = sums, math.prod(lattice.shape)
+        each, points = float(sums), math.prod(lattice.shape)
         if isinstance(stencil, RadialStencil):
             each += costs.RADIAL_POINT
         elif dim == 3:

@@ -243,7 +243,9 @@ class _Mixture:
         visited = nearby.visits(job, problem, support=float((radii / problem.bandwidths).max()))
         each = costs.NEAR_FIELD_BLOCK * nearby.block_seconds(job, problem, visited).mean() / job.threads
         seconds = nearby.preparation_seconds(job, problem) + each * math.ceil(problem.rows / BLOCK)
-        options = [([], [NearField(self.weight, self.unit * radius, kernel, seconds)])]
+        options: list[tuple[list[Layer], list[NearField]]] = [
+            ([], [NearField(self.weight, self.unit * radius, kernel, seconds)])
+        ]
         if gaussian is None and self.even and (stencil := stamp.stencil_for(problem, radii)):
             layer = Layer.made(job, problem, self.weight, Stamp, stencil=stencil, polynomial=polynomial)
             return [*options, ([layer], [])]
