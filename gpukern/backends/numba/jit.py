@@ -112,9 +112,11 @@ def build(
         function.__code__, function.__globals__ | (names or {}), None, function.__defaults__
     )
     copy.__qualname__ += "_" + hashlib.sha256(repr((variant, sources, target())).encode()).hexdigest()[:24]
-    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, pipeline_class=_Compiler)(
-        copy
-    )
+    # Our own vector loops allocate nothing, and counting their arrays' references takes long to compile.
+    counted = signature is None or not cache
+    dispatcher = numba.njit(
+        nogil=True, error_model="numpy", no_cfunc_wrapper=True, pipeline_class=_Compiler, _nrt=counted
+    )(copy)
     compiler = dispatcher._compiler  # noqa: SLF001 (it is called only for what the cache lacks)
     compiler.compile = compiling()(_uncollected()(compiler.compile))
     if cache:
