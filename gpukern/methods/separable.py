@@ -86,7 +86,7 @@ def _cells(problem: Problem) -> np.ndarray:
 def _visited(job: Job, problem: Problem, within: np.ndarray | None, sides: tuple[int, ...]) -> np.ndarray:
     """How many samples the tiles about a census's rows visit."""
     taken, cells = census(job, problem), _cells(problem)
-    reached = taken.nearest < _served(job, problem) + (sides * cells).max() / 2
+    reached = taken.nearest < _served(job, problem) + (cells * sides).max() / 2
     return nearby.visits(job, problem, sides=(np.array(sides) - 1) * cells) * (taken.wanted(within) & reached)
 
 
@@ -192,7 +192,8 @@ def _run(job: Job, problem: Problem, screen: repair.Screen, wanted: Array | None
     axes = axes_of(backend, grid)
     nodes = [packed.embedding.pack_axis(axis, a) for a, axis in enumerate(axes)]
     if not backend.on_host:
-        runs = index.search(job, *_corners(xp, axes, sides), rule)[0]
+        low, high = _corners(xp, axes, sides)
+        runs = index.search(job, low, high, rule)[0]
         given = line.program, line.parameters, nodes, sides, packed.samples, values, runs
         whole = tuple(slice(0, count) for count in grid.shape)
         screen(whole, Partial(cast(BoxBackend, backend).outer(*given)), too_small(job.dtype))

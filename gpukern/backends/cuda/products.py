@@ -1,7 +1,7 @@
 """Launching `matmul`.
 
-cuBLAS is not used. It takes TF32 for float32 if the environment says so, and does not compensate its
-long sums.
+cuBLAS is not used. It takes TF32 for float32 if the environment says so, does not compensate its long
+sums, and does a product in one launch, however long a desktop's watchdog would find that.
 """
 
 from __future__ import annotations
