@@ -49,7 +49,10 @@ def input_names(model: Any) -> list[str]:
 def read_rows(
     model: Any, table: "Table", args: argparse.Namespace, *, targets: bool = False, keep: bool = False
 ) -> tuple[np.ndarray, np.ndarray, "Records"]:
-    """A table's points, in the model's CRS and units; its targets, if wanted; and the rows as read."""
+    """A table's points, in the model's CRS and units; its targets, if wanted; and the rows as read.
+
+    The targets have the model's columns. A row of a long table is NaN in all but its own field's.
+    """
     inputs = input_columns(model, table, args)
     others = target_columns(model, table, args) if targets else []
     keep = keep or by_column(model, table) is not None
@@ -71,7 +74,12 @@ def read_rows(
         points = table.placed(inputs, points)[0]
     else:
         points = in_model_crs(model, points, args.crs)
-    return points, rows.values[:, len(inputs) :], rows
+    values = rows.values[:, len(inputs) :]
+    if targets and (by := row_fields(model, table, rows)) is not None:
+        wide = np.full((*values.shape, len(model.fields_.labels)), np.nan)
+        wide[np.arange(len(by)), :, model.fields_.index_of(by)] = values
+        values = wide.reshape(len(by), -1)
+    return points, values, rows
 
 
 def by_column(model: Any, table: "Table") -> int | None:

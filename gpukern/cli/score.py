@@ -24,7 +24,8 @@ def run(args: argparse.Namespace) -> int:
     model = saved.load_model(args)
     with saved.open_for(model, args.table, args) as table:
         points, targets, rows = saved.read_rows(model, table, args, targets=True)
-        by = saved.row_fields(model, table, rows)
+        if (by := saved.row_fields(model, table, rows)) is not None:
+            targets = rows.values[:, points.shape[1] :]
     report = Report()
     lines.report_rows(report, "rows", len(rows.values), rows.dropped)
     report_errors(report, model, points, targets, by)

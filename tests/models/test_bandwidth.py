@@ -60,6 +60,19 @@ def test_one_stray_sample_does_not_mislead_the_search(hills):
     assert found.bandwidth == pytest.approx(gk.select_bandwidth(X, y).bandwidth, rel=0.01)
 
 
+def test_a_stray_among_many_is_left_out_of_the_search_and_of_a_chosen_grid():
+    rng = np.random.default_rng(0)
+    X = rng.random((10_000, 2))
+    y, stray = np.sin(6 * X[:, 0]) + rng.normal(0, 0.1, len(X)), [[500, 300]]
+    alone = gk.GridRegressor(cv="scott").fit(X, y)
+    with pytest.warns(UserWarning, match=r"leaves out 1 of 10,001 samples, such as the one at \(500, 300\)"):
+        model = gk.GridRegressor(cv="scott").fit(np.r_[X, stray], np.r_[y, 99])
+    assert (model.kernel_, model.grid_, model.held_out_) == (alone.kernel_, alone.grid_, alone.held_out_)
+    np.testing.assert_allclose(model.values_, alone.values_, atol=1e-8)
+    stated = gk.GridRegressor(alone.kernel_, shape=2).fit(np.r_[X, stray], np.r_[y, 99])
+    assert stated.values_[1, 1] == pytest.approx(99)
+
+
 def test_units_do_not_matter_until_the_errors_overflow(hills):
     X, y = hills
     expected = gk.select_bandwidth(X, y).bandwidth

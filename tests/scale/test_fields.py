@@ -64,6 +64,7 @@ def test_predict_and_score_give_each_row_of_a_long_table_its_own_hour(cli):
     report = cli.json("score m.zarr long.csv")
     assert report["rmse"] == {"p": pytest.approx(np.sqrt(np.mean((expected - LONG.p) ** 2)))}
     assert report["training_share"] == 1
+    cli.ok("plot m.zarr --samples long.csv --target 2 -o map.png --dpi 30")
     LONG[XY].to_csv("sites.csv", index=False)
     assert (
         cli.ok("predict m.zarr sites.csv")

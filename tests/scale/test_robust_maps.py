@@ -33,7 +33,7 @@ def test_blunders_are_left_out_and_counted(name, way, targets, request):
         frame[XY], frame.assign(a=frame.a.mask(BAD))[targets]
     )
     assert model.suspects_.tolist() == [3, 0][: len(targets)]
-    np.testing.assert_allclose(model.values_, without.values_, atol=1e-7)
+    np.testing.assert_allclose(np.ravel(model.values_), without.values_.ravel(), atol=1e-7)
     assert model.held_out_.rmse == pytest.approx(without.held_out_.rmse)
     assert model.provenance()["suspects_left_out"].startswith("3 (a)")
 

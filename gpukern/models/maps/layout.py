@@ -97,6 +97,13 @@ def most_nodes(box: np.ndarray) -> int:
     return most
 
 
+def is_large(box: np.ndarray, bandwidths: np.ndarray) -> bool:
+    """Whether resolving these bandwidths takes over a quarter of `most_nodes`."""
+    return 4 * math.prod((CELLS_PER_BANDWIDTH * np.ptp(box, axis=1) / bandwidths + 1).tolist()) > most_nodes(
+        box
+    )
+
+
 def resolving_grid(box: np.ndarray, bandwidths: np.ndarray | None, registration: str) -> Grid:
     """A grid whose cells resolve the kernel, or else the finest of `most_nodes`, with a warning."""
     spans, most = np.ptp(box, axis=1), most_nodes(box)

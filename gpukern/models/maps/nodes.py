@@ -7,13 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from gpukern.engine.rows import column_ranges
 from gpukern.functions import kernel_sum
 from gpukern.geometry.coordinates import plain_numbers
 from gpukern.geometry.grid import Grid, as_plain_grid
 from gpukern.geometry.spaces import measured_in
+from gpukern.messages import warn
 from gpukern.models.base import settings_of
 from gpukern.models.maps import layout
 from gpukern.models.maps.placement import Placement
+from gpukern.models.maps.survey import Survey
+from gpukern.models.selection.spacing import strays_of
 from gpukern.operations.arguments import on_host
 from gpukern.operations.overrides import changed, warn_overridden
 
@@ -48,13 +52,32 @@ def stated(model: Any, placement: Placement, box: np.ndarray) -> Grid | None:
     return None if grid is None else _placed(model, placement, grid)
 
 
-def resolving(model: Any, placement: Placement, box: np.ndarray, kernel: Any, unit: Any, count: int) -> Grid:
-    """A grid that resolves the kernel, whose lengths are in ``unit``, or the spacing of so many samples."""
-    widths: np.ndarray | None = layout.mean_spacing(box, count)
+def _without_strays(model: Any, survey: Survey, box: np.ndarray) -> np.ndarray:
+    """The samples' box without a few far ones, if there are such."""
+    X = None if survey.samples is None else survey.samples.samples
+    if not isinstance(X, np.ndarray) or model.bounds is not None or model.like is not None or model.normalize:
+        return box
+    X = X if model.geometry is None else model.geometry.about(np, X, box.mean(axis=1))
+    if not len(strays := strays_of(X)):
+        return box
+    place = ", ".join(f"{x:.7g}" for x in X[strays[0]])
+    warn(
+        f"the grid leaves out {len(strays):,} of {len(X):,} samples, such as the one at ({place}), which lie "
+        "so far off that nearly all of it would be empty: give bounds, shape or resolution to take them in"
+    )
+    return column_ranges(np.delete(X, strays, axis=0)).T.clip(box[:, :1], box[:, 1:])
+
+
+def resolving(model: Any, survey: Survey, box: np.ndarray, kernel: Any, unit: Any) -> Grid:
+    """A grid that resolves the kernel, whose lengths are in ``unit``, or else the samples' spacing."""
+    placement = survey.placement
+    widths: np.ndarray | None = layout.mean_spacing(box, survey.count)
     if model.interpolator in ("smooth", "barnes"):
         widths = measured_in(model.geometry, kernel, len(box)).bandwidths(len(box))
     detail = math.sqrt(model.convergence) if model.interpolator == "barnes" and model.passes > 1 else 1
     widths = None if widths is None else widths * unit * detail
+    if widths is not None and layout.is_large(_own_part(placement, box), widths):
+        box = _without_strays(model, survey, box)
     return _placed(
         model, placement, layout.resolving_grid(_own_part(placement, box), widths, model.registration)
     )

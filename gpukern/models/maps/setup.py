@@ -136,7 +136,7 @@ class Setup:
         # Of the kernel's unit.
         lengths = scale if name == "smooth" and not kernel.traits(dim).stretches else 1
         if grid is None:
-            grid = nodes.resolving(model, self.placement, box, kernel, lengths, survey.count)
+            grid = nodes.resolving(model, survey, box, kernel, lengths)
             _log.info("chose %r, whose resolution is %s", grid, grid.resolution)
         self.kernel, self.grid = kernel, grid
         self.recipe = Recipe(

@@ -179,7 +179,8 @@ class Survey:
             ), counts if gapped or model.missing == "skip" else None
         # Kriging fits each target's covariance in any case, and a later batch may bring a gap anywhere.
         apart = (gapped and kriged) or self.more
-        return target_sets([c if apart or c in gapped else None for c in range(len(names))]), counts
+        sets = target_sets([c if apart or c in gapped else None for c in range(len(names))])
+        return sets, counts if model.missing == "skip" else None
 
     def _own_box(self, model: Any) -> np.ndarray:
         """That round the samples that count."""

@@ -32,6 +32,7 @@ from gpukern.models.selection.spacing import (
     gathered_about,
     laid_flat,
     rule_of_thumb,
+    strays_of,
 )
 from gpukern.models.selection.twins import Twins, find_twins
 from gpukern.operations.arguments import Call, ShowProgress, check_degree, on_host
@@ -178,6 +179,10 @@ def select_bandwidth(
     typed_by(call, call.points("X", X), y, weights)
     require_flat_for(degree, geometry)
     X, dim = gathered_about(call.geometry, X), X.shape[1]
+    # No bandwidth predicts a stray, and one would stretch every pass's lattice over the empty space.
+    if len(strays := strays_of(X)) and (labels is None or np.ptp(np.delete(labels, strays))):
+        X, y = (np.delete(array, strays, axis=0) for array in (X, y))
+        weights, labels = (None if own is None else np.delete(own, strays) for own in (weights, labels))
     flat = laid_flat(call.geometry, X)
     added, form = flat.shape[1] - dim, _checked_form(call, kernel, dim, cv)
 

@@ -11,10 +11,13 @@ from scipy.spatial import KDTree
 from gpukern.engine.rows import column_ranges
 from gpukern.geometry.charts import Globe
 from gpukern.geometry.spaces import Geometry, Sphere
+from gpukern.sizes import some_rows
 
 RULES = ("scott", "silverman")
 #: A sample in a block of this many gaps is on average about one gap from the samples outside it.
 _GAPS_PER_BLOCK = 4
+#: At most about this share of the samples are strays, on each side. Among fewer than that, none is.
+_STRAYS, _LEAST_WITH_STRAYS = 0.001, 10_000
 #: Enough for a median to within a few per cent.
 _PROBES = 512
 #: A standard deviation within this share of the coordinates is their rounding.
@@ -54,6 +57,16 @@ def units_of(X: np.ndarray, added: int = 0) -> np.ndarray:
 def shared(each: np.ndarray, added: int) -> np.ndarray:
     """Something of each axis, with the greatest for all three of a sphere's if it has ``added`` one."""
     return np.r_[[each[: 1 + 2 * added].max()] * (1 + 2 * added), each[1 + 2 * added :]]
+
+
+def strays_of(X: np.ndarray) -> np.ndarray:
+    """The rows of the few samples that lie farther from all the rest than those are wide, along some axis."""
+    if len(X) < _LEAST_WITH_STRAYS:
+        return np.empty(0, np.intp)
+    some = X[some_rows(len(X), _LEAST_WITH_STRAYS)].astype(np.float64)
+    low, high = np.quantile(some, [_STRAYS, 1 - _STRAYS], axis=0)
+    margin = np.where(high > low, high - low, np.inf)
+    return np.flatnonzero(((low - margin > X) | (high + margin < X)).any(axis=1))
 
 
 def named_inputs(axes: np.ndarray, dim: int) -> str:
