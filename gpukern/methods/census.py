@@ -17,6 +17,7 @@ from gpukern.kernels.traits import Rule
 _ROWS, _SAMPLES = 64, 1024
 #: Ranks of the two neighbours from whose distances the local density is read.
 _NEAR, _FARTHER = 4, 32
+_SEVERAL = 8
 
 
 @functools.cache
@@ -38,10 +39,10 @@ class Census:
     """Distances, in bandwidths, from a few rows to a few samples.
 
     ``nearest`` is each row's likely distance to the nearest of all the samples, and ``spread`` the
-    rows' extent along each axis.
+    rows' extent along each axis. The problem's samples may stand for a larger ``total``.
     """
 
-    def __init__(self, job: Job, problem: Problem) -> None:
+    def __init__(self, job: Job, problem: Problem, total: int | None = None) -> None:
         if isinstance(problem.where, Grid):
             low, high = problem.sites.row_box
             rows = low + (high - low) * _shares(_ROWS, problem.dim)
@@ -49,16 +50,16 @@ class Census:
             rows = _some(job, problem.where, _ROWS)
         samples = _some(job, problem.samples, _SAMPLES)
         self.bandwidths = problem.bandwidths
-        self._squared, term = np.zeros((2, len(rows), len(samples)))
+        squared, term = np.zeros((2, len(rows), len(samples)))
         for x, y, h in zip(rows.T, samples.T, self.bandwidths, strict=True):
-            self._squared += np.square(np.subtract.outer((x - y[0]) / h, (y - y[0]) / h, out=term), out=term)
-        self._squared.sort(axis=1)
-        distances = np.sqrt(self._squared[:, :_FARTHER])
-        self._each, self._dim, self.total = (
-            len(problem.samples) / len(samples),
-            problem.dim,
-            len(problem.samples),
-        )
+            squared += np.square(np.subtract.outer((x - y[0]) / h, (y - y[0]) / h, out=term), out=term)
+        squared.sort(axis=1)
+        # Past the first few, one distance stands for each several.
+        ranks = np.r_[0 : min(_FARTHER, len(samples)), _FARTHER : len(samples) : _SEVERAL]
+        self._distances = distances = np.sqrt(squared[:, ranks])
+        self._counts = np.append(ranks, len(samples))
+        self.total = total or len(problem.samples)
+        self._each, self._dim = self.total / len(samples), problem.dim
         self.nearest = distances[:, 0]
         self.spread = np.ptp(rows, axis=0) / self.bandwidths
         if self._each > 1:
@@ -81,7 +82,7 @@ class Census:
             reach /= math.sqrt(self._dim) ** 0.7
         # A box widens the ball in full only where samples lie all around it.
         reach = reach + half_diagonal * np.sqrt(np.maximum(1 - (near / reach) ** 2, 0)) * 0.9
-        count = np.count_nonzero(self._squared <= reach[:, None] ** 2, axis=1)
+        count = self._counts[(self._distances <= reach[:, None]).sum(axis=1)]
         if self._each > 1:
             local = _NEAR * (np.maximum(reach - self._edge, 0) / self._scale) ** self._dim
             count = np.where(count >= _NEAR, count, np.minimum(local, _NEAR))

@@ -14,6 +14,7 @@ from gpukern.engine.job import Job
 from gpukern.engine.problem import Problem
 from gpukern.engine.result import Sink
 from gpukern.engine.rows import shape_of
+from gpukern.geometry.grid import Grid
 from gpukern.methods import budget, direct, flattening, nearby, separable
 from gpukern.methods.budget import Division
 from gpukern.methods.protocol import Estimate, Method
@@ -103,8 +104,11 @@ def _least_seconds(name: str, job: Job, problem: Problem) -> float:
     """What a method takes to be weighed, to start and to write its rows. It cannot beat one that is done."""
     if name == "spread":
         return spread.least_seconds(job, problem)
-    writing = problem.rows * (4 + 3 * problem.sums) / job.backend.pace.elements / job.threads
-    return nearby.preparation_seconds(job, problem) + writing + _WEIGHING_CALLS * costs.CALL
+    plain, pace = flattening.plain_of(problem), job.backend.pace
+    each = (4 + 3 * problem.sums + (8 + 4 * problem.dim) * (name == "nearby")) / pace.elements / job.threads
+    if not isinstance(problem.where, Grid) or (plain is not None and plain.chart is not None):
+        each += costs.ORDER_POINT / pace.planning
+    return nearby.preparation_seconds(job, problem) + problem.rows * each + _WEIGHING_CALLS * costs.CALL
 
 
 def prepare(choice: Choice, job: Job, problem: Problem) -> None:

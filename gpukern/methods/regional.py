@@ -73,7 +73,7 @@ def _regions(job: Job, problem: Problem, drawn: Sketch, over: int) -> Iterator[t
     """
     count, grid = len(problem.samples), problem.where
     each = nearby.sample_memory(job, problem) / count
-    most = (each * count - over - 2 * count) / (each + _copy_bytes(problem))
+    most = (each * count - over - drawn.nbytes) / (each + _copy_bytes(problem))
     lengths, tiles = grid.resolution / problem.bandwidths, [tuple(slice(0, n) for n in grid.shape)]
     while tiles:
         if (cells := drawn.cells(tile := tiles.pop())) is None:
@@ -129,8 +129,10 @@ def extra_seconds(job: Job, problem: Problem, over: int) -> float:
     count, preparing = len(problem.samples), nearby.preparation_seconds(job, problem)
     if not serves(job, problem):  # every region sorts every sample
         return preparing * (math.ceil(problem.rows / budget.mergeable(job, problem)) - 1)
-    drawn = problem.sites.note(
-        ("sketch", problem.key(job)), lambda: Sketch(job, problem, stride=-(-count // _FOR_PLANS))
-    )
-    counts = [drawn.count(cells) for _, cells in _regions(job, problem, drawn, over)]
+
+    def sizes() -> list[int]:
+        drawn = Sketch(job, problem, stride=-(-count // _FOR_PLANS))
+        return [drawn.count(cells) for _, cells in _regions(job, problem, drawn, over)]
+
+    counts = problem.sites.note(("regions", problem.key(job), over), sizes)
     return preparing * (sum(counts) / count - 1) + sketch.seconds(job, problem) * (1 + len(counts) / 2)

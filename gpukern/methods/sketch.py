@@ -66,7 +66,6 @@ class Sketch:
             shape[int(np.argmax(spans / bandwidths / shape))] *= 2
         sides = 1.001 * spans / shape
         self._cells = np.zeros(len(samples), np.uint16)
-        self.nbytes = self._cells.nbytes + 16 * math.prod(shape)
 
         def count(span: slice) -> np.ndarray:
             counts = np.zeros(math.prod(shape), np.int64)
@@ -96,6 +95,7 @@ class Sketch:
         # The 0.51 and the eps allow for the rounding of the cells' places and of their centres.
         half = 0.51 * sides + 2 * np.finfo(np.float64).eps * np.abs(problem.sites.box).max(axis=0)
         self._runs = index.search(job, *boxes, _loosened(problem.rule(bandwidths), half / bandwidths))[0]
+        self.nbytes = sum(a.nbytes for a in (self._cells, self._counts, self._sorted, *self._runs))
 
     def cells(self, tile: Tile) -> np.ndarray | None:
         """A mask of the cells that matter to a tile of whole patches; None if no node there is wanted."""

@@ -120,7 +120,7 @@ class SphereFilter(Filter):
     pole need no care of their own: the formula for the chord goes on over it.
     """
 
-    passes = 150
+    passes = 120
 
     def __init__(self, footprint: Footprint, sites: Sites, width: float, tol: float) -> None:
         super().__init__(footprint, tol)
@@ -158,21 +158,22 @@ class SphereFilter(Filter):
 
         given = xp.zeros((rows + 4 * rim, count, -(-columns // ring) * ring))
         given[2 * rim : -2 * rim, :, :columns] = lattice.transpose(2, 0, 1)
-        spectra = xp.empty((rows + 2 * rim, 2 * count, ring // 2 + 1))
+        spectra = xp.empty((ring // 2 + 1, rows + 2 * rim, 2 * count))
         mixed = xp.empty((rows + 2 * rim, count, ring))
 
         def transform(part: slice) -> None:
             found = xp.fft.rfft(
                 sharpened(given, part).reshape(-1, count, given.shape[2] // ring, ring).sum(2)
             )
-            spectra[part, :count], spectra[part, count:] = found.real, found.imag
+            found = found.transpose(2, 0, 1)
+            spectra[:, part, :count], spectra[:, part, count:] = found.real, found.imag
 
         latitudes = (self.lattice.origin[1] + self.lattice.step[1] * np.arange(-rim, rows + rim)) * DEGREE
         circle = xp.cos(xp.arange(ring) * (2 * math.pi / ring))
 
         def mix(part: slice) -> None:
             near, weights = self._weights(job, latitudes, part, circle)
-            found = xp.einsum("ijm,jcm->icm", weights, spectra[near, :, : weights.shape[2]])
+            found = (weights @ spectra[: len(weights), near]).transpose(1, 2, 0)
             mixed[part] = xp.fft.irfft(found[:, :count] + 1j * found[:, count:], ring)
             job.advance()
 
@@ -181,14 +182,14 @@ class SphereFilter(Filter):
             for some in pieces(columns, ring):
                 lattice[:, some, part] = found[:, : some.stop - some.start]
 
-        job.map(transform, pieces(len(spectra), _ROWS))
-        job.map(mix, pieces(len(spectra), _ROWS))
+        job.map(transform, pieces(len(mixed), _ROWS))
+        job.map(mix, pieces(len(mixed), _ROWS))
         job.map(finish, pieces(rows, _ROWS))
         peaks, spread = mixed[:, 0].max(axis=1), xp.arange(rows)[:, None] + xp.arange(-rim, 3 * rim + 1)
         return lattice, peaks[spread.clip(0, len(peaks) - 1)].max(axis=1) * self.error
 
     def _weights(self, job: Job, latitudes: np.ndarray, part: slice, circle: Array) -> tuple[slice, Array]:
-        """The rows that reach those of ``part``, and each pair's spectrum along the ring: (part, near, m)."""
+        """The rows that reach those of ``part``, and each pair's spectrum along the ring: (m, part, near)."""
         xp, ring, own = job.backend.xp, self._ring, latitudes[part, None]
         rate, step = self.width**-2, 2 * math.pi / self._round
         steps = np.arange(part.start, part.stop)[:, None] - np.arange(
@@ -201,12 +202,12 @@ class SphereFilter(Filter):
         least, most = (float(end(rings[reaching])) for end in (np.min, lambda x: np.abs(x).max()))
         offsets = min(int(self._arc(self.cut / math.sqrt(max(least, 1e-30))) * DEGREE / step) + 1, ring // 2)
         waves = min(int(self.cut * (math.sqrt(rate * most) + 1) * ring / self._round) + 1, ring // 2)
-        n, m = xp.arange(offsets + 1), xp.arange(waves + 1)
-        apart, rings = job.backend.upload(
-            np.array([apart[:, near], rings[:, near]]).reshape(2, -1, 1) * -rate
-        )
+        # Towards a pole the kernel is wide in longitude, so every few points of the ring give its spectrum.
+        every = next(k for k in range(ring // 2 // waves, 0, -1) if ring // 2 % k == 0)
+        n, m = xp.arange(0, offsets + 1, every)[:, None], xp.arange(waves + 1)[:, None]
+        apart, rings = job.backend.upload(np.array([apart[:, near], rings[:, near]]).reshape(2, -1) * -rate)
         kernel = xp.exp(xp.maximum(apart + rings * (2 * xp.sin(n * (step / 2)) ** 2), -100))
         frequencies = m * (2 * math.pi / ring / self.spacing)
-        cosines = circle[n[:, None] * m % ring] * xp.exp(self.variance * frequencies**2)
-        cosines *= xp.where(n % (ring // 2) == 0, 0.5, 1.0)[:, None] * (self.spacing**2 / math.pi)
-        return near, job.backend.matmul(kernel, cosines).reshape(len(own), -1, waves + 1)
+        cosines = circle[m * n.T % ring] * xp.exp(self.variance * frequencies**2)
+        cosines *= xp.where(n.T % (ring // 2) == 0, 0.5, 1.0) * (every * self.spacing**2 / math.pi)
+        return near, job.backend.matmul(cosines, kernel).reshape(waves + 1, len(own), -1)

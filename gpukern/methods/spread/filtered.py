@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from typing import Any
 
 import numpy as np
 
@@ -17,12 +18,13 @@ from gpukern import costs
 from gpukern.backends.protocol import Array, Partial
 from gpukern.engine.flat import in_one_period, lifted
 from gpukern.engine.job import Job
-from gpukern.engine.problem import Problem
+from gpukern.engine.problem import Problem, Sites
 from gpukern.engine.result import Sink
 from gpukern.geometry.charts import Turn
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.tiles import Tile, size_of, tiles_of
 from gpukern.methods import flattening, repair
+from gpukern.methods.census import Census
 from gpukern.methods.lattice.convolution import Convolution
 from gpukern.methods.lattice.filters import Filter, SphereFilter, TurnFilter
 from gpukern.methods.lattice.footprint import SERVED, Footprint, Quadrature, footprints, gaussian_reach
@@ -37,6 +39,8 @@ _LOOSEST_TOL, _LEAST_REACH = 1e-5, 9.3
 _SHARE = 0.1
 #: About how many bandwidths from the samples a node's sums are trusted, for plans: in float32, and beyond.
 _TRUSTED = 5.0, 3.0
+#: The samples at which a plan looks first.
+_SOME = 1 << 12
 
 
 def serves(problem: Problem) -> bool:
@@ -81,8 +85,15 @@ def estimate(job: Job, problem: Problem, within: np.ndarray | None = None) -> Es
         + 40 * costs.CALL,
         memory=own.memory + 48 * points + len(problem.samples) * 40,
     )
-    flat = flattening.charted(job, problem, flattening.plain_of(problem))  # type: ignore[arg-type]
+    plain: Any = flattening.plain_of(problem)
     trusted = _TRUSTED[problem.tol < _LOOSEST_TOL]
+    # Charting all the samples takes a while, and a few of them may show that no node is far.
+    if (count := len(problem.samples)) > 4 * _SOME:
+        sites = Sites(problem.where, problem.samples[:: count // _SOME], problem.sites.box)
+        some = flattening.charted(job, dataclasses.replace(problem, sites=sites), plain)
+        if Census(job, some, count).nearest.max() <= trusted:
+            return own._replace(memory=own.memory + problem.rows)
+    flat = flattening.charted(job, problem, plain)
     return repair.added_to(own, job, flat, None if within is None else lifted(within, flat.dim), trusted)
 
 
