@@ -51,12 +51,6 @@ def _work(variant: Variant, arguments: tuple[Any, ...]) -> float | None:
         case "matmul":
             height, inner, width = map(int, arguments[4:7])
             return round_up(height, BLOCK) * round_up(inner, 16) * round_up(width, BLOCK)
-        case "carry":
-            outer, length, inner, count = map(int, arguments[1:5])
-            nodes, step, radius = arguments[5], float(arguments[8]), float(arguments[10])
-            stride = (1.0 if nodes is None else float(nodes[-1] - nodes[0]) / max(count - 1, 1)) / step
-            taps = round_up(min(BLOCK * stride + 2 * radius, length), 16)
-            return round_up(count, BLOCK) * taps * round_up(outer * inner, BLOCK)
         case "scatter" if not variant["TERMS"]:  # by every tile that a footprint from its cell could reach
             width, _, positions, _, columns = arguments[:5]
             sides = [variant[f"TILE_{axis}"] for axis in "ZYX"][-variant["DIM"] :]

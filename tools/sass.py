@@ -45,7 +45,6 @@ def main_variants() -> dict[str, Variant]:
         "Gaussian matrix, 2-D": variants.fill(plane),
         "Gaussian matrix, 128-D": variants.fill(program(gaussian, 128)),
         "matmul": variants.matmul(_FLOAT32),
-        "carry": variants.carry(_FLOAT32, False),
         "scatter, 2-D": variants.scatter(_FLOAT32, 2, 2),
         "gather, 2-D": variants.gather(_FLOAT32, 2),
     }
@@ -70,7 +69,7 @@ def _work_per_turn(variant: Variant) -> tuple[int, str]:
             return unroll * variant["SAMPLES"], "pair"
         case "reduce_wide" | "fill_wide":
             return unroll * 16, "pair and feature"
-        case "matmul" | "carry":
+        case "matmul":
             return unroll * 32, "product"
         case "scatter":
             return unroll * 4 * variant["COLUMNS"], "point and column"
