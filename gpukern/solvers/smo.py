@@ -119,7 +119,7 @@ class _Dual:
 class Task(NamedTuple):
     """The problem on some of a matrix's samples. ``bounds`` is y C, and ``limit`` the most steps."""
 
-    index: np.ndarray
+    samples: np.ndarray
     bounds: np.ndarray
     limit: int
 
@@ -155,11 +155,11 @@ class Solver:
 
     def solve(self, gram: Gram, tasks: Sequence[Task], bar: Progress) -> list[Solution]:
         """Threads share the small problems. The others take turns in the cache, and share their rows."""
-        self._samples = sum(len(task.index) for task in tasks)
+        self._samples = sum(len(task.samples) for task in tasks)
         most = min(2 * _WORKING_SET, math.isqrt(self.block_bytes // (16 * gram.threads)))
-        if len(tasks) > 1 and len(gram) ** 2 <= len(self.room) and all(len(t.index) <= most for t in tasks):
+        if len(tasks) > 1 and len(gram) ** 2 <= len(self.room) and all(len(t.samples) <= most for t in tasks):
             # Problems that share samples then share their entries, and each reads a few runs of a row.
-            own = gram.held(np.concatenate([task.index for task in tasks]), self.room)
+            own = gram.held(np.concatenate([task.samples for task in tasks]), self.room)
         else:
             own = gram
 
@@ -170,12 +170,12 @@ class Solver:
                 gram.check_interrupt()
                 show(done)
 
-            solution = self._solve(own.among(task.index), task.bounds, task.limit, report)
+            solution = self._solve(own.among(task.samples), task.bounds, task.limit, report)
             report(1.0)
             return solution
 
-        small = iter(gram.map(solved, [task for task in tasks if len(task.index) <= most]))
-        return [next(small) if len(task.index) <= most else solved(task) for task in tasks]
+        small = iter(gram.map(solved, [task for task in tasks if len(task.samples) <= most]))
+        return [next(small) if len(task.samples) <= most else solved(task) for task in tasks]
 
     def _solve(self, gram: Gram, bounds: np.ndarray, limit: int, report: Callable[[float], Any]) -> Solution:
         """``report`` is told the share of the work that seems done."""

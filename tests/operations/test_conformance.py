@@ -258,3 +258,14 @@ def test_no_points_give_an_empty_result(backend, rng):
     assert gk.smooth(GAUSSIAN, Y[:0], Y, Y, backend=backend).shape == (0, 2)
     assert gk.sqdist(Y[:0], Y, backend=backend).shape == (0, 5)
     assert gk.sqdist(Y, Y[:0], backend=backend).shape == (5, 0)
+
+
+def test_one_term_keeps_nearly_all_its_digits_until_it_underflows(backend):
+    """The distances are exact in float32, and the bandwidth makes each the power of two itself."""
+    x = np.r_[np.arange(0, 2, 2.0**-11), np.arange(2, 126, 0.37), 2.0 ** np.arange(8, 24)].astype(np.float32)
+    k, one = gk.Laplacian(gamma=np.log(2)), np.ones(1, np.float32)
+    found = gk.kernel_sum(k, x, 0 * one, one, method="direct", backend=backend)
+    assert found[0] == 1 and not found[x > 150].any()
+    np.testing.assert_allclose(found[x < 2], np.exp2(-x[x < 2].astype(float)), rtol=4e-7)
+    np.testing.assert_allclose(found[x < 126], np.exp2(-x[x < 126].astype(float)), rtol=1e-5)
+    assert np.finfo(np.float32).tiny * one[0] / 4 > 0  # and the processor still keeps subnormal numbers

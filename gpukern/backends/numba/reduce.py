@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukern.backends.numba import pairs
+from gpukern.backends.numba import avx512, pairs
 from gpukern.backends.numba.functions import decay
 from gpukern.backends.numba.simd import (
     GROUP,
@@ -29,6 +30,8 @@ from gpukern.backends.tree import Runs
 _TERMS = 256
 #: The most sums whose accumulators fit in registers beside the kernel's own values.
 _FUSED_SUMS = 4
+#: The most features and sums for which a whole float32 panel was quicker than half of one, with AVX-512.
+_HELD_VECTORS = 7
 
 
 class _Variant(NamedTuple):
@@ -37,6 +40,11 @@ class _Variant(NamedTuple):
     shifted: bool
     moments: bool
     labelled: bool
+
+    @property
+    def uses_avx512(self) -> bool:
+        """A user's function keeps its subnormal numbers."""
+        return avx512.serves(self.program.dtype) and pairs.is_cacheable(self.program)
 
     @property
     def sums(self) -> int:
@@ -53,6 +61,8 @@ class _Panel:
     def __init__(self, code: Code, arrays: Any, variant: _Variant, kernel: pairs.Pairs, first: Value) -> None:
         self.code, self.arrays, self.variant, self.kernel = code, arrays, variant, kernel
         self.weights, self.factors = (len(variant.program.formula.metrics) + i for i in (0, 1))  # tile planes
+        self.decay = avx512.decay if variant.uses_avx512 else decay
+        self.render = functools.partial(kernel.render, decay=self.decay)
         self.shift = Variable(code.real(no_shift(code.dtype), code.lanes))
         self.labels = arrays.row_labels.vector(first, code.lanes) if variant.labelled else None
         with code.loop(0, variant.sums) as s:
@@ -72,7 +82,7 @@ class _Panel:
         plain = (
             self._shifted(start, stop)
             if variant.shifted
-            else lambda j: kernel.render(j, variant.program.formula.value)[0]
+            else lambda j: self.render(j, variant.program.formula.value)[0]
         )
 
         def weight(j: Value) -> Value:
@@ -90,7 +100,7 @@ class _Panel:
         code, tile, formula = self.code, self.kernel.tile, self.variant.program.formula
         before = self.shift.value
         with code.loop(start, stop) as j:
-            depth, factor = self.kernel.render(j, formula.depth, formula.factor)
+            depth, factor = self.render(j, formula.depth, formula.factor)
             depth = self._unless_left_out(j, depth, no_shift(code.dtype))
             tile[self.weights, j - start, 0] = depth
             if factor.count:
@@ -104,11 +114,9 @@ class _Panel:
 
         def weight(j: Value) -> Value:
             scale = (
-                self._stored(self.factors, j - start)
-                if factor.count
-                else self.kernel.render(j, formula.factor)[0]
+                self._stored(self.factors, j - start) if factor.count else self.render(j, formula.factor)[0]
             )
-            return decay(self._stored(self.weights, j - start) - shift) * scale
+            return self.decay(self._stored(self.weights, j - start) - shift) * scale
 
         return weight
 
@@ -141,12 +149,16 @@ class _Panel:
 
 def _reduce(code: Code, arrays: Any, variant: _Variant) -> None:
     tiled = variant.shifted or variant.sums > _FUSED_SUMS or pairs.is_staged(variant.program)
-    if not tiled and registers()[0] == 64:
+    fits = variant.uses_avx512 and variant.program.features + variant.sums <= _HELD_VECTORS
+    if not tiled and registers()[0] == 64 and not fits:
         code.lanes //= 2  # a whole panel spills registers here, which costs float64 a tenth of its speed
     kernel = pairs.Pairs(code, arrays, variant.program, arrays.rows, arrays.samples, swapped=False)
     arrays.values.with_shape(variant.columns)
     arrays.totals.with_shape(code.lanes)
-    with code.loop(0, arrays.rows.shape[0], code.lanes) as first:
+    with (
+        avx512.flushing(code) if variant.uses_avx512 else contextlib.nullcontext(),
+        code.loop(0, arrays.rows.shape[0], code.lanes) as first,
+    ):
         kernel.transpose(0, first)
         kernel.use(0, first)
         panel = _Panel(code, arrays, variant, kernel, first)

@@ -3,7 +3,7 @@
 LLVM's own vectoriser gives up on these loops, or uses half of an AVX-512 register, so they are written
 with explicit vectors. A function that takes a `Code` runs once, at compile time: its Python loops
 unroll, and ``code.loop`` and ``code.when`` become the compiled control flow. Only LLVM's portable
-operations are used, and a vector wider than a register is split by LLVM.
+operations are used here, and a vector wider than a register is split by LLVM.
 """
 
 from __future__ import annotations
@@ -140,7 +140,8 @@ class Value:
         suffix = f"v{kind.count}f{self.bits}" if isinstance(kind, ir.VectorType) else f"f{self.bits}"
         signature = ir.FunctionType(kind, [kind] * len(arguments))
         function = cgutils.get_or_insert_function(self.builder.module, signature, f"llvm.{name}.{suffix}")
-        return self.new(self.builder.call(function, arguments))
+        # Without signed zeros, a negation can join the multiply-add before it.
+        return self.new(self.builder.call(function, arguments, fastmath=("nsz",) * (name == "fmuladd")))
 
     def fma(self, factor: Any, addend: Any) -> Value:
         return self.call("fmuladd", factor, addend)
