@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 
 from gpukern import backends
+from gpukern.backends.numpy import NumpyBackend
 from gpukern.backends.protocol import WIDE, Array, Backend
 from gpukern.engine.embedding import whole_reach
 from gpukern.engine.job import LEAST_MEMORY, Job, Progress, default_threads
@@ -35,6 +36,8 @@ _FARTHEST = {FLOAT32: 1e8, FLOAT64: 1e150}
 _WIDEST_FLOAT32_SUM = 1e6
 #: Below this, neither a budget nor a result is worth asking the system about free memory.
 _SMALL = 1 << 24
+#: Bytes whose range takes longer to find than a thread to start, and bytes that a core's cache holds.
+_WORTH_THREADS, _CACHED = 1 << 22, 1 << 19
 
 _ADVICE = "use fewer nodes or points at a time (for a matrix, see out= and tiles())"
 
@@ -185,6 +188,10 @@ class Call(contextlib.ExitStack):
         if array.size and not isinstance(array, np.ndarray):
             ends = column_ranges(array[:, None] if array.ndim == 1 else array)
             self._ranges[id(array)] = array, ends
+        elif array.nbytes > _WORTH_THREADS and array.flags.c_contiguous:
+            flat, job = array.reshape(-1), Job(NumpyBackend(), FLOAT64, _SMALL, self._threads)
+            parts = pieces(len(flat), _CACHED // flat.itemsize)
+            ends = np.array(job.map(lambda part: (flat[part].min(), flat[part].max()), parts))
         low, high = (float(ends.min()), float(ends.max())) if array.size else (0.0, 0.0)
         if not math.isfinite(high - low):
             self._refuse_not_finite(name, array)

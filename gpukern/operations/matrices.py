@@ -110,7 +110,7 @@ class KernelRows:
     def __init__(self, k: Kernel, X: Any, Y: Any = None, **settings: Unpack[Settings]) -> None:
         with Call((X, Y), **settings) as self._call:
             self._matrix = _matrix(self._call, require_kernel("k", k), *_points(self._call, X, Y))
-        self.dtype, self.job = self._call.result_type, self._matrix.job
+        self.dtype = self._call.result_type
         self.shape = len(self._matrix.rows), len(self._matrix.samples)
 
     def __call__(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -50,17 +49,6 @@ class Gram(ABC):
 
     @abstractmethod
     def __len__(self) -> int: ...
-
-    @property
-    def threads(self) -> int:
-        return 1
-
-    def map(self, work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-        """``work`` on every item, on the `threads` that may take blocks at once."""
-        return [work(item) for item in items]
-
-    def check_interrupt(self) -> None:  # noqa: B027 (one thread is interrupted by Python itself)
-        """End a thread of `map` if another has failed, or the user has interrupted."""
 
     @abstractmethod
     def among(self, index: np.ndarray) -> Gram:
@@ -122,16 +110,6 @@ class KernelGram(Gram):
     @cached_property
     def _rows(self) -> KernelRows:
         return KernelRows(self.kernel, self.X, **self.settings)
-
-    @property
-    def threads(self) -> int:
-        return self._rows.job.threads
-
-    def map(self, work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-        return self._rows.job.map(work, items)
-
-    def check_interrupt(self) -> None:
-        self._rows.job.advance()
 
     def block(self, index: np.ndarray) -> np.ndarray:
         return self._rows.among(index) if self._whole is None else self._whole.block(self._index[index])

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukern import backends
-from gpukern.engine.job import Progress
+from gpukern.engine.job import Job
 from gpukern.solvers.gram import Gram, RowCache
 
 #: Samples in a working set. From 128 to 1024, this fitted 20,000 samples of 50 features fastest.
@@ -36,6 +36,7 @@ _FEW = 32
 _FLAT = 1e-12
 #: Steps that take NumPy about as long as Numba takes to load.
 _WORTH_COMPILING = 30_000
+_BACKWARDS = slice(None, None, -1)
 
 
 def _pair_steps(
@@ -115,6 +116,11 @@ class _Dual:
             self.beta > self.low, self.g, np.inf
         )
 
+    def extremes(self) -> tuple[float, float, np.ndarray]:
+        """The greatest g where β can rise, the least where it can fall, and those where it can do both."""
+        rising, falling = self.movable()
+        return rising.max(), falling.min(), self.g[rising == falling]
+
 
 class Task(NamedTuple):
     """The problem on some of a matrix's samples. ``bounds`` is y C, and ``limit`` the most steps."""
@@ -153,10 +159,11 @@ class Solver:
     tol: float
     shrinking: bool
 
-    def solve(self, gram: Gram, tasks: Sequence[Task], bar: Progress) -> list[Solution]:
+    def solve(self, gram: Gram, tasks: Sequence[Task], job: Job) -> list[Solution]:
         """Threads share the small problems. The others take turns in the cache, and share their rows."""
         self._samples = sum(len(task.samples) for task in tasks)
-        most = min(2 * _WORKING_SET, math.isqrt(self.block_bytes // (16 * gram.threads)))
+        self._most_in_a_round = min(2 * _WORKING_SET, max(math.isqrt(self.block_bytes // 16), 2))
+        most = min(2 * _WORKING_SET, math.isqrt(self.block_bytes // (16 * job.threads)))
         if len(tasks) > 1 and len(gram) ** 2 <= len(self.room) and all(len(t.samples) <= most for t in tasks):
             # Problems that share samples then share their entries, and each reads a few runs of a row.
             own = gram.held(np.concatenate([task.samples for task in tasks]), self.room)
@@ -164,35 +171,38 @@ class Solver:
             own = gram
 
         def solved(task: Task) -> Solution:
-            show = bar.part(1 / len(tasks))
+            show = job.progress.part(1 / len(tasks))
 
             def report(done: float) -> None:
-                gram.check_interrupt()
+                job.advance()  # which ends this thread if the user has interrupted
                 show(done)
 
             solution = self._solve(own.among(task.samples), task.bounds, task.limit, report)
             report(1.0)
             return solution
 
-        small = iter(gram.map(solved, [task for task in tasks if len(task.samples) <= most]))
+        small = iter(job.map(solved, [task for task in tasks if len(task.samples) <= most]))
         return [next(small) if len(task.samples) <= most else solved(task) for task in tasks]
 
     def _solve(self, gram: Gram, bounds: np.ndarray, limit: int, report: Callable[[float], Any]) -> Solution:
         """``report`` is told the share of the work that seems done."""
         signs = np.sign(bounds)
         dual = _Dual(gram, np.zeros(len(gram)), signs.copy(), np.minimum(bounds, 0), np.maximum(bounds, 0))
-        steps = self._descend(dual, limit, report)
-        rising, falling = dual.movable()
-        top, bottom, free = rising.max(), falling.min(), rising == falling
-        bias = dual.g[free].mean() if free.any() else (top + bottom) / 2
+        steps = 0
+        if len(gram) <= self._most_in_a_round:  # one round mostly settles it
+            steps = self._round(dual, None, _BACKWARDS, self.tol, limit)
+        top, bottom, free = dual.extremes()
+        if top - bottom > self.tol:
+            steps += self._descend(dual, limit - steps, report)
+            top, bottom, free = dual.extremes()
+        bias = free.sum() / len(free) if len(free) else (top + bottom) / 2
         return Solution(dual.beta, float(bias), float(dual.beta @ (signs + dual.g) / 2), top - bottom, steps)
 
     def _descend(self, dual: _Dual, limit: int, report: Callable[[float], Any]) -> int:
         count, steps = len(dual.beta), 0
         cache: RowCache | None = None
         recent = np.empty(0, np.int64)
-        most = max(math.isqrt(self.block_bytes // 16), 2)
-        size = min(_WORKING_SET, most)
+        size = min(_WORKING_SET, self._most_in_a_round)
         while steps < limit:
             rising, falling = dual.movable()
             top, bottom = rising.max(), falling.min()
@@ -205,8 +215,8 @@ class Solver:
                     dual, active, min(limit - steps, _SHRUNK_STEPS + 10 * count), report
                 )
                 cache = None  # the smaller problem has used its room
-            elif count <= min(2 * _WORKING_SET, most):
-                taken = self._round(dual, None, slice(None, None, -1), self.tol, limit - steps)
+            elif count <= self._most_in_a_round:
+                taken = self._round(dual, None, _BACKWARDS, self.tol, limit - steps)
             else:
                 cache = cache or RowCache(dual.gram, self.room)
                 chosen = _working_set(rising, falling, recent, size)

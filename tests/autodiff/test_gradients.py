@@ -9,8 +9,11 @@ import numpy as np
 import pytest
 
 import gpukern as gk
+from gpukern.autodiff.traced import traced
+from gpukern.operations.stacks import Request
 from tests import oracle, zoo
 from tests.autodiff import dense
+from tests.cuda.device import cuda_device
 
 MIXED = zoo.POSITIVE[-1]
 TURNED = [gk.Gaussian(bandwidth=(0.4, 0.1), angle=40), gk.Laplacian(gamma=(2, 5), angle=-20)]
@@ -215,3 +218,21 @@ def test_a_users_function_has_gradients_by_the_weights_alone(rng):
         jax.grad(lambda X: gk.kernel_sum(leaning(a=2), X, Y, values).sum())(X)
     with pytest.raises(NotImplementedError, match="no gradient by a:"):
         jax.grad(lambda a: gk.kernel_sum(leaning(a=a), X, Y, values).sum())(2.0)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("batch", [(), (2,)], ids=["one", "batch"])
+@pytest.mark.parametrize("operation", ["sum", "smooth", "log_sum", "matrix"])
+def test_device_arrays_have_their_gradients_there(operation, batch, rng):
+    """This is what PyTorch's operator does with tensors on a GPU, which the emulator cannot make."""
+    X, Y, values, weights = problem(rng, np.float32, batch=batch)
+    others = {"sum": {"weights": values}, "smooth": {"values": values}, "log_sum": {"weights": weights}}
+    inputs = {"points": X, "samples": Y} | others.get(operation, {})
+    request = Request(operation, zoo.POSITIVE[0], {})
+    call, arrays, _ = traced(request, inputs, lambda _: True, lambda _: True)
+    out, wanted = call.forward(arrays), [True] * len(arrays)
+    with cuda_device() as cupy:
+        own = [cupy.asarray(array) for array in arrays]
+        found = [call.forward(own), *call.backward(own, cupy.asarray(out), wanted)]
+        for got, true in zip(found, [out, *call.backward(arrays, out, wanted)], strict=True):
+            np.testing.assert_allclose(got.get(), true, atol=1e-5 * np.abs(true).max())

@@ -132,3 +132,10 @@ def test_a_backend_that_cannot_run_raises_if_asked_for_and_is_passed_over_once_i
 def test_a_plan_has_degree_0_or_1(degree):
     with pytest.raises(ValueError, match="degree must be 0 or 1"):
         gk.plan(**GOOD, degree=degree)
+
+
+def test_a_nan_is_found_anywhere_in_a_large_array():
+    values = np.zeros(600_000)
+    values[333_333] = np.nan
+    with pytest.raises(ValueError, match="weights must be finite, but row 333333 holds NaN"):
+        gk.kernel_sum(K, [0], np.zeros(600_000), values)

@@ -5,6 +5,7 @@ import pytest
 
 import gpukern as gk
 from tests import oracle, zoo
+from tests.cuda.device import cuda_device
 
 K = gk.Gaussian(bandwidth=0.3)
 
@@ -137,3 +138,20 @@ def test_bad_batches_are_refused_by_name(changes, message):
     good = {"points": np.zeros((2, 5, 2)), "samples": np.zeros((2, 4, 2)), "values": np.zeros((2, 4))}
     with pytest.raises(ValueError, match=message):
         gk.smooth(K, **good | changes)
+
+
+@pytest.mark.full_unless(cell=lambda batch: batch)
+@pytest.mark.parametrize("batch", [(), (2,)], ids=["one", "batch"])
+def test_device_arrays_give_device_arrays(batch, rng):
+    X, Y, values = (rng.random((*batch, n, 2), np.float32) for n in (5, 9, 9))
+    with cuda_device() as cupy:
+        own, weights = [cupy.asarray(array) for array in (X, Y, values)], cupy.asarray(values[..., 0])
+        for call in (
+            lambda X, Y, values, _: gk.kernel_sum(K, X, Y, values),
+            lambda X, Y, values, weights: gk.smooth(K, X, Y, values, sample_weight=weights),
+            lambda X, Y, _, weights: gk.log_kernel_sum(K, X, Y, weights),
+            lambda X, Y, _, weights: gk.log_kernel_sum(K, X, Y, log_weights=weights),
+            lambda X, Y, *_: gk.kernel_matrix(K, X, Y),
+        ):
+            found, wanted = call(*own, weights), call(X, Y, values, values[..., 0])
+            np.testing.assert_allclose(found.get(), wanted, rtol=1e-5, atol=1e-5)

@@ -18,7 +18,15 @@ from gpukern.models.base import all_or_nothing, check_weights
 from gpukern.models.machines.expansion import KernelExpansion
 from gpukern.models.machines.machine import KernelMachine, dense, encode_classes
 from gpukern.models.machines.validity import dense_size, examine
-from gpukern.operations.arguments import DEFAULT_TOL, FLOAT32, ShowProgress, positive_number, whole_number
+from gpukern.operations.arguments import (
+    DEFAULT_TOL,
+    FLOAT32,
+    Call,
+    ShowProgress,
+    positive_number,
+    whole_number,
+    work_of,
+)
 from gpukern.operations.overrides import changed, warn_overridden
 from gpukern.solvers.gram import Gram, RowCache
 from gpukern.solvers.smo import Solution, Solver, Task
@@ -141,8 +149,10 @@ class SVC(ClassifierMixin, KernelMachine):
                 )
                 limit = self.max_iter if self.max_iter >= 0 else max(_MOST_STEPS, 100 * len(index))
                 tasks.append(Task(index, bounds, limit))
-        with Progress(self.progress or bool(self.verbose)) as bar:
-            solved = iter(solver.solve(gram, tasks, bar))
+        with Call((), **self._settings(progress=self.progress or bool(self.verbose))) as call:
+            # The matrix's own work, and so its backend: a GPU takes one thread.
+            work = 0 if self.kernel_ is None else work_of(len(X), len(X), 2 * X.shape[1])
+            solved = iter(solver.solve(gram, tasks, call.start(self.kernel_, X.shape[1], work)))
         solutions = [
             next(solved)
             if len(first) and len(second)  # a class without weight loses every vote
