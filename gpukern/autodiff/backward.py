@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.autodiff.chain import Chain, has_cusp, squares_reach
+from gpukern.autodiff.chain import Chain, has_cusp, is_per_axis, squares_reach
 from gpukern.autodiff.contraction import Contraction, Dense, Factored
 from gpukern.backends.protocol import Array
 from gpukern.engine.embedding import Embedding, whole_reach
@@ -28,6 +28,10 @@ from gpukern.operations.stacks import Problems, Request, value_columns, write
 ARGUMENT = "k."
 #: A backward pass takes about as long as this many forward ones.
 _PASSES = 3
+#: The slope of a Matérn kernel's logarithm stays this far below the steepest that `whole_reach` allows for.
+_GENTLER = 3
+#: Among features all closer than this, a kernel is so flat that the terms of its derivative cancel.
+_LEAST_RADIUS = 0.25
 
 
 def _owner(kernel: Kernel, name: str) -> tuple[Any, str]:
@@ -61,6 +65,8 @@ class _Backward:
         )
         # Beside a cusp, the direction between two close points has only the digits in which they differ.
         self._delicate = bool(self.sides) and any(map(has_cusp, tracer.origins))
+        smoothness = [getattr(origin.kernel, "smoothness", 0) for origin in tracer.origins]
+        self._has_matern_alone = all(nu is not None and nu < math.inf for nu in smoothness)
         features = sum(leaf.metric.width for leaf in tracer.leaves)
         width = 1 if self.request.operation == "matrix" else 1 + cotangent.shape[2]
         problems.each_group(job, 8 * (1 + features) * width, self._group)
@@ -80,10 +86,10 @@ class _Backward:
             if leaf.metric.kind in ("squared", "l1")
         ]
         radius = math.sqrt(max(squares, default=0.0))
-        reach = whole_reach(job.dtype, problems.tol)
-        if any(origin.leaves for origin in self.origins.values()):
-            reach = min(reach, squares_reach(job.dtype, problems.tol))
-        if self._delicate or radius > reach:
+        reach = whole_reach(job.dtype, problems.tol) * (_GENTLER if self._has_matern_alone else 1)
+        if any(origin.leaves and is_per_axis(origin) for origin in self.origins.values()):
+            reach = min(reach, squares_reach(job.dtype, problems.tol))  # or each axis would take a pass
+        if self._delicate or radius > reach or 0 < radius < _LEAST_RADIUS:
             job = dataclasses.replace(job, dtype=FLOAT64)
         return Stack(job.part(0.0), self.kernel, embedding, *features), radius
 

@@ -54,7 +54,7 @@ class Chain:
         # Σ W u² is quickest expanded, as Σ W (y² - 2 x y + x²), if it keeps its digits so.
         expands = radius <= squares_reach(stack.job.dtype, tol)
         self._squares = {
-            index: _is_per_axis(origin)
+            index: is_per_axis(origin)
             for origin in origins
             for index in origin.leaves
             if origin.power and expands and self._kind(index) == "squared" and not has_cusp(origin)
@@ -174,7 +174,7 @@ class Chain:
         return stretch * self.stack.job.backend.upload(origin.power / value)
 
 
-def _is_per_axis(origin: Origin) -> bool:
+def is_per_axis(origin: Origin) -> bool:
     return np.size(getattr(origin.kernel, origin.name)) > 1
 
 

@@ -138,14 +138,14 @@ def test_gradients_in_a_geometry_on_every_backend(where, backend, dtype, rng):
     assert_operation("smooth", k, X, Y, values, weights, geometry=geometry, backend=backend, compiled=False)
 
 
-@pytest.mark.full_unless(cell=lambda name, bandwidth: name == "smooth" and bandwidth < 0.01)
-@pytest.mark.parametrize("bandwidth", [0.1, 0.003])
+@pytest.mark.full_unless(cell=lambda name, k: name == "smooth" and k == gk.Gaussian(bandwidth=0.003))
+@pytest.mark.parametrize(
+    "k", [kind(bandwidth=h) for kind in (gk.Gaussian, gk.Matern) for h in (300, 3, 0.04, 0.003)], ids=zoo.name
+)
 @pytest.mark.parametrize("name", OPERATIONS[:3])
-def test_float32_keeps_its_digits_many_bandwidths_from_the_origin(name, bandwidth, rng):
+def test_float32_keeps_its_digits_however_wide_the_kernel(name, k, rng):
     X, Y, values, weights = problem(rng, np.float32, rows=40, count=1500, dim=1)
-    assert_operation(
-        name, gk.Gaussian(bandwidth=bandwidth), X + 100, Y + 100, values, weights, cancelling=True
-    )
+    assert_operation(name, k, X + 100, Y + 100, values, weights, cancelling=True)
 
 
 @pytest.mark.full_unless(cell=lambda name, method: (name, method) == ("smooth", "spread"))
