@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from gpukern.geometry.coordinates import plain_numbers
-from gpukern.kernels.units import SECONDS, dates_of, in_ticks
+from gpukern.kernels.units import SECONDS, dates_of, in_ticks, rescaled
 
 #: The value of ``by`` under which each target column is a field.
 COLUMNS = "columns"
+_HOUR = 3600.0
 #: What stands between a target's name and its label, as "_h" does in "pressure_h06".
 _OF_THE_LABEL = r"([\W_]+|^)([a-z]|(time|hour|day|week|month|year)[\W_]*)$|[\W_]+$"
 
@@ -76,7 +77,7 @@ class Fields:
 
 
 def labels_of(values: Any) -> np.ndarray:
-    """A column as dates in UTC, as numbers, or else as text. Text that spells either of those is read."""
+    """A column as dates in UTC, as numbers (durations as hours), or else as text, unless it spells those."""
     array = np.asarray(values)
     if array.ndim != 1:
         raise ValueError(f"by must be {COLUMNS!r} or a label for each row, but has shape {array.shape}")
@@ -96,6 +97,10 @@ def _read(values: Any) -> np.ndarray:
         numbers, units = plain_numbers("by", values)
         if units and units[0] is not None and units[0].kind == "date":
             return dates_of(numbers, units[0])
-        if "_" not in "".join(map(str, np.unique(numbers))):  # which Python would pass over in a number
-            return np.asarray(numbers).astype(np.float64)
+        if units and units[0] is not None and units[0].kind == "second":
+            return rescaled(np.asarray(numbers), units[0].size, _HOUR)
+        floats = np.asarray(numbers).astype(np.float64)
+        # Python would pass over an underscore, and float64 would join long serial numbers.
+        if "_" not in "".join(map(str, np.unique(numbers))) and not (np.abs(floats) >= 2**53).any():
+            return floats
     return np.asarray(values).astype(str)

@@ -118,6 +118,14 @@ def test_bad_labels_are_refused(by, message):
         gk.GridRegressor(KERNEL, **GRID).fit(STATIONS, WIDE[:, 0], by=by)
 
 
+def test_labels_keep_their_meaning_and_an_hour_of_one_report_does_not_stop_the_search():
+    lead = np.r_[np.zeros(59), 90].astype("m8[m]")
+    model = gk.GridRegressor(**GRID, limits=(0.05, 9)).fit(STATIONS, WIDE[:, 0] + STATIONS[:, 1], by=lead)
+    assert model.fields_.labels.tolist() == [0, 1.5]
+    serials = gk.GridRegressor(KERNEL, **GRID).fit(STATIONS, WIDE[:, 0], by=2**60 + np.arange(60) % 2)
+    assert serials.fields_.texts == [str(2**60), str(2**60 + 1)]
+
+
 @pytest.mark.full
 def test_a_cluster_gives_the_same_fields(client):
     frame = LONG.iloc[20:]

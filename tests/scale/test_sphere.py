@@ -113,6 +113,17 @@ def test_lookups_blend_across_the_seam_of_a_whole_globe(grid, backend):
     assert nearest.tolist() == [last, first]
 
 
+def test_a_pole_is_on_a_grid_that_reaches_it_at_any_longitude():
+    model = gk.GridRegressor(KERNEL, geometry=SPHERE, bounds=[(170, 195), (50, 90)], shape=5, outside="raise")
+    assert model.fit(X, Y).predict([[0, 90]]) == pytest.approx(model.values_[2, -1])
+
+
+def test_evenly_spaced_samples_get_their_whole_period():
+    model = gk.GridRegressor(gk.Gaussian(bandwidth=1), geometry=gk.Periodic(7), resolution=0.5)
+    assert model.fit(np.arange(30)[:, None] % 7, np.arange(30)).grid_.bounds == ((0, 7),)
+    assert model.fit([[6], [0], [1]], [1, 2, 3]).grid_.bounds == ((-1, 1),)
+
+
 def test_two_periods_close_at_a_corner():
     samples = np.random.default_rng(0).random((200, 2)) * [24, 12]
     model = gk.GridRegressor(

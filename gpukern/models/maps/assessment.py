@@ -137,7 +137,8 @@ def assess(setup: Setup, survey: Survey, cheap: bool = False) -> None:
     model, found = setup.model, setup.selection
     if model.assess is not None and not model.assess:
         return
-    if isinstance(found, Selection) and model.interpolator == "smooth" and not setup.logged:
+    searched = isinstance(found, Selection) and len(setup.sets) == 1
+    if searched and model.interpolator == "smooth" and not setup.logged:
         rmse = _pooled(np.square(found.rmse), setup)
         setup.held_out = dataclasses.replace(HeldOutError.of_search(found), rmse=rmse)
         return

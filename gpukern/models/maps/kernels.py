@@ -20,6 +20,8 @@ from gpukern.sizes import some_rows
 _log = logging.getLogger("gpukern")
 #: Of targets with gaps, so many have their bandwidths searched for. The mean of more would hardly differ.
 _MOST_SEARCHES = 6
+#: One with less than this share of the samples that another has is not searched for.
+_FEWEST = 0.1
 
 
 def in_data_units(model: Any, kernel: Any, scale: np.ndarray) -> Any:
@@ -41,6 +43,8 @@ def chosen_kernel(
     model: Any, samples: Arrays, sets: Sequence[Targets], groups: Any, progress: ShowProgress
 ) -> tuple[Kernel, Any]:
     """The kernel, and its search. Targets with gaps have a search each, and share the geometric mean."""
+    counts = [1 if own is None else np.count_nonzero(~np.isnan(samples.values[:, own[0]])) for own in sets]
+    sets = [own for own, count in zip(sets, counts, strict=True) if count >= _FEWEST * max(counts)]
     searches, some = [], [sets[i] for i in some_rows(len(sets), _MOST_SEARCHES)]
     options = {
         name: getattr(model, name) for name in ("kernel", "block_size", "per_axis", "limits", "degree")

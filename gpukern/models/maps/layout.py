@@ -48,7 +48,10 @@ def own_box(geometry: Geometry, X: np.ndarray) -> np.ndarray:
     """The box round the samples, the short way. If they go round a period, it is all of that one."""
     box, (low, high) = geometry.box(X), column_ranges(X)
     for axis, period in geometry.periods(len(box)).items():
-        if np.ptp(box[axis]) >= (1 - _CLOSED) * period:
+        places = np.unique(X[:, axis] % period)
+        gaps = np.diff(places, append=places[0] + period)
+        even = len(gaps) > 2 and gaps.max() <= 1.01 * gaps.min()  # as the days of a week are
+        if even or gaps.max() <= _CLOSED * period:
             usual = (s for s in (0, -period / 2) if s <= low[axis] and high[axis] <= s + period)
             box[axis] = (start := next(usual, low[axis])), start + period
             if isinstance(geometry, Sphere):  # and so is a pole that they ring

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpukern.geometry.charts import wrapped
 from gpukern.geometry.grid import Grid
+from gpukern.geometry.spaces import Sphere
 from gpukern.models.base import settings_of
 from gpukern.models.maps.edges import beyond_reach
 from gpukern.models.maps.setup import distance_of
@@ -38,6 +39,8 @@ def values_at(model: Any, name: str, X: Any, outside: str) -> Any:
         points = call.points("X", X, ("the grid", grid))
         xp = np if isinstance(points, np.ndarray) else call.open_backend().xp
         points = geometry.about(xp, points, np.mean(grid.extent, axis=1))
+        if isinstance(geometry, Sphere):  # a pole is at every longitude
+            points[:, 0] = xp.where(xp.abs(points[:, 1]) == 90, grid.bounds[0][0], points[:, 0])
         seams = _seams(grid, geometry.periods(grid.ndim))
         return call.give(_round_seams(xp, read, grid, seams, points, outside, model.lookup == "linear"))
 

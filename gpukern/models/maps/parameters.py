@@ -31,6 +31,22 @@ INCIDENTAL = ("backend", "memory", "threads", "progress", "client", "lookup", "o
 _LEAST_POWER, _MOST_POWER = 0.1, 20
 
 
+class UnsetIfNone:
+    """A parameter that is no attribute while it is None. Scikit-learn takes whatever has an attribute
+    ``transform`` for a transformer."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, model: Any, owner: type | None = None) -> Any:
+        if model is None or vars(model).get(self.name) is None:
+            raise AttributeError(f"{self.name} is None: read it with get_params()")
+        return vars(model)[self.name]
+
+    def __set__(self, model: Any, value: Any) -> None:
+        vars(model)[self.name] = value
+
+
 def chooses_kernel(model: Any) -> bool:
     return (model.kernel is None or bool(model.tune)) and model.interpolator != "idw"
 

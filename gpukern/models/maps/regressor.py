@@ -22,6 +22,7 @@ from gpukern.models.base import all_or_nothing, check_weights
 from gpukern.models.maps import fitting, lookups, nodes, state, transforms
 from gpukern.models.maps.assessment import HeldOutError
 from gpukern.models.maps.marks import training_share
+from gpukern.models.maps.parameters import UnsetIfNone
 from gpukern.models.maps.placement import Placement
 from gpukern.models.maps.provenance import provenance_of
 from gpukern.models.maps.resident import fitted_on_device
@@ -38,22 +39,6 @@ if TYPE_CHECKING:
     import xarray
 
 _log = logging.getLogger("gpukern")
-
-
-class _UnsetIfNone:
-    """A parameter that is no attribute while it is None. Scikit-learn takes whatever has an attribute
-    ``transform`` for a transformer."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, model: Any, owner: type | None = None) -> Any:
-        if model is None or vars(model).get(self.name) is None:
-            raise AttributeError(f"{self.name} is None: read it with get_params()")
-        return vars(model)[self.name]
-
-    def __set__(self, model: Any, value: Any) -> None:
-        vars(model)[self.name] = value
 
 
 class GridRegressor(Smoother):
@@ -141,7 +126,7 @@ class GridRegressor(Smoother):
 
     _fitted = ("grid_", "values_", "kernel_", "scale_", "selection_", "gradients_", "effective_size_")
     _optional = ("feature_names_in_", "target_names_", "units_", "target_units_", *state.LATER)
-    transform: Any = _UnsetIfNone()
+    transform: Any = UnsetIfNone()
     _stream: Stream | None = None
     grid_: Grid
     kernel_: Any
