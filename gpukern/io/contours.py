@@ -6,6 +6,7 @@ import io
 import os
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from gpukern.io.atomic import atomic_path
 from gpukern.io.cf import MapFrame
-from gpukern.io.crs import crs_label
+from gpukern.io.crs import crs_label, horizontal
 from gpukern.io.extras import require
 from gpukern.io.levels import contour_levels, value_range
 from gpukern.io.names import distinct
@@ -38,6 +39,8 @@ def write_contours(
     """A feature for each line, with its level, its target, and where it lies along any further axes."""
     _, shapely, pyogrio = (require(name, "Writing contours") for name in ("contourpy", "shapely", "pyogrio"))
     driver = _DRIVERS[Path(path).suffix.lower()]
+    if frame.crs is not None:  # lines have no heights
+        frame = replace(frame, crs=horizontal(frame.crs))
     _check(frame, driver)
     *others, north, east = frame.raster_order
     lines: list[np.ndarray] = []

@@ -51,6 +51,11 @@ def _flat(crs: str) -> Any:
     return parsed.to_2d() if hasattr(parsed, "to_2d") else parsed
 
 
+def horizontal(crs: str) -> str:
+    """The CRS of x and y alone, which may have a code where the whole has none."""
+    return parse_crs(_flat(crs))
+
+
 def same_crs(first: str, second: str) -> bool:
     """Whether x and y mean the same in both."""
     return first == second or _equal(_flat(first), _flat(second))

@@ -210,7 +210,7 @@ def _find_header(
         """Units or a comment. In a first column of text, "# 1" is a label."""
         if row.comment:
             return 0 in numeric or len(row.cells) != width or not count(row, "n")
-        return not count(row, "n") and (count(row, "w") > 0 or set(row.cells) == {"-"})
+        return not count(row, "n") and (count(row, "w") > 0 or set(row.cells) - {""} == {"-"})
 
     clean = next(
         (i for i, row in enumerate(rows) if is_data(row) and 2 * count(row, "n") > len(numeric)), None

@@ -11,11 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from gpukern.io.cells import to_numbers, to_times
-from gpukern.io.crs import check_coordinates, crs_label, project, same_crs
-from gpukern.io.names import folded, map_axes, position_in, positional_name
+from gpukern.io.crs import check_coordinates, crs_label, is_geographic, project, same_crs
+from gpukern.io.names import folded, is_latitude, is_longitude, map_axes, position_in, positional_name
 from gpukern.io.options import MOST_COLUMNS, ReadOptions, too_wide
 
 BATCH_BYTES = 16 << 20  # enough for every core to parse a share, and small beside any grid
+_FEW_ROWS, _SHEET_ROWS = 4, 100_000  # a table between these lengths may end in a spreadsheet's totals
 _LISTED = 5  # row numbers shown in a message
 _LISTED_NAMES = 20
 
@@ -28,6 +29,11 @@ class Records:
     cells: pa.Table | None = None  # every column as the file has it, when asked for
     dropped: int = 0
     numbers: np.ndarray | None = None  # with the cells, each row's number as messages give it
+
+
+def _are_totals(row: np.ndarray, sums: np.ndarray) -> bool:
+    """To the digits that a spreadsheet is likely to show."""
+    return len(row) > 1 and bool(np.all(np.abs(row - sums) < 1e-3 * np.abs(sums)))
 
 
 class Table(ABC):
@@ -85,7 +91,7 @@ class Table(ABC):
 
     def find_like(self, names: Sequence[str] | None, usual: range, widths: set[int], flag: str) -> list[int]:
         """The columns that a model was built from: by name, else by position if the width leaves no doubt."""
-        if self.position and flag == "--inputs" and (found := self._position_for(names, len(usual))):
+        if flag == "--inputs" and (found := self._position_for(names, len(usual))):
             return found
         positions = [position_in(name) for name in names or ()]
         remembered = [p for p in positions if p is not None and p < len(self.names)]
@@ -99,16 +105,26 @@ class Table(ABC):
 
     def _position_for(self, names: Sequence[str] | None, count: int) -> list[int] | None:
         """A model's inputs, with this table's x and y for the two that make its map, whatever their names."""
-        assert self.position is not None
-        if count < 2 or (count > 2 and not names):
+        position = self.position or self._in_degrees()
+        if position is None or count < 2 or (count > 2 and not names):
             return None
-        own = dict(zip(map_axes(names or "xy"), self.position, strict=True))
+        own = dict(zip(map_axes(names or "xy"), position, strict=True))
         attributes = {folded(name) for name in self.names}
-        if names and not self.options.to_crs_if_known and {folded(names[i]) for i in own} <= attributes:
+        placed = self.position and self.options.to_crs_if_known
+        if names and not placed and {folded(names[i]) for i in own} <= attributes:
             return None  # the model may have been built from these attributes, and not from the shapes
         return [
             own[i] if i in own else self.find_name(name, "--inputs") for i, name in enumerate(names or "xy")
         ]
+
+    def _in_degrees(self) -> tuple[int, int] | None:
+        """The columns named as a longitude and a latitude, if --crs says so and a model can project them."""
+        if not (self.options.to_crs_if_known and self.options.crs and is_geographic(self.options.crs)):
+            return None
+        east, north = (
+            [c for c, name in enumerate(self.names) if is_so(name)] for is_so in (is_longitude, is_latitude)
+        )
+        return (east[0], north[0]) if len(east) == len(north) == 1 and east != north else None
 
     def describe(self) -> str:
         if not self.named:
@@ -122,11 +138,18 @@ class Table(ABC):
         The last `gaps` of the columns may lack values, and are NaN there.
         """
         total = dropped = 0
+        sums, last = np.zeros(len(columns)), None
         for rows, numbers in self._parse(columns, keep):
             rows.numbers = np.asarray(numbers, np.int64) if keep else None
             usable = np.isfinite(rows.values)
             for sentinel in self._sentinels():
                 usable &= rows.values != sentinel
+            if 0 < len(numbers) <= _SHEET_ROWS - total:
+                with np.errstate(all="ignore"):
+                    sums += rows.values.sum(axis=0, where=usable)
+                last = (numbers[-1], rows.values[-1].copy()) if usable[-1].all() else None
+            elif len(numbers):
+                last = None
             if gaps:
                 rows.values[~usable & (np.arange(len(columns)) >= len(columns) - gaps)] = np.nan
                 usable[:, -gaps:] = True
@@ -143,6 +166,12 @@ class Table(ABC):
         if not total:
             why = f": all {dropped:,} have a missing value" if dropped else ""
             raise ValueError(f"{self.label}: no rows of numbers{why}")
+        if last is not None and _FEW_ROWS < total <= _SHEET_ROWS and _are_totals(last[1], sums - last[1]):
+            warnings.warn(
+                f"{self.label}: row {last[0]} holds the sums of the rows above, and is read like them: "
+                "if it is a row of totals, delete it",
+                stacklevel=2,
+            )
 
     def read(self, columns: Sequence[int], keep: bool = False, gaps: int = 0) -> Records:
         """All the batches as one."""

@@ -29,8 +29,9 @@ def survey(names=("northing", "easting"), crs=UTM):
 
 
 @pytest.mark.parametrize("name", ["c.gpkg", "c.geojson"])
-def test_contours_of_a_cone_are_closed_circles_in_the_maps_crs(tmp_path, name):
-    survey().save(tmp_path / "m.npz")
+@pytest.mark.parametrize("crs", [UTM, f"{UTM}+5773"], ids=["plain", "with heights"])
+def test_contours_of_a_cone_are_closed_circles_in_the_maps_crs(tmp_path, name, crs):
+    survey(crs=crs).save(tmp_path / "m.npz")
     flags = ["--levels", "20,50", "--target", "a", "-o", str(tmp_path / name)]
     assert main(["export", str(tmp_path / "m.npz"), *flags]) == 0
     lines = geopandas.read_file(tmp_path / name)

@@ -3,10 +3,13 @@ import pickle
 
 import geopandas
 import numpy as np
+import pandas as pd
 import pyproj
 import pytest
 import shapely
 
+import gpukern as gk
+from gpukern.cli import main
 from gpukern.io import many
 from gpukern.io.crs import check_coordinates, parse_crs, project, same_crs
 from gpukern.io.names import is_longitude, map_axes
@@ -145,3 +148,16 @@ def test_only_polygons_clip(tmp_path):
     geopandas.GeoSeries([shapely.LineString([(0, 0), (1, 1)])], crs=4326).to_file(tmp_path / "road.shp")
     with pytest.raises(ValueError, match=r"road\.shp holds a LineString"):
         read_region(tmp_path / "road.shp")
+
+
+def test_a_table_in_degrees_is_looked_up_in_a_projected_model_whatever_its_columns_are_called(tmp_path):
+    x, y = np.array([[5e5, 5.1e5], [4e6, 4.02e6]])
+    model = gk.GridRegressor(gk.Gaussian(bandwidth=99), shape=3, crs=32633, backend="numpy")
+    model.fit(pd.DataFrame({"x": x, "y": y}), [1, 2]).save(tmp_path / "m.npz")
+    lon, lat = pyproj.Transformer.from_crs(32633, 4326, always_xy=True).transform(x, y)
+    pd.DataFrame({"site": ["a", "b"], "Latitude": lat, "Longitude": lon}).to_csv(
+        tmp_path / "p.csv", index=False
+    )
+    paths = [str(tmp_path / name) for name in ("m.npz", "p.csv", "out.npy")]
+    assert main(["predict", *paths[:2], "--crs", "4326", "--outside", "edge", "-o", paths[2]]) == 0
+    np.testing.assert_allclose(np.load(paths[2]), [1, 2])

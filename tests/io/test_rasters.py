@@ -216,6 +216,7 @@ def test_xarray_draws_north_up_only_when_asked():
 def test_rasterio_alone_can_label_a_raster(tmp_path, monkeypatch, request, name):
     monkeypatch.setitem(sys.modules, "pyproj", None)
     crs._parsed.cache_clear()
+    crs._transformer.cache_clear()
     request.addfinalizer(crs._parsed.cache_clear)
     write_grid(tmp_path / name, [LON, LAT], np.ones((7, 4)), crs="epsg:4326")
     with rasterio.open(tmp_path / name) as raster:

@@ -282,3 +282,11 @@ def test_an_endless_line_is_refused_before_much_of_it_is_read():
     with pytest.raises(ValueError, match="line is too long"):
         next(text.blocks_of(stream, "utf-8", "it"))
     assert stream.tell() < 2_000_000
+
+
+def test_a_row_of_dashes_for_units_is_passed_over_and_one_of_totals_is_pointed_out(tmp_path):
+    rows = "".join(f"s{i},{i},{10 - i},{i / 8}\n" for i in range(1, 7))
+    (tmp_path / "t.csv").write_text(f"site,x,y,z\n,-,-,-\n{rows}Total,21,39,2.625\n")
+    with pytest.warns(UserWarning, match="t.csv: row 9 holds the sums of the rows above"):
+        samples = read_samples(tmp_path / "t.csv", Roles(["x", "y"], ["z"]))
+    assert samples.inputs[0].tolist() == [1, 9]
