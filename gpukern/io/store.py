@@ -24,7 +24,7 @@ import numpy as np
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.tiles import Tile
 from gpukern.io.archive import FilePath, damaged
-from gpukern.io.atomic import atomic_path, tidied
+from gpukern.io.atomic import tidied
 from gpukern.io.cf import MAPPING, MapFrame, global_attributes
 from gpukern.io.crs import grid_mapping
 from gpukern.io.extras import require
@@ -126,8 +126,8 @@ class ChunkWriter:
                     _flush(_chunk_file(self.path, slot, index))
                 except OSError as error:
                     raise OSError(error.errno, error.strerror, str(self.path / slot.array)) from None
-        with atomic_path(self.path / _WORK / "done" / ".".join(map(str, index))) as record:
-            record.write_text(json.dumps(facts), encoding="utf-8")
+        # A record that is lost or cut short costs only its chunk, so it needs no temporary file and no flush.
+        (self.path / _WORK / "done" / ".".join(map(str, index))).write_text(json.dumps(facts), "utf-8")
 
 
 class StoreBuild:
@@ -272,7 +272,8 @@ class StoreBuild:
         for index in _indices(self.header):
             record = self._work / "done" / ".".join(map(str, index))
             if record.exists() and all(_chunk_file(self.path, slot, index).exists() for slot in slots):
-                found[index] = json.loads(record.read_bytes())
+                with contextlib.suppress(ValueError):
+                    found[index] = json.loads(record.read_bytes())
         return found
 
     def finish(self) -> None:

@@ -220,6 +220,12 @@ def test_a_full_disk_stops_a_build_and_resume_writes_only_the_rest(stopped):
     assert report["far_share"] == stopped.json(f"{BUILD} -o fresh.zarr --resume")["far_share"]
 
 
+def test_a_record_that_a_power_cut_left_empty_costs_only_its_chunk(stopped):
+    Path("g.zarr/.unfinished/done/0.0").write_text("")
+    assert stopped.json(f"{BUILD} -o g.zarr --resume")["resumed"] == 2
+    assert contents("g.zarr") == contents("plain.zarr")
+
+
 @pytest.mark.parametrize("store", ["g.zarr", "plain.zarr"])
 def test_other_samples_or_parameters_are_refused(stopped, store):
     before, resume = contents(store), f"{BUILD} -o {store} --resume"
