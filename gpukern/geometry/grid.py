@@ -167,7 +167,7 @@ class Grid:
     def registration(self) -> str:
         return "node" if self._edges is None else "pixel"
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, ...]:
         return tuple(len(axis.nodes) for axis in self.definition)
 
@@ -175,11 +175,11 @@ class Grid:
     def ndim(self) -> int:
         return len(self.definition)
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
-    @property
+    @cached_property
     def resolution(self) -> tuple[float, ...]:
         """The spacing of nodes along each axis."""
         return tuple(axis.step for axis in self.definition)

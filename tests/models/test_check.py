@@ -74,6 +74,15 @@ def test_a_track_that_disagrees_with_all_that_cross_it_is_found_whole(rng):
     assert np.median(found.residuals[track == 0]) == pytest.approx(-200, abs=2)
 
 
+def test_a_bad_track_is_followed_beyond_the_last_that_crosses_it(rng):
+    X, track = tracks(rng)
+    ends = X[track == 0][-2:]
+    tail = ends[1] + np.arange(1, 60)[:, None] * (ends[1] - ends[0])
+    X, bad = np.r_[X, tail], np.r_[track == 0, np.ones(len(tail), bool)]
+    found = gk.check(X, hills(X) + rng.standard_normal(len(X)) - 200 * bad)
+    np.testing.assert_array_equal(found.suspect, bad)
+
+
 def test_a_seamount_that_the_tracks_agree_on_is_no_error(rng):
     X, _ = tracks(rng)
     peak = 300 * np.exp(-0.5 * ((X - 0.5) ** 2).sum(axis=1) / 0.03**2)

@@ -66,6 +66,29 @@ def _level(points: np.ndarray, values: np.ndarray, radius: float, nearest: Neare
     return level
 
 
+def _components(count: int, starts: np.ndarray, ends: np.ndarray) -> tuple[int, np.ndarray]:
+    links = coo_array((np.ones(len(starts), bool), (starts, ends)), shape=(count, count))
+    return connected_components(links, directed=False)
+
+
+def _with_loose_ends(bad: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Labels for the ``bad`` samples, joined by links that are no cliffs, and -1 for the others.
+
+    Where a bad track runs alone, or over a slope, it need not stand out. Such a stretch is bad too: it hangs
+    on the rest of its track, and on nothing else.
+    """
+    count, apart = len(bad), bad[starts] == bad[ends]
+    total, parts = _components(count, starts[apart], ends[apart])
+    sizes, hanging = np.bincount(parts), bad[ends] & ~bad[starts]
+    pairs = np.unique(np.c_[parts[starts[hanging]], parts[ends[hanging]]], axis=0)
+    holders = np.bincount(pairs[:, 0], sizes[pairs[:, 1]], total)
+    bad = bad | ((sizes <= holders) & (sizes < sizes.max()))[parts]
+    within = bad[starts] & bad[ends]
+    labels = np.full(count, -1)
+    labels[bad] = np.unique(_components(count, starts[within], ends[within])[1][bad], return_inverse=True)[1]
+    return labels
+
+
 def bad_groups(points: np.ndarray, values: np.ndarray, nearest: Nearest) -> np.ndarray:
     """A label from 0 for each sample of a bad group, and -1 for the others. A group may be one sample.
 
@@ -86,13 +109,12 @@ def bad_groups(points: np.ndarray, values: np.ndarray, nearest: Nearest) -> np.n
         np.r_[jumps, -jumps],
         np.tile(cliffs, 2),
     )
-    gap = spacing_of(points, np.ones(points.shape[1])).gap
+    gap, bad = spacing_of(points, np.ones(points.shape[1])).gap, np.zeros(count, bool)
     for radius in _RADII:
         heights = values - _level(points, values, radius * gap, nearest)
         sides = np.sign(heights) * (np.abs(heights) > _STANDING_OUT * deviation(heights))
         joined = (sides[starts] * sides[ends] > 0) & ~cliffs
-        links = coo_array((joined[joined], (starts[joined], ends[joined])), shape=(count, count))
-        total, groups = connected_components(links, directed=False)
+        total, groups = _components(count, starts[joined], ends[joined])
         rim = (sides[starts] != 0) & (groups[starts] != groups[ends])
         falls = rim & cliffs & (jumps * sides[starts] > np.abs(heights[starts]) / 2)
         falls &= np.abs(heights[ends]) < np.abs(heights[starts]) / 2
@@ -100,7 +122,5 @@ def bad_groups(points: np.ndarray, values: np.ndarray, nearest: Nearest) -> np.n
             np.unique(groups[starts[falls]].astype(np.int64) * count + ends[falls]) // count, minlength=total
         )
         falling, whole = (np.bincount(groups[starts[some]], minlength=total) for some in (falls, rim))
-        bad = ((falling >= _RIM * whole) & (witnesses >= _WITNESSES))[groups]
-        labels[bad] = groups[bad] + labels.max() + 1
-    labels[labels >= 0] = np.unique(labels[labels >= 0], return_inverse=True)[1]
-    return labels
+        bad |= ((falling >= _RIM * whole) & (witnesses >= _WITNESSES))[groups]
+    return _with_loose_ends(bad, starts[~cliffs], ends[~cliffs])

@@ -83,8 +83,8 @@ def check(
         if not isinstance(value, str | None) or value not in choices:
             raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
     call, crs, shape = Call((), **settings), crs_of(X), np.shape(y)
-    named, name = names_of(X := coordinates_of(X)), getattr(y, "name", None)
-    given = names_of(y) or ([name] if isinstance(name, str) else None)
+    named, own = names_of(X := coordinates_of(X)), getattr(y, "name", None)
+    given = names_of(y) or ([own] if isinstance(own, str) else None)
     X, y, weights = checked_with_gaps(call.plain("X", X), y, sample_weight, missing)
     inputs, targets = grid_names(X.shape[1], y.shape[1], named, given)
     if isinstance(call.geometry, Sphere) and named:
