@@ -49,6 +49,8 @@ class Tool:
     extrapolate: float = 1.0
     #: The call works in other processes, whose memory counts too.
     spawns: bool = False
+    #: A peer that takes minutes. It runs after everything else, where a deadline may cut it off.
+    last: bool = False
     #: False for a yardstick, which does other work and so has no error.
     judged: bool = True
     #: Replaces the case's ``error``, where this tool's result has another form.

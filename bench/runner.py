@@ -69,7 +69,7 @@ def run(
         for name in (target.tool, *target.others)
     }
     queues: dict[Hashable, list[_Batch]] = {}
-    for module, case in sorted(pairs, key=lambda pair: pair[1].last):
+    for module, case in pairs:
         tools = []
         for tool in (tool for tool in case.tools if wanted(case, tool)):
             if tool.needs and importlib.util.find_spec(tool.needs) is None:
@@ -77,10 +77,10 @@ def run(
             else:
                 tools.append(tool)
         for group in [tools] if tools and case.together else [[tool] for tool in tools]:
-            alone = case.last or any(t.spawns or f"{case.name}:{t.name}" in solitary for t in group)
+            alone = case.last or any(t.last or t.spawns or f"{case.name}:{t.name}" in solitary for t in group)
             key = None if quick else (case.name if alone else module, *(tool.name for tool in group))
             queues.setdefault(key, []).append(_Batch(module, case, group, alone))
-    for queue in queues.values():
+    for queue in sorted(queues.values(), key=lambda q: (any(t.last for t in q[0].tools), q[0].case.last)):
         while queue:  # after a crash, another process takes the rest
             for records in _answers(list(queue), quick, deadline):
                 _, case, tools, _ = queue.pop(0)

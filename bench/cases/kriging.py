@@ -105,7 +105,16 @@ CASES = [
     _case(
         100_000,
         512,
-        [Tool("gpboost", _gpboost, needs="gpboost", note="20 neighbours, no standard errors", once=True)],
+        [
+            Tool(
+                "gpboost",
+                _gpboost,
+                needs="gpboost",
+                note="20 neighbours, no standard errors",
+                once=True,
+                last=True,
+            )
+        ],
         [Faster(20, than="gpboost")],
     ),
     _case(1_000_000, 512, [], [Within(13, "kriging/100000-to-512:gpukern")]),

@@ -19,7 +19,7 @@ from bench.targets import Under, Within
 
 TITLE = "Kriging: held-out error on real surveys"
 
-_QUICK = 60
+_QUICK, _MOST_FOR_GPBOOST = 60, 10_000
 
 
 def _workload(name: str, quick: bool) -> Survey:
@@ -50,6 +50,12 @@ def _gmt(survey: Survey) -> Callable[[], Any]:
     return _peer(surveys.gmt_surface, survey)
 
 
+def _gpboost(nu: float, survey: Survey) -> Callable[[], Any]:
+    if len(survey.samples) > _MOST_FOR_GPBOOST:
+        raise Absent(f"it takes minutes beyond {_MOST_FOR_GPBOOST:,} samples")
+    return _peer(surveys.gpboost, survey, nu=nu)
+
+
 _PEERS = [
     Tool(
         "griddata",
@@ -61,7 +67,7 @@ _PEERS = [
     *(
         Tool(
             f"gpboost-{nu}",
-            partial(_peer, surveys.gpboost, nu=nu),
+            partial(_gpboost, nu),
             needs="gpboost",
             note=f"Vecchia, 20 neighbours, Matérn {nu}",
             once=True,

@@ -1,5 +1,6 @@
 """Running cases: processes, timing, judging, and the file of results."""
 
+import collections
 import fnmatch
 import itertools
 import json
@@ -9,7 +10,7 @@ import tomllib
 import numpy as np
 import pytest
 
-from bench import cases, machine, measure, oracle, page, peak
+from bench import cases, machine, measure, oracle, page, peak, runner
 from bench.__main__ import main
 from bench.case import Case, Tool
 from bench.targets import Faster, Under, Within
@@ -64,6 +65,17 @@ def test_a_run_stops_at_its_deadline_and_a_whole_new_one_forgets_the_old(run, mo
     assert "--resume goes on with toy/fine\n" in capsys.readouterr().err
     monkeypatch.setattr(toy, "CASES", toy.CASES[:1])
     assert list(run("--minutes", "1e-9")[1]) == ["toy/fine"]  # of which one tool is not installed
+
+
+def test_long_cases_run_late_and_long_peers_last(monkeypatch):
+    monkeypatch.setattr(
+        runner, "_answers", lambda batches, *_: [collections.defaultdict(dict)] * len(batches)
+    )
+    ours, slow = Tool("gpukern", list), Tool("slow", list, last=True)
+    long = Case(name="long", title="", workload=bool, tools=[ours], last=True)
+    monkeypatch.setattr(toy, "CASES", [long, Case(name="short", title="", workload=bool, tools=[slow, ours])])
+    order = [f"{case.name}:{tool.name}" for case, tool, _ in runner.run([toy], lambda *_: True, quick=False)]
+    assert order == ["short:gpukern", "long:gpukern", "short:slow"]
 
 
 @pytest.mark.parametrize(
