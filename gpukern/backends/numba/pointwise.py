@@ -2,26 +2,53 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
 
 from gpukern.backends.numba.jit import compiled
+from gpukern.backends.numba.simd import Code, array, vector_loop
+
+#: From this width on, a row is packed in vectors.
+_WIDE = 8
+
+
+def _pack_narrow(code: Code, arrays: Any, given: np.dtype) -> None:
+    """Nearly every first call compiles this, and as plain Python it would take four times as long."""
+    points, out = arrays.points, arrays.out
+    with code.pieces(0, points.shape[0], 512) as rows, code.loop(0, points.shape[1]) as axis:
+        centre, scale = arrays.centre[axis], arrays.scale[axis]
+        with code.loop(*rows) as i:
+            x = points[i, axis, 0]
+            x = ((x if given == np.float64 else x.to(np.float64)) - centre) * scale
+            out[i, axis, 0] = x if code.dtype == np.float64 else x.to(code.dtype)
+
+
+@functools.cache
+def _narrow_loop(given: np.dtype, dtype: np.dtype) -> Any:
+    points, out = array(given, 3, strided=True), array(dtype, 3, written=True, strided=True)
+    line = array(np.float64, 1)
+    return vector_loop(_pack_narrow, dtype, (given,), points=points, centre=line, scale=line, out=out)
 
 
 @compiled
+def _pack_wide(points: np.ndarray, centre: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(points)):
+        for axis in range(points.shape[1]):
+            out[row, axis] = (points[row, axis] - centre[axis]) * scale[axis]
+
+
 def pack(points: np.ndarray, centre: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
-    if points.shape[1] < 8:
-        for first in range(0, len(points), 512):
-            for axis in range(points.shape[1]):
-                c, s = centre[axis], scale[axis]
-                for i in range(np.uintp(first), np.uintp(min(first + 512, len(points)))):
-                    out[i, axis] = (points[i, axis] - c) * s
-    else:
-        for row in range(len(points)):
-            for axis in range(points.shape[1]):
-                out[row, axis] = (points[row, axis] - centre[axis]) * scale[axis]
+    if points.shape[1] >= _WIDE:
+        _pack_wide(points, centre, scale, out)
+        return
+    if min(points.strides) < 0 or not points.flags.aligned:
+        points = points.copy()
+    centre, scale = np.ascontiguousarray(centre, np.float64), np.ascontiguousarray(scale, np.float64)
+    # A loop takes the last axis to be contiguous, so these get a third.
+    _narrow_loop(points.dtype, out.dtype)((points[..., None], centre, scale, out[..., None]))
 
 
 @compiled
