@@ -95,14 +95,6 @@ class Matrix:
         if out.size:
             job.shrinking(attempt, self._release)
 
-    def among(self, index: np.ndarray) -> Array:
-        """The matrix of some samples with themselves, as one tile."""
-        backend, embedding = self.job.backend, self.embedding
-        points = embedding.pack(self.samples.take(backend, index))
-        out = backend.xp.empty((len(index), len(index)), self.job.dtype)
-        backend.fill(embedding.program, embedding.parameters, points, points, out)
-        return out
-
     def _block(self, i: slice | np.ndarray, j: slice, out: Array | None = None) -> Array:
         """One tile, as a backend array."""
         backend, embedding = self.job.backend, self.embedding

@@ -128,10 +128,18 @@ class KernelRows:
             self._matrix.fill(out, rows=index, columns=part)
         return out
 
-    def among(self, index: np.ndarray) -> np.ndarray:
-        """The host array ``K[index][:, index]``, for a few hundred indices, from the calling thread alone."""
+    def packed(self, index: np.ndarray) -> Array:
+        """The features of a few hundred samples, for `between`."""
         with self._call.again() as backend:
-            return backend.to_host(self._matrix.among(index)).astype(self.dtype, copy=False)
+            return self._matrix.embedding.pack(self._matrix.samples.take(backend, index))
+
+    def between(self, rows: Array, samples: Array) -> np.ndarray:
+        """The matrix of two sets of features as one tile, on the host and in float64."""
+        with self._call.again() as backend:
+            embedding = self._matrix.embedding
+            out = backend.xp.empty((len(rows), len(samples)), embedding.program.dtype)
+            backend.fill(embedding.program, embedding.parameters, rows, samples, out)
+            return backend.to_host(out).astype(np.float64, copy=False)
 
     def diagonal(self) -> np.ndarray:
         return np.concatenate([self(part, part).diagonal().copy() for part in pieces(min(self.shape), 128)])

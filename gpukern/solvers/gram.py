@@ -65,23 +65,28 @@ class Gram(ABC):
             raise self.not_finite()
         return out
 
+    @abstractmethod
+    def group(self, index: np.ndarray) -> Any:
+        """A few hundred samples, made ready for `between`."""
+
+    @abstractmethod
+    def between(self, rows: Any, columns: Any) -> np.ndarray:
+        """The float64 matrix of two groups, from the calling thread alone. It may not be finite."""
+
+    def group_bytes(self, count: int) -> int:
+        """About what a group takes, with its own matrix."""
+        return 8 * count * count
+
     def block(self, index: np.ndarray) -> np.ndarray:
         """``K[index][:, index]``, for a few hundred samples."""
-        return self.among(index).whole()
-
-    def in_place(self, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A float64 matrix, and the indices at which that holds the `block`."""
-        return self.block(index).astype(np.float64, copy=False), np.arange(len(index))
-
-    def held(self, samples: np.ndarray, room: np.ndarray) -> Gram:
-        """The same matrix, computed once into ``room``, in the order in which ``samples`` first come."""
-        return self
+        group = self.group(index)
+        return self.between(group, group)
 
     def not_finite(self) -> ValueError:
         return ValueError(f"the kernel's values on X are not all finite in {self.dtype}: scale the features")
 
     @abstractmethod
-    def rows(self, index: Any, out: np.ndarray) -> None: ...
+    def rows(self, index: np.ndarray, out: np.ndarray) -> None: ...
 
     @abstractmethod
     def diagonal(self) -> np.ndarray: ...
@@ -111,20 +116,18 @@ class KernelGram(Gram):
     def _rows(self) -> KernelRows:
         return KernelRows(self.kernel, self.X, **self.settings)
 
-    def block(self, index: np.ndarray) -> np.ndarray:
-        return self._rows.among(index) if self._whole is None else self._whole.block(self._index[index])
+    def group(self, index: np.ndarray) -> Any:
+        return self._rows.packed(index) if self._whole is None else self._whole.group(self._index[index])
+
+    def between(self, rows: Any, columns: Any) -> np.ndarray:
+        return (self._rows if self._whole is None else self._whole).between(rows, columns)
+
+    def group_bytes(self, count: int) -> int:
+        return 8 * count * (count + self._all.shape[1])
 
     def among(self, index: np.ndarray) -> Gram:
         whole = self if self._whole is None else self._whole
         return KernelGram(self.kernel, self._all, self.settings, whole, self._index[index])
-
-    def held(self, samples: np.ndarray, room: np.ndarray) -> Gram:
-        first = np.full(len(self), len(samples))
-        np.minimum.at(first, samples, np.arange(len(samples)))
-        order, matrix = np.argsort(first), room[: len(self) ** 2].reshape(len(self), len(self))
-        self.among(order).rows(slice(None), matrix)
-        places = np.argsort(order)
-        return PrecomputedGram(matrix, places, places)
 
     def fill(self, out: np.ndarray) -> None:
         if out.dtype == self.dtype:
@@ -132,7 +135,7 @@ class KernelGram(Gram):
         else:
             self._rows(slice(None), out=out)
 
-    def rows(self, index: Any, out: np.ndarray) -> None:
+    def rows(self, index: np.ndarray, out: np.ndarray) -> None:
         self._rows(index, out=out)
 
     def diagonal(self) -> np.ndarray:
@@ -155,16 +158,18 @@ class PrecomputedGram(Gram):
     def among(self, index: np.ndarray) -> Gram:
         return self.operator(index, index)
 
-    def in_place(self, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        usable = self.matrix.dtype == np.float64 and self.matrix.flags.c_contiguous
-        return (self.matrix, self._rows[index]) if usable else super().in_place(index)
+    def group(self, index: np.ndarray) -> Any:
+        return index
+
+    def between(self, rows: Any, columns: Any) -> np.ndarray:
+        return np.ascontiguousarray(self.matrix[self._rows[rows, None], self._columns[columns]], np.float64)
 
     def fill(self, out: np.ndarray) -> None:
         self.rows(np.arange(len(self)), out)
 
-    def rows(self, index: Any, out: np.ndarray) -> None:
+    def rows(self, index: np.ndarray, out: np.ndarray) -> None:
         for row, target in zip(self._rows[index], out, strict=True):
-            target[:] = self.matrix[row][self._columns]
+            target[:] = self.matrix[row, self._columns]
 
     def diagonal(self) -> np.ndarray:
         return self.matrix[self._rows, self._columns].astype(self.dtype)

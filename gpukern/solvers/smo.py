@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -39,9 +39,22 @@ _WORTH_COMPILING = 30_000
 _BACKWARDS = slice(None, None, -1)
 
 
+class _Blocks(NamedTuple):
+    """A symmetric float64 matrix in parts: two squares on its diagonal, and the block above the second."""
+
+    upper: np.ndarray
+    across: np.ndarray
+    lower: np.ndarray
+
+    @classmethod
+    def of(cls, matrix: np.ndarray) -> _Blocks:
+        return cls(matrix.astype(np.float64, copy=False), np.empty((len(matrix), 0)), np.empty((0, 0)))
+
+
 def _pair_steps(
-    K: np.ndarray,
-    index: np.ndarray,
+    upper: np.ndarray,
+    across: np.ndarray,
+    lower: np.ndarray,
     beta: np.ndarray,
     g: np.ndarray,
     low: np.ndarray,
@@ -52,9 +65,9 @@ def _pair_steps(
 ) -> int:
     """Improve ``beta`` and ``g`` in place until the violation is within ``tol``, and count the steps.
 
-    The samples are those at ``index`` in ``K``. `gpukern.backends.numba.steps` gives the same bits.
+    The matrix is given as `_Blocks`. `gpukern.backends.numba.steps` gives the same bits.
     """
-    K = K[np.ix_(index, index)]
+    K = np.block([[upper, across], [across.T, lower]]) if len(lower) else upper
     diagonal = np.diag(K).copy()
     cannot_rise, cannot_fall = np.where(beta < high, 0.0, np.inf), np.where(beta > low, 0.0, np.inf)
     for done in range(limit):
@@ -123,10 +136,10 @@ class _Dual:
 
 
 class Task(NamedTuple):
-    """The problem on some of a matrix's samples. ``bounds`` is y C, and ``limit`` the most steps."""
+    """The problem of two classes, by their numbers. ``limit`` is the most steps."""
 
-    samples: np.ndarray
-    bounds: np.ndarray
+    positive: int
+    negative: int
     limit: int
 
 
@@ -159,38 +172,63 @@ class Solver:
     tol: float
     shrinking: bool
 
-    def solve(self, gram: Gram, tasks: Sequence[Task], job: Job) -> list[Solution]:
-        """Threads share the small problems. The others take turns in the cache, and share their rows."""
-        self._samples = sum(len(task.samples) for task in tasks)
+    def solve(
+        self, gram: Gram, classes: list[np.ndarray], penalties: np.ndarray, tasks: list[Task], job: Job
+    ) -> list[Solution]:
+        """``classes`` list their samples, and ``penalties`` has every sample's C.
+
+        Threads share the small problems. The others take turns in the cache, and threads share their rows.
+        """
+        sizes = {task: len(classes[task.positive]) + len(classes[task.negative]) for task in tasks}
+        self._samples = sum(sizes.values())
         self._most_in_a_round = min(2 * _WORKING_SET, max(math.isqrt(self.block_bytes // 16), 2))
         most = min(2 * _WORKING_SET, math.isqrt(self.block_bytes // (16 * job.threads)))
-        if len(tasks) > 1 and len(gram) ** 2 <= len(self.room) and all(len(t.samples) <= most for t in tasks):
-            # Problems that share samples then share their entries, and each reads a few runs of a row.
-            own = gram.held(np.concatenate([task.samples for task in tasks]), self.room)
-        else:
-            own = gram
+        small = [task for task in tasks if sizes[task] <= most]
+        squares = self._squares(gram, classes, small, job)
 
         def solved(task: Task) -> Solution:
-            show = job.progress.part(1 / len(tasks))
+            show, (a, b, limit) = job.progress.part(1 / len(tasks)), task
 
             def report(done: float) -> None:
                 job.advance()  # which ends this thread if the user has interrupted
                 show(done)
 
-            solution = self._solve(own.among(task.samples), task.bounds, task.limit, report)
+            blocks = None
+            if squares and sizes[task] <= most:
+                blocks = _Blocks(squares[b][1], gram.between(squares[b][0], squares[a][0]), squares[a][1])
+            bounds = np.concatenate([penalties[classes[a]], -penalties[classes[b]]])
+            solution = self._solve(
+                gram.among(np.concatenate([classes[a], classes[b]])), blocks, bounds, limit, report
+            )
             report(1.0)
             return solution
 
-        small = iter(job.map(solved, [task for task in tasks if len(task.samples) <= most]))
-        return [next(small) if len(task.samples) <= most else solved(task) for task in tasks]
+        found = dict(zip(small, job.map(solved, small), strict=True))
+        squares.clear()
+        return [found.get(task) or solved(task) for task in tasks]
 
-    def _solve(self, gram: Gram, bounds: np.ndarray, limit: int, report: Callable[[float], Any]) -> Solution:
-        """``report`` is told the share of the work that seems done."""
+    def _squares(
+        self, gram: Gram, classes: list[np.ndarray], tasks: list[Task], job: Job
+    ) -> dict[int, tuple[Any, np.ndarray]]:
+        """Each class's group and its own matrix, which all its pairs share; none, if they do not fit."""
+        wanted = sorted({c for task in tasks for c in task[:2]})
+        if len(tasks) < 2 or sum(gram.group_bytes(len(classes[c])) for c in wanted) > self.room.nbytes:
+            return {}
+        groups = [gram.group(classes[c][_BACKWARDS]) for c in wanted]
+        return dict(zip(wanted, job.map(lambda own: (own, gram.between(own, own)), groups), strict=True))
+
+    def _solve(
+        self,
+        gram: Gram,
+        blocks: _Blocks | None,
+        bounds: np.ndarray,
+        limit: int,
+        report: Callable[[float], Any],
+    ) -> Solution:
+        """``bounds`` is y C. ``report`` is told the share of the work that seems done."""
         signs = np.sign(bounds)
         dual = _Dual(gram, np.zeros(len(gram)), signs.copy(), np.minimum(bounds, 0), np.maximum(bounds, 0))
-        steps = 0
-        if len(gram) <= self._most_in_a_round:  # one round mostly settles it
-            steps = self._round(dual, None, _BACKWARDS, self.tol, limit)
+        steps = 0 if blocks is None else self._round(dual, blocks, _BACKWARDS, self.tol, limit)
         top, bottom, free = dual.extremes()
         if top - bottom > self.tol:
             steps += self._descend(dual, limit - steps, report)
@@ -216,12 +254,14 @@ class Solver:
                 )
                 cache = None  # the smaller problem has used its room
             elif count <= self._most_in_a_round:
-                taken = self._round(dual, None, _BACKWARDS, self.tol, limit - steps)
+                blocks = _Blocks.of(dual.gram.block(np.arange(count)[_BACKWARDS]))
+                taken = self._round(dual, blocks, _BACKWARDS, self.tol, limit - steps)
             else:
                 cache = cache or RowCache(dual.gram, self.room)
                 chosen = _working_set(rising, falling, recent, size)
                 tol = max(self.tol, _ROUND_GAIN * (top - bottom))
-                taken = self._round(dual, cache, np.sort(chosen)[::-1].copy(), tol, limit - steps)
+                own = np.sort(chosen)[_BACKWARDS].copy()
+                taken = self._round(dual, _Blocks.of(cache.block(own)), own, tol, limit - steps, cache)
                 free = (dual.low[chosen] < dual.beta[chosen]) & (dual.beta[chosen] < dual.high[chosen])
                 recent = chosen[free][: size // 2]
             if not taken:
@@ -229,22 +269,20 @@ class Solver:
             steps += taken
         return steps
 
-    def _round(self, dual: _Dual, cache: RowCache | None, chosen: Any, tol: float, limit: int) -> int:
+    def _round(
+        self, dual: _Dual, blocks: _Blocks, chosen: Any, tol: float, limit: int, cache: RowCache | None = None
+    ) -> int:
         """The steps taken; 0 if rounding kept them from changing anything. All samples need no ``cache``.
 
         ``chosen`` runs backwards, since LIBSVM gives ties to the last sample. Doing likewise leads a small
         problem with an indefinite kernel to the same local optimum.
         """
-        if cache is None:
-            K, index = dual.gram.in_place(np.arange(len(dual.g))[chosen])
-        else:
-            K, index = cache.block(chosen).astype(np.float64, copy=False), np.arange(len(chosen))
         beta, g, low, high = (array[chosen].copy() for array in (dual.beta, dual.g, dual.low, dual.high))
         limit = int(min(limit, _ROUND_STEPS))
-        steps = _take_steps(self._samples, K, index, beta, g, low, high, float(tol), _FLAT, limit)
+        steps = _take_steps(self._samples, *blocks, beta, g, low, high, float(tol), _FLAT, limit)
         change = beta - dual.beta[chosen]
         dual.beta[chosen] = beta
-        if not np.isfinite(g).all() and not np.isfinite(K[np.ix_(index, index)]).all():
+        if not np.isfinite(g).all() and not all(np.isfinite(block).all() for block in blocks):
             raise dual.gram.not_finite()
         if cache is None:
             dual.g[chosen] = g

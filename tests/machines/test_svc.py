@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import datasets, svm
+from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.preprocessing import scale
@@ -250,3 +251,15 @@ def test_a_bad_argument_is_named_and_leaves_the_model_unfitted(arguments, messag
     with pytest.raises(ValueError, match=message):
         model.fit(*XOR)
     assert not hasattr(model, "classes_")
+
+
+def test_many_classes_fit_alike_however_their_pairs_are_run(monkeypatch, backend):
+    X, y = (array[:300] for array in load_digits(n_class=5, return_X_y=True))
+    wanted = svm.SVC(tol=1e-7, decision_function_shape="ovo").fit(X, y).decision_function(X)
+    found = []
+    for threshold, options in ((0, {"threads": 3}), (np.inf, {"threads": 1}), (0, {"cache_size": 0.01})):
+        monkeypatch.setattr(smo, "_WORTH_COMPILING", threshold)
+        model = gk.SVC(tol=1e-7, decision_function_shape="ovo", backend=backend, **options).fit(X, y)
+        np.testing.assert_allclose(model.set_params(backend="numpy").decision_function(X), wanted, atol=1e-5)
+        found.append(model.dual_coef_)
+    np.testing.assert_array_equal(*found[:2])

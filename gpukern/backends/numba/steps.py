@@ -9,8 +9,9 @@ from gpukern.backends.numba.jit import compiled
 
 @compiled
 def pair_steps(
-    K: np.ndarray,
-    index: np.ndarray,
+    upper: np.ndarray,
+    across: np.ndarray,
+    lower: np.ndarray,
     beta: np.ndarray,
     g: np.ndarray,
     low: np.ndarray,
@@ -19,10 +20,23 @@ def pair_steps(
     flat: float,
     limit: int,
 ) -> int:
-    count = len(g)
+    count, split = len(g), len(upper)
     diagonal, cannot_rise, cannot_fall = np.empty(count), np.empty(count), np.empty(count)
-    keys, row = np.empty(count), np.empty(count)
-    bits, places = keys.view(np.int64), index.view(np.uint64)  # an unsigned index needs no test of its sign
+    keys, row, other = np.empty(count), np.empty(count), np.empty(count)
+    bits = keys.view(np.int64)
+
+    def read(i: int, out: np.ndarray) -> None:
+        rest = out[split:]
+        if i < split:
+            for t in range(split):
+                out[t] = upper[i, t]
+            for t in range(len(rest)):
+                rest[t] = across[i, t]
+        else:
+            for t in range(split):
+                out[t] = across[t, i - split]
+            for t in range(len(rest)):
+                rest[t] = lower[i - split, t]
 
     def first_greatest() -> int:
         """LLVM vectorises no maximum of floats. Their bits order alike, once a negative's are flipped."""
@@ -40,14 +54,13 @@ def pair_steps(
         cannot_fall[t] = 0.0 if beta[t] > low[t] else np.inf
 
     for t in range(count):
-        diagonal[t] = K[places[t], places[t]]
+        diagonal[t] = upper[t, t] if t < split else lower[t - split, t - split]
         note_bounds(t)
         keys[t] = g[t] - cannot_rise[t]
     for done in range(limit):
         i = first_greatest()
-        top, own, whole, violators = g[i], diagonal[i], K[places[i]], 0
-        for t in range(count):
-            row[t] = whole[places[t]]
+        top, own, violators = g[i], diagonal[i], 0
+        read(i, row)
         for t in range(count):
             slope, curvature = top - g[t] - cannot_fall[t], own + diagonal[t] - 2 * row[t]
             slope = slope if slope > 0 else 0.0
@@ -56,7 +69,8 @@ def pair_steps(
         if not violators:
             return done
         j = first_greatest()
-        headroom, legroom, other = high[i] - beta[i], beta[j] - low[j], K[places[j]]
+        headroom, legroom = high[i] - beta[i], beta[j] - low[j]
+        read(j, other)
         slope = max(top - g[j] - cannot_fall[j], 0.0)
         step = min(slope / max(own + diagonal[j] - 2 * row[j], flat), headroom, legroom)
         beta[i] = high[i] if step == headroom else beta[i] + step
@@ -64,7 +78,7 @@ def pair_steps(
         note_bounds(i)
         note_bounds(j)
         for t in range(count):
-            g[t] -= step * (row[t] - other[places[t]])
+            g[t] -= step * (row[t] - other[t])
         for t in range(count):
             keys[t] = g[t] - cannot_rise[t]
     return limit

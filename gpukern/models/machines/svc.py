@@ -141,18 +141,15 @@ class SVC(ClassifierMixin, KernelMachine):
         )
 
         pairs, tasks = list(itertools.combinations(members, 2)), []
-        for first, second in pairs:
+        for (a, first), (b, second) in itertools.combinations(enumerate(members), 2):
             if len(first) and len(second):
-                index, bounds = (
-                    np.concatenate([first, second]),
-                    np.concatenate([penalties[first], -penalties[second]]),
-                )
-                limit = self.max_iter if self.max_iter >= 0 else max(_MOST_STEPS, 100 * len(index))
-                tasks.append(Task(index, bounds, limit))
+                most = max(_MOST_STEPS, 100 * (len(first) + len(second)))
+                tasks.append(Task(a, b, self.max_iter if self.max_iter >= 0 else most))
         with Call((), **self._settings(progress=self.progress or bool(self.verbose))) as call:
             # The matrix's own work, and so its backend: a GPU takes one thread.
             work = 0 if self.kernel_ is None else work_of(len(X), len(X), 2 * X.shape[1])
-            solved = iter(solver.solve(gram, tasks, call.start(self.kernel_, X.shape[1], work)))
+            job = call.start(self.kernel_, X.shape[1], work)
+            solved = iter(solver.solve(gram, members, penalties, tasks, job))
         solutions = [
             next(solved)
             if len(first) and len(second)  # a class without weight loses every vote
