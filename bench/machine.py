@@ -18,7 +18,7 @@ from gpukern.engine.job import default_threads
 
 _PACKAGES = {
     *("gpukern", "numpy", "numba", "scipy", "scikit-learn", "statsmodels", "pyarrow", "dask", "zarr"),
-    *("torch", "jax", "pykeops", "kdepy", "fast-barnes-py", "cupy-cuda12x", "cupy-cuda13x"),
+    *("torch", "jax", "pykeops", "kdepy", "fast-barnes-py", "gpboost", "cupy-cuda12x", "cupy-cuda13x"),
 }
 #: The side of a GPU's product, and the bytes of a copy, that leave caches and overheads behind.
 _SIDE, _COPY_BYTES = 8192, 1 << 28
@@ -84,10 +84,10 @@ def limits(gpu: bool) -> dict[str, float]:
     source, target = xp.ones((2, parts, copied // parts // 4), np.float32)
     with ThreadPoolExecutor(parts) as pool:
         found = {"bandwidth": 2 * copied / best(lambda: list(pool.map(xp.copyto, target, source)))}
+    if not gpu:  # a vector's multiply-add takes the same time in both types, so the better try serves both
+        single = max(peak.operations(np.dtype(f"f{size}"), parts) * size / 4 for size in (4, 8))
+        return found | {"float32": single, "float64": single / 2}
     for dtype in ("float32", "float64"):
-        if gpu:
-            a, b, out = xp.ones((3, _SIDE, _SIDE), dtype)
-            found[dtype] = 2 * _SIDE**3 / best(lambda a=a, b=b, out=out: xp.matmul(a, b, out=out))
-        else:
-            found[dtype] = peak.operations(np.dtype(dtype), parts)
+        a, b, out = xp.ones((3, _SIDE, _SIDE), dtype)
+        found[dtype] = 2 * _SIDE**3 / best(lambda a=a, b=b, out=out: xp.matmul(a, b, out=out))
     return found
