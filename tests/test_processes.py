@@ -167,7 +167,7 @@ def test_no_compiled_loop_returns_an_array_because_numba_can_lose_a_ctrl_c_there
         if type(thing) is CPUDispatcher and thing.py_func.__module__.startswith("gpukern.")
         for signature in thing.nopython_signatures
     }
-    assert {"_search", "_by_cell", "look_up"} <= {name for name, _ in returns}
+    assert {"_search", "look_up"} <= {name for name, _ in returns}
     assert not [pair for pair in returns if not isinstance(pair[1], types.Number | types.NoneType)]
 
 

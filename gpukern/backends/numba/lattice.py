@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from gpukern.backends.numba.functions import decay
-from gpukern.backends.numba.jit import compiled
 from gpukern.backends.numba.simd import GROUP, Code, Value, Variable, aligned, array, registers, vector_loop
 from gpukern.backends.protocol import RadialStencil, Stencil
 
@@ -312,29 +311,43 @@ def _compiled_gather(dtype: np.dtype, width: int, dim: int) -> Any:
     return vector_loop(_gather, dtype, (width, dim), **_shared(dtype), lattice=lattice, sums=sums)
 
 
-@compiled
-def _by_cell(positions: np.ndarray, values: np.ndarray, cells: Any, shifts: Any, out: Any) -> None:
+def _by_cell(code: Code, arrays: Any, sides: tuple[int, ...]) -> None:
     """A stable counting sort by cell, then in 3-D by plane. Each of ``places`` becomes the end of one key's.
 
-    ``cells`` is a tuple of their numbers along the axes, and ``shifts`` of their sides' logarithms.
+    ``cells`` holds their numbers along the axes.
     """
-    sorted_positions, sorted_values, keys, places = out
-    bits = shifts[0] if len(cells) == 3 else 0
-    for i in range(len(positions)):
-        key = 0
-        for axis in range(len(cells)):
-            key = key * cells[axis] + (int(positions[i, axis]) >> shifts[axis])
-        keys[i] = key = key << bits | int(positions[i, 0]) & (1 << bits) - 1
-        places[np.uintp(key + 1)] += 1
-    for key in range(1, len(places)):
-        places[key] += places[key - 1]
-    for i in range(len(positions)):
-        place = np.uintp(places[keys[i]])
-        places[keys[i]] += 1
-        for axis in range(len(cells)):
-            sorted_positions[place, axis] = positions[i, axis]
-        for column in range(values.shape[1]):
-            sorted_values[place, column] = values[i, column]
+    dim, keys, places, values = len(sides), arrays.keys, arrays.places, arrays.values
+    positions, sorted_positions = arrays.positions.with_shape(dim), arrays.sorted_positions.with_shape(dim)
+    cells, columns = [arrays.cells[axis] for axis in range(dim)], values.shape[1]
+    with code.loop(0, positions.shape[0]) as i:
+        whole, key = [positions[i, axis].to(np.int64) for axis in range(dim)], code.index(0)
+        for place, count, side in zip(whole, cells, sides, strict=True):
+            key = key * count + place // side
+        keys[i] = key = key * sides[0] + (whole[0] & sides[0] - 1) if dim == 3 else key
+        places[key + 1] = places[key + 1] + 1
+    with code.loop(1, places.shape[0]) as key:
+        places[key] = places[key] + places[key - 1]
+    with code.loop(0, positions.shape[0]) as i:
+        key = keys[i]
+        place = places[key]
+        places[key], sorted_positions[place, 0] = place + 1, positions.vector((i, 0), dim)
+        with code.loop(0, columns) as column:
+            arrays.sorted_values[place, column] = values[i, column]
+
+
+@functools.cache
+def _compiled_sort(dtype: np.dtype, dim: int) -> Any:
+    return vector_loop(
+        _by_cell,
+        dtype,
+        (_CELLS[dim],),
+        positions=array(np.float64, 2),
+        values=array(dtype, 2),
+        cells=array(np.int64, 1),
+        sorted_positions=array(np.float64, 2, written=True),
+        sorted_values=array(dtype, 2, written=True),
+        **dict.fromkeys(("keys", "places"), array(np.int64, 1, written=True)),
+    )
 
 
 def scatter(
@@ -344,10 +357,9 @@ def scatter(
     cells = tuple(n // side + 1 for n, side in zip(lattice.shape[1:], _CELLS[dim], strict=True))
     planes, sides = _CELLS[3][0] if dim == 3 else 1, _sides(width, dim)
     in_order = np.empty_like(positions, order="C"), np.empty_like(values, order="C")
-    keys, places = np.empty(len(positions), np.uintp), np.zeros(math.prod(cells) * planes + 1, np.int64)
-    _by_cell(
-        positions, values, cells, tuple(n.bit_length() - 1 for n in _CELLS[dim]), (*in_order, keys, places)
-    )
+    keys, places = np.empty(len(positions), np.int64), np.zeros(math.prod(cells) * planes + 1, np.int64)
+    given = np.ascontiguousarray(positions), np.ascontiguousarray(values), np.array(cells, np.int64)
+    _compiled_sort(dtype, dim)((*given, *in_order, keys, places))
     if isinstance(stencil, Stencil):
         numbers = [stencil.rate]
     else:  # the loop takes an even number of terms
