@@ -6,12 +6,14 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from gpukern import costs
 from gpukern.backends.protocol import BLOCK, Array, Taps
 from gpukern.engine.job import Job
 from gpukern.engine.problem import Problem
 from gpukern.engine.reduction import TASKS_PER_THREAD
-from gpukern.geometry.tiles import Tile, count_tiles, halved
+from gpukern.geometry.tiles import Tile, count_tiles
 from gpukern.kernels.stationary import Gaussian
 from gpukern.sizes import pieces, round_up
 
@@ -67,24 +69,37 @@ class CarrySizes(NamedTuple):
         return max(self.band(job, sums, sides) * math.prod(sides[1:]), *between)
 
     def task_sides(self, job: Job, sums: int) -> tuple[int, ...]:
-        room, cached = job.scratch(8, 4) // (3 * sums * job.dtype.itemsize), _cached(job, sums)
+        room = job.scratch(32 if len(self.shape) == 3 else 8, 4) // (3 * sums * job.dtype.itemsize)
+        cached = _cached(job, sums)
         nodes = math.prod(self.shape)
         # A thread gets several tasks only where each is long enough to repay its calls.
-        tasks = min(TASKS_PER_THREAD * job.threads, max(nodes >> 21, job.threads), nodes >> 16)
+        most = TASKS_PER_THREAD if len(self.shape) < 3 else 2
+        tasks = min(most * job.threads, max(nodes >> 21, job.threads), nodes >> 16)
 
-        def fits(sides: list[int]) -> bool:
-            thin = not job.backend.on_host or min(sides[0], _BAND) * math.prod(sides[1:]) <= cached
-            return thin and self.task_elements(job, sums, sides) <= room
+        def is_thin(sides: tuple[int, ...]) -> bool:
+            return not job.backend.on_host or min(sides[0], _BAND) * math.prod(sides[1:]) <= cached
 
-        # Cutting the first axis, which is carried last, repeats the other passes on a rim of the lattice.
-        # Cutting another shortens every row, and repeats the weights of the first.
-        lengths = [step * (1, 4, 2)[axis] for axis, step in enumerate(self.steps)]
-        sides = halved(self.shape, lengths if len(lengths) == 3 else (lengths[0], 0), fits)
+        def is_small(sides: tuple[int, ...]) -> bool:
+            """Once a task's window is nearly all rim, a smaller one would take as much memory and time."""
+            rim = max(n * step for n, step in zip(sides, self.steps, strict=True)) <= self.radius / 2
+            return self.task_elements(job, sums, sides) <= room or (rim and math.prod(sides) <= room)
+
+        def halve(sides: tuple[int, ...], for_threads: bool) -> tuple[int, ...]:
+            # Cutting an axis repeats the passes before its own on a rim of the lattice. The last has none.
+            axis = int(np.argmax([(n > 1) * n * step for n, step in zip(sides, self.steps, strict=True)]))
+            if len(sides) == 3 and sides[2] > BLOCK:
+                return (*sides[:2], round_up(sides[2] / 2, BLOCK))
+            if len(sides) == 2:  # long rows make fewer calls, and fewer weights
+                rim = (_RIMS if for_threads else 0.5) * 2 * self.radius
+                axis = 0 if sides[1] <= BLOCK or (sides[0] >= rim and is_thin(sides)) else 1
+            axis = axis if sides[axis] > 1 else int(np.argmax(sides))
+            return (*sides[:axis], -(-sides[axis] // 2), *sides[axis + 1 :])
+
+        sides = self.shape
+        while max(sides) > 1 and not (is_thin(sides) and is_small(sides)):
+            sides = halve(sides, False)
         while job.threads > 1 and count_tiles(self.shape, sides) < tasks:
-            if sides[0] >= _RIMS * 2 * self.radius:
-                sides = (-(-sides[0] // 2), *sides[1:])
-            else:
-                sides = halved(sides, lengths, list(sides).__ne__)  # once
+            sides = halve(sides, True)
         return sides
 
     def cost(self, job: Job, problem: Problem) -> tuple[float, int, tuple[int, ...]]:
@@ -157,6 +172,8 @@ class Carry:
         window = [self._reached(axis, nodes) for axis, nodes in enumerate(tile)]
         stages: _Stages = {}
         if all(part.start < part.stop for part in window):
+            if lattice[:, *window[:-1]].size == lattice.size:  # then no copy is needed
+                window[-1] = slice(0, lattice.shape[-1])
             stages = {(): self.job.backend.xp.ascontiguousarray(lattice[:, *window])}
             for axis in range(len(tile) - 1, 0, -1):
                 stages = self._pass(stages, axis, tile[axis], window[axis].start)

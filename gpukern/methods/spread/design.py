@@ -22,6 +22,7 @@ from gpukern import costs
 from gpukern.backends.protocol import BLOCK
 from gpukern.engine.job import Job
 from gpukern.engine.problem import Problem
+from gpukern.geometry.grid import Grid
 from gpukern.kernels.base import Kernel
 from gpukern.kernels.internal import Chebyshev
 from gpukern.kernels.stationary import Gaussian
@@ -46,6 +47,8 @@ _WIDEST_NEAR = 0.45
 _SHARE = 0.1
 #: The greatest a that a ladder serves in float32. Its upper rungs cost so little that it always serves that.
 _FLOAT32_FARTHEST = 70.0
+#: The width of stamp that is quickest for dense samples.
+_USUAL_STAMP = 16
 #: Finer lattices are not tried once these alone take this share of the best design's time.
 _WORTH_TRYING = 0.9
 
@@ -177,14 +180,18 @@ class _Mixture:
         farthest = min(
             _FLOAT32_FARTHEST * 1.2 ** math.ceil(math.log(max(needed, 4) / _FLOAT32_FARTHEST, 1.2)), _FARTHEST
         )
-        widths, weights = mixture.components(self.nu, self.error, farthest)
+        phase = 0.0
+        if isinstance(problem.where, Grid):  # a stamp that is filled to its edge has the coarsest lattices
+            cell = float((problem.where.resolution / self.lengths).min())
+            phase = mixture.phase_for(self.nu, self.error, farthest, _USUAL_STAMP / 2 * cell)
+        widths, weights = mixture.components(self.nu, self.error, farthest, phase)
         least = float(mixture.matern(self.nu, np.array(farthest))) * 4 * len(problem.samples) / problem.tol
         least = least * (farthest < self.diameter) + math.exp(-(SERVED**2) / 2) * (self.gaussian is not None)
         best, rank = None, (math.inf, math.inf)
         for count in range(int(np.searchsorted(widths, _WIDEST_NEAR, "right")), 0, -1):
             if (layers := lattices(widths[count:], weights[count:], farthest)) is None:
                 continue
-            bare, options = Design(layers, [], self.weight * least), self._near_fields(farthest, count)
+            bare, options = Design(layers, [], self.weight * least), self._near_fields(farthest, phase, count)
             memory, seconds = bare.rank(job, problem)
             if memory > rank[0] or (memory == rank[0] and seconds > rank[1] * _WORTH_TRYING):
                 break
@@ -225,10 +232,12 @@ class _Mixture:
             known[width] = Layer.of(convolution, self.weight * weight, self.unit * width / Gaussian.unit)
         return [known[width] for width in widths[::-1].tolist()]
 
-    def _near_fields(self, farthest: float, count: int) -> list[tuple[list[Layer], list[NearField]]]:
+    def _near_fields(
+        self, farthest: float, phase: float, count: int
+    ) -> list[tuple[list[Layer], list[NearField]]]:
         """The ways to sum the ``count`` narrowest Gaussians. There are none if those are negligible."""
         job, problem, gaussian = self.job, self.problem, self.gaussian
-        which = self.nu, self.error, farthest, count
+        which = self.nu, self.error, farthest, phase, count
         if not (radius := mixture.near_radius(*which)):
             return []
         radii = self.lengths * radius

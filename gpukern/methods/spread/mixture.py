@@ -8,11 +8,18 @@ are a compact kernel, the *near field*, which is fitted by a Chebyshev series an
 
 from __future__ import annotations
 
+import bisect
 import functools
 import math
 
 import numpy as np
 from numpy.polynomial import chebyshev
+
+#: A share of the β at which both ends of the rule would need the same step. At 1, the bend between them needs
+#: a shorter one. Of the shares from 0.5 to 1.15, this gave the fewest Gaussians.
+_BETA = 0.88
+#: The t that stays where it is as the step shrinks. Near fields mostly end about there.
+_ANCHOR = -2.5
 
 
 def matern(nu: float, a: np.ndarray) -> np.ndarray:
@@ -24,17 +31,19 @@ def _gaussians(widths: np.ndarray, a: np.ndarray) -> np.ndarray:
 
 
 @functools.lru_cache(64)
-def components(nu: float, error: float, farthest: float) -> tuple[np.ndarray, np.ndarray]:
+def components(nu: float, error: float, farthest: float, phase: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
     """Increasing widths σ, and weights, that give the kernel to a relative ``error`` out to a = ``farthest``.
 
     The integrand has a fixed width in log σ at small a and in σ at large a, so the rule is even in t,
-    where σ = β log(1 + exp t). Its step shrinks until the error is met.
+    where σ = β log(1 + exp t). Its step shrinks until the error is met. ``phase`` moves every t by
+    that share of a step.
     """
     fall = math.log(1 / error)
-    step, beta = math.pi**2 / 2 / fall, math.sqrt(2 * fall) / math.pi
+    step, beta = math.pi**2 / 2 / fall, _BETA * math.sqrt(2 * fall) / math.pi
     a = np.append(0, np.geomspace(error, farthest, 1500))
     while True:
-        t = np.arange(-fall - 3, (math.sqrt(farthest) + math.sqrt(2 * fall) + 2) / beta + 1, step)
+        last = (math.sqrt(farthest) + math.sqrt(2 * fall) + 2) / beta + 1
+        t = _ANCHOR + step * (phase + np.arange(-((fall + 3 + _ANCHOR) // step) - 2, (last - _ANCHOR) / step))
         widths = beta * np.logaddexp(0, t)
         density = widths ** (2 * nu - 1) * np.exp(-(widths**2) / 2) / (2 ** (nu - 1) * math.gamma(nu))
         weights = density * beta * step / (1 + np.exp(-t))
@@ -42,7 +51,7 @@ def components(nu: float, error: float, farthest: float) -> tuple[np.ndarray, np
         used = slice(np.flatnonzero(shares.max(axis=0) > error / 4)[-1] + 1)
         if np.abs(shares[:, used].sum(axis=1) - 1).max() <= error + 4e-16 * farthest:
             return widths[used], weights[used]
-        step *= 0.96
+        step *= 0.98
 
 
 def reach(width: float, error: float) -> float:
@@ -51,19 +60,31 @@ def reach(width: float, error: float) -> float:
 
 
 @functools.lru_cache(1024)
-def near_radius(nu: float, error: float, farthest: float, count: int) -> float:
+def near_radius(nu: float, error: float, farthest: float, phase: float, count: int) -> float:
     """The a beyond which the ``count`` narrowest `components` are half of ``error``. It may be 0."""
-    widths, weights = (array[:count] for array in components(nu, error, farthest))
+    widths, weights = (array[:count] for array in components(nu, error, farthest, phase))
     a = np.linspace(0, reach(widths[-1], error / 2), 128)
     felt = np.count_nonzero(_gaussians(widths, a) @ weights > error / 2 * matern(nu, a))
     return float(a[min(int(felt), len(a) - 1)])
 
 
+def phase_for(nu: float, error: float, farthest: float, radius: float) -> float:
+    """The phase, in quarters, at which one of the near fields just fits within ``radius``."""
+    counts = range(1, len(components(nu, error, farthest, 0.0)[0]))
+    count = bisect.bisect(counts, radius, key=lambda n: near_radius(nu, error, farthest, 0.0, n))
+    if not 0 < count < len(counts) or not (below := near_radius(nu, error, farthest, 0.0, count)):
+        return 0.0
+    share = math.log(radius / below) / math.log(near_radius(nu, error, farthest, 0.0, count + 1) / below)
+    return max(math.floor(4 * share - 0.2), 0) / 4
+
+
 @functools.lru_cache(64)
-def near_field(nu: float, error: float, farthest: float, count: int, step: int) -> tuple[float, ...]:
+def near_field(
+    nu: float, error: float, farthest: float, phase: float, count: int, step: int
+) -> tuple[float, ...]:
     """The series, of a multiple of ``step`` terms, for the ``count`` narrowest; see `Chebyshev`."""
-    widths, weights = (array[count:] for array in components(nu, error, farthest))
-    radius = near_radius(nu, error, farthest, count)
+    widths, weights = (array[count:] for array in components(nu, error, farthest, phase))
+    radius = near_radius(nu, error, farthest, phase, count)
 
     def left(r: np.ndarray) -> np.ndarray:
         return matern(nu, r * radius) - _gaussians(widths, r * radius) @ weights
