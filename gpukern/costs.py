@@ -41,7 +41,7 @@ CARRY_WEIGHT = 3
 RADIAL_POINT = 2
 VOLUME_POINT = 0.25
 #: Scattering a sample onto a line or a plane that is too large for the cache, over one onto a small one.
-UNCACHED_LATTICE = 1.3
+UNCACHED_LATTICE = 1.6
 #: Gathering at a point, over scattering it: nothing is sorted, and nothing written to the lattice.
 GATHER = 0.7
 #: A block of a mixture's near field, whose formula is a long series, over one of the kernel itself.

@@ -16,11 +16,16 @@ from gpukern.engine.result import Collector, Sink
 from gpukern.engine.rows import region, shape_of
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.tiles import Tile, count_tiles, halved, middle_tile, size_of, tiles_of, unravelled
+from gpukern.methods import direct
 from gpukern.methods.protocol import Estimate, Method
 from gpukern.sizes import pieces
 
 #: A row's bytes for each sum while batches are merged: a batch's, the total, and temporaries.
 _MERGING = 40
+#: Regions far smaller than a kernel's reach are nearly all rim, so each repeats its neighbours' work. Parts
+#: are of no use once they take over so many seconds, so many times as long as the whole, and longer than
+#: the direct method.
+_PATIENCE, _SLOWEST = 60.0, 100
 
 
 class Division(NamedTuple):
@@ -76,6 +81,7 @@ def divide(
         return halved(sides, lengths, lambda smaller: math.prod(smaller) <= nodes)
 
     division = trial(shape, count)
+    longest = max(_PATIENCE, _SLOWEST * division.estimate.seconds)
     while division.estimate.memory > job.memory:
         if division.estimate.seconds > give_up:
             return None
@@ -89,6 +95,11 @@ def divide(
             else min(options, key=lambda o: o.estimate.memory)
         )
         if not fitting and better.estimate.memory > 0.98 * division.estimate.memory:
+            return None
+        if (
+            better.estimate.seconds > longest
+            and better.estimate.seconds > direct.estimate(job, problem).seconds
+        ):
             return None
         division = better
     return division

@@ -50,6 +50,14 @@ class _Footprint:
             self.each.append(self.last)
             self.first.append(below.to(np.int64) - (width // 2 - 1))
 
+    def parts(self) -> list[tuple[int, Value]]:
+        """The last axis's weights as vectors whose lengths are powers of two, and where each starts.
+
+        LLVM carries a vector of any other length round a loop lane by lane, which is several times slower.
+        """
+        spans = [(self.width & -2 * lanes, lanes) for lanes in (64, 32, 16, 8) if self.width & lanes]
+        return [(left, self.last.shuffle(self.last, range(left, left + lanes))) for left, lanes in spans]
+
     def rows(self, visit: Callable[[list[_Row]], None], count: int = 4, above: _Row = ((), None)) -> None:
         """Call ``visit`` with ``count`` rows at a time, or with the one row of a line."""
         (index, weight), axis = above, len(above[0])
@@ -95,9 +103,13 @@ def _add_radial(
         footprint = _Footprint(code, arrays, width, dim, point, radial=True)
 
         def visit(rows: list[_Row]) -> None:
-            squares = [footprint.last if others is None else footprint.last + others for _, others in rows]
+            places, squares = [], []
+            for (*index, first), others in rows:
+                for left, share in footprint.parts():
+                    places.append((*index, first + left))
+                    squares.append(share if others is None else share + others)
             ts = [square.call("sqrt").fma(2.0, -1.0).min(1.0) for square in squares]
-            totals = [Variable(numbers[last].spread(width)) for _ in rows]
+            totals = [Variable(numbers[last].spread(t.count)) for t in ts]
             with code.loop(1, last - dim, 2) as term:
                 for total, t in zip(totals, ts, strict=True):
                     total.value = total.value.fma(t, numbers[last - term]).fma(t, numbers[last - term - 1])
@@ -107,7 +119,7 @@ def _add_radial(
             ]
             with code.loop(0, arrays.values.shape[1]) as column:
                 value = arrays.values[point, column]
-                for (index, _), own in zip(rows, weights, strict=True):
+                for index, own in zip(places, weights, strict=True):
                     add((column, *index), own, value)
 
         footprint.rows(visit, count)
@@ -241,7 +253,7 @@ def _scatter_radial_cell(code: Code, arrays: Any, region: _Region, start: Value,
 
     def add(place: Any, weights: Value, value: Value) -> None:
         with code.when(crowded.equals(0), likely=True):
-            arrays.lattice[place] = weights.fma(value, arrays.lattice.vector(place, width))
+            arrays.lattice[place] = weights.fma(value, arrays.lattice.vector(place, weights.count))
         with code.when(crowded):
             own = (i - corner for i, corner in zip(place[1:], region.corner, strict=True))
             region.total.add((place[0], *own), (weights * value).to(np.float64))
@@ -266,19 +278,22 @@ def _gather(code: Code, arrays: Any, width: int, dim: int) -> None:
     with code.loop(0, arrays.positions.with_shape(dim).shape[0]) as point:
         footprint = _Footprint(code, arrays, width, dim, point)
         with code.loop(0, arrays.lattice.shape[0]) as column:
-            totals = code.accumulators(4, width)
+            parts = footprint.parts()
+            # Several for each part, so that no sum waits for the one before.
+            totals = [code.accumulators(4, weights.count) for _, weights in parts]
 
             def visit(rows: list[_Row]) -> None:
-                for total, (index, weight) in zip(
-                    totals, rows, strict=False
-                ):  # so that no sum waits for another
-                    total.value = arrays.lattice.vector((column, *index), width).fma(
-                        weight or 1.0, total.value
-                    )
+                for (left, weights), own in zip(parts, totals, strict=True):
+                    for total, ((*index, first), weight) in zip(own, rows, strict=False):
+                        line = arrays.lattice.vector((column, *index, first + left), weights.count)
+                        total.value = line.fma(weight or 1.0, total.value)
 
             footprint.rows(visit)
-            total = (totals[0].value + totals[1].value) + (totals[2].value + totals[3].value)
-            arrays.sums[column, point] = (total * footprint.last).total()
+            sums = [
+                (((a.value + b.value) + (c.value + d.value)) * weights).total()
+                for (_, weights), (a, b, c, d) in zip(parts, totals, strict=True)
+            ]
+            arrays.sums[column, point] = sum(sums[1:], sums[0])
 
 
 def _shared(dtype: np.dtype) -> dict[str, Any]:

@@ -90,7 +90,7 @@ class Ladder(Convolution):
         taps = 2 * rungs.tails[1:] * np.sqrt(np.diff(rungs.variances)) / rungs.spacings[:-1]
         passed = self.problem.columns.width * dim * (points[:-1] + points[1:]) * size / 4
         work = float(passed @ ((taps + BLOCK / dim) / pace.products + 1 / pace.elements))
-        seconds = work / min(job.threads, 1 + points[0] / _LEAST_PART) + 2 * dim * len(taps) * costs.CALL
+        seconds = work / min(job.threads, 1 + points[0] / _LEAST_PART) + 3 * dim * len(taps) * costs.CALL
         memory = int(self.problem.columns.width * size * (points.sum() + min(dim - 1, 2) * points[0]))
         return own._replace(seconds=own.seconds + seconds, memory=max(own.memory, memory))
 

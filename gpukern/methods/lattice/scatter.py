@@ -76,7 +76,7 @@ class Traffic(NamedTuple):
             each *= costs.VOLUME_POINT
         seconds = each * stencil.width**dim * size / 4 / pace.stencil_points
         seconds += (10 + 12 * dim + 3 * sums) / pace.elements
-        seconds *= costs.UNCACHED_LATTICE if job.backend.on_host and dim < 3 and points > 1 << 19 else 1
+        seconds *= costs.UNCACHED_LATTICE if job.backend.on_host and dim < 3 and points > 1 << 18 else 1
         memory = 24 * dim + 16 + 3 * sums * size
         wished = max(job.scratch(4, 4) // memory, points // 2)
         most = min(wished, 6 * pace.tile_seconds / seconds, job.memory // (4 * job.threads) // memory)
