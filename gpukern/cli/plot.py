@@ -132,6 +132,8 @@ def _draw(model: Any, args: argparse.Namespace, options: dict[str, Any]) -> Any:
         return draw(model, point, **options)
 
     c = target_column(model, options.get("target", 0))
+    X: Any
+    y: Any
     X, y = _samples(model, args, c) if options.pop("samples", None) else (None, None)
     if args.kind == "variogram":
         if model.interpolator != "kriging" or model.kernel_ is None:

@@ -18,6 +18,8 @@ _SETTINGS = {
     "distributed.admin.tick.interval": "500ms",
     # At the end of a build, a worker would otherwise be idle for up to a second beside another's queue.
     "distributed.scheduler.work-stealing-interval": "100ms",
+    # A worker that died is started again. Dask would drop it for good if it were away 15 seconds later.
+    "distributed.deploy.lost-worker-timeout": "1d",
 }
 
 
