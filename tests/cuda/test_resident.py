@@ -128,6 +128,20 @@ def test_every_interpolator_leaves_its_table_on_the_device(options, xp, rng):
     np.testing.assert_array_equal(found.get(), model.predict(arrays[0]))
 
 
+@pytest.mark.parametrize(
+    "geometry", [gk.Periodic((360, None)), pytest.param(gk.Sphere(), marks=pytest.mark.full)]
+)
+def test_a_map_across_the_date_line_is_fitted_on_the_device(geometry, xp, rng):
+    X = rng.random((5000, 2)) * 20 + [170, 10]
+    X[:, 0] = (X[:, 0] + 180) % 360 - 180
+    kernel = gk.Gaussian(bandwidth=300 if isinstance(geometry, gk.Sphere) else 3)
+    model = gk.GridRegressor(kernel, shape=12, geometry=geometry, method="direct", backend="numpy")
+    truth, x, counted = model.fit(X, X[:, 1]).values_, xp.asarray(X), xp.new_ledger()
+    model.set_params(backend=None).fit(x, x[:, 1])
+    assert counted.up + counted.down < X.nbytes / 4
+    np.testing.assert_allclose(model.values_, truth, rtol=0, atol=1e-9)
+
+
 def test_a_loaded_table_goes_up_once_unless_its_reader_could_still_change_it(xp, rng, tmp_path):
     X = rng.random((20, 2))
     gk.GridRegressor(KERNEL, shape=100, backend="numpy").fit(X, X[:, 0]).save(tmp_path / "model.npz")

@@ -40,7 +40,7 @@ def outermost(geometry: Geometry, X: np.ndarray) -> np.ndarray:
     for axis, period in geometry.periods(X.shape[1]).items():
         order = np.argsort(x := X[:, axis] % period)
         ends = np.flatnonzero(np.diff(x[order] // (period / _ARCS)))
-        kept.append(order[np.r_[0, ends, ends + 1, -1]])
+        kept += [order[:1], order[ends], order[ends + 1], order[-1:]]
     return X[np.concatenate(kept)]
 
 

@@ -226,11 +226,7 @@ class GridRegressor(Smoother):
             def fit_there(*arrays: Any) -> None:
                 fitting.fit_here(self, Survey(Placement(), Arrays(*arrays), groups=groups), bar)
 
-            plain = (
-                by is None
-                and self.geometry is None
-                and not (self.std or self.robust or transforms.is_logged(self))
-            )
+            plain = by is None and not (self.std or self.robust or transforms.is_logged(self))
             if self.client is not None and any(map(is_dask, (X, y, sample_weight))):
                 if by is not None:
                     raise ValueError("by sorts samples in memory: compute the Dask inputs first")

@@ -43,7 +43,7 @@ def _every(stride: int, batch: Arrays | Batch) -> np.ndarray:
 
 def _outermost(geometry: Geometry, batch: Arrays | Batch) -> np.ndarray:
     counted = batch.samples if batch.weights is None else batch.samples[batch.weights > 0]
-    return layout.outermost(geometry, counted) if len(counted) else counted
+    return on_host("X", layout.outermost(geometry, counted) if len(counted) else counted)
 
 
 def _marks(count: int, logged: bool, batch: Arrays | Batch) -> np.ndarray:
