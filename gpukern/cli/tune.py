@@ -11,7 +11,6 @@ from gpukern.cli.kernel_flags import add_shape, kernel_options
 from gpukern.cli.report import Report
 from gpukern.cli.samples import read_whole
 from gpukern.models.maps.text import lengths_text, rounded
-from gpukern.plot.files import save_picture
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,6 +56,7 @@ def search_options(args: argparse.Namespace) -> dict[str, Any]:
 
 def run(args: argparse.Namespace) -> int:
     from gpukern.models.maps.assessment import HeldOutError
+    from gpukern.plot.files import save_picture
 
     flags.check_plot(args.plot, args.table)
     options = search_options(args) | flags.given(args, "degree", "method", "tol") | flags.engine_options(args)

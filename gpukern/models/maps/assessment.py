@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import math
 import warnings
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from gpukern import backends
 from gpukern.engine.flat import lifted
 from gpukern.kernels.base import distance_per_axis
 from gpukern.kernels.units import Units
@@ -129,10 +131,11 @@ def _by_folds(
     return np.concatenate(rows), np.concatenate(found)
 
 
-def assess(setup: Setup, survey: Survey, cheap: bool = False) -> None:
+def assess(setup: Setup, survey: Survey, cheap: bool = False, client: Any = None) -> None:
     """Give the setup its held-out error, if that is asked for.
 
     Unasked, it is measured where a kernel is chosen, or where it is ``cheap`` beside reading the samples.
+    That is done here, even if a ``client`` makes the map on cards that only its workers have.
     """
     model, found = setup.model, setup.selection
     if model.assess is not None and not model.assess:
@@ -153,8 +156,11 @@ def assess(setup: Setup, survey: Survey, cheap: bool = False) -> None:
             )
     elif asked or isinstance(samples.samples, np.ndarray):
         X, y, weights = (on_host("X", array) for array in samples)
+        here = copy.copy(setup)
+        if client is not None and backends.requested(setup.recipe.backend) == "cuda":
+            here.recipe = dataclasses.replace(setup.recipe, backend="auto")
         try:
-            setup.held_out = _measured(setup, Arrays(X, y.reshape(len(y), -1), weights), survey.groups)
+            setup.held_out = _measured(here, Arrays(X, y.reshape(len(y), -1), weights), survey.groups)
         except ValueError:  # too few samples would be left to fit, which does not spoil the map
             if asked:
                 raise

@@ -181,7 +181,7 @@ def fit_in_chunks(
         return BuildReport(rows, spill.dropped, chunks=count, chunk_shape=sides, resumed=count)
 
     if store is None or store.header is None:
-        assess(setup, survey, cheap=True)
+        assess(setup, survey, cheap=True, client=client)
     finishing = functools.partial(finish, setup.placement, setup.logged)
     make = source if store is None else functools.partial(_finished, source, finishing, setup.grid)
     blocks = functools.partial(chunks, make, nodes, client)

@@ -65,7 +65,7 @@ def fit_here(model: Any, survey: Survey, bar: Progress, from_files: bool = False
 def fit_on_cluster(model: Any, survey: Survey, bar: Progress) -> None:
     """From samples that are all here."""
     client, (setup, samples) = require_client(model.client), set_up(model, survey, bar)
-    assess(setup, survey)
+    assess(setup, survey, client=client)
     if needs_all_samples(model) or survey.fields is not None:
         recipe = dataclasses.replace(
             setup.recipe, memory=task_memory(model.memory), threads=model.threads or 1
@@ -130,7 +130,7 @@ def fit_to_dask(model: Any, X: Any, y: Any, weights: Any, groups: Any, bar: Prog
             raise ValueError(f"{error}, as its logarithm: transform='log' needs positive values") from None
     survey = Survey(placement, None, source.outline, source.each, groups)
     setup = Setup(model, survey, () if source.vector else (source.columns,), call.result_type)
-    assess(setup, survey)
+    assess(setup, survey, client=client)
     _gather(model, setup, _blocks(model, setup, source), bar)
 
 
