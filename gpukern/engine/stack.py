@@ -80,9 +80,12 @@ def each_group(
     Threads share the groups. If a group is one problem, they share that instead.
     """
     pace = job.backend.pace
-    most = min(job.scratch(2, 4) // problem_bytes, int(pace.tile_seconds * pace.pairs / pairs))
+    most = min(job.scratch(3, 4) // problem_bytes, int(pace.tile_seconds * pace.pairs / pairs))
     if job.threads > 1 and count * pairs > 100 * _CALL_SECONDS * pace.pairs:
         most = min(most, math.ceil(count / (TASKS_PER_THREAD * job.threads)))
+
+    if most > 2 * BLOCK:
+        most -= most % BLOCK  # whose points are then packed in one call
 
     def group(part: slice) -> None:
         work(job.part(0.0), part)

@@ -8,7 +8,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import datasets, svm
-from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.preprocessing import scale
@@ -254,7 +253,7 @@ def test_a_bad_argument_is_named_and_leaves_the_model_unfitted(arguments, messag
 
 
 def test_many_classes_fit_alike_however_their_pairs_are_run(monkeypatch, backend):
-    X, y = (array[:300] for array in load_digits(n_class=5, return_X_y=True))
+    X, y = (array[:300] for array in datasets.load_digits(n_class=5, return_X_y=True))
     wanted = svm.SVC(tol=1e-7, decision_function_shape="ovo").fit(X, y).decision_function(X)
     found = []
     for threshold, options in ((0, {"threads": 3}), (np.inf, {"threads": 1}), (0, {"cache_size": 0.01})):

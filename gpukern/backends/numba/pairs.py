@@ -116,9 +116,14 @@ class Pairs:
                 for i, column in enumerate(square):
                     self.panels[panel, f + i, lane] = column
         else:
-            with code.loop(0, code.lanes) as lane:
-                for axis in range(features):
-                    self.panels[panel, axis, lane] = self.own[self._point(first, lane), axis]
+            with code.loop(0, code.lanes, side) as lane:
+                with code.when(first + lane + side <= self.own.shape[0], likely=True):
+                    run = self.own.vector((first + lane, 0), side * features)
+                    for axis in range(features):
+                        self.panels[panel, axis, lane] = run.shuffle(run, range(axis, run.count, features))
+                with code.when(self.own.shape[0] < first + lane + side), code.loop(lane, lane + side) as last:
+                    for axis in range(features):
+                        self.panels[panel, axis, last] = self.own[self._point(first, last), axis]
         for index in self._expanded:
             with code.loop(0, code.lanes) as lane:
                 point = self._point(first, lane)

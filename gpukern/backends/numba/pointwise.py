@@ -26,29 +26,32 @@ def _pack_narrow(code: Code, arrays: Any, given: np.dtype) -> None:
             out[i, axis, 0] = x if code.dtype == np.float64 else x.to(code.dtype)
 
 
+def _pack_wide(code: Code, arrays: Any, given: np.dtype) -> None:
+    points, out, width = arrays.points, arrays.out, arrays.points.shape[1]
+    with code.loop(0, points.shape[0]) as i, code.loop(0, width, _WIDE) as axis:
+        axis = axis.min(width - _WIDE)  # the last vector overlaps the one before
+        x, centre, scale = points.vector((i, axis), _WIDE), arrays.centre, arrays.scale
+        x = x if given == np.float64 else x.to(np.float64)
+        x = (x - centre.vector(axis, _WIDE)) * scale.vector(axis, _WIDE)
+        out[i, axis] = x if code.dtype == np.float64 else x.to(code.dtype)
+
+
 @functools.cache
-def _narrow_loop(given: np.dtype, dtype: np.dtype) -> Any:
-    points, out = array(given, 3, strided=True), array(dtype, 3, written=True, strided=True)
-    line = array(np.float64, 1)
-    return vector_loop(_pack_narrow, dtype, (given,), points=points, centre=line, scale=line, out=out)
-
-
-@compiled
-def _pack_wide(points: np.ndarray, centre: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
-    for row in range(len(points)):
-        for axis in range(points.shape[1]):
-            out[row, axis] = (points[row, axis] - centre[axis]) * scale[axis]
+def _pack_loop(wide: bool, given: np.dtype, dtype: np.dtype) -> Any:
+    ndim, line = 2 if wide else 3, array(np.float64, 1)
+    points, out = array(given, ndim, strided=True), array(dtype, ndim, written=True, strided=True)
+    write = _pack_wide if wide else _pack_narrow
+    return vector_loop(write, dtype, (given,), points=points, centre=line, scale=line, out=out)
 
 
 def pack(points: np.ndarray, centre: np.ndarray, scale: np.ndarray, out: np.ndarray) -> None:
-    if points.shape[1] >= _WIDE:
-        _pack_wide(points, centre, scale, out)
-        return
     if min(points.strides) < 0 or not points.flags.aligned:
         points = points.copy()
     centre, scale = np.ascontiguousarray(centre, np.float64), np.ascontiguousarray(scale, np.float64)
-    # A loop takes the last axis to be contiguous, so these get a third.
-    _narrow_loop(points.dtype, out.dtype)((points[..., None], centre, scale, out[..., None]))
+    wide = points.shape[1] >= _WIDE and (points.strides[1], out.strides[1]) == (points.itemsize, out.itemsize)
+    if not wide:  # a loop takes the last axis to be contiguous, so these get a third
+        points, out = points[..., None], out[..., None]
+    _pack_loop(wide, points.dtype, out.dtype)((points, centre, scale, out))
 
 
 @compiled
