@@ -13,10 +13,9 @@ from gpukern.cli.export import add_contours, target_of
 from gpukern.cli.report import Report
 from gpukern.io.extras import require
 from gpukern.io.names import model_names, target_column
-from gpukern.models.base import settings_of
 from gpukern.models.maps.transforms import is_logged
 from gpukern.operations.overrides import warn_overridden
-from gpukern.plot.canvas import DOTS_PER_INCH, check_page
+from gpukern.plot.canvas import DOTS_PER_INCH, check_page, geometry_of
 from gpukern.plot.files import save_picture
 from gpukern.plot.influence import point_for
 
@@ -140,7 +139,7 @@ def _draw(model: Any, args: argparse.Namespace, options: dict[str, Any]) -> Any:
             raise ValueError(f"{args.model} has no fitted curve: build it with --interpolator kriging")
         kernel = model.kernel_[c] if isinstance(model.kernel_, tuple) else model.kernel_
         noise = np.ravel(model.noise_)[c] if np.size(model.noise_) == len(targets) else np.mean(model.noise_)
-        kriging = gpukern.Kriging(kernel, noise, model.trend, geometry=settings_of(model)["geometry"])
+        kriging = gpukern.Kriging(kernel, noise, model.trend, geometry=geometry_of(model))
         if is_logged(model):  # the curve was fitted to logarithms
             return variogram_of(kriging, X, np.log(y), None, f"log {targets[c]}")
         return variogram_of(kriging, X, y, None, targets[c])
@@ -149,7 +148,7 @@ def _draw(model: Any, args: argparse.Namespace, options: dict[str, Any]) -> Any:
             raise ValueError(
                 f"{args.model} has a kernel for each target: build one target to draw its matrix"
             )
-        return gpukern.plot.matrix(model.kernel_, X, geometry=settings_of(model)["geometry"], **options)
+        return gpukern.plot.matrix(model.kernel_, X, geometry=geometry_of(model), **options)
     if args.kind == "residuals":
         return gpukern.plot.residuals(model, X, y, crs=model.crs_, **options)
     return gpukern.plot.grid(model, X, y, crs=model.crs_, size=args.size, dpi=args.dpi, **options)
@@ -165,8 +164,7 @@ def _samples(model: Any, args: argparse.Namespace, column: int) -> tuple[Any, An
                 valued = valued or bool(saved.target_columns(model, table, args))
         X, y, rows = saved.read_rows(model, table, args, targets=valued)
         if (labels := saved.row_fields(model, table, rows)) is not None:  # a long table has other fields too
-            column, field = divmod(column, len(model.fields_.labels))
-            own = model.fields_.index_of(labels) == field
+            own = model.fields_.index_of(labels) == column % len(model.fields_.labels)
             X, y = X[own], y[own]
     if not valued:
         warn_overridden(

@@ -74,6 +74,11 @@ def stride(count: int, most: int = PIXELS) -> int:
     return max(1, math.ceil(count / most))
 
 
+def geometry_of(model: Any) -> Any:
+    """A grid model's geometry, in the units of its axes."""
+    return None if model.geometry is None else model.geometry.restated(model.grid_.units)
+
+
 def points_for(model: Any, X: Any, names: list[str], crs: Any = None) -> np.ndarray:
     """``X`` as a model's `predict` would take it. The inputs have the ``names``, if the model kept none."""
     own = stored_names(model)[0]

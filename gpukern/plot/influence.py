@@ -10,8 +10,7 @@ from gpukern.geometry.coordinates import plain_numbers
 from gpukern.geometry.spaces import measured_in
 from gpukern.io.names import map_axes, model_names
 from gpukern.kernels.base import Kernel
-from gpukern.models.base import settings_of
-from gpukern.plot.canvas import PIXELS, label, panels, stride
+from gpukern.plot.canvas import PIXELS, geometry_of, label, panels, stride
 from gpukern.plot.dates import date_axis, on_page
 
 _MESH = 30  # lines of the mesh across the grid, and as many again across the hill itself
@@ -62,7 +61,7 @@ def hill(
     drawn = panels(ax, len(kernels), projection="3d")
     if any(panel.name != "3d" for panel in drawn):
         raise ValueError('ax must be made with projection="3d"')
-    (east, north), geometry = map_axes(inputs, model.grid_.times), settings_of(model).get("geometry")
+    (east, north), geometry = map_axes(inputs, model.grid_.times), geometry_of(model)
     for i, (panel, kernel) in enumerate(zip(drawn, kernels, strict=True)):
         widths = measured_in(geometry, kernel, 2).bandwidths(2)
         lines = [

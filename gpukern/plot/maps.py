@@ -8,7 +8,6 @@ import numpy as np
 from gpukern.io.cf import MapFrame
 from gpukern.io.levels import contour_levels, value_range
 from gpukern.io.names import model_names, target_column
-from gpukern.models.base import settings_of
 from gpukern.models.maps import transforms
 from gpukern.operations.overrides import warn_overridden
 from gpukern.plot import canvas, colours
@@ -130,7 +129,7 @@ def _samples(
         return None, None
     inputs, targets = model_names(model)
     points = points_for(model, X, inputs, crs)
-    if (geometry := settings_of(model)["geometry"]) is not None:
+    if (geometry := canvas.geometry_of(model)) is not None:
         points = geometry.about(np, points, np.mean(model.grid_.extent, axis=1))
     heights = None if y is None else values_for(model, y, targets, column)
     if heights is not None and len(heights) != len(points):
