@@ -33,6 +33,10 @@ from gpukern.sizes import pieces
 _DEVIATION = math.sqrt(VARIANCE * (1 - VARIANCE))
 #: Blocks whose samples are counted to choose between this and the nearby method.
 _PROBES = 64
+#: The most bandwidths across a tile. Each size of smooth one is tried in turn.
+_SMOOTH, _ROUGH = (32, 16), 16
+#: The side, in patches, of the boxes for which the distance to the samples is searched.
+_SEARCHED = 4
 #: The share of the budget for one batch of samples.
 _SAMPLES_SHARE = 0.7
 #: The lattice takes longer in batches, by this power of their number: each has a nearest sample of its own.
@@ -48,12 +52,12 @@ def _cells(problem: Problem) -> np.ndarray:
     return np.array(problem.where.resolution) / problem.bandwidths
 
 
-def _tile_sides(job: Job, problem: Problem, banded: bool = False) -> tuple[int, ...]:
-    """A tile that is ``banded`` is never held whole."""
-    room = job.scratch(4, 8) // (16 * (problem.sums + 1)) * (4 if banded else 1)
-    cells = _cells(problem)
+def _tile_sides(job: Job, problem: Problem, smooth: float = 0) -> tuple[int, ...]:
+    """Of a rough tile, or of a smooth one of so many bandwidths. That is never held whole."""
+    room = (4 * job.scratch(32, 8) if smooth else job.scratch(4, 8)) // (16 * (problem.sums + 1))
+    cells, most = _cells(problem), smooth or _ROUGH
     return halved(
-        problem.where.shape, cells, lambda sides: math.prod(sides) <= room and (cells * sides).max() <= 16
+        problem.where.shape, cells, lambda sides: math.prod(sides) <= room and (cells * sides).max() <= most
     )
 
 
@@ -137,37 +141,50 @@ def fields(
 
 
 def run(job: Job, found: list[FarField], sink: Sink, weak: Array) -> None:
-    xp, on_host = job.backend.xp, job.backend.on_host
-    carriers, sides = (
-        [field.carrier() for field in found],
-        np.min([_tile_sides(job, f.problem) for f in found], axis=0).tolist(),
-    )
-    large = _tile_sides(job, found[0].problem, banded=True) if on_host and len(found) == 1 else sides
-    tiles = tiles_of(weak.shape, large)
+    xp, on_host, carriers = job.backend.xp, job.backend.on_host, [field.carrier() for field in found]
+    smooth = [_tile_sides(job, found[0].problem, most) for most in _SMOOTH if on_host and len(found) == 1]
+    sizes = [
+        *dict.fromkeys(smooth),
+        np.min([_tile_sides(job, field.problem) for field in found], axis=0).tolist(),
+    ]
+    tiles = tiles_of(weak.shape, sizes[0])
     if not on_host:  # one wait serves every tile
-        tiles = list(itertools.compress(tiles, job.backend.to_host(any_per_block(weak, sides, xp)).ravel()))
+        tiles = list(
+            itertools.compress(tiles, job.backend.to_host(any_per_block(weak, sizes[0], xp)).ravel())
+        )
 
-    def give(tile: Tile, sums: Partial) -> None:
-        sink(tile, sums, None if on_host and weak[tile].all() else weak[tile])
+    def rough(tile: Tile) -> Partial:
+        total, *others = (carrier.rough(tile) for carrier in carriers)
+        for other in others:  # a field's sums come as a list, which `merge` cannot scale
+            total = merge(xp, *(Partial(xp.stack(list(p.sums)), p.shift) for p in (total, other)))
+        return total
 
-    def task(tile: Tile) -> None:
+    def task(tile: Tile, level: int = 0) -> None:
+        if not on_host or weak[tile].any():
+            bands = [(tile, rough(tile))] if level == len(sizes) - 1 else carriers[0].smooth(tile)
+            if bands is None:
+                cuts = (
+                    pieces(part.stop, side, part.start)
+                    for part, side in zip(tile, sizes[level + 1], strict=True)
+                )
+                for part in itertools.product(*cuts):
+                    task(part, level + 1)
+                return
+            for part, sums in bands:
+                sink(part, sums, None if on_host and weak[part].all() else weak[part])
         job.advance(size_of(tile) / weak.size / 2)
-        if on_host and not weak[tile].any():
-            return
-        if on_host and len(found) == 1 and (bands := carriers[0].smooth(tile)) is not None:
-            for band in bands:
-                give(*band)
-            return
-        for part in itertools.product(
-            *(pieces(p.stop, n, p.start) for p, n in zip(tile, sides, strict=True))
-        ):
-            if not on_host or weak[part].any():
-                total, *others = (carrier.rough(part) for carrier in carriers)
-                for other in others:  # a field's sums come as a list, which `merge` cannot scale
-                    total = merge(xp, *(Partial(xp.stack(list(p.sums)), p.shift) for p in (total, other)))
-                give(part, total)
 
     job.map(task, tiles)
+
+
+def _distances(
+    job: Job, problem: Problem, index: SampleIndex, patch: tuple[int, ...], patches: np.ndarray
+) -> np.ndarray:
+    """For each of the mask's patches, the bandwidths within which all its nodes have a sample."""
+    coarse = any_per_block(patches, [_SEARCHED] * patches.ndim)
+    bounds, sides = np.zeros(coarse.shape), [_SEARCHED * side for side in patch]
+    bounds[coarse] = index.distance_bound(job, *block_boxes(problem.where, sides, np.nonzero(coarse)))
+    return bounds[tuple(along // _SEARCHED for along in np.nonzero(patches))]
 
 
 class FarField:
@@ -192,7 +209,10 @@ class FarField:
         low, high, (least, most) = (
             (x - index.centre) / index.bandwidths for x in (*boxes, problem.sites.box)
         )
-        pull = VARIANCE * np.sqrt(index.distance_bound(job, *boxes) ** 2 + 2 * problem.fall)[:, None]
+        pull = (
+            VARIANCE
+            * np.sqrt(_distances(job, problem, index, patch, patches) ** 2 + 2 * problem.fall)[:, None]
+        )
         low = np.maximum(low - pull, low + VARIANCE * (least - low)) - tail
         high = np.minimum(high + pull, high + VARIANCE * (most - high)) + tail
         self.origin = low.min(axis=0)

@@ -1,7 +1,7 @@
 """Carrying the far field's lattice, whose every point has an exponent of its own, to a tile of nodes.
 
-Over most tiles the exponents lie near a plane. Without that plane they fit the working type, and the plane
-itself only moves the carry's Gaussian sideways and gives each node a shift. Such a tile is *smooth*.
+Over most tiles the exponents lie near a parabola along each axis. Without those they fit the working type,
+and a parabola only makes the carry's Gaussian another one, and gives each node a shift. Such a tile is *smooth*.
 
 A *rough* tile, such as one that lies midway between two groups of samples, is still a matrix product.
 About a band's centre c, the
@@ -32,7 +32,7 @@ VARIANCE = 1 / 5
 _RATE = 1 / (2 * VARIANCE * LN2)
 #: The most, in powers of two, that a band's cross term may tilt the weights, either way.
 _TILT = 350
-#: The most, in powers of two, that a smooth tile's exponents may stray from their plane, by a number's bytes.
+#: The most, in powers of two, that a smooth tile's exponents may stray from parabolas, by a number's bytes.
 _STRAY = {4: 90, 8: 600}
 
 
@@ -56,6 +56,26 @@ class _Line(NamedTuple):
         return _Line(self.host[index], self.own[index])
 
 
+class _Parabola(NamedTuple):
+    """``slope * i + bend * i²`` along one axis of a window, with i counted from its middle."""
+
+    slope: float
+    bend: float
+    heights: np.ndarray
+    #: The most that the window's depths, less those heights, change in one step along the axis.
+    steepest: float
+
+    @classmethod
+    def along(cls, depth: np.ndarray, axis: int) -> _Parabola:
+        rises, others = np.diff(depth, axis=axis), tuple(a for a in range(depth.ndim) if a != axis)
+        least, most, count = rises.min(axis=others), rises.max(axis=others), depth.shape[axis]
+        first, last = float(least[0] + most[0]) / 2, float(least[-1] + most[-1]) / 2
+        slope, bend = (first + last) / 2, max(last - first, 0) / (2 * (count - 2))
+        i = np.arange(count) - (count - 1) / 2
+        own = np.diff(heights := i * (slope + bend * i))
+        return cls(slope, bend, heights, float(np.maximum(most - own, own - least).max()))
+
+
 class FarCarry:
     """``window`` gives the lattice points that a tile's weak nodes may need."""
 
@@ -68,52 +88,60 @@ class FarCarry:
             for origin, n in zip(lattice.origin, lattice.depth.shape, strict=True)
         ]
         grid = problem.where
+        self._cells = (grid.resolution / problem.bandwidths).tolist()
         axes = zip(grid.axes, axes_of(job.backend, grid), lattice.centre, problem.bandwidths, strict=True)
         self._x = [_Line((x - c) / h, (own - c) / h) for x, own, c, h in axes]
 
     def smooth(self, tile: Tile) -> Iterator[tuple[Tile, Partial]] | None:
         """The sums of each band of a tile, on the host; None if it is rough."""
         problem, spacing, window = self.problem, self.lattice.spacing, self._narrowed(tile)
-        depth, rate, dim = self.lattice.depth[window], _RATE * spacing**2, problem.dim
-        if problem.moments or min(depth.shape) < 2 or depth.max() > no_shift(np.dtype(np.float32)) / 2:
+        depth, rate = self.lattice.depth[window], _RATE * spacing**2
+        if problem.moments or min(depth.shape) < 3 or depth.max() > no_shift(np.dtype(np.float32)) / 2:
             return None
-        rises = [np.diff(depth, axis=axis) for axis in range(dim)]
-        least, most = np.array([(rise.min(), rise.max()) for rise in rises]).T
-        slopes, steepest = ((least + most) / 2).tolist(), float((most - least).max()) / 2
-        left = depth - functools.reduce(
-            np.add.outer, [s * np.arange(n) for s, n in zip(slopes, depth.shape, strict=True)]
-        )
+        parabolas = [_Parabola.along(depth, axis) for axis in range(depth.ndim)]
+        left = depth - functools.reduce(np.add.outer, [parabola.heights for parabola in parabolas])
         low, high = float(left.min()), float(left.max())
-        types = [t for t in (self.job.dtype, np.dtype(np.float64)) if high - low <= 2 * _STRAY[t.itemsize]]
         # What is left changes by at most `steepest` a step, and the carry's own weights must outrun that.
-        centre, bits = steepest / (2 * rate), math.log2(20 * dim / problem.tol) + steepest / 2 + 1
-        radius = centre + math.sqrt(centre**2 + bits / rate)
-        types = [t for t in types if rate * radius**2 < -np.finfo(t).minexp]
-        if not types:
+        steepest, rates = max(p.steepest for p in parabolas), [rate + p.bend for p in parabolas]
+        centre, bits = steepest / (2 * min(rates)), math.log2(40 * depth.ndim / problem.tol) + steepest / 2
+        radius = centre + math.sqrt(centre**2 + bits / min(rates))
+        for dtype in self.job.dtype, np.dtype(np.float64):
+            if high - low <= 2 * _STRAY[dtype.itemsize] and max(rates) * radius**2 < -np.finfo(dtype).minexp:
+                break
+        else:
             return None
-        planes = (self.lattice.means[:, *window] * np.exp2((low + high) / 2 - left)).astype(types[0])
-        # With u for a node's place, rate (i - u)² + slope i is rate (i - u + way)² + slope (u - way / 2).
-        taps, starts, shifts = [], [], []
-        strides = tuple((problem.where.resolution / problem.bandwidths / spacing).tolist())
-        for x, z, nodes, part, slope, stride in zip(
-            self._x, self._z, tile, window, slopes, strides, strict=True
+        taps, shifts = [], []
+        for axis, (parabola, own) in enumerate(zip(parabolas, rates, strict=True)):
+            # For a node at u, rate (i - u)² + slope i + bend i² is own (i - moved)² + a shift.
+            middle = (depth.shape[axis] - 1) / 2
+            u = (self._x[axis].host[tile[axis]] - self._z[axis].host[window[axis].start]) / spacing - middle
+            moved = (rate * u - parabola.slope / 2) / own
+            stride = rate / own * self._cells[axis] / spacing
+            taps.append(Taps(moved, -middle, 1.0, 0, stride, radius, own, (1.0, 0.0, 0.0)))
+            shifts.append(rate * (u - moved) ** 2 + moved * (parabola.slope + parabola.bend * moved))
+        shifts[0] += (low + high) / 2
+        # The contract allows tol for each 26 of depth. Float32's two roundings may take a third of that.
+        if (
+            3 * np.finfo(dtype).eps * LN2 * sum(np.abs(s).max() for s in shifts)
+            < problem.tol * depth.min() / 26
         ):
-            u, way = (x.host[nodes] - z.host[part.start]) / spacing, slope / (2 * rate)
-            taps.append(Taps(u, way, 1.0, 0, stride, radius, rate, (1.0, 0.0, 0.0)))
-            starts.append(float(u[0]) - way)
-            shifts.append(slope * (u - way / 2) + (low + high) / 2 / dim)
-        sizes = CarrySizes(depth.shape, tuple(map(len, shifts)), strides, radius)
-        carry = Carry(self.job, problem, sizes, taps, starts, spacing, VARIANCE)
-        return (
-            (
-                (slice(tile[0].start + band.start, tile[0].start + band.stop), *tile[1:]),
-                Partial(sums, functools.reduce(np.add.outer, shifts[1:], shifts[0][band])),
-            )
-            for (band, *_), sums in carry.bands(
-                planes, tuple(map(slice, [0] * dim, sizes.shape)), lambda _: False
-            )
-            if sums is not None
+            shifts = [shift.astype(dtype) for shift in shifts]
+        planes = (self.lattice.means[:, *window] * np.exp2((low + high) / 2 - left)).astype(dtype)
+        return self._bands(tile, planes, taps, shifts)
+
+    def _bands(
+        self, tile: Tile, planes: np.ndarray, taps: list[Taps], shifts: list[np.ndarray]
+    ) -> Iterator[tuple[Tile, Partial]]:
+        shape, starts = tuple(map(len, shifts)), [float(t.nodes[0]) - t.origin for t in taps]
+        sizes = CarrySizes(planes.shape[1:], shape, tuple(t.stride for t in taps), taps[0].radius)
+        carry, first = (
+            Carry(self.job, self.problem, sizes, taps, starts, self.lattice.spacing, VARIANCE),
+            tile[0].start,
         )
+        for (band, *_), sums in carry.bands(planes, tuple(slice(0, n) for n in shape), lambda _: False):
+            if sums is not None:
+                shift = functools.reduce(np.add.outer, shifts[1:], shifts[0][band])
+                yield (slice(first + band.start, first + band.stop), *tile[1:]), Partial(sums, shift)
 
     def rough(self, tile: Tile) -> Partial:
         window = self._narrowed(tile)
