@@ -105,6 +105,7 @@ def test_smooth_and_rough_far_tiles_are_both_right(backend, dtype, rng, monkeypa
     t, options = rng.normal(size=500), {"method": "spread", "backend": backend, "dtype": dtype}
     assert_right(gk.smooth(k, grid, Y, t, **options), k, Y, t, grid, count=4000)
     assert kinds == {False, True}
+    oracle.assert_sum(gk.kernel_sum(k, grid, Y, t, **options).ravel()[::7], k, grid.points()[::7], Y, t)
     logs, entries = (
         gk.log_kernel_sum(k, grid, Y, **options)[::3, ::3],
         oracle.log_matrix(k, grid.points().reshape(170, 110, 2)[::3, ::3].reshape(-1, 2), Y),
@@ -137,3 +138,13 @@ def test_a_budget_that_leaves_regions_all_rim_is_refused_rather_than_run_for_an_
     with pytest.raises(ValueError, match=r"cannot serve .* in 24 MB: allow more memory"):
         gk.plan(*arguments, method="spread", memory="24MB", backend="numba", threads=1)
     assert gk.plan(*arguments, memory="24MB", backend="numba", threads=1).seconds < 20
+
+
+def test_a_hole_in_a_full_volume_is_repaired(rng):
+    """The census misses it, so the lattice is made with a short reach."""
+    grid, k, Y = gk.Grid([(0, 1)] * 3, shape=21), gk.Gaussian(bandwidth=0.03), rng.random((300_000, 3), F4)
+    Y = Y[np.linalg.norm(Y, axis=1) > 0.2]
+    t = rng.normal(size=len(Y)).astype(F4)
+    result = gk.smooth(k, grid, Y, t, method="spread", backend="numba")
+    corner = gk.Grid([(0, 0.15)] * 3, shape=4)
+    oracle.assert_smooth(result[:4, :4, :4].ravel(), k, corner.points(), Y, t)

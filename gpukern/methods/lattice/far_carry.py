@@ -1,7 +1,8 @@
 """Carrying the far field's lattice, whose every point has an exponent of its own, to a tile of nodes.
 
 Over most tiles the exponents lie near a parabola along each axis. Without those they fit the working type,
-and a parabola only makes the carry's Gaussian another one, and gives each node a shift. Such a tile is *smooth*.
+and a parabola only makes the carry's Gaussian another one, and gives each node a shift. Such a tile is
+*smooth*.
 
 A *rough* tile, such as one that lies midway between two groups of samples, is still a matrix product.
 About a band's centre c, the

@@ -141,7 +141,8 @@ def _gaussian_served(job: Job, problem: Problem) -> float:
     if problem.traits.gaussians is None or len(problem.traits.gaussians) > 1 or problem.labels is not None:
         return SERVED
     nearest = census(job, problem).nearest.max()
-    if problem.dim == 3 and nearest < SERVED / 6:  # in a volume, less reach saves a third of the lattice
+    # In a volume that is full of samples of like weights, less reach saves a third of the lattice.
+    if problem.dim == 3 and nearest < SERVED / 6 and problem.columns.lightest > 0.1:
         return SERVED / 2
     return FARTHEST_SERVED if SERVED / 2 < nearest < 1.2 * FARTHEST_SERVED else SERVED
 
