@@ -76,9 +76,10 @@ def thread_count(threads: Any) -> int:
 
 
 def _float_type(dtype: Any) -> np.dtype:
+    name = str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype
     with contextlib.suppress(TypeError):
-        if np.dtype(dtype) in DEFAULT_TOL:
-            return np.dtype(dtype)
+        if np.dtype(name) in DEFAULT_TOL:
+            return np.dtype(name)
     raise ValueError(f"dtype must be float32 or float64, not {dtype!r}")
 
 

@@ -39,7 +39,7 @@ _WORTH_COMPILING = 30_000
 _BACKWARDS = slice(None, None, -1)
 
 
-class _Blocks(NamedTuple):
+class _Quarters(NamedTuple):
     """A symmetric float64 matrix in parts: two squares on its diagonal, and the block above the second."""
 
     upper: np.ndarray
@@ -47,7 +47,7 @@ class _Blocks(NamedTuple):
     lower: np.ndarray
 
     @classmethod
-    def of(cls, matrix: np.ndarray) -> _Blocks:
+    def of(cls, matrix: np.ndarray) -> _Quarters:
         return cls(matrix.astype(np.float64, copy=False), np.empty((len(matrix), 0)), np.empty((0, 0)))
 
 
@@ -65,7 +65,7 @@ def _pair_steps(
 ) -> int:
     """Improve ``beta`` and ``g`` in place until the violation is within ``tol``, and count the steps.
 
-    The matrix is given as `_Blocks`. `gpukern.backends.numba.steps` gives the same bits.
+    The matrix is given as `_Quarters`. `gpukern.backends.numba.steps` gives the same bits.
     """
     K = np.block([[upper, across], [across.T, lower]]) if len(lower) else upper
     diagonal = np.diag(K).copy()
@@ -195,7 +195,7 @@ class Solver:
 
             blocks = None
             if squares and sizes[task] <= most:
-                blocks = _Blocks(squares[b][1], gram.between(squares[b][0], squares[a][0]), squares[a][1])
+                blocks = _Quarters(squares[b][1], gram.between(squares[b][0], squares[a][0]), squares[a][1])
             bounds = np.concatenate([penalties[classes[a]], -penalties[classes[b]]])
             solution = self._solve(
                 gram.among(np.concatenate([classes[a], classes[b]])), blocks, bounds, limit, report
@@ -220,7 +220,7 @@ class Solver:
     def _solve(
         self,
         gram: Gram,
-        blocks: _Blocks | None,
+        blocks: _Quarters | None,
         bounds: np.ndarray,
         limit: int,
         report: Callable[[float], Any],
@@ -254,14 +254,14 @@ class Solver:
                 )
                 cache = None  # the smaller problem has used its room
             elif count <= self._most_in_a_round:
-                blocks = _Blocks.of(dual.gram.block(np.arange(count)[_BACKWARDS]))
+                blocks = _Quarters.of(dual.gram.block(np.arange(count)[_BACKWARDS]))
                 taken = self._round(dual, blocks, _BACKWARDS, self.tol, limit - steps)
             else:
                 cache = cache or RowCache(dual.gram, self.room)
                 chosen = _working_set(rising, falling, recent, size)
                 tol = max(self.tol, _ROUND_GAIN * (top - bottom))
                 own = np.sort(chosen)[_BACKWARDS].copy()
-                taken = self._round(dual, _Blocks.of(cache.block(own)), own, tol, limit - steps, cache)
+                taken = self._round(dual, _Quarters.of(cache.block(own)), own, tol, limit - steps, cache)
                 free = (dual.low[chosen] < dual.beta[chosen]) & (dual.beta[chosen] < dual.high[chosen])
                 recent = chosen[free][: size // 2]
             if not taken:
@@ -270,7 +270,13 @@ class Solver:
         return steps
 
     def _round(
-        self, dual: _Dual, blocks: _Blocks, chosen: Any, tol: float, limit: int, cache: RowCache | None = None
+        self,
+        dual: _Dual,
+        blocks: _Quarters,
+        chosen: Any,
+        tol: float,
+        limit: int,
+        cache: RowCache | None = None,
     ) -> int:
         """The steps taken; 0 if rounding kept them from changing anything. All samples need no ``cache``.
 

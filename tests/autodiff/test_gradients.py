@@ -62,7 +62,7 @@ def test_every_backend_has_the_same_gradients(name, batch, backend, dtype, rng):
     assert_operation(name, k, *problem(rng, dtype, batch=batch), backend=backend, compiled=False)
 
 
-@pytest.mark.full_unless(cell=lambda name, dim: (name, dim) == ("kernel_sum", 40))
+@pytest.mark.full_unless(cell=lambda name, dim, dtype: (name, dim, dtype) == ("kernel_sum", 40, np.float32))
 @pytest.mark.parametrize(("dim", "columns"), [(1, 1), (7, 9), (40, 3)])
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_many_axes_and_columns(name, dim, columns, dtype, rng):
@@ -85,7 +85,7 @@ def test_points_close_to_a_cusp_keep_their_direction(dtype):
     np.testing.assert_allclose(gradient, np.array([[-3, 4]] * 2) * 3 / 5, rtol=1e-4)
 
 
-@pytest.mark.full_unless(cell=lambda name, k: name == "log_kernel_sum" and k is zoo.POSITIVE[0])
+@pytest.mark.full
 @pytest.mark.parametrize("k", [zoo.POSITIVE[0], zoo.POSITIVE[5], MIXED], ids=zoo.name)
 @pytest.mark.parametrize("name", ["smooth", "log_kernel_sum"])
 def test_gradients_are_right_where_every_weight_underflows(name, k, backend, rng):
@@ -119,7 +119,7 @@ GEOMETRIES = {
 }
 
 
-@pytest.mark.full_unless(cell=lambda name, where: name == "log_kernel_sum" and where in ("sphere", "turned"))
+@pytest.mark.full_unless(cell=lambda name, where: name == "log_kernel_sum" and where == "sphere")
 @pytest.mark.parametrize("name", [*OPERATIONS, "sqdist"])
 @pytest.mark.parametrize("where", GEOMETRIES)
 def test_gradients_in_a_geometry(where, name, rng):
@@ -148,7 +148,9 @@ def test_float32_keeps_its_digits_however_wide_the_kernel(name, k, rng):
     assert_operation(name, k, X + 100, Y + 100, values, weights, cancelling=True)
 
 
-@pytest.mark.full_unless(cell=lambda name, method: (name, method) == ("smooth", "spread"))
+@pytest.mark.full_unless(
+    cell=lambda name, method, dtype: (name, method, dtype) == ("smooth", "spread", np.float32)
+)
 @pytest.mark.parametrize("method", ["spread", "nearby"])
 @pytest.mark.parametrize("name", OPERATIONS[:3])
 def test_a_fast_method_keeps_the_tolerance_in_the_backward_pass(name, method, dtype, rng):
@@ -158,6 +160,7 @@ def test_a_fast_method_keeps_the_tolerance_in_the_backward_pass(name, method, dt
     )
 
 
+@pytest.mark.full
 def test_a_grid_has_gradients_by_its_samples(rng):
     grid, (_, Y, values, _) = gk.Grid([(0, 1), (0, 1)], shape=(5, 4)), problem(rng)
     dense.assert_same(
@@ -169,6 +172,7 @@ def test_a_grid_has_gradients_by_its_samples(rng):
     )
 
 
+@pytest.mark.full
 @pytest.mark.filterwarnings("ignore:.*are NaN")
 @pytest.mark.parametrize(
     ("k", "distance"), [(gk.Gaussian(bandwidth=0.3), 1), (zoo.COMPACT[3], None)], ids=str
@@ -183,6 +187,7 @@ def test_a_blank_point_passes_nothing_back(k, distance, rng):
         np.testing.assert_allclose(got, wanted, atol=1e-11, equal_nan=False)
 
 
+@pytest.mark.full
 def test_a_weight_of_zero_has_a_gradient(rng):
     X, Y, values, weights = problem(rng)
     weights[::2] = 0

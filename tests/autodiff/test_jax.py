@@ -49,7 +49,7 @@ def test_vmap_inside_and_outside_a_gradient(axes, arrays):
     assert_close(both(gk), both(dense))
 
 
-@pytest.mark.full_unless(cell=lambda name: name == "kernel_matrix")
+@pytest.mark.full
 @pytest.mark.parametrize("name", ["kernel_sum", "smooth", "kernel_matrix"])
 def test_a_jacobian_of_batches_that_broadcast(name, arrays):
     X, Y, values = arrays[0][:2, None, :2], arrays[1], [arrays[2][0]] * (name != "kernel_matrix")

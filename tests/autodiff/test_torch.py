@@ -119,7 +119,7 @@ def test_short_floats_give_float32_and_get_their_own_type_back(rng):
     X = torch.tensor(rng.random((4, 2)), dtype=torch.bfloat16, requires_grad=True)
     out = gk.sqdist(X)
     out.sum().backward()
-    assert out.dtype == torch.float32
+    assert out.dtype == torch.float32 and gk.sqdist(X, dtype=torch.float64).dtype == torch.float64
     torch.testing.assert_close(X.grad, (4 * (4 * X.float() - X.float().sum(0))).bfloat16())
 
 
