@@ -138,8 +138,6 @@ CASES = [
         workload=_workload,
         tools=[
             Tool("gpukern", partial(_in_torch, _ours, 1), needs="torch", note="in PyTorch"),
-            Tool("gpukern-jax", _ours_in_jax, needs="jax", note="under jax.jit"),
-            Tool("gpukern-forward", lambda data: partial(_ours, *_arrays(data)[:3]), error=_sum_error),
             Tool(
                 "jax",
                 _jax,
@@ -157,7 +155,22 @@ CASES = [
         ],
         error=_gradient_error,
         tolerance=1e-5,
-        targets=[Faster(10, than="pykeops"), Faster(4, than="jax"), Within(4, of="gpukern-forward")],
+        targets=[Faster(10, than="pykeops"), Faster(4, than="jax")],
+        dtype="float32",
+    ),
+    Case(
+        name="gradients/beside-forward",
+        title="The same under jax.jit, beside the sum alone",
+        workload=_workload,
+        tools=[
+            Tool("gpukern", _ours_in_jax, needs="jax"),
+            Tool("gpukern-forward", lambda data: partial(_ours, *_arrays(data)[:3]), error=_sum_error),
+        ],
+        error=_gradient_error,
+        tolerance=1e-5,
+        targets=[Within(4, of="gpukern-forward")],
+        together=True,
+        repeats=5,
         dtype="float32",
     ),
     Case(

@@ -79,6 +79,8 @@ class _Backward:
         centre = central_point(job.backend, points[1].reshape(-1, problems.dim))
         embedding = Embedding(job.backend, self.kernel, FLOAT64, centre)
         features, offsets = [features_of(embedding, each) for each in points], embedding.program.offsets
+        if len(points[1]) == 1:  # NumPy is several times as fast along many points as along a few axes
+            features = [xp.ascontiguousarray(each.swapaxes(1, 2)).swapaxes(1, 2) for each in features]
         squares = [
             float(xp.square(each[..., offsets[index] : offsets[index + 1]]).sum(axis=2).max())
             for each in features
