@@ -154,7 +154,7 @@ def test_no_points(client):
         ),
         ({"values": da.from_array(Y[1:])}, "2499 rows, for 2500"),
         ({"samples": X[:, :1]}, "has 2 axes, samples has 1"),
-        ({"samples": da.zeros((2500, 2, 2))}, "must have shape"),
+        ({"samples": da.zeros((2500, 2, 2))}, "client= takes no batch dimensions"),
         ({"samples": X[:0]}, "empty"),
         ({"sample_weight": da.from_array(-Y)}, "negative"),
         ({"sample_weight": 0 * Y}, "zero for every sample"),
