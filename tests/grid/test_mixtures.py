@@ -59,7 +59,9 @@ def test_each_sample_alone_is_right_at_every_node(nu, shape, backend, dtype, ste
     grid = gk.Grid([(0, 1)] * len(shape), shape=shape)
     k = gk.Matern(nu=nu, bandwidth={1: 0.03, 2: (0.15, 0.2), 3: 1.0}[len(shape)])
     Y = np.vstack([grid.points()[grid.size // 3], [[0.503] * len(shape)], [[-0.004] * len(shape)]])
-    sums = gk.kernel_sum(k, grid, Y, np.eye(3) + 1e-8, method="spread", backend=backend, dtype=dtype)
+    sums = gk.kernel_sum(
+        k, grid, Y, np.eye(3) + 1e-8, method="spread", backend=backend, dtype=dtype, memory="1GB"
+    )
     oracle.assert_sum(sums, k, grid.points(), Y, np.eye(3) + 1e-8)
     assert steps == [Ladder, Stamp]
 

@@ -94,10 +94,10 @@ class _Loops:
             with code.loop(start, stop, code.lanes) as node:
                 own = (node - start) // code.lanes
                 low, spans[own, 0], spans[own, 1] = self.reached(node, code.lanes, room)
-                with code.loop(0, code.lanes, _STEP) as lane:
-                    with code.loop(0, _STEP) as i:
+                with code.loop(0, code.lanes, step := min(_STEP, code.lanes)) as lane:
+                    with code.loop(0, step) as i:
                         arrays.positions[i] = self.position(node + lane + i)
-                    point, positions = Variable(low), arrays.positions.vector(0, _STEP)
+                    point, positions = Variable(low), arrays.positions.vector(0, step)
                     with code.loop(0, spans[own, 1]) as k:
                         panel[own * room + k, lane] = self.weights(point.value - positions)
                         point.value = point.value + 1.0
