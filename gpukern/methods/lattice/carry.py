@@ -153,6 +153,14 @@ class Carry:
         stop = math.ceil(first + (nodes.stop - 1) * steps[axis] + radius) + 1
         return slice(start, min(max(stop, start), lattice[axis]))
 
+    def in_reach(self) -> list[slice]:
+        """Along each axis, the nodes that any lattice point may reach."""
+        (lattice, shape, steps, radius), found = self.sizes, []
+        for points, count, step, first in zip(lattice, shape, steps, self.starts, strict=True):
+            ends = np.array([-radius - 2 - first, points + radius + 1 - first]) / max(step, 1e-30)
+            found.append(slice(*np.ceil(ends).clip(0, count).astype(int).tolist()))
+        return found
+
     def _pass(self, stages: _Stages, axis: int, nodes: slice, first: int) -> _Stages:
         """Carry one axis of a window that begins at the lattice's point ``first``."""
         found, taps, spacing = {}, self.taps[axis], self.spacing

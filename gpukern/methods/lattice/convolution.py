@@ -7,6 +7,7 @@ samples' own stencil, and so do the nodes of a line, for which that is cheaper t
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator
 
@@ -16,7 +17,7 @@ from gpukern import costs
 from gpukern.backends.protocol import Array, Taps
 from gpukern.engine.job import Job
 from gpukern.engine.problem import Problem
-from gpukern.engine.rows import Where, axes_of
+from gpukern.engine.rows import Where, axes_of, shape_of
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.tiles import Tile, count_tiles, size_of, tiles_of
 from gpukern.kernels.stationary import LN2
@@ -24,7 +25,10 @@ from gpukern.methods.lattice.carry import Band, Carry, CarrySizes
 from gpukern.methods.lattice.footprint import Footprint, Quadrature, footprints
 from gpukern.methods.lattice.scatter import Lattice, Scatter, Traffic
 from gpukern.methods.protocol import Estimate
+from gpukern.sizes import pieces
 
+#: An axis with more than this share of its nodes in reach of the lattice is not worth cutting.
+_MOSTLY = 0.8
 #: Given a tile of rows, and a test for bands that nobody wants, yields the other bands.
 Reader = Callable[[Tile, Callable[[Tile], bool]], Iterator[Band]]
 
@@ -133,6 +137,19 @@ class Convolution:
         if self.target is None:
             return self.estimate.tile
         return (min(self._gathering.chunk, max(self.problem.rows // (2 * self.job.threads), 1 << 12)),)
+
+    def tiles(self) -> list[Tile]:
+        """Tasks of `task_sides`. On the host, nodes beyond the lattice's reach are cut off into their own."""
+        sides, shape = self.task_sides(), shape_of(self.problem.where)
+        if self.target is not None or not self.job.backend.on_host:
+            return tiles_of(shape, sides)
+        cuts = []
+        for count, side, reach in zip(shape, sides, self._carry().in_reach(), strict=True):
+            if reach.stop - reach.start > _MOSTLY * count:
+                reach = slice(0, count)
+            ends = itertools.pairwise((0, reach.start, reach.stop, count))
+            cuts.append([part for start, stop in ends for part in pieces(stop, side, start)])
+        return list(itertools.product(*cuts))
 
     def reader(self, lattice: Array) -> Reader:
         """What gives the sums of tiles of rows, from a scattered ``lattice``."""

@@ -120,12 +120,10 @@ class FarCarry:
             stride = rate / own * self._cells[axis] / spacing
             taps.append(Taps(moved, -middle, 1.0, 0, stride, radius, own, (1.0, 0.0, 0.0)))
             shifts.append(rate * (u - moved) ** 2 + moved * (parabola.slope + parabola.bend * moved))
-        shifts[0] += (low + high) / 2
-        # The contract allows tol for each 26 of depth. Float32's two roundings may take a third of that.
-        if (
-            3 * np.finfo(dtype).eps * LN2 * sum(np.abs(s).max() for s in shifts)
-            < problem.tol * depth.min() / 26
-        ):
+        least = sum(shift.min() for shift in shifts) + (low + high) / 2
+        shifts = [shift - shift.min() + least / len(shifts) for shift in shifts]
+        # With no parts that cancel, a shift near the node's own depth rounds as that would in any method.
+        if least > 1.5 * (high - low):
             shifts = [shift.astype(dtype) for shift in shifts]
         planes = (self.lattice.means[:, *window] * np.exp2((low + high) / 2 - left)).astype(dtype)
         return self._bands(tile, planes, taps, shifts)

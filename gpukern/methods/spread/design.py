@@ -47,6 +47,8 @@ _WIDEST_NEAR = 0.45
 _SHARE = 0.1
 #: The greatest a that a ladder serves in float32. Its upper rungs cost so little that it always serves that.
 _FLOAT32_FARTHEST = 70.0
+#: Samples to a bandwidth cubed, or squared, from which they cost a repair more than its lattice costs.
+_DENSE = 50
 #: The width of stamp that is quickest for dense samples.
 _USUAL_STAMP = 16
 #: Finer lattices are not tried once these alone take this share of the best design's time.
@@ -137,14 +139,18 @@ def of_gaussians(
 
 
 def _gaussian_served(job: Job, problem: Problem) -> float:
-    """A lattice that reaches farther costs a little more, which pays where it may save the whole repair."""
+    """A lattice that reaches farther costs a little more. That pays where it may save the whole repair, and
+    where samples are dense: the farther out a row is, the fewer of them matter to it."""
     if problem.traits.gaussians is None or len(problem.traits.gaussians) > 1 or problem.labels is not None:
         return SERVED
     nearest = census(job, problem).nearest.max()
     # In a volume that is full of samples of like weights, less reach saves a third of the lattice.
     if problem.dim == 3 and nearest < SERVED / 6 and problem.columns.lightest > 0.1:
         return SERVED / 2
-    return FARTHEST_SERVED if SERVED / 2 < nearest < 1.2 * FARTHEST_SERVED else SERVED
+    dense = len(problem.samples) > _DENSE * np.prod(
+        np.ptp(problem.sites.box, axis=0) / problem.bandwidths + 1
+    )
+    return FARTHEST_SERVED if nearest > SERVED / 2 and (dense or nearest < 1.2 * FARTHEST_SERVED) else SERVED
 
 
 class _Mixture:

@@ -149,10 +149,13 @@ class _Layers:
         )
         self.dtype = job.dtype if plain and not design.near else np.dtype(np.float64)
         carried = (c for c in self.convolutions if isinstance(c, Convolution))
-        self.sides = max(carried, key=lambda convolution: convolution.held).task_sides()
-        if not design.is_single:  # halving the first axis first keeps the bands long
+        largest = max(carried, key=lambda convolution: convolution.held)
+        if design.is_single:
+            self.tiles = largest.tiles()
+        else:  # halving the first axis first keeps the bands long
             most = total_bytes(job) // (problem.sums * self.dtype.itemsize)
-            self.sides = halved(self.sides, [8, 1, 1], lambda sides: math.prod(sides) <= most)
+            sides = halved(largest.task_sides(), [8, 1, 1], lambda sides: math.prod(sides) <= most)
+            self.tiles = tiles_of(shape_of(problem.where), sides)
 
     def read(self, lattices: Iterable[Array], screen: repair.Screen, near: Array | None = None) -> None:
         """Give ``screen`` the sums of scattered ``lattices``, plus the ``near`` fields' total."""
@@ -184,7 +187,7 @@ class _Layers:
                 screen(part, None if sums is None else Partial(sums), least)
                 job.advance(0.5 * size_of(part) / problem.rows)
 
-        job.map(task, [tile for tile in tiles_of(shape_of(problem.where), self.sides) if not skip(tile)])
+        job.map(task, [tile for tile in self.tiles if not skip(tile)])
 
 
 def _own_columns(job: Job, problem: Problem, labels: np.ndarray) -> Array:
