@@ -39,6 +39,12 @@ def offset_polynomial(variance: float, power: int) -> tuple[float, float, float]
     return ((1.0, 0.0, 0.0), (0.0, scale, 0.0), (-spread, 0.0, scale**2))[power]
 
 
+def apart(job: Job, tiles: list[Tile]) -> list[Tile]:
+    """In an order that gives threads different rows at a time. Two that first write to the same large page
+    of a new result would each have the system clear one."""
+    return sorted(tiles, key=lambda tile: [part.start for part in tile[::-1]]) if job.threads > 1 else tiles
+
+
 def _cached(job: Job, sums: int) -> int:
     """The nodes whose sums stay in cache."""
     return max(job.backend.pace.tile_bytes // (2 * sums * job.dtype.itemsize), 1 << 16)

@@ -26,6 +26,7 @@ from gpukern.geometry.tiles import Tile, any_per_block, block_boxes, count_tiles
 from gpukern.kernels.stationary import Gaussian
 from gpukern.methods import nearby
 from gpukern.methods.index import SampleIndex, index_of
+from gpukern.methods.lattice.carry import apart
 from gpukern.methods.lattice.far_carry import VARIANCE, FarCarry, FarLattice, normalised
 from gpukern.methods.lattice.footprint import SERVED, Quadrature
 from gpukern.sizes import pieces
@@ -174,7 +175,7 @@ def run(job: Job, found: list[FarField], sink: Sink, weak: Array) -> None:
                 sink(part, sums, None if on_host and weak[part].all() else weak[part])
         job.advance(size_of(tile) / weak.size / 2)
 
-    job.map(task, tiles)
+    job.map(task, apart(job, tiles))
 
 
 def _distances(

@@ -19,7 +19,7 @@ from gpukern.engine.rows import fetched, shape_of
 from gpukern.geometry.tiles import Tile, halved, size_of, tiles_of
 from gpukern.methods import nearby, repair
 from gpukern.methods.index import index_of
-from gpukern.methods.lattice.carry import Band
+from gpukern.methods.lattice.carry import Band, apart
 from gpukern.methods.lattice.convolution import Convolution
 from gpukern.methods.lattice.footprint import SERVED
 from gpukern.methods.protocol import Estimate
@@ -187,7 +187,7 @@ class _Layers:
                 screen(part, None if sums is None else Partial(sums), least)
                 job.advance(0.5 * size_of(part) / problem.rows)
 
-        job.map(task, [tile for tile in self.tiles if not skip(tile)])
+        job.map(task, [tile for tile in apart(job, self.tiles) if not skip(tile)])
 
 
 def _own_columns(job: Job, problem: Problem, labels: np.ndarray) -> Array:
