@@ -44,6 +44,8 @@ VOLUME_POINT = 0.25
 UNCACHED_LATTICE = 1.6
 #: Gathering at a point, over scattering it: nothing is sorted, and nothing written to the lattice.
 GATHER = 0.7
+#: The same, from a lattice that is too large for the cache.
+UNCACHED_GATHER = 1.8
 #: A block of a mixture's near field, whose formula is a long series, over one of the kernel itself.
 NEAR_FIELD_BLOCK = 2.5
 

@@ -59,9 +59,7 @@ def only_direct(name: str, job: Job, problem: Problem) -> Choice | None:
     """The direct method, if no other need be looked at."""
     if name not in ("auto", "direct"):
         return None
-    brute = Choice(
-        "direct", Division(shape_of(problem.where), len(problem.samples), direct.estimate(job, problem))
-    )
+    brute = choose("direct", job, problem)
     short = name == "direct" or brute.estimate.seconds < _PLANNING_CALLS * costs.CALL
     return brute if short or method_for("nearby", problem).obstacle(problem) else None
 
@@ -78,6 +76,10 @@ def choose(name: str, job: Job, problem: Problem, within: np.ndarray | None = No
 
 
 def _choose(name: str, job: Job, problem: Problem, within: np.ndarray | None) -> Choice:
+    if name == "direct":
+        return Choice(
+            name, Division(shape_of(problem.where), len(problem.samples), direct.estimate(job, problem))
+        )
     if brute := only_direct(name, job, problem):
         return brute
     if name != "auto":

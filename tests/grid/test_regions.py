@@ -1,6 +1,8 @@
 """The samples that a region or a repair is given, and the far field's two ways to a tile."""
 
+import gc
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -148,3 +150,16 @@ def test_a_hole_in_a_full_volume_is_repaired(rng):
     result = gk.smooth(k, grid, Y, t, method="spread", backend="numba")
     corner = gk.Grid([(0, 0.15)] * 3, shape=4)
     oracle.assert_smooth(result[:4, :4, :4].ravel(), k, corner.points(), Y, t)
+
+
+def test_a_repaired_result_is_freed_as_soon_as_it_is_dropped(rng, monkeypatch):
+    monkeypatch.setattr(far, "seconds", lambda *_: 0.0)
+    Y = rng.random((300, 2)) / 4
+    gc.disable()
+    try:
+        result = gk.smooth(gk.Gaussian(bandwidth=0.02), GRID, Y, Y[:, 0], method="spread", backend="numpy")
+        memory = weakref.ref(result if result.base is None else result.base)
+        del result
+        assert memory() is None
+    finally:
+        gc.enable()

@@ -99,7 +99,9 @@ class Convolution:
             reading += problem.columns.width * math.prod(self.source.shape) * size
         if self.target is not None:
             each = self._gathering
-            seconds += rows * each.seconds * costs.GATHER / job.threads
+            # Points gather in their own order, so each reads rows that the cache has lost.
+            lost = job.backend.on_host and self.held > job.backend.pace.tile_bytes
+            seconds += rows * each.seconds * (costs.UNCACHED_GATHER if lost else costs.GATHER) / job.threads
             reading += self.held + job.threads * min(rows, each.chunk) * each.memory
         seconds += rows * (1 + problem.sums) * size / 4 / job.backend.pace.elements / job.threads
         tiles = count_tiles(self.sizes.shape, sides)

@@ -160,20 +160,20 @@ def run(job: Job, found: list[FarField], sink: Sink, weak: Array) -> None:
             total = merge(xp, *(Partial(xp.stack(list(p.sums)), p.shift) for p in (total, other)))
         return total
 
-    def task(tile: Tile, level: int = 0) -> None:
-        if not on_host or weak[tile].any():
+    def task(whole: Tile) -> None:
+        left = [(whole, 0)]  # a closure that called itself would keep the result alive until a collection
+        while left:
+            tile, level = left.pop()
+            if on_host and not weak[tile].any():
+                continue
             bands = [(tile, rough(tile))] if level == len(sizes) - 1 else carriers[0].smooth(tile)
             if bands is None:
-                cuts = (
-                    pieces(part.stop, side, part.start)
-                    for part, side in zip(tile, sizes[level + 1], strict=True)
-                )
-                for part in itertools.product(*cuts):
-                    task(part, level + 1)
-                return
-            for part, sums in bands:
+                cuts = (pieces(p.stop, side, p.start) for p, side in zip(tile, sizes[level + 1], strict=True))
+                left += [(part, level + 1) for part in itertools.product(*cuts)]
+            for part, sums in bands or ():
                 sink(part, sums, None if on_host and weak[part].all() else weak[part])
-        job.advance(size_of(tile) / weak.size / 2)
+                job.advance()
+        job.advance(size_of(whole) / weak.size / 2)
 
     job.map(task, apart(job, tiles))
 

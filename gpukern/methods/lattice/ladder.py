@@ -29,7 +29,7 @@ from gpukern.methods.protocol import Estimate
 from gpukern.sizes import pieces, round_up
 
 #: A pass is shared among threads in parts of at least this many lattice points.
-_LEAST_PART = 1 << 18
+_LEAST_PART = 1 << 19
 
 
 class Rungs(NamedTuple):
@@ -89,8 +89,9 @@ class Ladder(Convolution):
         pace, dim, points = job.backend.pace, self.problem.dim, self._shapes.prod(axis=1)
         taps = 2 * rungs.tails[1:] * np.sqrt(np.diff(rungs.variances)) / rungs.spacings[:-1]
         passed = self.problem.columns.width * dim * (points[:-1] + points[1:]) * size / 4
-        work = float(passed @ ((taps + BLOCK / dim) / pace.products + 1 / pace.elements))
-        seconds = work / min(job.threads, 1 + points[0] / _LEAST_PART) + 3 * dim * len(taps) * costs.CALL
+        work = passed * ((taps + BLOCK / dim) / pace.products + 1 / pace.elements)
+        threads = np.clip(self.problem.columns.width * points[1:] // _LEAST_PART, 1, job.threads)
+        seconds = float((work / threads).sum()) + 3 * dim * len(taps) * costs.CALL
         memory = int(self.problem.columns.width * size * (points.sum() + min(dim - 1, 2) * points[0]))
         return own._replace(seconds=own.seconds + seconds, memory=max(own.memory, memory))
 
