@@ -119,8 +119,8 @@ def _add_radial(
             ]
             with code.loop(0, arrays.values.shape[1]) as column:
                 value = arrays.values[point, column]
-                for index, own in zip(places, weights, strict=True):
-                    add((column, *index), own, value)
+                for place, own in zip(places, weights, strict=True):
+                    add((column, *place), own, value)
 
         footprint.rows(visit, count)
 
