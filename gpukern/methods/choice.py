@@ -27,8 +27,8 @@ METHODS: dict[str, Method] = {"direct": direct, "spread": spread, "separable": s
 
 #: Weighing the other methods takes as long as this many calls, so a shorter direct job just runs.
 _PLANNING_CALLS = 75
-#: Weighing one more takes so many.
-_WEIGHING_CALLS = 25
+#: Weighing one more, and starting it, take so many.
+_WEIGHING_CALLS = {"nearby": 25, "separable": 75}
 
 
 def requested(name: str) -> str:
@@ -91,9 +91,9 @@ def _choose(name: str, job: Job, problem: Problem, within: np.ndarray | None) ->
             "allow more memory"
         )
     best = choose("direct", job, problem)
-    for other in METHODS:
+    for other in ("spread", "nearby", "separable"):  # the last is seldom the best, and slow to weigh
         method = method_for(other, problem, best.estimate.seconds)
-        if method is direct or best.estimate.seconds < _least_seconds(other, job, problem):
+        if best.estimate.seconds < _least_seconds(other, job, problem):
             continue
         if method.obstacle(problem) is None:
             division = budget.divide(method, job, problem, within, give_up=best.estimate.seconds)
@@ -110,7 +110,7 @@ def _least_seconds(name: str, job: Job, problem: Problem) -> float:
     each = (4 + 3 * problem.sums + (8 + 4 * problem.dim) * (name == "nearby")) / pace.elements / job.threads
     if not isinstance(problem.where, Grid) or (plain is not None and plain.chart is not None):
         each += costs.ORDER_POINT / pace.planning
-    return nearby.preparation_seconds(job, problem) + problem.rows * each + _WEIGHING_CALLS * costs.CALL
+    return nearby.preparation_seconds(job, problem) + problem.rows * each + _WEIGHING_CALLS[name] * costs.CALL
 
 
 def prepare(choice: Choice, job: Job, problem: Problem) -> None:
