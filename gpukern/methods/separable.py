@@ -126,6 +126,7 @@ def _estimate(job: Job, problem: Problem, within: np.ndarray | None, nodes: int)
         + math.prod(sides) * (4 + width * (1 + 2 * products)) / pace.elements
     )
     seconds = tiles * (work / min(job.threads, tiles) + (1.5 + products * 0.5 * (1 + grid.ndim)) * costs.CALL)
+    seconds += tiles * costs.UNCOMPILED_SEARCH * costs.CALL * (job.backend.name == "numpy")  # a search each
     return Estimate(
         seconds + nearby.preparation_seconds(job, problem),
         nearby.sample_memory(job, problem) + job.threads * memory,
