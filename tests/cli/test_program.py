@@ -40,6 +40,7 @@ def test_ctrl_c_ends_quietly(cli, monkeypatch):
     assert (outcome.status, outcome.err) == (130, "gpukern: interrupted\n")
 
 
+@pytest.mark.full
 def test_a_reader_that_stops_early_causes_no_traceback(cli, survey):
     cli.ok("build survey.csv --inputs x,y --targets z --gamma 50 --shape 200 --backend numpy -o m.npz")
     command = [sys.executable, "-m", "gpukern", "export", "m.npz", "-o", "-"]
@@ -58,6 +59,7 @@ def test_info_says_why_a_backend_is_unavailable_and_build_says_the_same(cli, sur
         assert " ".join(backends["cuda"]["detail"].split()) in line
 
 
+@pytest.mark.full
 def test_the_demo_scores_real_terrain_on_points_that_it_never_saw(cli):
     report = cli.json("demo --samples 5000 --shape 256")
     train, test = (pd.read_csv(f"gpukern-demo/{name}.csv") for name in ("samples", "test"))

@@ -67,6 +67,7 @@ def test_every_raster_says_how_it_was_made(cli, output):
     assert {key: tags[key] for key in expected} == expected
 
 
+@pytest.mark.full
 def test_predict_adds_standard_errors_and_intervals_for_a_smooth(cli, survey):
     build = f"build {XYZ} --targets w --transform log --bandwidth 0.1,0.3 --angle 20 --shape 9 -o m.npz"
     cli.ok(build)

@@ -46,6 +46,7 @@ def commands(tmp_path):
     return {step.name: list(step.command) for stage in gpu_check.stages(tmp_path) for step in stage.steps}
 
 
+@pytest.mark.full
 def test_without_a_gpu_it_fails_and_reports_why(tmp_path):
     (tmp_path / "bench.json").write_text("an earlier run's")
     done = without_a_gpu([sys.executable, "-m", "tools.gpu_check", "-o", tmp_path])
@@ -102,6 +103,7 @@ def test_the_time_allowed_is_ten_minutes_in_all(check, monkeypatch, tmp_path):
     assert deadlines == sorted(deadlines) and len(deadlines) == 3 and deadlines[-1] < time.monotonic() + 600
 
 
+@pytest.mark.full
 def test_without_a_gpu_every_sanitized_test_fails_and_none_skips(commands):
     command = commands["memcheck"]
     done = without_a_gpu([*command[command.index(sys.executable) :], "--tb=no", "-rE"])
@@ -127,6 +129,7 @@ def test_its_benchmark_fails_without_a_gpu(commands):
 
 
 @pytest.mark.parametrize("case", gpu.CASES, ids=lambda case: case.name)
+@pytest.mark.full
 def test_the_benchmarks_cases_are_right_at_a_small_size(case, monkeypatch):
     tools = [tool for tool in case.tools if tool.name in ("gpukern", "cupy", "copy")]
     with cuda_device() as xp:

@@ -96,6 +96,9 @@ def matern(X, Y, bandwidth):
 
 @pytest.mark.parametrize("method", ["exact", "patches"])
 @pytest.mark.parametrize(("lowest", "bandwidth"), [(45, 600), (-90, 2000)], ids=["cap", "globe"])
+@pytest.mark.full_unless(
+    cell=lambda method, lowest, backend: lowest > 0 or (method, backend) == ("patches", "numba")
+)
 def test_kriging_on_a_sphere_is_that_of_the_chords(lowest, bandwidth, method, backend, rng):
     heights = rng.uniform(np.sin(np.radians(lowest)), 1, 250)
     places = np.c_[rng.uniform(-180, 180, 250), np.degrees(np.arcsin(heights))]

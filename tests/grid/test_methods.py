@@ -106,6 +106,7 @@ def test_any_layout_and_bandwidth(kind, name, dim, dtype, seed):
         (gk.Matern, "outside", F4, 5),
     ],
 )
+@pytest.mark.full
 def test_each_layout_at_one_bandwidth(kind, name, dtype, seed):
     test_any_layout_and_bandwidth.hypothesis.inner_test(kind, name, 2, dtype, seed)
 

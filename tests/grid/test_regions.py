@@ -135,6 +135,7 @@ def test_gaps_of_up_to_ten_bandwidths_need_no_repair(backend, dtype, rng, monkey
     )
 
 
+@pytest.mark.full
 def test_a_budget_that_leaves_regions_all_rim_is_refused_rather_than_run_for_an_hour(rng):
     arguments = gk.Gaussian(bandwidth=0.02), gk.Grid([(0, 1)] * 3, shape=100), rng.random((100_000, 3))
     with pytest.raises(ValueError, match=r"cannot serve .* in 16 MB: allow more memory"):

@@ -126,6 +126,7 @@ def test_any_kernel_ends_where_the_optimality_conditions_hold(k, C, count, seed)
     assert (margins[alpha > 0] <= 1 + 1.001e-3).all()
 
 
+@pytest.mark.full
 def test_unscaled_features_are_solved_until_the_primal_meets_the_dual():
     # Kernel values reach 3e6 here, so LIBSVM's float32 rows leave it 3e-4 short of this optimum.
     X, y = datasets.load_wine(return_X_y=True)

@@ -131,6 +131,7 @@ def test_the_parts_of_a_sum_keep_their_proportions():
 
 
 @pytest.mark.parametrize("name", ["smooth", "idw", "barnes"])
+@pytest.mark.full_unless(cell=lambda name: name == "smooth")
 def test_any_interpolators_intervals_hold_their_share_of_new_measurements(name):
     rng = np.random.default_rng(1)
     points = rng.random((1400, 2))

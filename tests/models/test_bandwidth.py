@@ -60,6 +60,7 @@ def test_one_stray_sample_does_not_mislead_the_search(hills):
     assert found.bandwidth == pytest.approx(gk.select_bandwidth(X, y).bandwidth, rel=0.01)
 
 
+@pytest.mark.full
 def test_a_stray_among_many_is_left_out_of_the_search_and_of_a_chosen_grid():
     rng = np.random.default_rng(0)
     X = rng.random((10_000, 2))

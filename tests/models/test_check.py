@@ -74,6 +74,7 @@ def test_a_track_that_disagrees_with_all_that_cross_it_is_found_whole(rng):
     assert np.median(found.residuals[track == 0]) == pytest.approx(-200, abs=2)
 
 
+@pytest.mark.full
 def test_a_bad_track_is_followed_beyond_the_last_that_crosses_it(rng):
     X, track = tracks(rng)
     ends = X[track == 0][-2:]
@@ -107,6 +108,7 @@ def test_a_sample_of_little_weight_may_err_more(survey):
     assert gk.check(X, y, np.r_[0.01, np.ones(599)]).rows.tolist() == [1]
 
 
+@pytest.mark.full
 def test_an_error_in_a_series_of_dates_is_found_and_drawn(rng):
     days = np.datetime64("2021-01-01") + np.arange(200)
     y = np.sin(np.arange(200) / 15) + 0.02 * rng.standard_normal(200) + (np.arange(200) == 77)

@@ -203,6 +203,7 @@ def test_progress_rises_once_to_one_through_search_table_and_sizes(hills):
     assert len(shares) > 10 and shares == sorted(shares) and shares[-1] == pytest.approx(1)
 
 
+@pytest.mark.full
 def test_a_large_table_is_fitted_saved_loaded_and_read_without_a_copy(hills, tmp_path):
     X, y = hills
     model = gk.GridRegressor(GAUSSIAN, shape=3000, memory="4MB", backend="numpy")

@@ -115,6 +115,7 @@ def test_a_failed_save_leaves_the_earlier_file_whole(saved, monkeypatch):
     assert saved.read_bytes() == earlier and list(saved.parent.iterdir()) == [saved]
 
 
+@pytest.mark.full
 def test_a_cut_or_altered_file_is_named_as_damaged_or_loads_unchanged(saved, rng):
     whole, values = saved.read_bytes(), gk.load(saved).values_
     for length in range(0, len(whole), 97):

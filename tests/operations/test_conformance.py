@@ -145,6 +145,7 @@ def test_an_outlier_does_not_cost_the_others_their_digits(backend, rng):
     oracle.assert_smooth(gk.smooth(GAUSSIAN, X, Y, t, backend=backend), GAUSSIAN, X, Y, t)
 
 
+@pytest.mark.full
 def test_ten_million_terms_sum_as_well_as_a_thousand(backend):
     Y, w = np.full((10_000_000, 1), 0.25, "f4"), np.full(10_000_000, 0.1, "f4")
     total = gk.kernel_sum(

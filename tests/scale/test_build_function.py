@@ -56,6 +56,7 @@ def test_a_dry_run_gives_the_plan_and_writes_nothing(files):
     assert not Path("g.zarr").exists()
 
 
+@pytest.mark.full
 def test_a_client_builds_the_chunks(files, client):
     model = gk.build(files, None, KERNEL, client=client, chunks=8, **OPTIONS)
     assert model.build_.chunks == 6

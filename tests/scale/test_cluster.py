@@ -62,6 +62,7 @@ def test_dask_arrays_chunked_any_way_and_the_result_stays_on_the_cluster(client)
         judge(client.compute(result).result(), GAUSSIAN, POINTS, X, Y)
 
 
+@pytest.mark.full
 def test_frames_with_empty_partitions_fit_a_model(client, tmp_path):
     frame = table(2500).sort_values("x", ignore_index=True).astype("float32").eval("w = y + 1")
     parts = dd.from_pandas(frame, npartitions=8).query("x > 0.3")
@@ -204,6 +205,7 @@ def test_workers_read_the_files_and_write_the_very_store_that_one_process_does(c
     assert "2.csv: row 3" in cli.error(f"{build} -o bad.zarr --scheduler {client.scheduler.address}")
 
 
+@pytest.mark.full
 def test_workers_starts_a_cluster_and_ends_it(cli):
     frame = table(300)
     frame.to_csv("s.csv", index=False)
@@ -255,6 +257,7 @@ def test_a_smooth_outlives_a_worker_that_held_its_samples(client, kill_a_worker)
     oracle.assert_smooth(result, gk.Gaussian(bandwidth=0.05), grid.points(), X[:1000], Y[:1000])
 
 
+@pytest.mark.full
 def test_a_store_outlives_a_worker_killed_in_mid_build(client, cli, kill_a_worker, monkeypatch):
     frame = table(1000)
     frame.to_csv("s.csv", index=False)
