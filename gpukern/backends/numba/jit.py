@@ -114,8 +114,10 @@ def build(
     copy.__qualname__ += "_" + hashlib.sha256(repr((variant, sources, target())).encode()).hexdigest()[:24]
     # Our own vector loops allocate nothing, and counting their arrays' references takes long to compile.
     counted = signature is None or not cache
+    # They also lose nothing by one round of optimising less, where a lookup in plain Python loses a third.
+    pipeline = Compiler if counted else _Compiler
     dispatcher = numba.njit(
-        nogil=True, error_model="numpy", no_cfunc_wrapper=True, pipeline_class=_Compiler, _nrt=counted
+        nogil=True, error_model="numpy", no_cfunc_wrapper=True, pipeline_class=pipeline, _nrt=counted
     )(copy)
     compiler = dispatcher._compiler  # noqa: SLF001 (it is called only for what the cache lacks)
     compiler.compile = compiling()(_uncollected()(compiler.compile))
