@@ -116,7 +116,8 @@ def test_the_grid_is_paid_for_once_however_many_batches_there_are(cli, monkeypat
     assert carried == [(41, 21)]
 
 
-def test_memory_does_not_grow_with_the_rows(cli, rng, monkeypatch):
+@pytest.mark.parametrize("flags", ["", "--bounds 0:1,0:1"])
+def test_memory_does_not_grow_with_the_rows(flags, cli, rng, monkeypatch):
     set_leaf(monkeypatch, 1024)
     monkeypatch.setattr("gpukern.io.table.BATCH_BYTES", 1 << 17)
     peaks = []
@@ -125,7 +126,8 @@ def test_memory_does_not_grow_with_the_rows(cli, rng, monkeypatch):
         tracemalloc.start()
         try:
             cli.ok(
-                "build s.parquet --bandwidth 0.3 --shape 16 --tol 0.01 --backend numpy --memory 1MB -o m.npz"
+                "build s.parquet --bandwidth 0.3 --shape 16 --tol 0.01 --backend numpy --memory 1MB -o m.npz",
+                *flags.split(),
             )
             peaks.append(tracemalloc.get_traced_memory()[1])
         finally:

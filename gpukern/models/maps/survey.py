@@ -37,7 +37,7 @@ _GLIMPSE = 4096
 def _every(stride: int, batch: Arrays | Batch) -> np.ndarray:
     some = on_host("X", batch.samples[::stride])
     if batch.weights is None or not (counted := on_host("weights", batch.weights[::stride]) > 0).any():
-        return some
+        return some.copy()  # a view would keep its whole batch in memory
     return some[counted]
 
 
