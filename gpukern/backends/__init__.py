@@ -56,7 +56,7 @@ def is_device_array(array: Any) -> bool:
     locate = getattr(array, "__dlpack_device__", None)
     try:
         return locate is not None and locate()[0] in (_DLPACK_CUDA, _DLPACK_CUDA_MANAGED)
-    except BufferError:  # a JAX array that is sharded over several devices, which NumPy gathers
+    except (BufferError, TypeError):  # a sharded JAX array, which NumPy gathers; an older Arrow's times
         return False
 
 
