@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.backends.protocol import Array
-from gpukern.geometry.charts import DEGREE, Along, Cut, Globe
+from gpukern.geometry.charts import DEGREE, Along, Cut, Globe, Turn
 from gpukern.kernels.formula import Chart, Leaf
 
 
@@ -43,9 +43,7 @@ def by_axes(xp: Any, chart: Chart | None, by_features: Array, dim: int) -> Array
 def by_coordinates(xp: Any, leaf: Leaf, gradient: Array, points: Array, centre: np.ndarray) -> Array:
     """The gradient by ``points``, from that by their places before the leaf's scale. It may overwrite it."""
     if leaf.angle:
-        cos, sin = math.cos(leaf.angle * DEGREE), math.sin(leaf.angle * DEGREE)
-        along, across = gradient[..., 0], gradient[..., 1]
-        gradient[..., 0], gradient[..., 1] = along * cos - across * sin, along * sin + across * cos
+        gradient[..., 0], gradient[..., 1] = Turn(leaf.angle).back(gradient[..., 0], gradient[..., 1])
     if not isinstance(leaf.chart, Globe):
         return by_axes(xp, leaf.chart, gradient, points.shape[-1])
     # The chart's axes are east, north and up at the centre. Turn the last two to the equator and the pole.

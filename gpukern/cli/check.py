@@ -12,7 +12,7 @@ from gpukern.cli.report import Report
 from gpukern.cli.samples import write_beside
 from gpukern.geometry.spaces import Sphere
 from gpukern.io.atomic import check_output
-from gpukern.kernels.units import SECONDS, date_text
+from gpukern.kernels.units import column_units, date_text
 
 #: The suspects, and the groups of them, that are printed. JSON and the table have all.
 _LISTED, _LISTED_GROUPS = 20, 5
@@ -68,7 +68,7 @@ def run(args: argparse.Namespace) -> int:
             samples.targets, samples.target_names, lambda row: f"{table.label}, row {numbers[row]:,}"
         )
     options: Any = flags.given(args, "threshold", "missing") | flags.modelling_options(args)
-    units = tuple(SECONDS if time else None for time in samples.times) if any(samples.times) else ()
+    units = column_units(samples.times)
     options |= {"geometry": options["geometry"].restated(units)} if "geometry" in options else {}
     found = dataclasses.replace(
         gpukern.check(

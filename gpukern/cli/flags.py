@@ -9,10 +9,9 @@ from gpukern.geometry.spaces import Geometry, Periodic, Sphere
 from gpukern.io.extras import require
 from gpukern.io.names import split_names
 from gpukern.io.options import FORMATS, WHITESPACE, ReadOptions
-from gpukern.kernels.units import amount_of, has_amounts
+from gpukern.kernels.units import ISO_DATE, amount_of, has_amounts
 from gpukern.models.maps.choices import MISSING, TRANSFORMS
 
-_DATE = r"\s*\d{4}-\d\d"
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": WHITESPACE}
 
 
@@ -42,8 +41,8 @@ lengths = per_axis(_length)
 
 def bounds(text: str) -> list[tuple[Any, Any]]:
     def pair(span: str) -> tuple[Any, Any]:
-        dated = re.match(_DATE, span)
-        low, high = re.split(f":(?={_DATE})", span) if dated else map(float, span.split(":"))
+        dated = re.match(ISO_DATE, span)
+        low, high = re.split(f":(?={ISO_DATE})", span) if dated else map(float, span.split(":"))
         return low, high
 
     try:

@@ -13,6 +13,7 @@ from gpukern.cli.export import add_contours, target_of
 from gpukern.cli.report import Report
 from gpukern.io.extras import require
 from gpukern.io.names import model_names, target_column
+from gpukern.kernels.units import ISO_DATE
 from gpukern.models.maps.transforms import is_logged
 from gpukern.operations.overrides import warn_overridden
 from gpukern.plot.canvas import DOTS_PER_INCH, check_page, geometry_of
@@ -73,7 +74,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _coordinate(text: str) -> float | str:
-    return text if re.match(r"\s*\d{4}-\d\d", text) else float(text)
+    return text if re.match(ISO_DATE, text) else float(text)
 
 
 def _size(text: str) -> tuple[float, float]:

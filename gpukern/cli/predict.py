@@ -12,6 +12,7 @@ from gpukern.cli.report import Report
 from gpukern.cli.samples import write_beside
 from gpukern.io.atomic import check_output, save_array
 from gpukern.io.names import model_names
+from gpukern.models.maps.transforms import is_logged
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,11 +46,13 @@ def _columns(
     model: Any, points: np.ndarray, by: Any, args: argparse.Namespace
 ) -> tuple[np.ndarray, list[str]]:
     """The predictions and all that is asked for beside them, and their names."""
+    from gpukern.models.maps.lookups import quietly
+
     inputs, targets = model_names(model)
     targets = targets if by is None else list(model.fields_.targets)
     found = model.predict(points, args.std, crs=model.crs_, by=by)
     parts = dict(zip(("", "_std"), found if args.std else [found], strict=False))
-    model.outside = "edge" if model.outside == "warn" else model.outside  # once is enough
+    model.outside = quietly(model.outside)
     if args.interval is not None:
         parts["_low"], parts["_high"] = model.predict_interval(points, args.interval, crs=model.crs_, by=by)
     names = [target + suffix for suffix in parts for target in targets]
@@ -88,7 +91,7 @@ def run(args: argparse.Namespace) -> int:
     if args.output != "-":
         report = Report()
         lines.report_rows(report, "rows", len(predictions), rows.dropped)
-        if getattr(model, "transform", None) == "log":
+        if is_logged(model):
             report.add("values", "medians, in the targets' own units", values="medians")
         report.add("wrote", args.output, output=args.output)
         report.show(args.json)

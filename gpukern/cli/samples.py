@@ -8,7 +8,7 @@ from gpukern.cli import flags
 from gpukern.geometry.spaces import Sphere, length_units
 from gpukern.io.names import distinct, folded, map_axes
 from gpukern.kernels.base import restated
-from gpukern.kernels.units import SECONDS, Units, in_units
+from gpukern.kernels.units import Units, column_units, in_units
 
 if TYPE_CHECKING:
     from gpukern.io.samples import Samples
@@ -32,7 +32,7 @@ def read_whole(
     names, times = samples.input_names, samples.times
     if on_sphere and len(names) > 1:
         require_degrees(names, map_axes(names, times), samples.crs)
-    units = tuple(SECONDS if time else None for time in times) if any(times) else ()
+    units = column_units(times)
     lengths = length_units(options.get("geometry"), units, len(names))
     for name, convert in (
         ("geometry", lambda geometry: geometry.restated(units)),

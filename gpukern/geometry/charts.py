@@ -36,6 +36,11 @@ class Turn:
         cos, sin = math.cos(turn), math.sin(turn)
         return xp.stack([x * cos + y * sin, y * cos - x * sin, *others], axis=1)
 
+    def back(self, along: Any, across: Any) -> tuple[Any, Any]:
+        """An offset or a slope on the turned axes, as one on the first two coordinates."""
+        cos, sin = math.cos(self.angle * DEGREE), math.sin(self.angle * DEGREE)
+        return along * cos - across * sin, along * sin + across * cos
+
 
 @dataclass(frozen=True)
 class Globe:

@@ -8,15 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.kernels.units import SECONDS, Unit, Units, dates_of, in_ticks, quantity_of, rescaled, tick_of
+from gpukern.kernels.units import (
+    ISO_DATE,
+    SECONDS,
+    Unit,
+    Units,
+    dates_of,
+    in_ticks,
+    quantity_of,
+    rescaled,
+    tick_of,
+)
 from gpukern.messages import warn
-
-_ISO_DATE = re.compile(r"\s*\d{4}-\d\d")
 
 
 def _is_date(value: Any) -> bool:
     return isinstance(value, datetime.date | np.datetime64) or bool(
-        isinstance(value, str) and _ISO_DATE.match(value)
+        isinstance(value, str) and re.match(ISO_DATE, value)
     )
 
 

@@ -50,13 +50,25 @@ def _columns_of(samples: Any) -> str:
     return f"inputs {','.join(inputs)} and targets {','.join(samples.target_names)}"
 
 
-def read_files(paths: Sequence[str], roles: Roles, options: ReadOptions) -> Iterator[Samples]:
-    """Each file's samples in turn, a batch at a time."""
+def read_files(
+    paths: Sequence[str],
+    roles: Roles,
+    options: ReadOptions,
+    check: Callable[[str, int, Samples], None] | None = None,
+) -> Iterator[Samples]:
+    """Each file's samples in turn, a batch at a time.
+
+    ``check`` is called with the file's path, the count of its rows before the batch, and the batch.
+    """
     first = None
     for path in paths:
+        before = 0
         for samples in sample_batches(path, roles, options):
             first = first or copy.deepcopy(samples.first(0))  # a view would keep the batch in memory
             require_alike(paths[0], first, path, samples)
+            if check is not None:
+                check(path, before, samples)
+            before += len(samples.inputs) + samples.dropped
             yield samples
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import datetime
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,6 +76,13 @@ def tick_of(dtype: np.dtype, zone: str | None = None) -> Unit:
 
 #: Times that have no unit of their own, such as those in files and text, are counted in this.
 SECONDS = tick_of(np.dtype("M8[s]"))
+#: How the text of a date begins.
+ISO_DATE = r"\s*\d{4}-\d\d"
+
+
+def column_units(times: Sequence[bool]) -> Units:
+    """The units of a file's columns, from which of them hold times."""
+    return tuple(SECONDS if time else None for time in times) if any(times) else ()
 
 
 def quantity_of(value: Any) -> tuple[Any, Unit] | None:

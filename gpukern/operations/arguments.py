@@ -236,14 +236,18 @@ class Call(contextlib.ExitStack):
             self.geometry.check(name, column_ranges(array) if known is None else known)
         return Checked(array, low, high)
 
+    def length_units(self, dim: int) -> Units:
+        """What lengths along each axis are counted in, for the points that the call has seen."""
+        return length_units(self.geometry, self.units or (), dim)
+
     def kernel(self, k: Kernel, dim: int) -> Kernel:
         """The kernel as it measures between this call's points."""
-        own = restated(require_kernel("k", k), length_units(self.geometry, self.units or (), dim))
+        own = restated(require_kernel("k", k), self.length_units(dim))
         return measured_in(self.geometry, own, dim)
 
     def distance(self, name: str, value: Any, dim: int) -> np.ndarray:
         """A distance between this call's points, for each axis."""
-        return distance_per_axis(name, value, dim, length_units(self.geometry, self.units or (), dim))
+        return distance_per_axis(name, value, dim, self.length_units(dim))
 
     def samples(self, value: Any, name: str = "samples", like: tuple[str, Any] | None = None) -> Array:
         array = self.points(name, value, like)

@@ -8,7 +8,6 @@ from typing import Any, Unpack
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
-from gpukern.geometry.spaces import length_units
 from gpukern.kernels.base import Kernel, require_kernel, restated
 from gpukern.operations.arguments import Call, Settings, on_host
 from gpukern.operations.prepared import PreparedPlan
@@ -36,7 +35,7 @@ class KernelOperator(LinearOperator):
             Y = None if Y is None else call.plain("Y", Y)
             rows = call.samples(X, "X")
             samples = rows if Y is None else call.samples(Y, "Y", like=("X", rows))
-            self.kernel = restated(k, length_units(call.geometry, call.units or (), rows.shape[1]))
+            self.kernel = restated(k, call.length_units(rows.shape[1]))
             call.kernel(self.kernel, rows.shape[1]).bandwidths(rows.shape[1])
             call.tolerance(tol)
         self._points = (X, X if Y is None else Y) if call.on_device else (rows, samples)

@@ -10,7 +10,6 @@ as D grows. D depends on the places alone, which leaves the fit linear in the va
 from __future__ import annotations
 
 import itertools
-import math
 from typing import Any
 
 import numpy as np
@@ -62,7 +61,7 @@ class Planes:
             raise TypeError(f"degree=1 needs a single kernel with a bandwidth, not {problem.kernel!r}")
         self.columns, self.gradients = problem.columns, gradients
         #: Moments are along the kernel's own axes, which this angle turns.
-        self.turn = math.radians(_angle(problem.kernel, problem.dim))
+        self.turn = Turn(_angle(problem.kernel, problem.dim))
         self.units = (radial.unit / radial.bandwidths(problem.dim)).tolist()
         #: The length, in bandwidths, in which the ridge measures each axis. A short axis is not flattened.
         self.lengths = np.minimum(spans, 1).tolist()
@@ -122,8 +121,7 @@ class Planes:
                 assert columns.scale is not None
                 scale = float(columns.scale[column - 1])
                 slope = [s * (unit * scale) for s, unit in zip(slope, self.units, strict=True)]
-                if self.turn:
-                    (along, across), cos, sin = slope[:2], math.cos(self.turn), math.sin(self.turn)
-                    slope[:2] = along * cos - across * sin, along * sin + across * cos
+                if self.turn.angle:
+                    slope[:2] = self.turn.back(*slope[:2])
                 finished += slope
         return finished

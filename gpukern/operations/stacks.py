@@ -16,7 +16,6 @@ from gpukern.engine.job import Job
 from gpukern.engine.rows import central_point, column_ranges
 from gpukern.engine.stack import Stack, each_group, features_of, log_range
 from gpukern.geometry.grid import Grid, as_plain_grid
-from gpukern.geometry.spaces import length_units
 from gpukern.kernels.base import Kernel, distance_per_axis, require_kernel, restated, unscaled
 from gpukern.kernels.internal import Magnitude
 from gpukern.kernels.stationary import Gaussian
@@ -70,7 +69,7 @@ def without_units(request: Request, inputs: Inputs) -> tuple[Request, Inputs]:
 
     inputs = inputs | {name: plain(name) for name in (samples, rows)}
     shape = getattr(inputs[samples], "shape", None) or as_array(samples, inputs[samples]).shape
-    units = length_units(call.geometry, call.units or (), shape[-1] if shape[1:] else 1)
+    units = call.length_units(shape[-1] if shape[1:] else 1)
     settings = request.settings.copy()
     settings["geometry"] = call.geometry
     distance = in_units("max_distance", request.max_distance, units)

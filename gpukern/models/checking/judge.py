@@ -59,10 +59,10 @@ class Judge:
         return nearest(points, among, k=count, backend=job.backend.name, threads=job.threads)
 
     def _others(self, witnesses: np.ndarray) -> np.ndarray:
-        count = min(PATCH_STEP, len(witnesses))
+        count, among = min(PATCH_STEP, len(witnesses)), self.points[witnesses]
         found = np.empty((len(self.points), count - 1), np.int32)
         for part in pieces(len(found), _SEARCHED):
-            index = witnesses[self.nearest(self.points[part], self.points[witnesses], count)[1]]
+            index = witnesses[self.nearest(self.points[part], among, count)[1]]
             itself = index == np.arange(part.start, part.stop)[:, None]
             itself[:, -1] |= ~itself.any(axis=1)
             found[part] = index[~itself].reshape(len(index), -1)

@@ -16,7 +16,7 @@ from gpukern.geometry.grid import Grid, as_plain_grid, window
 from gpukern.geometry.tiles import count_tiles, middle_tile, tiles_of
 from gpukern.io.samples import Samples
 from gpukern.io.store import StoreBuild
-from gpukern.kernels.units import SECONDS
+from gpukern.kernels.units import column_units
 from gpukern.models.base import check_weights, result_type, settings_of, take_names
 from gpukern.models.maps import header
 from gpukern.models.maps.assessment import assess
@@ -66,7 +66,7 @@ def _placed(model: GridRegressor, placement: Placement, read: Samples | Spill) -
     take_names(model, "feature_names_in_", read.input_names)
     take_names(model, "target_names_", read.target_names)
     if any(read.times):
-        model.units_ = tuple(SECONDS if time else None for time in read.times)
+        model.units_ = column_units(read.times)
     return dataclasses.replace(placement, source=None).for_samples(model, read.crs)
 
 

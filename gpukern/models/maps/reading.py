@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
@@ -34,17 +33,9 @@ class SampleReader:
 
     def __call__(self, paths: Sequence[str]) -> Iterator[Samples]:
         """The samples, with the targets as they are written."""
-        first = None
-        for path in paths:
-            before = 0
-            for samples in many.read_files([path], self.roles, self.options):
-                first = first or copy.deepcopy(samples.first(0))  # a view would keep the batch in memory
-                many.require_alike(paths[0], first, path, samples)
-                if self.logged:
-                    where = functools.partial(_row_text, path, before, samples)
-                    require_positive(samples.targets, samples.target_names, where)
-                before += len(samples.inputs) + samples.dropped
-                yield degrees_first(samples) if self.on_sphere and not self.roles.inputs else samples
+        check = _require_logarithms if self.logged else None
+        for samples in many.read_files(paths, self.roles, self.options, check):
+            yield degrees_first(samples) if self.on_sphere and not self.roles.inputs else samples
 
     def mapped(self, samples: Samples) -> Samples:
         """With the targets as they are mapped."""
@@ -52,6 +43,11 @@ class SampleReader:
 
     def as_mapped(self, paths: Sequence[str]) -> Iterator[Samples]:
         return map(self.mapped, self(paths))
+
+
+def _require_logarithms(path: str, before: int, samples: Samples) -> None:
+    where = functools.partial(_row_text, path, before, samples)
+    require_positive(samples.targets, samples.target_names, where)
 
 
 def _row_text(path: str, before: int, samples: Samples, row: int) -> str:

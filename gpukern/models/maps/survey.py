@@ -52,7 +52,7 @@ def _marks(count: int, logged: bool, batch: Arrays | Batch) -> np.ndarray:
     return marks_of(batch.samples[rows], np.exp(batch.values[rows]) if logged else batch.values[rows])
 
 
-def _copied(batch: Batch) -> Batch:
+def _itself(batch: Batch) -> Batch:
     return batch
 
 
@@ -146,7 +146,7 @@ class Survey:
         """The samples, which are gathered if they are no more than one batch."""
         if self.samples is not None or self.count > batch_rows(model.memory, self._known.rows.shape[1]):
             return self.samples
-        batch = Batch.joined(list(self.found(_copied)))
+        batch = Batch.joined(list(self.found(_itself)))
         return Arrays(batch.samples, batch.values, batch.weights)
 
     def split(self, model: Any, names: Sequence[str]) -> tuple[list[Targets], np.ndarray | None]:

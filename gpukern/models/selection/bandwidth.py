@@ -17,7 +17,7 @@ from gpukern.engine.job import Progress
 from gpukern.engine.rows import column_ranges
 from gpukern.geometry.charts import Globe
 from gpukern.geometry.coordinates import plain_numbers
-from gpukern.geometry.spaces import Geometry, Sphere, length_units
+from gpukern.geometry.spaces import Geometry, Sphere
 from gpukern.io.frames import coordinates_of
 from gpukern.kernels.base import Kernel, require_kernel, restated, upright, with_bandwidths
 from gpukern.kernels.stationary import Gaussian
@@ -102,7 +102,7 @@ def of_any_width(kernel: Any, dim: int) -> Kernel:
 def _checked_form(call: Call, kernel: Any, dim: int, cv: str) -> Kernel | None:
     if kernel is None:
         return None
-    form = restated(of_any_width(kernel, dim), length_units(call.geometry, call.units or (), dim))
+    form = restated(of_any_width(kernel, dim), call.length_units(dim))
     if form.bandwidths(dim) is None or not upright(form).traits(dim).stretches:
         raise ValueError(f"{kernel!r} has no bandwidth to choose")
     call.kernel(form, dim)  # refuses one that has no meaning in the geometry

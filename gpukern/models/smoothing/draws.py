@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import gammainc, softmax
 
 from gpukern.functions import kernel_matrix
-from gpukern.geometry.charts import wrapped
+from gpukern.geometry.charts import Turn, wrapped
 from gpukern.geometry.spaces import Geometry, Sphere
 from gpukern.kernels.base import Kernel, upright
 from gpukern.kernels.traits import Radial
@@ -57,8 +57,7 @@ def _draws(kernel: Radial, shape: tuple[int, int], rng: Any) -> np.ndarray:
 
 def _turned(offsets: np.ndarray, angle: float = 0.0) -> np.ndarray:
     if angle:
-        cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))
-        offsets[:, :2] = offsets[:, :2] @ [[cos, sin], [-sin, cos]]
+        offsets[:, 0], offsets[:, 1] = Turn(angle).back(offsets[:, 0], offsets[:, 1])
     return offsets
 
 

@@ -12,7 +12,6 @@ import numpy as np
 from gpukern.engine.job import Progress
 from gpukern.engine.rows import shape_of
 from gpukern.geometry.grid import Grid, counted_in, window
-from gpukern.geometry.spaces import length_units
 from gpukern.geometry.tiles import Tile, halved, size_of, tiles_of
 from gpukern.kernels.base import Kernel, require_kernel, restated, unscaled
 from gpukern.methods import choice
@@ -46,7 +45,7 @@ def in_plain_numbers(call: Call, k: Kernel, points: Any, samples: Any) -> tuple[
         counted_in(points, call.units or ()) if isinstance(points, Grid) else call.plain("points", points)
     )
     dim = len(getattr(samples, "columns", ())) or math.prod(np.shape(samples)[1:])
-    return restated(k, length_units(call.geometry, call.units or (), dim)), points, samples
+    return restated(k, call.length_units(dim)), points, samples
 
 
 class _Rows:
