@@ -36,7 +36,7 @@ from gpukern.operations.matrices import tiles
 if TYPE_CHECKING:
     from gpukern import plot as plot  # not in __all__: a star import must work without matplotlib
     from gpukern.building import build
-    from gpukern.models.kriging.estimator import Kriging
+    from gpukern.models.kriging import Kriging
     from gpukern.models.linear import bases
     from gpukern.models.linear.bayesian import BayesianLinearRegression
     from gpukern.models.machines import features
@@ -64,7 +64,7 @@ _LAZY = {
     "compare": "models.maps.comparison",
     "load": "models.storage",
     "GridRegressor": "models.maps.regressor",
-    "Kriging": "models.kriging.estimator",
+    "Kriging": "models.kriging",
     "KernelRegressor": "models.smoothing.regressor",
     "KernelDensity": "models.smoothing.density",
     "BayesianLinearRegression": "models.linear.bayesian",

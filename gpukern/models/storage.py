@@ -24,7 +24,7 @@ from gpukern.scale.stored_table import StoredTable
 #: constructor's arguments, unless it has ``__gpukern_state__()`` and ``__gpukern_from_state__(state)``.
 _CLASSES = {
     "GridRegressor": "models.maps.regressor",
-    "Kriging": "models.kriging.estimator",
+    "Kriging": "models.kriging",
     "KernelRegressor": "models.smoothing.regressor",
     "KernelDensity": "models.smoothing.density",
     "BayesianLinearRegression": "models.linear.bayesian",

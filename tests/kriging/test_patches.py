@@ -5,8 +5,8 @@ import pytest
 
 import gpukern as gk
 from gpukern import backends
-from gpukern.methods.patches.holding import HOST
-from gpukern.methods.patches.levels import z_order
+from gpukern.kriging.holding import HOST
+from gpukern.kriging.levels import z_order
 from tests.kriging.fields import KERNEL, field, rms, textbook
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import gpukern as gk
 from bench import surveys
-from gpukern.methods.patches.measurements import Measurements
+from gpukern.kriging.measurements import Measurements
 from gpukern.models.checking.judge import Judge
 from gpukern.operations.arguments import Call
 from tests import oracle

@@ -11,13 +11,13 @@ from gpukern.engine.job import Job
 from gpukern.engine.rows import fetched
 from gpukern.functions import nearest
 from gpukern.geometry.spaces import Geometry
-from gpukern.methods.patches.covariance import Covariance
-from gpukern.methods.patches.frame import Frame
-from gpukern.methods.patches.holding import HOST
-from gpukern.methods.patches.measurements import Measurements
-from gpukern.methods.patches.trend import TrendBasis
-from gpukern.models.kriging import fitting
-from gpukern.models.kriging.space import KrigingSpace
+from gpukern.kriging.covariance import Covariance
+from gpukern.kriging.fit import search
+from gpukern.kriging.frame import Frame
+from gpukern.kriging.holding import HOST
+from gpukern.kriging.measurements import Measurements
+from gpukern.kriging.space import KrigingSpace
+from gpukern.kriging.trend import TrendBasis
 from gpukern.sizes import pieces
 
 #: Patches in one call of the backend, which take some 5 MB; and samples whose neighbours are found at once.
@@ -49,7 +49,7 @@ class Judge:
 
     def fit(self, trusted: np.ndarray) -> None:
         own = self.data.take(np.flatnonzero(trusted))
-        kernel, self._noise = fitting.fit(
+        kernel, self._noise = search.fit(
             self.job, own.on(self.job.backend), self.space, self._basis, None, True
         )
         self._kernel = self.space.unprojected().covariance(kernel)

@@ -13,7 +13,7 @@ import numpy as np
 
 from gpukern.engine.job import Job
 from gpukern.geometry.spaces import Geometry
-from gpukern.methods.patches.measurements import Measurements
+from gpukern.kriging.measurements import Measurements
 from gpukern.models.checking.groups import bad_groups
 from gpukern.models.checking.judge import Judge
 from gpukern.operations.arguments import Call

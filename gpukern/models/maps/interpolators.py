@@ -23,7 +23,7 @@ from gpukern.functions import smooth
 from gpukern.kernels.base import Kernel, stretched
 from gpukern.kernels.internal import InverseDistance
 from gpukern.messages import warn
-from gpukern.models.kriging.estimator import Kriging
+from gpukern.models.kriging import Kriging
 from gpukern.operations.arguments import FLOAT32, FLOAT64, Call, ShowProgress
 from gpukern.operations.estimates import far_from_samples
 from gpukern.operations.plan import PlanSummary

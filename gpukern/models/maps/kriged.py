@@ -12,9 +12,9 @@ import numpy as np
 
 from gpukern.engine.job import Progress
 from gpukern.functions import nearest
+from gpukern.kriging.arguments import kernels_for, noise_table
 from gpukern.models.base import settings_of
-from gpukern.models.kriging.arguments import kernels_for, noise_table
-from gpukern.models.kriging.estimator import Kriging
+from gpukern.models.kriging import Kriging
 from gpukern.models.maps.interpolators import PATCHES_PAY, KrigedSurface
 from gpukern.models.maps.survey import Survey
 from gpukern.operations.arguments import ShowProgress

@@ -11,11 +11,11 @@ import numpy as np
 from gpukern.backends.protocol import Backend
 from gpukern.engine.rows import column_ranges
 from gpukern.kernels.base import Kernel
-from gpukern.methods.patches.covariance import semivariances
-from gpukern.methods.patches.frame import Frame
-from gpukern.methods.patches.levels import z_order
-from gpukern.methods.patches.measurements import Measurements
-from gpukern.methods.patches.spans import Spans
+from gpukern.kriging.covariance import semivariances
+from gpukern.kriging.frame import Frame
+from gpukern.kriging.levels import z_order
+from gpukern.kriging.measurements import Measurements
+from gpukern.kriging.spans import Spans
 
 #: A cell of n samples is merged if what that loses is at most _HARMLESS * sqrt(n) of the variance of its
 #: mean's noise, and at most _EVER. On simulated fields the map then moved by up to 0.02 standard errors.

@@ -7,7 +7,7 @@ import numpy as np
 from gpukern.backends.partition import Cover, Partition, meeting, weight_along
 from gpukern.backends.protocol import Array, Backend
 from gpukern.geometry.grid import Grid
-from gpukern.methods.patches.frame import Frame
+from gpukern.kriging.frame import Frame
 
 
 def _ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:

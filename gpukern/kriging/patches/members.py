@@ -17,9 +17,9 @@ import numpy as np
 from gpukern.backends.neighbours import Found
 from gpukern.backends.protocol import Array
 from gpukern.engine.job import Job
+from gpukern.kriging.frame import Frame
+from gpukern.kriging.levels import usual_distance
 from gpukern.methods.neighbours import TreeSearch, nearest_to
-from gpukern.methods.patches.frame import Frame
-from gpukern.methods.patches.levels import usual_distance
 
 PATCH_AXES = 3
 #: Probes lie from _INNER to _OUTER times the radius of the nearest samples, and the share beyond r falls as

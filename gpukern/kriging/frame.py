@@ -9,7 +9,7 @@ import numpy as np
 from gpukern.backends.protocol import Array, Backend
 from gpukern.engine.rows import column_ranges
 from gpukern.kernels.base import Kernel
-from gpukern.methods.patches.covariance import semivariances
+from gpukern.kriging.covariance import semivariances
 
 #: Directions are compared over a cell that holds this many samples: about a patch's own.
 _PER_CELL = 16

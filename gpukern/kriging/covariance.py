@@ -10,7 +10,7 @@ from gpukern.backends.numpy import OPERATIONS
 from gpukern.backends.protocol import Array, Backend
 from gpukern.engine.embedding import Embedding
 from gpukern.kernels.base import Kernel
-from gpukern.methods.patches.holding import HOST
+from gpukern.kriging.holding import HOST
 from gpukern.sizes import pieces
 
 #: The least noise, as a share of the field's variance. A factorisation's rounding is about a hundredth of it.

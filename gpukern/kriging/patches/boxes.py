@@ -17,8 +17,8 @@ import numpy as np
 
 from gpukern.backends.partition import Partition
 from gpukern.backends.protocol import Array
-from gpukern.methods.patches.frame import Frame
-from gpukern.methods.patches.members import Neighbours, corners
+from gpukern.kriging.frame import Frame
+from gpukern.kriging.patches.members import Neighbours, corners
 from gpukern.sizes import pieces
 
 #: The margins, in half-sides of the box. In a plane they give a point 1.4 and 3.2 patches. The wide one is

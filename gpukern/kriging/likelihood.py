@@ -13,10 +13,10 @@ import numpy as np
 from gpukern.backends.protocol import PATCH_STEP, Array, Patches
 from gpukern.engine.rows import fetched
 from gpukern.kernels.base import Kernel
-from gpukern.methods.patches.covariance import Covariance
-from gpukern.methods.patches.levels import Levels
-from gpukern.methods.patches.measurements import Measurements
-from gpukern.methods.patches.trend import Trend, TrendBasis
+from gpukern.kriging.covariance import Covariance
+from gpukern.kriging.levels import Levels
+from gpukern.kriging.measurements import Measurements
+from gpukern.kriging.trend import Trend, TrendBasis
 from gpukern.sizes import pieces, round_up
 
 #: A group's own samples, and the earlier ones that it is given.

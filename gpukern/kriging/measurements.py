@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from gpukern.backends.protocol import Array, Backend
-from gpukern.methods.patches.holding import on_side
-from gpukern.methods.patches.spans import Spans
+from gpukern.kriging.holding import on_side
+from gpukern.kriging.spans import Spans
 
 
 class Measurements(NamedTuple):

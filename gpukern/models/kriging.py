@@ -15,17 +15,18 @@ from gpukern.engine.rows import column_ranges
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.spaces import Geometry
 from gpukern.kernels.base import Kernel, restated
+from gpukern.kriging import arguments
+from gpukern.kriging.exact import ExactPosterior
+from gpukern.kriging.fit import search
+from gpukern.kriging.holding import HOST, holder, on_side
+from gpukern.kriging.measurements import Measurements
+from gpukern.kriging.patches.blended import BlendedPosterior
+from gpukern.kriging.posterior import Posterior
+from gpukern.kriging.space import KrigingSpace
+from gpukern.kriging.summary import describe_target
+from gpukern.kriging.trend import TrendBasis
 from gpukern.messages import warn
-from gpukern.methods.patches.blended import BlendedPosterior
-from gpukern.methods.patches.exact import ExactPosterior
-from gpukern.methods.patches.holding import HOST, holder, on_side
-from gpukern.methods.patches.measurements import Measurements
-from gpukern.methods.patches.posterior import Posterior
-from gpukern.methods.patches.trend import TrendBasis
 from gpukern.models.base import Estimator, Regressor, all_or_nothing, check_weights, length_units_of, typed_by
-from gpukern.models.kriging import arguments, fitting
-from gpukern.models.kriging.space import KrigingSpace
-from gpukern.models.kriging.summary import describe_target
 from gpukern.models.residence import DeviceTable, TableAttribute, fitted_in_place, stored, wants_device
 from gpukern.operations.arguments import Call, ShowProgress, on_host
 from gpukern.operations.overrides import warn_overridden
@@ -228,7 +229,7 @@ class Kriging(Regressor):
         noise: np.ndarray,
     ) -> None:
         found = [
-            fitting.fit(
+            search.fit(
                 job,
                 _measurements(job, training, noise, slice(c, c + 1)),
                 self.space,

@@ -14,20 +14,20 @@ from gpukern.engine.job import Job
 from gpukern.engine.rows import column_ranges, fetched
 from gpukern.geometry.grid import Grid
 from gpukern.kernels.base import Kernel
+from gpukern.kriging.covariance import Covariance, semivariances
+from gpukern.kriging.frame import Frame
+from gpukern.kriging.holding import Mirror, on_side
+from gpukern.kriging.levels import Levels
+from gpukern.kriging.likelihood import Likelihood
+from gpukern.kriging.measurements import Measurements
+from gpukern.kriging.patches.blending import blended, cover_grid, cover_points
+from gpukern.kriging.patches.boxes import halved_round
+from gpukern.kriging.patches.members import Neighbours, Surroundings, corners
+from gpukern.kriging.patches.pooling import pooled
+from gpukern.kriging.posterior import Posterior
+from gpukern.kriging.spans import Spans, running_totals
+from gpukern.kriging.trend import TrendBasis
 from gpukern.methods.neighbours import TreeSearch
-from gpukern.methods.patches.blending import blended, cover_grid, cover_points
-from gpukern.methods.patches.boxes import halved_round
-from gpukern.methods.patches.covariance import Covariance, semivariances
-from gpukern.methods.patches.frame import Frame
-from gpukern.methods.patches.holding import Mirror, on_side
-from gpukern.methods.patches.levels import Levels
-from gpukern.methods.patches.likelihood import Likelihood
-from gpukern.methods.patches.measurements import Measurements
-from gpukern.methods.patches.members import Neighbours, Surroundings, corners
-from gpukern.methods.patches.pooling import pooled
-from gpukern.methods.patches.posterior import Posterior
-from gpukern.methods.patches.spans import Spans, running_totals
-from gpukern.methods.patches.trend import TrendBasis
 from gpukern.sizes import pieces
 
 #: Groups that the trend is estimated from. Their 16,000 samples give a mean to 0.01 of the values' spread.

@@ -9,11 +9,11 @@ from gpukern.backends.protocol import Array
 from gpukern.engine.job import Job
 from gpukern.geometry.grid import Grid
 from gpukern.kernels.base import Kernel
-from gpukern.methods.patches.covariance import Covariance
-from gpukern.methods.patches.holding import HOST, Mirror
-from gpukern.methods.patches.measurements import Measurements
-from gpukern.methods.patches.posterior import Posterior
-from gpukern.methods.patches.trend import Trend, TrendBasis
+from gpukern.kriging.covariance import Covariance
+from gpukern.kriging.holding import HOST, Mirror
+from gpukern.kriging.measurements import Measurements
+from gpukern.kriging.posterior import Posterior
+from gpukern.kriging.trend import Trend, TrendBasis
 from gpukern.sizes import pieces
 
 #: The least noise is raised by each of these in turn, until rounding no longer breaks the factorisation.

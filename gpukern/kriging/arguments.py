@@ -11,12 +11,12 @@ from gpukern.engine.rows import column_ranges, fetched
 from gpukern.geometry.spaces import Geometry
 from gpukern.kernels.base import Kernel, require_kernel
 from gpukern.kernels.units import quantity_of
-from gpukern.methods.patches.covariance import small_matrix
-from gpukern.methods.patches.holding import product
-from gpukern.methods.patches.measurements import Measurements, equal_rows
-from gpukern.methods.patches.members import PATCH_AXES
-from gpukern.methods.patches.trend import TRENDS, TrendBasis
-from gpukern.models.kriging.space import KrigingSpace
+from gpukern.kriging.covariance import small_matrix
+from gpukern.kriging.holding import product
+from gpukern.kriging.measurements import Measurements, equal_rows
+from gpukern.kriging.patches.members import PATCH_AXES
+from gpukern.kriging.space import KrigingSpace
+from gpukern.kriging.trend import TRENDS, TrendBasis
 from gpukern.operations.arguments import on_host
 from gpukern.sizes import format_bytes, free_host_memory
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukern.engine.job import Job
-from gpukern.models.kriging.family import Unknowns
+from gpukern.kriging.fit.family import Unknowns
 
 #: The step of the finite differences: far above the rounding of a pivot, which may be 1e-4 of it.
 _NUDGE = 0.01

@@ -13,7 +13,7 @@ import numpy as np
 
 from gpukern.kernels.base import Kernel
 from gpukern.kernels.stationary import Matern
-from gpukern.models.kriging.space import KrigingSpace
+from gpukern.kriging.space import KrigingSpace
 
 #: Each term's smoothness, and where its size starts: from 0 at the samples' spacing to 1 at their extent.
 TERMS = ((0.5, 0.6), (1.5, 0.15), (1.5, 0.7))

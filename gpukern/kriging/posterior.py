@@ -14,10 +14,10 @@ from gpukern.engine.rows import PlacedNodes, axes_of, beside, module_of, rows_of
 from gpukern.geometry.grid import Grid, window
 from gpukern.geometry.tiles import halved, tiles_of
 from gpukern.kernels.base import Kernel
-from gpukern.methods.patches.covariance import Covariance
-from gpukern.methods.patches.holding import HOST
-from gpukern.methods.patches.levels import z_order
-from gpukern.methods.patches.trend import Trend
+from gpukern.kriging.covariance import Covariance
+from gpukern.kriging.holding import HOST
+from gpukern.kriging.levels import z_order
+from gpukern.kriging.trend import Trend
 from gpukern.sizes import pieces
 
 #: The fewest points in a tile, and the tiles wanted for each thread so that they end together.

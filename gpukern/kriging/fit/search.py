@@ -14,17 +14,17 @@ from gpukern.backends.protocol import Backend
 from gpukern.engine.job import Job
 from gpukern.engine.rows import column_ranges, fetched
 from gpukern.kernels.base import Kernel
+from gpukern.kriging.fit.family import Family, Unknowns
+from gpukern.kriging.fit.scoring import Errors, climb
+from gpukern.kriging.frame import Frame
+from gpukern.kriging.holding import HOST, product
+from gpukern.kriging.levels import Levels
+from gpukern.kriging.likelihood import Likelihood
+from gpukern.kriging.measurements import Measurements, equal_rows
+from gpukern.kriging.patches.members import PATCH_AXES
+from gpukern.kriging.space import KrigingSpace
+from gpukern.kriging.trend import TrendBasis
 from gpukern.methods.neighbours import TreeSearch, nearest_to
-from gpukern.methods.patches.frame import Frame
-from gpukern.methods.patches.holding import HOST, product
-from gpukern.methods.patches.levels import Levels
-from gpukern.methods.patches.likelihood import Likelihood
-from gpukern.methods.patches.measurements import Measurements, equal_rows
-from gpukern.methods.patches.members import PATCH_AXES
-from gpukern.methods.patches.trend import TrendBasis
-from gpukern.models.kriging.family import Family, Unknowns
-from gpukern.models.kriging.scoring import Errors, climb
-from gpukern.models.kriging.space import KrigingSpace
 
 #: Groups of 16 samples in the likelihood that most of the search uses, and in the one that finishes it.
 _FIRST_GROUPS, _GROUPS = 100, 600

@@ -1,0 +1,1 @@
+"""Choosing the covariance and the noise from the samples."""
