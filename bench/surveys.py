@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,14 @@ class Survey(NamedTuple):
     values: np.ndarray
     held_out: np.ndarray
     truth: np.ndarray
+    #: Whether the places are longitudes and latitudes all over the globe.
+    global_: bool = False
+
+    def in_space(self) -> Survey:
+        """A global survey on three axes through the unit sphere, for tools that know only plain distances."""
+        if not self.global_:
+            return self
+        return Survey(_on_sphere(self.samples), self.values, _on_sphere(self.held_out), self.truth)
 
     def error(self, predicted: np.ndarray) -> float:
         """The root mean square error at the held-out samples."""
@@ -31,19 +39,52 @@ class Survey(NamedTuple):
         """The share of held-out values inside their 95% intervals."""
         return float(np.mean(np.abs(predicted - self.truth) <= 1.959964 * std))
 
+    def crps(self, predicted: np.ndarray, std: np.ndarray) -> float:
+        """The mean continuous ranked probability score of normal forecasts. Lower is better."""
+        from scipy.stats import norm
+
+        z = (self.truth - predicted) / std
+        return float(np.mean(std * (z * (2 * norm.cdf(z) - 1) + 2 * norm.pdf(z) - np.pi**-0.5)))
+
+    def calm_and_rough(self, predicted: np.ndarray, std: np.ndarray) -> tuple[float, float]:
+        """The root mean square of error / standard error on the calmest and the roughest fifth of the ground.
+
+        Ground is ranked by the scatter of a held-out sample's 16 nearest samples about a plane.
+        """
+        from scipy.spatial import KDTree
+
+        samples, values, held_out, *_ = self.in_space()
+        near = KDTree(samples).query(held_out, 16)[1]
+        offsets = samples[near] - samples[near].mean(axis=1, keepdims=True)
+        left = values[near] - values[near].mean(axis=1, keepdims=True)
+        slopes, spreads, _ = np.linalg.svd(offsets, full_matrices=False)
+        slopes = (slopes * (spreads > 1e-9 * spreads[:, :1])[:, None])[..., : self.samples.shape[1]]
+        scatter = (left**2).sum(axis=1) - (np.einsum("pna,pn->pa", slopes, left) ** 2).sum(axis=1)
+        calm, *_, rough = np.array_split(((predicted - self.truth) / std)[np.argsort(scatter)], 5)
+        return float(np.sqrt(np.mean(calm**2))), float(np.sqrt(np.mean(rough**2)))
+
     def thinned(self, count: int) -> Survey:
         """At most ``count`` samples of each kind."""
-        steps = [-(-len(array) // count) for array in self]
-        return Survey(*(array[::step] for array, step in zip(self, steps, strict=True)))
+        samples, values, held_out, truth = (array[:: -(-len(array) // count)] for array in self[:4])
+        return Survey(samples, values, held_out, truth, self.global_)
+
+
+def _on_sphere(degrees: np.ndarray) -> np.ndarray:
+    east, north = np.radians(degrees).T
+    return np.column_stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)])
+
+
+def _kilometres(degrees: np.ndarray) -> np.ndarray:
+    return degrees * _KM_PER_DEGREE * [np.cos(np.radians(degrees[:, 1].mean())), 1]
 
 
 def _split(points: np.ndarray, values: np.ndarray, held: np.ndarray) -> Survey:
     return Survey(points[~held], values[~held], points[held], values[held])
 
 
-def _table(name: str) -> np.ndarray:
+def _table(name: str, **options: Any) -> np.ndarray:
     with (lzma.open if name.endswith(".xz") else open)(shared_data(name), "rt") as text:
-        return np.loadtxt(text, delimiter=",", skiprows=1)
+        return np.loadtxt(text, delimiter=",", skiprows=1, **options)
 
 
 def _elevations() -> np.ndarray:
@@ -87,25 +128,47 @@ def pressure(seed: int = 0) -> Survey:
 def baja(seed: int = 0) -> Survey:
     """Ship soundings in metres, on a plane in km. A fifth of the 15 km blocks is held out."""
     table = _table("baja-bathymetry.csv.xz")
-    points = table[:, :2] * _KM_PER_DEGREE * [np.cos(np.radians(table[:, 1].mean())), 1]
+    points = _kilometres(table[:, :2])
     blocks, block = np.unique((points - points.min(axis=0)) // 15, axis=0, return_inverse=True)
     return _split(points, table[:, 2], (np.random.default_rng(seed).random(len(blocks)) < 0.2)[block.ravel()])
 
 
-def modis(seed: int = 0) -> Survey:
-    """Land surface temperature in °C. The split is the contest's (Heaton et al. 2019), whatever the seed."""
-    table = _table("modis-temperature.csv.xz")
-    return _split(table[:, :2], table[:, 2], table[:, 3] > 0)
+def _marked(name: str, *columns: int, **options: Any) -> Survey:
+    """From a file whose last column marks the held-out rows. The last of the ``columns`` is the target."""
+    table = _table(name, usecols=(*columns, -1), **options)
+    return _split(table[:, :-2], table[:, -2], table[:, -1] > 0)
 
 
-#: Each survey's title, and its loader, which takes the split's seed.
+def corn() -> Survey:
+    """Yield in bushels an acre, on a plane in km."""
+    table = _table("corn-yield.csv.xz")
+    return _split(_kilometres(table[:, :2]), table[:, 2], table[:, 3] > 0)
+
+
+def pm10(units: tuple[float, float, float] = (1, 1, 1)) -> Survey:
+    """Daily PM10 in µg/m³, by metres east, metres north and the day of the year, each times its unit."""
+    days = {4: lambda date: (np.datetime64(date) - np.datetime64("2004-12-31")).astype(float)}
+    found = _marked("pm10-germany.csv.xz", 1, 2, 4, 5, converters=days)
+    return found._replace(samples=found.samples * units, held_out=found.held_out * units)
+
+
+#: Each survey's title, and its loader. That takes the split's seed, which a published split ignores.
 SURVEYS: dict[str, tuple[str, Callable[[int], Survey]]] = {
     "terrain-sparse": ("Terrain, 5,000 random pixels", lambda seed: terrain(5_000, seed)),
     "terrain-dense": ("Terrain, 60,000 random pixels", lambda seed: terrain(60_000, seed)),
     "pressure": ("European pressure, a random fifth held out", pressure),
     "baja": ("Baja soundings, a fifth of the 15 km blocks held out", baja),
-    "modis": ("MODIS temperature, held out under clouds", modis),
+    "modis": ("MODIS temperature, held out under clouds", lambda _: _marked("modis-temperature.csv.xz", 0, 1, 2)),
     "terrain-lines": ("Terrain, along flight lines", terrain_lines),
+    "swiss": ("Swiss rainfall, from the contest's 100 gauges", lambda _: _marked("swiss-rainfall.csv", 0, 1, 2)),
+    "corn": ("Corn yield, 30 m blocks held out", lambda _: corn()),
+    "argo": (
+        "Argo floats' temperatures, random rows held out",
+        lambda _: _marked("argo-temperature.csv.xz", 0, 1, 2)._replace(global_=True),
+    ),
+    "glacier": ("A glacier, whole contours held out", lambda _: _marked("glacier-contours.csv.xz", 0, 1, 2)),
+    "babbitt": ("Babbitt copper, whole holes held out", lambda _: _marked("babbitt-boreholes.csv.xz", 1, 2, 3, 4)),
+    "pm10": ("German PM10 in metres and days, whole stations held out", lambda _: pm10()),
 }
 
 
