@@ -49,9 +49,10 @@ def _offsets(k, X, Y):
         gamma = np.asarray(given["gamma"])
         h = np.sqrt(0.5 / gamma) if type(k).__name__ == "Gaussian" else 1 / gamma
     offsets = differences(X, Y)
-    if given.get("angle"):
-        turned = (offsets[..., 0] + 1j * offsets[..., 1]) * np.exp(-1j * np.radians(given["angle"]))
-        offsets[..., 0], offsets[..., 1] = turned.real, turned.imag
+    # A turn from x to y, a dip from z to x, and a roll from y to z, each as a turn of the complex plane.
+    for degrees, (a, b) in zip(np.ravel(given.get("angle") or ()), [(0, 1), (2, 0), (1, 2)], strict=False):
+        turned = (offsets[..., a] + 1j * offsets[..., b]) * np.exp(-1j * np.radians(degrees))
+        offsets[..., a], offsets[..., b] = turned.real, turned.imag
     offsets /= h
     return offsets
 

@@ -41,9 +41,9 @@ def by_axes(xp: Any, chart: Chart | None, by_features: Array, dim: int) -> Array
 
 
 def by_coordinates(xp: Any, leaf: Leaf, gradient: Array, points: Array, centre: np.ndarray) -> Array:
-    """The gradient by ``points``, from that by their places before the leaf's scale. It may overwrite it."""
+    """The gradient by ``points``, from that by their places before the leaf's scale."""
     if leaf.angle:
-        gradient[..., 0], gradient[..., 1] = Turn(leaf.angle).back(gradient[..., 0], gradient[..., 1])
+        gradient = xp.stack(Turn(leaf.angle).back(list(xp.moveaxis(gradient, -1, 0))), axis=-1)
     if not isinstance(leaf.chart, Globe):
         return by_axes(xp, leaf.chart, gradient, points.shape[-1])
     # The chart's axes are east, north and up at the centre. Turn the last two to the equator and the pole.

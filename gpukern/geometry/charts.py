@@ -5,11 +5,16 @@ Each puts a ``centre`` at its origin, and works from offsets to that, so that ne
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+from gpukern.kernels.angles import Angle, rotation
 
 DEGREE = math.pi / 180
 
@@ -23,23 +28,53 @@ def _offsets(points: Any, centre: np.ndarray, first: int = 0) -> list[Any]:
     return [points[:, axis].astype(np.float64) - float(centre[axis]) for axis in range(first, len(centre))]
 
 
+def _mixed(matrix: np.ndarray, columns: list[Any]) -> list[Any]:
+    """``matrix`` times as many of the first columns as it takes, and then the others as they are."""
+    first = [functools.reduce(operator.add, map(operator.mul, columns, row)) for row in matrix.tolist()]
+    return first + columns[len(first) :]
+
+
+def _direction(y: float, x: float, period: float) -> float:
+    """In degrees, from 0 to below ``period``. A small negative angle would round up to that."""
+    return math.degrees(math.atan2(y, x)) % period % period
+
+
 @dataclass(frozen=True)
 class Turn:
-    """The first two axes, turned anticlockwise by ``angle`` degrees."""
+    """The first two or three axes, turned as a kernel's are by its ``angle``."""
 
-    angle: float
-    #: The greatest length of one unit of the first two coordinates.
+    angle: Angle
+    #: The greatest length of one unit of the coordinates that it mixes.
     length = 1.0
 
-    def placed(self, xp: Any, points: Any, centre: np.ndarray) -> Any:
-        (x, y, *others), turn = _offsets(points, centre), self.angle * DEGREE
-        cos, sin = math.cos(turn), math.sin(turn)
-        return xp.stack([x * cos + y * sin, y * cos - x * sin, *others], axis=1)
+    @classmethod
+    def of_axes(cls, matrix: ArrayLike) -> Turn:
+        """The turn whose `axes` are the rows of an orthonormal matrix, but for their signs.
 
-    def back(self, along: Any, across: Any) -> tuple[Any, Any]:
-        """An offset or a slope on the turned axes, as one on the first two coordinates."""
-        cos, sin = math.cos(self.angle * DEGREE), math.sin(self.angle * DEGREE)
-        return along * cos - across * sin, along * sin + across * cos
+        The dip is from 0 to 90, and the roll above -90 and up to 90. The turn is from 0 to below 360, or to
+        below 180 where nothing dips.
+        """
+        rows = np.asarray(matrix, np.float64)
+        if rows.shape not in ((2, 2), (3, 3)) or not np.allclose(rows @ rows.T, np.eye(len(rows)), atol=1e-5):
+            raise ValueError(f"axes must be the rows of an orthonormal 2 x 2 or 3 x 3 matrix, not {matrix!r}")
+        if len(rows) == 2:
+            return cls(_direction(rows[0, 1], rows[0, 0], 180))
+        x, y, z = (-rows[0] if rows[0, 2] > 0 else rows[0]).tolist()
+        turn, dip = _direction(y, x, 360 if z else 180), math.degrees(math.atan2(abs(z), math.hypot(x, y)))
+        _, level, raised = rotation((turn, dip, 0.0)) @ rows[1]
+        return cls((turn, dip, 90 - _direction(level, raised, 180)))
+
+    @functools.cached_property
+    def axes(self) -> np.ndarray:
+        """The matrix whose rows are the turned axes, in the data's coordinates."""
+        return rotation(self.angle)
+
+    def placed(self, xp: Any, points: Any, centre: np.ndarray) -> Any:
+        return xp.stack(_mixed(self.axes, _offsets(points, centre)), axis=1)
+
+    def back(self, columns: list[Any]) -> list[Any]:
+        """An offset or a slope along each turned axis, as one along each of the data's."""
+        return _mixed(self.axes.T, columns) if self.angle else columns
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ import numpy as np
 
 from gpukern.geometry.charts import DEGREE, Along, Cut, Globe, wrapped
 from gpukern.geometry.grid import Grid
+from gpukern.kernels.angles import Angle, axes_turned, stated
 from gpukern.kernels.base import Kernel, finite_number, length_per_axis, rebuilt, unscaled
 from gpukern.kernels.formula import Chart, Form, Metric, Term, Tracer, minimum
 from gpukern.kernels.traits import Traits
@@ -29,7 +30,7 @@ class Geometry(ABC):
         """The period of each axis that has one. It refuses points of the wrong number of axes."""
 
     @abstractmethod
-    def metric(self, tracer: Tracer, metric: Metric, scale: np.ndarray, angle: float) -> Term:
+    def metric(self, tracer: Tracer, metric: Metric, scale: np.ndarray, angle: Angle) -> Term:
         """`Tracer.metric`, as it is measured here."""
 
     def check(self, name: str, box: np.ndarray, slack: float = 0.0) -> None:
@@ -124,7 +125,7 @@ class Sphere(Geometry):
     def in_coordinates(self, lengths: np.ndarray) -> np.ndarray:
         return np.r_[lengths[:2] / (self.radius * DEGREE), lengths[2:]]
 
-    def metric(self, tracer: Tracer, metric: Metric, scale: np.ndarray, angle: float) -> Term:
+    def metric(self, tracer: Tracer, metric: Metric, scale: np.ndarray, angle: Angle) -> Term:
         self.periods(len(scale))
         if metric.kind != "squared":
             raise ValueError("the sphere has no L1 distance: use Exponential in place of Laplacian")
@@ -169,12 +170,13 @@ class Periodic(Geometry):
             )
         return {axis: period for axis, period in enumerate(each) if period is not None}
 
-    def metric(self, tracer: Tracer, metric: Metric, scale: np.ndarray, angle: float) -> Term:
+    def metric(self, tracer: Tracer, metric: Metric, scale: np.ndarray, angle: Angle) -> Term:
         periods = self.periods(len(scale))
-        if angle and min(periods) < 2:
-            raise ValueError(f"angle={angle:g} turns the first two axes, so neither may have a period")
+        if angle and min(periods) < axes_turned(angle):
+            which = "two axes, so neither" if axes_turned(angle) == 2 else "three axes, so none of them"
+            raise ValueError(f"angle={stated(angle)} turns the first {which} may have a period")
 
-        def along(axes: list[int], chart: Chart, turn: float = 0.0) -> Term:
+        def along(axes: list[int], chart: Chart, turn: Angle = 0.0) -> Term:
             return tracer.metric(Metric(metric.kind, len(axes)), scale[axes], angle=turn, chart=chart)
 
         # The shorter way between two points passes at most one of two opposite cuts.
@@ -208,7 +210,7 @@ class _Measuring:
         return getattr(self._tracer, name)
 
     def metric(
-        self, metric: Metric, scale: np.ndarray | None = None, transform: Any = None, angle: float = 0.0
+        self, metric: Metric, scale: np.ndarray | None = None, transform: Any = None, angle: Angle = 0.0
     ) -> Term:
         kernel, geometry = self._kernel.kernel, self._kernel.geometry
         if metric.kind not in ("squared", "l1"):

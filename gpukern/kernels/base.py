@@ -49,6 +49,18 @@ def number_argument(name: str, value: Any) -> Any:
     return value if is_tracked(value) else finite_number(name, value.item())
 
 
+def angle_argument(value: Any) -> Any:
+    """One number or a tuple of three. A tracked array is kept, and checked when it is used."""
+    if isinstance(value, list | tuple):
+        if any(map(is_tracked, value)):
+            raise TypeError("angle is a sequence of tensors: stack them into one")
+    elif math.prod(getattr(value, "shape", ())) == 1:
+        return number_argument("angle", value)
+    if len(value) != 3 or getattr(value, "ndim", 1) != 1:
+        raise ValueError(f"angle must be one number, or three for a turn, a dip and a roll, not {value!r}")
+    return value if is_tracked(value) else tuple(number_argument("angle", part) for part in value)
+
+
 def width_argument(name: str, value: Any) -> Any:
     """A kernel's argument that is `positive_per_axis`, or a tracked array of that shape."""
     if is_tracked(value):

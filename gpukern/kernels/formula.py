@@ -12,6 +12,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
+from gpukern.kernels.angles import Angle
+
 MetricKind = Literal["squared", "l1", "dot", "function"]
 
 #: What a backend must supply to render a formula, beside ``constant``, ``parameter`` and ``metric``.
@@ -160,13 +162,13 @@ class Chart(Protocol):
 class Leaf:
     """How one metric's features come from a point: ``transform`` it, then multiply by ``scale``.
 
-    Before that it is placed on any ``chart``, and then its first two axes are turned by ``angle`` degrees.
+    Before that it is placed on any ``chart``, and then its first axes are turned by ``angle``.
     """
 
     metric: Metric
     scale: np.ndarray
     transform: Callable[[Any], Any] | None = None
-    angle: float = 0.0
+    angle: Angle = 0.0
     chart: Chart | None = None
 
 
@@ -217,7 +219,7 @@ class Tracer:
         metric: Metric,
         scale: np.ndarray | None = None,
         transform: Callable[[Any], Any] | None = None,
-        angle: float = 0.0,
+        angle: Angle = 0.0,
         chart: Chart | None = None,
     ) -> Term:
         scale = np.ones(metric.width) if scale is None else scale

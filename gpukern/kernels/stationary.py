@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import math
 from abc import abstractmethod
-from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from gpukern.kernels.base import Kernel, PerAxis, number_argument, spread_over_axes, width_argument
+from gpukern.kernels.angles import Angle, axes_turned, rotation, simplest, stated
+from gpukern.kernels.base import Kernel, PerAxis, angle_argument, spread_over_axes, width_argument
 from gpukern.kernels.formula import Form, Metric, MetricKind, Origin, Term, Tracer, maximum, minimum, sqrt
 from gpukern.kernels.traits import Summand, Traits
 from gpukern.messages import warn
@@ -23,9 +23,12 @@ class Stationary(Kernel):
 
     ``angle`` turns the kernel's first two axes, in degrees anticlockwise from the data's first axis. So
     ``bandwidth=(30, 10), angle=40`` is 30 wide along the direction 40°, and 10 wide across it.
+
+    ``angle=(turn, dip, roll)`` turns three axes, of which the third points up. After the turn, the kernel's
+    first axis dips down, and then the other two roll about it, so that the second one rises.
     """
 
-    angle: float | None = None
+    angle: Angle | None = None
     metric: ClassVar[MetricKind] = "squared"
     #: The metric sees distances in bandwidths times this, which folds the formula's constants away.
     unit: float = 1.0
@@ -40,7 +43,7 @@ class Stationary(Kernel):
     #: The most axes on which it is positive definite.
     _definite_axes: ClassVar[float] = math.inf
 
-    def __init__(self, *, gamma: Any = None, bandwidth: Any = None, angle: float | None = None) -> None:
+    def __init__(self, *, gamma: Any = None, bandwidth: Any = None, angle: Angle | None = None) -> None:
         super().__init__(**self._width(gamma, bandwidth, angle))
 
     def _width(self, gamma: Any, bandwidth: Any, angle: Any = None) -> dict[str, PerAxis]:
@@ -50,9 +53,10 @@ class Stationary(Kernel):
                 f"not gamma={gamma!r} and bandwidth={bandwidth!r}"
             )
         name, value = ("bandwidth", bandwidth) if gamma is None else ("gamma", gamma)
-        turn = {} if angle is None else {"angle": number_argument("angle", angle)}
+        turn = {} if angle is None else {"angle": angle_argument(angle)}
         width = width_argument(name, value)
-        if isinstance(width, float) and self.metric == "squared" and isinstance(angle, Real) and angle:
+        is_turned = isinstance(own := turn.get("angle"), float | tuple) and simplest(own)
+        if isinstance(width, float) and self.metric == "squared" and is_turned:
             warn(f"angle={angle} has no effect with one {name}: give one per axis")
         return {name: width, **turn}
 
@@ -76,8 +80,9 @@ class Stationary(Kernel):
 
     def own_bandwidths(self, dim: int) -> np.ndarray:
         """The bandwidth along each of the kernel's own axes, which `angle` turns."""
-        if self.angle is not None and dim < 2:
-            raise ValueError(f"angle={self.angle:g} turns two axes, but the points have {dim}")
+        if self.angle is not None and dim < axes_turned(self.angle):
+            count = "two" if axes_turned(self.angle) == 2 else "three"
+            raise ValueError(f"angle={stated(self.angle)} turns {count} axes, but the points have {dim}")
         name = "gamma" if "gamma" in self._arguments else "bandwidth"
         spread_over_axes(name, self._arguments[name], dim)  # a mismatch names what the user gave
         return spread_over_axes("bandwidth", self.bandwidth, dim)
@@ -85,9 +90,9 @@ class Stationary(Kernel):
     def bandwidths(self, dim: int) -> np.ndarray:
         """With an angle, how far the ellipse of one bandwidth reaches along each of the data's axes."""
         widths = self.own_bandwidths(dim)
-        if self.angle:
-            turn = math.radians(self.angle)
-            widths[:2] = np.hypot(widths[:2] * math.cos(turn), widths[1::-1] * math.sin(turn))
+        if angle := simplest(self.angle):
+            axes = rotation(angle)
+            widths[: len(axes)] = np.hypot.reduce(axes.T * widths[: len(axes)], axis=1)
         return widths
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -103,7 +108,8 @@ class Stationary(Kernel):
 
     def traits(self, dim: int) -> Traits:
         compact = self.support < math.inf
-        aligned, widths = not self.angle, self.own_bandwidths(dim).tolist()
+        angle, widths = simplest(self.angle), self.own_bandwidths(dim).tolist()
+        aligned = not angle
         is_round = aligned and self.metric == "squared" and len(set(widths[:2])) == 1
         return Traits(
             dim,
@@ -113,7 +119,8 @@ class Stationary(Kernel):
             log_form=not compact,
             stretches=aligned,
             narrowest=min(widths),
-            angles=frozenset() if is_round else frozenset([self.angle or 0.0]),
+            angles=frozenset() if is_round else frozenset([angle]),
+            level=is_round and len(set(widths[:3])) > 1,
         )
 
     def times(self, other: Stationary, dim: int) -> Stationary | None:
@@ -130,7 +137,7 @@ class Stationary(Kernel):
 
     def to_formula(self, tracer: Tracer) -> Form:
         scale, first = self.unit / self.own_bandwidths(tracer.dim), len(tracer.leaves)
-        metric = tracer.metric(Metric(self.metric, tracer.dim), scale, angle=self.angle or 0.0)
+        metric = tracer.metric(Metric(self.metric, tracer.dim), scale, angle=simplest(self.angle))
         for name, power in (("bandwidth", -1.0), ("gamma", self._gamma_power), ("angle", 0.0)):
             tracer.origins.append(Origin(self, name, None, range(first, len(tracer.leaves)), power))
         return self._formula(metric)
@@ -219,7 +226,7 @@ class Matern(Stationary):
     nu: float
 
     def __init__(
-        self, *, nu: float = 1.5, gamma: Any = None, bandwidth: Any = None, angle: float | None = None
+        self, *, nu: float = 1.5, gamma: Any = None, bandwidth: Any = None, angle: Angle | None = None
     ) -> None:
         if getattr(nu, "ndim", 0) or nu not in (0.5, 1.5, 2.5):
             raise ValueError(f"nu must be 0.5, 1.5 or 2.5, not {nu!r}")

@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpukern.kernels.angles import Angle, axes_turned
+
 #: A `Stationary` kernel. That class is built on this module.
 Radial = Any
 #: Products of sums multiply their summands. Past this many, no fast method would repay the work.
@@ -109,8 +111,10 @@ class Traits:
     holds_code: bool = False
     #: The least bandwidth in it.
     narrowest: float = math.inf
-    #: The directions, in degrees, along which its parts lie. A round part has none.
-    angles: frozenset[float] = frozenset()
+    #: The angles at which its parts lie. A part that is round on the first two axes has none.
+    angles: frozenset[Angle] = frozenset()
+    #: Such a part has another bandwidth on the third axis, so that it can be turned, but not dipped.
+    level: bool = False
     #: The `Geometry` in which it measures, or None for the plane.
     geometry: Any = None
 
@@ -126,6 +130,7 @@ class Traits:
             self.holds_code or other.holds_code,
             min(self.narrowest, other.narrowest),
             self.angles | other.angles,
+            self.level or other.level,
             self.geometry or other.geometry,
         )
 
@@ -149,6 +154,12 @@ class Traits:
             definite=self.definite and scale >= 0,
             log_form=self.log_form and scale > 0,
         )
+
+    @property
+    def angle(self) -> Angle | None:
+        """The angle at which all of its parts lie, if there is one."""
+        angle, *others = self.angles or [0.0]
+        return None if others or (self.level and axes_turned(angle) > 2) else angle
 
     @property
     def radial(self) -> Radial | None:

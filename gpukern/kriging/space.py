@@ -21,6 +21,7 @@ from gpukern.engine.rows import column_ranges, fetched
 from gpukern.geometry.charts import DEGREE, Globe
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.spaces import Geometry, Sphere, measured_in
+from gpukern.kernels.angles import Angle
 from gpukern.kernels.base import Kernel, with_bandwidths
 from gpukern.kernels.formula import Metric, Term, Tracer
 
@@ -38,7 +39,7 @@ class _Stereographic(Geometry):
     def periods(self, dim: int) -> dict[int, float]:
         return {}
 
-    def metric(self, tracer: Tracer, metric: Metric, scale: np.ndarray, angle: float) -> Term:
+    def metric(self, tracer: Tracer, metric: Metric, scale: np.ndarray, angle: Angle) -> Term:
         return tracer.metric(Metric("squared", len(scale) + 1), np.r_[scale[0], scale], chart=self)
 
     def placed(self, xp: Any, points: Any, centre: np.ndarray) -> Any:

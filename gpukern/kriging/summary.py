@@ -21,7 +21,7 @@ def _terms(kernel: Kernel) -> list[str]:
     if not isinstance(shape, Stationary):
         return [repr(kernel)]
     name = f"Matern {round(2 * shape.nu)}/2" if isinstance(shape, Matern) else type(shape).__name__
-    turn = "" if shape.angle is None else f" at {shape.angle:.0f} degrees"
+    turn = "" if shape.angle is None else f" at {_numbers(np.round(shape.angle) + 0, ', ')} degrees"
     return [f"{name}, variance {variance:.4g}, bandwidth {_numbers(shape.bandwidth, ' x ')}{turn}"]
 
 

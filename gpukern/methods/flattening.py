@@ -48,9 +48,7 @@ def plain_form(kernel: Kernel, dim: int) -> Plain | None:
         return Plain(raised, dim + 1, Globe(traits.geometry.radius))
     if traits.geometry is not None:
         return Plain(in_the_plane(kernel), dim, None)
-    if len(traits.angles) != 1 or not (angle := min(traits.angles)):
-        return None
-    return Plain(upright(kernel), dim, Turn(angle))
+    return Plain(upright(kernel), dim, Turn(traits.angle)) if traits.angle else None
 
 
 def plain_of(problem: Problem) -> Plain | None:

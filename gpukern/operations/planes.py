@@ -32,14 +32,10 @@ _THINNEST = 100 * _PLANE_TOL
 _CONSTANT = 1e-14
 
 
-def _angle(kernel: Kernel, dim: int) -> float:
-    return min(kernel.traits(dim).angles, default=0.0)
-
-
 def spans_of(box: np.ndarray, kernel: Kernel) -> np.ndarray:
     """The samples' extent on each of the kernel's own axes, in bandwidths. A constant axis has infinity."""
-    if angle := _angle(kernel, box.shape[1]):
-        corners = np.vstack([box, np.c_[box[:, :1], box[::-1, 1:]]])
+    if angle := kernel.traits(box.shape[1]).angle:
+        corners = np.array([np.r_[c, row[3:]] for c in itertools.product(*box.T[:3]) for row in box])
         box = column_ranges(Turn(angle).placed(np, corners, box.mean(axis=0)))
     bandwidths = upright(kernel).bandwidths(box.shape[1])
     varies = np.ptp(box, axis=0) > _CONSTANT * np.abs(box).max(axis=0)
@@ -61,7 +57,7 @@ class Planes:
             raise TypeError(f"degree=1 needs a single kernel with a bandwidth, not {problem.kernel!r}")
         self.columns, self.gradients = problem.columns, gradients
         #: Moments are along the kernel's own axes, which this angle turns.
-        self.turn = Turn(_angle(problem.kernel, problem.dim))
+        self.turn = Turn(problem.traits.angle or 0.0)
         self.units = (radial.unit / radial.bandwidths(problem.dim)).tolist()
         #: The length, in bandwidths, in which the ridge measures each axis. A short axis is not flattened.
         self.lengths = np.minimum(spans, 1).tolist()
@@ -121,7 +117,5 @@ class Planes:
                 assert columns.scale is not None
                 scale = float(columns.scale[column - 1])
                 slope = [s * (unit * scale) for s, unit in zip(slope, self.units, strict=True)]
-                if self.turn.angle:
-                    slope[:2] = self.turn.back(*slope[:2])
-                finished += slope
+                finished += self.turn.back(slope)
         return finished

@@ -23,8 +23,8 @@ _MOST_ROUNDS = 10_000
 def scattered(kernel: Kernel, centres: np.ndarray, geometry: Geometry | None, rng: Any) -> np.ndarray:
     """One point about each of ``centres``. The kernel is a sum of positive multiples of radial ones."""
     count, dim = centres.shape
-    summands, angles = upright(kernel).traits(dim).summands or (), kernel.traits(dim).angles
-    if len(angles) > 1:
+    summands, angle = upright(kernel).traits(dim).summands or (), kernel.traits(dim).angle
+    if angle is None:
         raise ValueError(f"cannot sample from {kernel!r}, whose parts lie at different angles")
     # A period or a sphere cuts the kernel's tails off, so what falls in them is drawn again.
     shares = softmax([log_volume(weight * only, dim, None) for weight, (only,) in summands])
@@ -33,7 +33,8 @@ def scattered(kernel: Kernel, centres: np.ndarray, geometry: Geometry | None, rn
         parts = rng.choice(len(shares), len(left), p=shares) if len(shares) > 1 else np.zeros(len(left))
         for part, (_, (only,)) in enumerate(summands):
             rows = left[parts == part]
-            offsets[rows] = _turned(_draws(only, (len(rows), dim), rng) * only.bandwidths(dim), *angles)
+            own = _draws(only, (len(rows), dim), rng) * only.bandwidths(dim)
+            offsets[rows] = np.column_stack(Turn(angle).back(list(own.T)))
         if not len(left := left[_beyond(geometry, offsets[left])]):
             return _moved(geometry, centres.astype(np.float64), offsets)
     raise ValueError(f"cannot sample from {kernel!r}, which is far wider than {geometry!r}")
@@ -53,12 +54,6 @@ def _draws(kernel: Radial, shape: tuple[int, int], rng: Any) -> np.ndarray:
     within = np.r_[0, np.cumsum(heights * np.diff((ends / ends[-1]) ** dim))]
     lengths = np.linalg.norm(normal, axis=1, keepdims=True)
     return normal / lengths * np.interp(gammainc(dim / 2, lengths**2 / 2) * within[-1], within, ends)
-
-
-def _turned(offsets: np.ndarray, angle: float = 0.0) -> np.ndarray:
-    if angle:
-        offsets[:, 0], offsets[:, 1] = Turn(angle).back(offsets[:, 0], offsets[:, 1])
-    return offsets
 
 
 def _beyond(geometry: Geometry | None, offsets: np.ndarray) -> np.ndarray:
