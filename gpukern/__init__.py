@@ -28,6 +28,7 @@ from gpukern.kernels.stationary import (
     Gaussian,
     Laplacian,
     Matern,
+    Spherical,
     Tricube,
     Wendland,
 )
@@ -103,6 +104,7 @@ __all__ = [
     "Polynomial",
     "Sigmoid",
     "Sphere",
+    "Spherical",
     "Tricube",
     "Wendland",
     "bases",

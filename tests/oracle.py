@@ -105,6 +105,7 @@ def matrix(k, X, Y):
         "Tricube": (1 - r**3) ** 3,
         "Cressman": (1 - r**2) / (1 + r**2),
         "Wendland": (1 - r) ** 4 * (1 + 4 * r),
+        "Spherical": 1 - 1.5 * r + 0.5 * r**3,
     }[name]
 
 

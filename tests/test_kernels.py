@@ -78,7 +78,7 @@ def test_matern_and_its_mixture_match_the_bessel_function(nu):
     np.testing.assert_allclose(np.exp(-0.5 * (a[:, None] / widths) ** 2) @ weights, truth, rtol=2e-12)
 
 
-@pytest.mark.parametrize("kind", [gk.Epanechnikov, gk.Tricube, gk.Cressman, gk.Wendland])
+@pytest.mark.parametrize("kind", [gk.Epanechnikov, gk.Tricube, gk.Cressman, gk.Wendland, gk.Spherical])
 def test_a_compact_kernel_is_one_at_the_centre_and_zero_from_its_bandwidth_on(kind, backend):
     K = gk.kernel_matrix(kind(bandwidth=2), [[0, 0]], [[0, 0], [0, 2], [-7, 1]], backend=backend)
     np.testing.assert_array_equal(K, [[1, 0, 0]])

@@ -17,6 +17,7 @@ COMPACT = [
     gk.Tricube(bandwidth=(0.5, 0.3)),
     gk.Cressman(gamma=2),
     gk.Wendland(bandwidth=0.6),
+    gk.Spherical(bandwidth=0.5),
 ]
 SIGNED = [
     gk.Linear(),

@@ -7,6 +7,7 @@ gains -2 Σ W u from a squared distance. So one sum of W against ones and the fe
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
@@ -16,6 +17,7 @@ from gpukern.autodiff.charts import by_axes, by_coordinates, can_turn
 from gpukern.autodiff.contraction import Contraction
 from gpukern.backends.protocol import Array
 from gpukern.engine.stack import ITSELF, Factor, Stack, Summed
+from gpukern.kernels.angles import axes_turned, rates
 from gpukern.kernels.derivative import LN2
 from gpukern.kernels.formula import Origin, Step
 
@@ -149,11 +151,14 @@ class Chain:
         return self._total(contract, Summed(Step("metric", (index,)), True)) * (1 if kind == "l1" else 2)
 
     def _by_angle(self, contract: Contraction, origin: Origin) -> Array:
-        if not can_turn(self.leaves[index := origin.leaves[-1]].chart):
+        index, count = origin.leaves[-1], axes_turned(origin.kernel.angle)
+        if not can_turn(self.leaves[index].chart, count):
             raise ValueError("there is no gradient by an angle on a sphere, or of axes that have a period")
-        ratio = float(self.leaves[index].scale[0] / self.leaves[index].scale[1])
-        turn = self._shear(contract, index, 0, 1) * ratio - self._shear(contract, index, 1, 0) / ratio
-        return turn * math.radians(1)
+        total, scale, each = 0, self.leaves[index].scale, rates(origin.kernel.angle)
+        for a, b in itertools.permutations(range(count), 2):
+            shares = self.stack.job.backend.upload(each[:, a, b] * (scale[a] / scale[b]))
+            total = total + self._shear(contract, index, a, b) * shares
+        return total
 
     def by_argument(self, contract: Contraction, origin: Origin) -> Array:
         """The gradient by one of the kernel's arguments, (problems, 1, its size)."""
@@ -179,5 +184,4 @@ def is_per_axis(origin: Origin) -> bool:
 
 
 def has_cusp(origin: Origin) -> bool:
-    """Whether the kernel's derivative by a squared distance grows without bound towards r = 0."""
-    return getattr(origin.kernel, "smoothness", None) == 0.5
+    return getattr(origin.kernel, "has_cusp", False)

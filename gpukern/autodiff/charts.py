@@ -12,9 +12,9 @@ from gpukern.geometry.charts import DEGREE, Along, Cut, Globe, Turn
 from gpukern.kernels.formula import Chart, Leaf
 
 
-def can_turn(chart: Chart | None) -> bool:
-    """Whether a chart's first two axes are the data's."""
-    return chart is None or (isinstance(chart, Along) and chart.axes[:2] == (0, 1))
+def can_turn(chart: Chart | None, count: int) -> bool:
+    """Whether a chart's first ``count`` axes are the data's."""
+    return chart is None or (isinstance(chart, Along) and chart.axes[:count] == tuple(range(count)))
 
 
 def by_axes(xp: Any, chart: Chart | None, by_features: Array, dim: int) -> Array:

@@ -169,4 +169,5 @@ def traced(
 def _stand_in(name: str, value: Any) -> float | list[float]:
     """Valid numbers in the place of a tracked argument."""
     count = int(value.shape[0]) if value.ndim == 1 else 1
-    return [1.0] * count if count > 1 else float(not name.endswith("angle"))
+    number = float(not name.endswith("angle"))
+    return [number] * count if count > 1 else number

@@ -22,9 +22,9 @@ def add_shape(group: Any) -> None:
     add("--kernel", metavar="NAME", help=f"{', '.join(_KERNELS)}; or a formula such as {_EXAMPLE}")
     add(
         "--angle",
-        type=float,
+        type=per_axis(float),
         metavar="DEGREES",
-        help="of the first bandwidth, anticlockwise from the first axis",
+        help="of the first bandwidth, anticlockwise from the first axis; in 3-D also TURN,DIP,ROLL",
     )
     add("--nu", type=float, help="matern: 0.5, 1.5 (default) or 2.5")
 
@@ -40,7 +40,7 @@ def add_kernel(parser: argparse.ArgumentParser) -> None:
     add(
         "--tune",
         action="store_true",
-        help="choose the bandwidths of a formula, whose parts keep their ratios",
+        help="choose the bandwidths of a formula, whose parts keep their ratios; kriging: of any kernel",
     )
     add("--coef0", type=float, metavar="C", help="polynomial and sigmoid: the constant term")
     add(
@@ -55,23 +55,24 @@ def kernel_options(args: argparse.Namespace) -> dict[str, Any]:
     """The ``kernel``, whether to ``tune`` it, and the ``degree`` of the local fit."""
     name = (args.kernel or "gaussian").strip().lower()
     arguments, degree = given(args, "bandwidth", "gamma", "nu", "coef0", "angle"), args.degree or 0
-    searching = args.interpolator in (None, *APPLIES_TO["tune"])
-    if name == "gaussian" and not arguments and (searching or not args.kernel):
+    searching, is_kriging = args.interpolator in (None, *APPLIES_TO["kernel"]), args.interpolator == "kriging"
+    # No kernel means a Gaussian to a smooth, but to kriging a covariance of its own choice.
+    if name == "gaussian" and not arguments and (not args.kernel or (searching and not is_kriging)):
         return {"kernel": None, "degree": degree, "tune": args.tune}
     if name == "polynomial":
         if args.degree is None:
             raise ValueError("--kernel polynomial needs --degree")
         arguments["degree"], degree = args.degree, 0
     if name.isidentifier():
-        tune = searching and _lacks_width(name, arguments)
-        if args.tune and not tune:
+        lacks_width = searching and _lacks_width(name, arguments)
+        if args.tune and not (lacks_width or is_kriging):
             raise ValueError("--tune chooses a bandwidth, so it goes with a formula, or with no --bandwidth")
-        if tune:  # any will do, but an angle needs two
-            arguments["bandwidth"] = 1 if args.angle is None else (1, 1)
+        if lacks_width:  # any will do, but an angle needs one for each axis, however many there are
+            arguments["bandwidth"] = 1 if args.angle is None else (1,)
         return {
             "kernel": _make(name, arguments, "--"),
             "degree": degree,
-            "tune": tune,
+            "tune": lacks_width or args.tune,
         }
     if arguments:
         raise ValueError(

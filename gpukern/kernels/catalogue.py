@@ -15,6 +15,7 @@ _WITH_A_WIDTH = (
     "Tricube",
     "Cressman",
     "Wendland",
+    "Spherical",
 )
 #: Those whose arguments are numbers.
 SIMPLE: dict[str, type[Kernel]] = {name: getattr(stationary, name) for name in _WITH_A_WIDTH}

@@ -36,6 +36,8 @@ class Stationary(Kernel):
     support: ClassVar[float] = math.inf
     #: Its nu as a Matérn kernel, which makes it a positive mixture of Gaussians. A Gaussian's is infinite.
     smoothness: float | None = None
+    #: Whether its derivative by a squared distance grows without bound towards r = 0.
+    has_cusp: bool = False
     #: Whether it is a product of one such kernel along each axis.
     separates: ClassVar[bool] = False
     #: One over its bandwidth is in proportion to this power of gamma.
@@ -187,7 +189,7 @@ class Exponential(Stationary):
     """exp(-gamma d) at Euclidean distance d, with gamma = 1 / bandwidth."""
 
     unit = 1 / LN2
-    smoothness = 0.5
+    smoothness, has_cusp = 0.5, True
 
     def _formula(self, s: Term) -> Form:
         return Form.positive(sqrt(s))
@@ -231,7 +233,7 @@ class Matern(Stationary):
         if getattr(nu, "ndim", 0) or nu not in (0.5, 1.5, 2.5):
             raise ValueError(f"nu must be 0.5, 1.5 or 2.5, not {nu!r}")
         Kernel.__init__(self, nu=float(nu), **self._width(gamma, bandwidth, angle))
-        self.__dict__.update(unit=math.sqrt(2 * nu) / LN2, smoothness=self.nu)
+        self.__dict__.update(unit=math.sqrt(2 * nu) / LN2, smoothness=self.nu, has_cusp=self.nu == 0.5)
 
     def _polynomial(self, x: Any, unit: float = 1.0) -> Any:
         """p(unit * x)."""
@@ -304,3 +306,16 @@ class Wendland(Compact):
     def _formula(self, s: Term) -> Form:
         r = minimum(sqrt(s), 1)
         return Form((1 - r) ** 4 * (1 + 4 * r))
+
+
+class Spherical(Compact):
+    """1 - 1.5 r + 0.5 r³ within one bandwidth, its range; positive definite in up to three dimensions."""
+
+    _definite_axes, has_cusp = 3, True
+
+    def _log_radial(self, d: int) -> float:
+        return math.log(3 / (d * (d + 1) * (d + 3)))
+
+    def _formula(self, s: Term) -> Form:
+        r = minimum(sqrt(s), 1)
+        return Form((1 - r) ** 2 * (1 + 0.5 * r))

@@ -53,7 +53,7 @@ def plain_form(kernel: Kernel, dim: int) -> Plain | None:
 
 def plain_of(problem: Problem) -> Plain | None:
     traits = problem.traits
-    return plain_form(problem.kernel, problem.dim) if traits.geometry or any(traits.angles) else None
+    return plain_form(problem.kernel, problem.dim) if traits.geometry or traits.angle else None
 
 
 def adapted(method: Method, problem: Problem) -> Method:

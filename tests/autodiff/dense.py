@@ -31,10 +31,10 @@ def _differences(X, Y):
 
 def _offsets(k, X, Y):
     given, u = k.get_params(deep=False), _differences(X, Y)
-    if given["angle"] is not None:
-        cos, sin = jnp.cos(jnp.radians(given["angle"])), jnp.sin(jnp.radians(given["angle"]))
-        x, y = u[..., 0], u[..., 1]
-        u = u.at[..., 0].set(x * cos + y * sin).at[..., 1].set(y * cos - x * sin)
+    turns = () if given["angle"] is None else jnp.radians(jnp.asarray(given["angle"])).ravel()
+    for turn, (a, b) in zip(turns, [(0, 1), (2, 0), (1, 2)], strict=False):
+        cos, sin, x, y = jnp.cos(turn), jnp.sin(turn), u[..., a], u[..., b]
+        u = u.at[..., a].set(x * cos + y * sin).at[..., b].set(y * cos - x * sin)
     if given["bandwidth"] is not None:
         return u / jnp.asarray(given["bandwidth"])
     gamma = jnp.asarray(given["gamma"])
@@ -81,6 +81,7 @@ def kernel_matrix(k, X, Y):
         "Tricube": (1 - r**3) ** 3,
         "Cressman": (1 - r**2) / (1 + r**2),
         "Wendland": (1 - r) ** 4 * (1 + 4 * r),
+        "Spherical": 1 - 1.5 * r + 0.5 * r**3,
     }[name]
 
 

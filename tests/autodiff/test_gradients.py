@@ -54,6 +54,20 @@ def test_every_kernel_has_gradients_by_every_input_and_argument(k, name, rng):
     assert_operation(name, k, X, Y, values, weights, backend="numpy")
 
 
+@pytest.mark.full_unless(cell=lambda k: isinstance(k, gk.Matern))
+@pytest.mark.parametrize(
+    "k",
+    [
+        gk.Matern(bandwidth=(0.6, 0.3, 0.2), angle=(30, 35, 20)),
+        gk.Gaussian(bandwidth=(0.6, 0.3, 0.2), angle=(30, 0, 0)),
+        gk.Laplacian(gamma=(2, 5, 3), angle=(200, -10, 75)),
+    ],
+    ids=zoo.name,
+)
+def test_a_turn_a_dip_and_a_roll_each_have_a_gradient(k, backend, rng):
+    assert_operation("smooth", k, *problem(rng, dim=3), backend=backend, compiled=False)
+
+
 @pytest.mark.full_unless(cell=lambda name, dtype, batch: name == "smooth" and dtype == np.float32 and batch)
 @pytest.mark.parametrize("batch", [(), (3,)], ids=["one", "batch"])
 @pytest.mark.parametrize("name", [*OPERATIONS, "sqdist"])
@@ -72,7 +86,7 @@ def test_many_axes_and_columns(name, dim, columns, dtype, rng):
 
 @pytest.mark.full_unless(cell=lambda k, name: k == gk.Exponential(gamma=4) and name == "kernel_sum")
 @pytest.mark.parametrize("name", OPERATIONS)
-@pytest.mark.parametrize("k", [*zoo.POSITIVE[2:6], zoo.COMPACT[1], zoo.COMPACT[3]], ids=zoo.name)
+@pytest.mark.parametrize("k", [*zoo.POSITIVE[2:6], zoo.COMPACT[1], *zoo.COMPACT[3:]], ids=zoo.name)
 def test_a_cusp_has_gradient_zero(k, name, backend, rng):
     _, Y, values, weights = problem(rng, np.float32)
     assert_operation(name, k, Y[:6].copy(), Y, values, weights, backend=backend, compiled=False)

@@ -74,6 +74,7 @@ def test_a_matlab_users_whole_job_is_one_command(cli, stretch):
         ("--kernel tricube --bandwidth 0.4", gk.Tricube(bandwidth=0.4)),
         ("--kernel cressman --bandwidth 0.4", gk.Cressman(bandwidth=0.4)),
         ("--kernel wendland --bandwidth 0.4", gk.Wendland(bandwidth=0.4)),
+        ("--kernel spherical --bandwidth 0.4", gk.Spherical(bandwidth=0.4)),
         ("--kernel linear", gk.Linear()),
         ("--kernel polynomial --degree 3 --coef0 2", gk.Polynomial(degree=3, coef0=2)),
         ("--kernel sigmoid --gamma 2 --coef0 0.5", gk.Sigmoid(gamma=2, coef0=0.5)),

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
+from scipy.stats import multivariate_normal
 
 import gpukern as gk
 from gpukern.geometry.charts import Turn
@@ -73,6 +74,79 @@ def test_kriging_is_that_of_the_turned_samples_and_is_saved(backend, rng, tmp_pa
             upright.predict(points @ AXES.T, return_std=True),
             atol=1e-9,
         )
+
+
+def test_gslib_angles_convert_as_the_manual_says(rng):
+    """GSLIB's first axis is ang1 east of north and rises by ang2. Then ang3 raises the axis on its left."""
+    for ang1, ang2, ang3 in [(0, 0, 0), (60, -35, 0), *rng.uniform(-90, 360, (20, 3))]:
+        (azimuth, rise, tilt), ranges = np.radians([ang1, ang2, ang3]), 100 * np.array([1, 0.5, 0.1])
+        major = np.array([np.sin(azimuth) * np.cos(rise), np.cos(azimuth) * np.cos(rise), np.sin(rise)])
+        minor = Rotation.from_rotvec(tilt * major).apply([-np.cos(azimuth), np.sin(azimuth), 0])
+        steps = rng.normal(0, 20, (9, 3))
+        distances = np.linalg.norm(steps @ np.c_[major, minor, np.cross(major, minor)] / ranges, axis=1)
+        k = gk.Exponential(bandwidth=ranges, angle=(90 - ang1, -ang2, ang3))
+        np.testing.assert_allclose(gk.kernel_matrix(k, steps, [[0, 0, 0]])[:, 0], np.exp(-distances))
+    # The matrix of GSLIB's setrot for ang1=30, ang2=20, ang3=10 and anis1=anis2=1.
+    setrot = [[0.469846, 0.813798, 0.34202], [-0.882564, 0.44097, 0.163176], [-0.018028, -0.378522, 0.925417]]
+    np.testing.assert_allclose(Turn((90 - 30, -20, 10)).axes, setrot, atol=1e-6)
+
+
+@pytest.mark.full_unless(cell=lambda backend, method: backend == "numpy" or method == "nearby")
+@pytest.mark.parametrize("method", ["spread", "nearby"])
+def test_the_fast_methods_serve_three_angles(method, backend, rng):
+    k = 2 * DIPPING + gk.Gaussian(bandwidth=0.4)
+    grid, samples, values = gk.Grid([(0, 1)] * 3, shape=5), rng.random((200, 3)), rng.normal(size=200)
+    for where in (grid, grid.points()):
+        found = gk.smooth(k, where, samples, values, method=method, backend=backend, dtype=np.float32)
+        oracle.assert_smooth(found, k, grid.points(), samples, values)
+
+
+def test_a_part_that_is_round_only_on_the_level_is_not_dipped_with_the_rest(rng):
+    k = DIPPING + gk.Gaussian(bandwidth=(0.4, 0.4, 0.1))
+    grid, samples, values = gk.Grid([(0, 1)] * 3, shape=5), rng.random((90, 3)), rng.normal(size=90)
+    oracle.assert_smooth(gk.smooth(k, grid, samples, values), k, grid.points(), samples, values)
+    with pytest.raises(ValueError, match="cannot serve"):
+        gk.smooth(k, grid, samples, values, method="nearby")
+    with pytest.raises(ValueError, match="parts lie at different angles"):
+        gk.KernelDensity(kernel=k).fit(samples).sample()
+
+
+def test_a_fourth_axis_may_have_a_period(rng):
+    k, day = DIPPING.replace(bandwidth=(*WIDTHS, 0.05)), gk.Periodic((None, None, None, 1))
+    points, samples, values = rng.random((30, 4)), rng.random((300, 4)), rng.normal(size=300)
+    for method in ("direct", "nearby"):
+        found = gk.smooth(k, points, samples, values, geometry=day, method=method, backend="numpy")
+        with oracle.measuring_in(day):
+            oracle.assert_smooth(found, k, points, samples, values)
+
+
+@pytest.mark.parametrize("method", ["direct", "nearby"])
+def test_local_planes_have_their_slopes_along_the_axes_of_the_data(method, rng):
+    X = rng.random((600, 3))
+    y = np.sin(4 * X[:, 0]) + X[:, 1] * X[:, 2]
+    options = {"bounds": [(0.3, 0.7)] * 3, "shape": 3, "degree": 1, "gradients": True, "method": method}
+    model = gk.GridRegressor(DIPPING, backend="numpy", **options).fit(X, y)
+    found = np.c_[model.values_.ravel(), model.gradients_.reshape(-1, 3)]
+    for node, plane in zip(model.grid_.points(), found, strict=True):
+        roots = np.sqrt(oracle.matrix(DIPPING, X, node[None]))
+        truth = np.linalg.lstsq(np.c_[np.ones(600), X - node] * roots, y * roots[:, 0])[0]
+        np.testing.assert_allclose(plane, truth, atol=1e-7)
+
+
+def test_a_density_and_its_draws_are_those_of_the_dipping_gaussian(rng):
+    covariance, points = AXES.T * np.square(WIDTHS) @ AXES, rng.normal(0, 0.2, (9, 3))
+    model = gk.KernelDensity(kernel=DIPPING).fit([[0, 0, 0.0]])
+    np.testing.assert_allclose(
+        model.score_samples(points), multivariate_normal(cov=covariance).logpdf(points)
+    )
+    np.testing.assert_allclose(np.cov(model.sample(40_000, random_state=0).T), covariance, atol=0.005)
+
+
+def test_a_search_keeps_the_angles_and_finds_the_layers(rng):
+    X = rng.random((500, 3))
+    y = np.sin(25 * X @ AXES[2]) + np.sin(3 * X @ AXES[:2].T).sum(axis=1) + rng.normal(0, 0.1, 500)
+    k = gk.select_bandwidth(X, y, kernel=DIPPING, backend="numpy").kernel
+    assert k.angle == ANGLE and min(k.bandwidth[:2]) > 3 * k.bandwidth[2]
 
 
 def test_angles_that_cannot_be_used_are_named():
