@@ -9,7 +9,7 @@ import numpy as np
 
 import gpukern
 from gpukern.cli import flags, lines
-from gpukern.cli.plot import variogram_of
+from gpukern.cli.plot import fit_to_draw
 from gpukern.cli.report import Report
 from gpukern.cli.samples import read_whole
 from gpukern.io.names import split_names
@@ -55,8 +55,10 @@ def run(args: argparse.Namespace) -> int:
     if args.plot:
         y, name = samples.targets[:, 0], samples.target_names[0]
         y, name = (np.log(y), f"log {name}") if args.transform else (y, name)
-        first = X, y, samples.weights, name
-        save_picture(variogram_of(gpukern.Kriging(**settings), *first), args.plot)
+        kriging = fit_to_draw(
+            gpukern.Kriging(**settings), X, y, samples.weights, [*samples.input_names, name], units
+        )
+        save_picture(gpukern.plot.variogram(kriging), args.plot)
         report.add("picture", args.plot, plot=args.plot)
     report.add("best", found.best, best=found.best)
     command = shlex.join(

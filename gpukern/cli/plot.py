@@ -13,7 +13,7 @@ from gpukern.cli.export import add_contours, target_of
 from gpukern.cli.report import Report
 from gpukern.io.extras import require
 from gpukern.io.names import model_names, target_column
-from gpukern.kernels.units import ISO_DATE
+from gpukern.kernels.units import ISO_DATE, Units
 from gpukern.models.maps.transforms import is_logged
 from gpukern.operations.overrides import warn_overridden
 from gpukern.plot.canvas import DOTS_PER_INCH, check_page, geometry_of
@@ -22,12 +22,13 @@ from gpukern.plot.influence import point_for
 
 # The flag that each kind of picture needs, and those it can use besides.
 _OF_MAPS = ("slices", "contours", "levels", "hillshade", "clim", "log", "label")
+_OF_VARIOGRAMS = ("direction", "lags", "max_lag")
 _KINDS = {
     "map": (None, {"samples", "target", "cmap", *_OF_MAPS}),
     "weights": ("point", set()),
     "hill": ("point", {"gammas", "cmap"}),
     "residuals": ("samples", {"target"}),
-    "variogram": ("samples", {"target"}),
+    "variogram": ("samples", {"target", *_OF_VARIOGRAMS}),
     "matrix": ("samples", {"cmap"}),
 }
 
@@ -69,6 +70,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--label", metavar="TEXT", help="of the colour bar (default: the target's name)")
     add("--slices", type=flags.count, metavar="N", help="of a 3-D grid (default: 3)")
+    add = parser.add_argument_group("variograms").add_argument
+    add(
+        "--direction",
+        type=flags.per_axis(float),
+        action="append",
+        metavar="TURN[,DIP]",
+        help="degrees anticlockwise from the first axis, and down: 0,90 is along the third. Repeatable",
+    )
+    add("--lags", type=flags.count, metavar="N", help="how many classes of distance (default: 15)")
+    add("--max-lag", type=flags.lengths, metavar="H", help="the longest distance, or one for each panel")
     flags.add_columns(parser)
     flags.add_reading(parser)
 
@@ -99,9 +110,9 @@ def run(args: argparse.Namespace) -> int:
     needed, optional = _KINDS[args.kind]
     if needed and getattr(args, needed) is None:
         raise ValueError(f"--kind {args.kind} needs --{needed}")
-    options = flags.given(args, "samples", "point", "gammas", "target", "cmap", *_OF_MAPS)
+    options = flags.given(args, "samples", "point", "gammas", "target", "cmap", *_OF_MAPS, *_OF_VARIOGRAMS)
     for flag in sorted(options.keys() - optional - {needed}):
-        raise ValueError(f"--{flag} does not apply to --kind {args.kind}")
+        raise ValueError(f"--{flag.replace('_', '-')} does not apply to --kind {args.kind}")
     if args.samples is None:
         warn_overridden("no --samples to read", **dict.fromkeys(flags.reading_flags(args), True))
     flags.check_plot(args.output, args.model, args.samples)
@@ -141,9 +152,10 @@ def _draw(model: Any, args: argparse.Namespace, options: dict[str, Any]) -> Any:
         kernel = model.kernel_[c] if isinstance(model.kernel_, tuple) else model.kernel_
         noise = np.ravel(model.noise_)[c] if np.size(model.noise_) == len(targets) else np.mean(model.noise_)
         kriging = gpukern.Kriging(kernel, noise, model.trend, geometry=geometry_of(model))
-        if is_logged(model):  # the curve was fitted to logarithms
-            return variogram_of(kriging, X, np.log(y), None, f"log {targets[c]}")
-        return variogram_of(kriging, X, y, None, targets[c])
+        # A curve that was fitted to logarithms is drawn with them.
+        y, name = (np.log(y), f"log {targets[c]}") if is_logged(model) else (y, targets[c])
+        fit_to_draw(kriging, X, y, None, [*inputs, name], model.grid_.units)
+        return gpukern.plot.variogram(kriging, angle=args.direction, **flags.given(args, "lags", "max_lag"))
     if args.kind == "matrix":
         if isinstance(model.kernel_, tuple):
             raise ValueError(
@@ -174,9 +186,9 @@ def _samples(model: Any, args: argparse.Namespace, column: int) -> tuple[Any, An
     return X, y[:, column] if valued else None
 
 
-def variogram_of(kriging: Any, X: Any, y: Any, weights: Any, target: str) -> Any:
-    """That of one target, from the rows where it has a value."""
+def fit_to_draw(kriging: Any, X: Any, y: Any, weights: Any, names: list[str], units: Units) -> Any:
+    """Fit the rows where one target has a value. ``names`` are the inputs', and then the target's."""
     known = ~np.isnan(y)
     kriging.fit(X[known], y[known], None if weights is None else weights[known])
-    kriging.target_names_ = np.array([target], dtype=object)
-    return gpukern.plot.variogram(kriging)
+    kriging.feature_names_in_, kriging.target_names_, kriging.units_ = names[:-1], names[-1:], units
+    return kriging

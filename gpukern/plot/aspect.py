@@ -7,6 +7,7 @@ import numpy as np
 from gpukern.geometry.spaces import Sphere
 from gpukern.io.crs import is_geographic
 from gpukern.io.names import is_latitude, is_longitude, position_in, stored_names, words_of
+from gpukern.kernels.units import Units
 
 _LONGEST = 8  # axes that may be in one unit are taken not to be, if their spans are in a greater ratio
 _PLACES = {"x", "y", "z", "east", "north", "easting", "northing", "row", "col", "column", "i", "j", "u", "v"}
@@ -24,10 +25,16 @@ def aspect_of(model: Any, east: int, north: int) -> float | None:
     named = is_longitude(across) and is_latitude(up) and np.abs(y).max() <= 91
     if is_geographic(crs) if crs else named or isinstance(model.geometry, Sphere):
         return 1 / max(np.cos(np.radians(np.mean(y))), 0.02)  # meridians draw together towards the poles
-    if crs or ("easting" in words_of(across) and "northing" in words_of(up)):
+    units = (grid.units[east], grid.units[north]) if grid.units else (None, None)
+    return 1.0 if crs else unit_ratio((across, up), units, np.ptp([x, y], axis=1))
+
+
+def unit_ratio(names: tuple[str, str], units: Units, spans: np.ndarray) -> float | None:
+    """The size of the second axis's unit over that of the first; None where they do not seem to compare."""
+    if "easting" in words_of(names[0]) and "northing" in words_of(names[1]):
         return 1.0
-    if grid.units and (units := (grid.units[east], grid.units[north])) != (None, None):
+    if any(units):
         first, second = units
         return second.size / first.size if first and second and first.kind == second.kind else None
-    placed = all(words_of(name) & _PLACES or position_in(name) is not None for name in (across, up))
-    return 1.0 if placed and 1 / _LONGEST < np.ptp(y) / np.ptp(x) < _LONGEST else None
+    placed = all(words_of(name) & _PLACES or position_in(name) is not None for name in names)
+    return 1.0 if placed and spans.max() < _LONGEST * spans.min() else None

@@ -50,7 +50,7 @@ def test_a_smooth_searches_a_gaussian_anyway_and_tunes_no_given_width():
 def test_three_angles_reach_the_map_and_its_report(cli, flags, rng):
     table, k = rng.random((200, 4)), gk.Gaussian(bandwidth=(0.6, 0.3, 0.1), angle=(-30, 35, 5))
     np.save("samples.npy", table)
-    said = cli.ok(f"build samples.npy {flags} --shape 4 --backend numpy -o m.npz")
+    said = cli.ok(f"build samples.npy --inputs 1,2,3 --targets 4 {flags} --shape 4 --backend numpy -o m.npz")
     model = gk.load("m.npz")
     assert model.kernel_ == k and "angle=(-30, 35, 5)" in said.out
     oracle.assert_smooth(model.values_, k, model.grid_.points(), table[:, :3], table[:, 3])

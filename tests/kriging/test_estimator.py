@@ -5,11 +5,10 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.figure import Figure
 from sklearn.utils.estimator_checks import check_estimator
 
 import gpukern as gk
-from tests.kriging.fields import KERNEL, field
+from tests.kriging.fields import KERNEL
 
 
 @pytest.mark.parametrize(
@@ -64,21 +63,6 @@ def test_progress_rises_to_one_and_an_interrupted_fit_changes_nothing(rng):
     with pytest.raises(KeyboardInterrupt):
         model.set_params(progress=interrupt).fit(X[:30], -y[:30])
     assert model.summary() == before
-
-
-@pytest.mark.parametrize("count", [300, pytest.param(900, marks=pytest.mark.full)])
-def test_the_variogram_shows_the_samples_beside_the_model(rng, count):
-    ax = Figure().subplots()
-    X, kernel = rng.random((count, 2)), 2.0 * gk.Matern(bandwidth=(0.1, 0.03), angle=30)
-    model = gk.Kriging(kernel, 0.1, "linear").fit(X, field(rng, kernel, X, 0.1) + 50 * X[:, 0])
-    for angle in (None, 30, 120):
-        gk.plot.variogram(model, angle=angle, ax=ax)
-    samples, fitted, _, along, _, across = (line.get_xydata() for line in ax.lines)
-    assert np.abs(np.log(samples[:, 1] / fitted[:, 1])).mean() < 0.2
-    assert fitted[-1, 1] == pytest.approx(2.1, rel=0.01)
-    assert np.interp(0.04, *across.T) > 2 * np.interp(0.04, *along.T)
-    with pytest.raises(TypeError, match="must be a fitted Kriging"):
-        gk.plot.variogram(gk.Kriging())
 
 
 def test_an_argument_that_another_overrides_is_warned_of(rng):

@@ -64,16 +64,15 @@ class Filter(ABC):
 
 
 class TurnFilter(Filter):
-    """A Gaussian of ``widths`` along axes turned by ``angle``, whose spectrum is a Gaussian too."""
+    """A Gaussian of ``widths`` along the rows of ``axes``, whose spectrum is a Gaussian too."""
 
     passes = 60
 
     def __init__(
-        self, footprint: Footprint, sites: Sites, widths: np.ndarray, angle: float, tol: float
+        self, footprint: Footprint, sites: Sites, widths: np.ndarray, axes: np.ndarray, tol: float
     ) -> None:
         super().__init__(footprint, tol)
-        cos, sin = math.cos(angle * DEGREE), math.sin(angle * DEGREE)
-        self._axes = np.array([[cos, sin], [-sin, cos]]) * (widths / widths.min())[:, None]
+        self._axes = axes * (widths / widths.min())[:, None]
         self.bandwidths, extents = np.full(2, widths.min()), np.hypot(*self._axes)
         self.lattice = _lattice(footprint, sites, self.bandwidths, footprint.reach * extents * widths.min())
         # Zeros beyond the lattice keep one edge from reaching the other.

@@ -68,7 +68,7 @@ def _design(job: Job, problem: Problem) -> tuple[Convolution, Filter, float]:
     weight, widths = (plain.kernel.traits(plain.dim).gaussians or [])[0]
     if isinstance(plain.chart, Turn):
         sites = problem.sites
-        found: Filter = TurnFilter(footprint, sites, widths, plain.chart.angle, problem.tol)
+        found: Filter = TurnFilter(footprint, sites, widths, plain.chart.axes, problem.tol)
     else:
         sites = in_one_period(job.backend, problem.sites, problem.traits.geometry)
         found = SphereFilter(footprint, sites, widths[0] / plain.chart.radius, problem.tol)
