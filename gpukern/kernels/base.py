@@ -263,6 +263,8 @@ def unscaled(kernel: Kernel, dim: int) -> tuple[Kernel, float]:
     traits = kernel.traits(dim)
     if traits.summands and traits.radial is not None:
         return traits.radial, traits.summands[0].weight
+    if traits.angle and (plain := upright(kernel).traits(dim)).summands and plain.radial is not None:
+        return plain.radial.replace(angle=traits.angle), plain.summands[0].weight
     if isinstance(kernel, Scaled) and kernel.scale > 0:
         inner, scale = unscaled(kernel.kernel, dim)
         return inner, scale * kernel.scale

@@ -53,11 +53,12 @@ class Planes:
     """A `Finish` that solves each row's normal equations, from its moments about the row's point."""
 
     def __init__(self, problem: Problem, spans: np.ndarray, gradients: bool) -> None:
-        if (radial := upright(problem.kernel).traits(problem.dim).radial) is None:
+        radial, angle = upright(problem.kernel).traits(problem.dim).radial, problem.traits.angle
+        if radial is None or angle is None:
             raise TypeError(f"degree=1 needs a single kernel with a bandwidth, not {problem.kernel!r}")
         self.columns, self.gradients = problem.columns, gradients
         #: Moments are along the kernel's own axes, which this angle turns.
-        self.turn = Turn(problem.traits.angle or 0.0)
+        self.turn = Turn(angle)
         self.units = (radial.unit / radial.bandwidths(problem.dim)).tolist()
         #: The length, in bandwidths, in which the ridge measures each axis. A short axis is not flattened.
         self.lengths = np.minimum(spans, 1).tolist()

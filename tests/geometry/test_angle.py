@@ -102,6 +102,15 @@ def test_local_planes_at_an_angle_are_those_of_the_turned_samples(method, rng):
         np.testing.assert_allclose([value, *slopes], plane, atol=1e-7)
 
 
+@pytest.mark.parametrize("method", ["direct", "spread"])
+def test_a_product_of_gaussians_has_true_slopes_unless_they_lie_at_different_angles(method, rng):
+    X, options = rng.random((200, 2)), {"shape": 3, "degree": 1, "gradients": True, "method": method}
+    model = gk.GridRegressor(TURNED * gk.Gaussian(bandwidth=0.3), backend="numpy", **options)
+    np.testing.assert_allclose(model.fit(X, X @ [1, 2]).gradients_[1, 1], [1, 2])
+    with pytest.raises((TypeError, ValueError), match=r"degree=1 needs a single kernel|cannot serve"):
+        model.set_params(kernel=TURNED * TURNED.replace(angle=70)).fit(X, X @ [1, 2])
+
+
 def test_an_angle_warns_where_the_kernel_is_round():
     with pytest.warns(UserWarning, match="angle=40 has no effect with one bandwidth") as caught:
         gk.Matern(bandwidth=2, angle=40)
