@@ -36,7 +36,7 @@ _SHRUNK = 1 - 1e-9
 _SPOKES = 12
 
 
-class Pairs(NamedTuple):
+class SamplePairs(NamedTuple):
     first: np.ndarray
     second: np.ndarray
     lags: np.ndarray
@@ -65,7 +65,7 @@ class Direction:
         spokes = np.cos(np.outer(turns, 1 + axes // 2) - np.pi / 2 * (axes % 2))
         return spokes / np.linalg.norm(spokes, axis=1, keepdims=True) @ self.lag_axes
 
-    def pairs(self, points: np.ndarray, max_lag: float, bands: np.ndarray) -> Pairs:
+    def pairs(self, points: np.ndarray, max_lag: float, bands: np.ndarray) -> SamplePairs:
         from scipy.spatial import cKDTree
 
         along = points @ self.lag_axes.T * _SHRUNK
@@ -82,7 +82,7 @@ class Direction:
         kept = (lags > 0) & (lags <= max_lag)
         if self.has_sector:
             kept &= np.abs(steps[:, 0]) >= lags * math.cos(math.radians(_SECTOR))
-        return Pairs(first[kept], second[kept], lags[kept], len(rows))
+        return SamplePairs(first[kept], second[kept], lags[kept], len(rows))
 
 
 def _turn_and_dip(angle: Any) -> tuple[float, float]:

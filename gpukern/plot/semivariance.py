@@ -9,7 +9,7 @@ import numpy as np
 
 from gpukern.functions import kernel_matrix
 from gpukern.kernels.base import upright
-from gpukern.plot.directions import Direction, Pairs
+from gpukern.plot.directions import Direction, SamplePairs
 from gpukern.sizes import some_rows
 
 #: A curve that only approaches its sill has its *practical range* at this share of the way there.
@@ -97,7 +97,7 @@ class Semivariance:
             max_lag = min(2 * max_lag, extent / 3)
         return max_lag
 
-    def _are_few(self, pairs: Pairs) -> bool:
+    def _are_few(self, pairs: SamplePairs) -> bool:
         return len(pairs.lags) < min(_ENOUGH_PAIRS, _ENOUGH_SHARE * math.comb(len(self.points), 2))
 
     def _widest_bands(self, direction: Direction) -> np.ndarray:
@@ -109,14 +109,14 @@ class Semivariance:
         axes = zip(direction.band_axes, widest, strict=True)
         return np.minimum([self._distance_to(height, axis[None], extent) for axis, extent in axes], widest)
 
-    def pairs(self, direction: Direction, max_lag: float) -> tuple[Pairs, np.ndarray]:
+    def pairs(self, direction: Direction, max_lag: float) -> tuple[SamplePairs, np.ndarray]:
         """And the bands within which they lie."""
         bands, widest = self._bands(direction, max_lag), self._widest_bands(direction)
         while self._are_few(pairs := direction.pairs(self.points, max_lag, bands)) and (bands < widest).any():
             bands = np.minimum(2 * bands, widest)
         return pairs, bands
 
-    def lags(self, pairs: Pairs, max_lag: float, count: int) -> Lags:
+    def lags(self, pairs: SamplePairs, max_lag: float, count: int) -> Lags:
         classes = np.searchsorted(np.linspace(0, max_lag, count + 1)[1:-1], pairs.lags)
         counts, means = np.bincount(classes, minlength=count), np.full((3, count), np.nan)
         for number in np.flatnonzero(counts):

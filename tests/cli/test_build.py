@@ -147,7 +147,7 @@ def test_samples_can_come_down_a_pipe_with_gaps(cli, monkeypatch):
         ("--gamma 1 --train-rows 200", "leaves none of the 200 rows"),
         ("--gamma 1 --nu 2.5", "--nu does not apply to the gaussian kernel"),
         ("--cv loo --block-size 1", "block_size applies only to cv='blocks'"),
-        ("--kernel matern --interpolator kriging", "needs --bandwidth or --gamma"),
+        ("--kernel matern(nu=0.5)", "needs bandwidth or gamma"),
         ("--kernel gauss --gamma 1", "'gauss' is not one of gaussian"),
         ("--kernel print(1)", "neither a name nor a formula"),
         ("--kernel 2+linear", "neither a name nor a formula"),
