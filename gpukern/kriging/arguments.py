@@ -29,7 +29,10 @@ _TRIED, _ROUNDING = 200, 1e-9
 _FLAT = 1e-7
 
 
-def check_choices(trend: Any, method: Any) -> None:
+def check_choices(trend: Any, method: Any, **flags: Any) -> None:
+    for name, value in flags.items():
+        if not isinstance(value, bool | np.bool_):
+            raise TypeError(f"{name} must be True or False, not {value!r}")
     if not (trend is None or (isinstance(trend, str) and trend in TRENDS)):
         raise ValueError(f"trend must be None, 'constant' or 'linear', not {trend!r}")
     if not (isinstance(method, str) and method in METHODS):

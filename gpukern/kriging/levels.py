@@ -6,6 +6,8 @@ which it leads a cell along the Z curve. So the samples up to a level are one fr
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from gpukern.backends.neighbours import Found
@@ -58,6 +60,7 @@ class Levels:
         along, levels = z_order(backend, points)
         by_level = xp.argsort(levels, kind="stable")
         self.job, self.order, self.box = job, along[by_level], column_ranges(points)
+        self._along = by_level
         self.points, self.counts = points.take(self.order, axis=0), [len(points)]
         ends = xp.searchsorted(levels[by_level], xp.arange(_KEY_BITS + 2, dtype=np.int8), "right")
         for count in fetched(backend, ends)[::-1].tolist():
@@ -67,6 +70,21 @@ class Levels:
 
     def nearest(self, coarseness: int, centres: Array, count: int) -> Found:
         return nearest_to(self.job, self.searches[coarseness], centres, count)
+
+    def stand_ins(self, coarseness: int, samples: Array, draws: Array) -> Array:
+        """For ``samples`` of that coarseness, others from their cells. ``draws``, from 0 to 1, say which."""
+        xp, starts = self.job.backend.xp, self._along[samples]
+        leaders = xp.concatenate([xp.sort(self._along[: self.counts[coarseness]]), xp.full(1, self.counts[0])])
+        stops = leaders[xp.searchsorted(leaders, starts, "right")]
+        return self._numbers[starts + ((stops - starts) * draws).astype(np.int64)]
+
+    @functools.cached_property
+    def _numbers(self) -> Array:
+        """Of the points, in their order along the Z curve."""
+        xp = self.job.backend.xp
+        numbers = xp.empty_like(self._along)
+        numbers[self._along] = xp.arange(len(numbers))
+        return numbers
 
     def spacing(self, coarseness: int, neighbours: int) -> float:
         """The usual distance from a sample that holds so many others. It is infinite if there are too few."""

@@ -10,23 +10,21 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpukern.backends.protocol import PATCH_STEP, Array, Patches
+from gpukern.backends.protocol import PATCH_STEP, Array
 from gpukern.engine.rows import fetched
 from gpukern.kernels.base import Kernel
-from gpukern.kriging.covariance import Covariance
 from gpukern.kriging.levels import Levels
 from gpukern.kriging.measurements import Measurements
 from gpukern.kriging.trend import Trend, TrendBasis
-from gpukern.sizes import pieces, round_up
+from gpukern.kriging.whitening import Whitener
+from gpukern.sizes import round_up
 
 #: A group's own samples, and the earlier ones that it is given.
 _OWN, _GIVEN = 16, 48
 #: Neighbours looked up for each of a group's samples, of which the earlier ones are candidates.
 _LOOKED_UP = 32
 #: Up to this many samples make one patch, whose likelihood is exact and costs about what its groups would.
-_WHOLE = 192
-#: Patches in one call of the backend. They take some 3 MB.
-_AT_ONCE = 512
+WHOLE = 192
 #: The least relevance of a level, so that the finest still tell the noise.
 _LEAST_RELEVANCE = 0.03
 #: Up to this many groups are all taken.
@@ -35,18 +33,23 @@ _FEW_GROUPS = 100
 _ECHO = 0.1
 
 
-def _shares(levels: Levels, available: np.ndarray, total: int) -> np.ndarray:
+def _shares(levels: Levels, available: np.ndarray, total: int, redraws: int) -> np.ndarray:
     """Groups to take from each level.
 
     Levels share equally, however many samples they have, so that every scale has a say. But a level that
     is finer than the map's distances to its samples, as along survey lines, says little about the map:
     its relevance is the square of the share of the map that is nearer to a sample than the level's spacing.
+
+    A coarse level has few groups, though it may be what the map must bridge. As far as it is, they are drawn
+    again with other samples of the same cells, up to ``redraws`` times.
     """
     if available.sum() <= _FEW_GROUPS:
         return available
-    away = levels.map_distances()
-    within = np.array([np.mean(away <= levels.spacing(c, 2)) for c in range(len(available))])
-    relevance, wanted = np.maximum(within**2, _LEAST_RELEVANCE), 1.0
+    away, counts = levels.map_distances(), np.array(levels.counts[: len(available)])
+    spacings = np.array([levels.spacing(c, 2) for c in range(len(available))])[:, None]
+    spare = np.minimum(counts[0] / counts - 1, redraws) * np.mean(away > spacings / 2, axis=1)
+    available = np.round(available * (1 + spare))
+    relevance, wanted = np.maximum(np.mean(away <= spacings, axis=1) ** 2, _LEAST_RELEVANCE), 1.0
     while (taken := np.minimum(available, np.ceil(wanted * relevance))).sum() < total and wanted < total / 2:
         wanted *= 1.05
     return taken.astype(int)
@@ -64,16 +67,17 @@ def _echoes(levels: Levels, values: Array, members: Array) -> Array:
     return echoes
 
 
-def _groups(levels: Levels, total: int) -> tuple[Array, Array]:
+def _groups(levels: Levels, total: int, redraws: int) -> tuple[Array, Array]:
     """Each patch's samples, with -1 for padding, and which of them are the group's own."""
     backend, xp, count = levels.job.backend, levels.job.backend.xp, levels.counts[0]
-    size = round_up(count, PATCH_STEP) if count <= _WHOLE else _OWN + _GIVEN
+    size = round_up(count, PATCH_STEP) if count <= WHOLE else _OWN + _GIVEN
     found = [backend.upload(np.where(np.arange(size) < count, np.arange(size), -1)[None])]
     stops = np.array([stop for stop in levels.counts if stop > size], int)
     starts = np.r_[stops[1:], size][: len(stops)]
     available = -((starts - stops) // _OWN)
-    for coarseness, taken in enumerate(_shares(levels, available, total).tolist()):
-        chosen = np.random.default_rng(coarseness).choice(available[coarseness], taken, replace=False)
+    for coarseness, taken in enumerate(_shares(levels, available, total, redraws).tolist()):
+        rng = np.random.default_rng(coarseness)
+        chosen = rng.choice(available[coarseness], min(taken, available[coarseness]), replace=False)
         firsts = backend.upload(starts[coarseness] + _OWN * np.sort(chosen)[:, None])
         own = xp.where((own := firsts + xp.arange(_OWN)) < stops[coarseness], own, -1)
         centres = levels.points[xp.where(own < 0, firsts, own)]
@@ -83,8 +87,12 @@ def _groups(levels: Levels, total: int) -> tuple[Array, Array]:
         squared, earlier = (xp.concatenate(arrays, axis=2) for arrays in zip(*near, strict=True))
         earlier = xp.where(earlier < firsts[:, None], earlier, -1)
         by_distance = xp.argsort(xp.where(earlier < 0, np.inf, squared), axis=2, kind="stable")
-        in_turn = xp.take_along_axis(earlier, by_distance, axis=2).transpose(0, 2, 1).reshape(taken, -1)
+        in_turn = xp.take_along_axis(earlier, by_distance, axis=2).transpose(0, 2, 1).reshape(len(chosen), -1)
         found.append(xp.concatenate([backend.first_distinct(in_turn, _GIVEN), own], axis=1))
+        if again := taken - len(chosen):
+            members = found[-1][backend.upload(np.resize(rng.permutation(len(chosen)), again))]
+            others = levels.stand_ins(coarseness, members, backend.upload(rng.random(members.shape)))
+            found.append(xp.where(members < 0, -1, others))
     members = xp.concatenate(found)
     counted = members >= 0
     counted[1:, :_GIVEN] = False
@@ -94,36 +102,22 @@ def _groups(levels: Levels, total: int) -> tuple[Array, Array]:
 class Likelihood:
     """Up to about ``groups`` groups of the ``data``, which are in the order of their ``levels``."""
 
-    def __init__(self, data: Measurements, levels: Levels, basis: TrendBasis, groups: int) -> None:
+    def __init__(self, data: Measurements, levels: Levels, basis: TrendBasis, groups: int, redraws: int = 0) -> None:
         self._backend = backend = levels.job.backend
-        xp, (members, counted) = backend.xp, _groups(levels, groups)
-        self.complete = int(counted.sum()) == len(data.noise)
+        xp, (members, counted) = backend.xp, _groups(levels, groups, redraws)
         self._counted = xp.flatnonzero(counted & ~_echoes(levels, data.values, members))
-        self.basis, self.level = basis, basis.level(backend, data.values)
-        self._points, self._padding, self._noise = data.points[members], members < 0, data.noise[members]
-        functions = basis.at(self._points.reshape(members.size, -1), xp).reshape(basis.size, *members.shape)
-        values = (data.values[members] - backend.upload(self.level)).transpose(0, 2, 1)
-        self._columns = xp.ascontiguousarray(xp.concatenate([values, functions.transpose(1, 0, 2)], axis=1))
+        #: The group of each sample that counts.
+        self.groups = fetched(backend, self._counted // members.shape[1])
+        self._whitener = Whitener(backend, data, members, basis)
 
     def __len__(self) -> int:
         return len(self._counted)
 
     def whiten(self, kernel: Kernel, factor: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
         """Whitened values and basis (n, C + size) and pivots (n,), with the noise times ``factor``."""
-        backend, xp = self._backend, self._backend.xp
-        covariance, (count, columns, size) = (
-            Covariance(backend, kernel, self.basis.centre),
-            self._columns.shape,
-        )
-        noise = xp.maximum(self._noise * factor, covariance.least_noise(self._points[0]))
-        noise, found = xp.where(self._padding, np.inf, noise), xp.empty((count, size, columns + 1))
-        for part in pieces(count, _AT_ONCE):
-            features = covariance.features(self._points[part].reshape(noise[part].size, -1))
-            patches = Patches(features.reshape(*noise[part].shape, -1), noise[part], self._columns[part])
-            whitened, found[part, :, -1] = backend.whiten(covariance.program, covariance.parameters, patches)
-            found[part, :, :-1] = whitened.transpose(0, 2, 1)
-        found = fetched(backend, found.reshape(-1, columns + 1).take(self._counted, axis=0))
+        found = self._whitener(kernel, factor)
+        found = fetched(self._backend, found.reshape(-1, found.shape[2]).take(self._counted, axis=0))
         return found[:, :-1], found[:, -1]
 
     def trend(self, kernel: Kernel) -> Trend:
-        return Trend.estimated(self.basis, self.whiten(kernel)[0], self.level)
+        return Trend.estimated(self._whitener.basis, self.whiten(kernel)[0], self._whitener.level)

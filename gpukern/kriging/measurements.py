@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
 from gpukern.backends.protocol import Array, Backend
+from gpukern.engine.rows import fetched
 from gpukern.kriging.holding import on_side
 from gpukern.kriging.spans import Spans
 
@@ -49,3 +52,20 @@ def equal_rows(backend: Backend, rows: Array) -> tuple[Array, Spans]:
         order[places] = order[places][xp.lexsort(rows[order[places]].T[::-1])]
         opens[places[1:]] = xp.diff(rows[order[places]], axis=0).any(axis=1)
     return order, Spans(backend, xp.flatnonzero(opens), len(rows))
+
+
+def without_copies(backend: Backend, data: Measurements) -> Measurements:
+    """Sorted, and with each row once where a table has listed it several times, as a join does.
+
+    Readings at one place may also be equal by chance, such as rounded ones. So a place's rows count as copies
+    only by the factor that all their numbers share: 12 and 24 become 1 and 2, but 7 and 3 stay.
+    """
+    xp = backend.xp
+    order, runs = equal_rows(backend, xp.concatenate([data.points, data.values, data.noise[:, None]], axis=1))
+    if len(runs.starts) == len(order):
+        return data.take(order)
+    firsts = order[runs.starts]
+    moves = xp.concatenate([xp.ones(1, bool), xp.diff(data.points[firsts], axis=0).any(axis=1)])
+    counts, opens = fetched(backend, runs.lengths), fetched(backend, moves)
+    copies = np.gcd.reduceat(counts, np.flatnonzero(opens))[opens.cumsum() - 1]
+    return data.take(firsts[backend.upload(np.arange(len(counts)).repeat(counts // copies))])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
@@ -24,6 +25,9 @@ from gpukern.sizes import pieces
 _LEAST_TILE, _TILES_EACH = 64, 4
 #: The most in a device's tile whose results go to the host, so that they come down beside the next's work.
 _DOWNLOADED_TILE = 1 << 22
+
+#: From a job, points (n, d) in the user's coordinates and the field's variance there: (n, C) or (n, 1).
+StandardErrors = Callable[[Job, Array, Array], Array]
 
 
 class Placing(Protocol):
@@ -78,17 +82,18 @@ class Posterior(ABC):
         where: Grid | Array,
         mean: Array,
         std: Array | None,
-        noise: float,
+        errors: StandardErrors | None,
         chart: Placing | None = None,
     ) -> None:
         """Fill ``mean`` and ``std``, (*shape, C), on either side of the bus.
 
-        ``noise`` is added to the field's own variance. A ``chart`` places the rows first.
+        ``errors`` turns the field's variance into ``std``. A ``chart`` places the rows first.
         """
         columns, count = mean.shape[-1], math.prod(mean.shape[:-1])
         backend, xp = job.backend, job.backend.xp
         covariance = Covariance(backend, self.kernel, self.centre)
-        if chart is not None and not isinstance(where, Grid):
+        given, moved = where, chart is not None and not isinstance(where, Grid)
+        if chart is not None and moved:
             where, chart = chart.placed(module_of(backend, where), where), None
 
         def predict_tile(tile: Any) -> None:
@@ -98,15 +103,16 @@ class Posterior(ABC):
             else:
                 own = nodes = rows_of(where).take(backend, tile).astype(np.float64, copy=False)
             points, shape = nodes.reshape(-1, nodes.shape[-1]), (*nodes.shape[:-1], -1)
+            unplaced = rows_of(given).take(backend, tile) if moved else points
             if chart is not None:
                 own = points = chart.placed(xp, points)
             features = covariance.features(points)
             sums = self.sums(job, own, points, features, std is not None)
             _store(backend, (sums[:columns] + self.trend.at(points, xp)).T.reshape(shape), mean, tile)
-            if std is not None:
+            if std is not None and errors is not None:
                 left = xp.maximum(covariance.variances(features) - sums[-1], 0)
-                total = left + self.trend.variance(points, sums[columns:-1], xp) + noise
-                _store(backend, xp.sqrt(total).reshape(shape), std, tile)
+                total = left + self.trend.variance(points, sums[columns:-1], xp)
+                _store(backend, errors(job, unplaced, total).reshape(shape), std, tile)
             job.advance(len(points) / count)
 
         def attempt() -> None:

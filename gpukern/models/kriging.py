@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,15 +12,19 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpukern.backends.protocol import Array
 from gpukern.engine.job import Job
-from gpukern.engine.rows import column_ranges
+from gpukern.engine.rows import column_ranges, fetched
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.spaces import Geometry
 from gpukern.kernels.base import Kernel, restated
 from gpukern.kriging import arguments
 from gpukern.kriging.exact import ExactPosterior
+from gpukern.kriging.conditioning import Conditioned, runs_alike
 from gpukern.kriging.fit import search
+from gpukern.kriging.fit.climbing import Request
+from gpukern.kriging.fit.family import MATERNS, given_family, states_variance
+from gpukern.kriging.fit.fields import fit_fields
 from gpukern.kriging.holding import HOST, holder, on_side
-from gpukern.kriging.measurements import Measurements
+from gpukern.kriging.measurements import Measurements, without_copies
 from gpukern.kriging.patches.blended import BlendedPosterior
 from gpukern.kriging.posterior import Posterior
 from gpukern.kriging.space import KrigingSpace
@@ -44,39 +49,25 @@ _MISSED = 1e-3
 _Training = tuple[Array, Array, Array | None]
 
 
-def _measurements(job: Job, training: _Training, noise: np.ndarray, columns: slice) -> Measurements:
-    """The samples that have weight, for targets that share a column of the ``noise`` table."""
-    xp, (X, y, weights) = job.backend.xp, training
-    own = xp.broadcast_to(job.backend.upload(noise[:, (columns.start or 0) % noise.shape[1]]), (len(X),))
-    data = Measurements(
-        *(a.astype(np.float64, copy=False) for a in (X, y.reshape(len(y), -1)[:, columns], own))
-    )
-    return data if weights is None else data._replace(noise=own / weights).take(xp.flatnonzero(weights))
-
-
-class _Part(NamedTuple):
-    """Targets that share a kernel and their noise, and so their factorisations."""
-
-    columns: slice
-    posterior: Posterior
-    #: The variance of a new measurement's noise.
-    noise: float
-
-
 class Kriging(Regressor):
     """Kriging, or Gaussian process regression: the best linear prediction, and its standard error.
 
     Parameters
     ----------
     kernel
-        The field's covariance, which is kept as given. None fits a sum of Matérn terms, each with its own
-        bandwidths and angle. Several targets take one kernel, or a sequence with one for each.
+        The field's covariance. None fits a sum of Matérn terms, each with its own bandwidths and angle. One
+        that is given is kept, but its variance is fitted if it states none and ``noise`` is None. Several targets take one kernel, or a sequence with one for each.
     noise
         The variance of a measurement's error: one number, one for each sample (or target), or 0 to pass
         through the samples. None fits it.
     trend
         The field's mean: ``"constant"`` (ordinary kriging), ``"linear"`` (universal kriging), or None for
         zero. Its coefficients are always fitted, and their uncertainty is part of the standard error.
+    tune
+        Fit the variance and the bandwidths of the ``kernel`` that is given, which keeps its kind and its angle.
+    stationary
+        One variance everywhere, as in the textbook. By default, standard errors are wider where the ground is
+        rough, unless the kernel and the noise are both given.
     method
         ``"exact"`` factors the whole covariance. ``"patches"`` blends small exact solutions, at any size,
         in up to three dimensions. ``"auto"`` is exact up to 2,000 locations.
@@ -99,9 +90,11 @@ class Kriging(Regressor):
     """
 
     _fitted = ("kernel_", "noise_", "trend_", "method_", "samples_", "targets_", "sample_weight_", "_choices")
-    _optional = (*Estimator._optional, "_geometry")  # noqa: SLF001
+    _optional = (*Estimator._optional, "_geometry", "_local", "_distinct")  # noqa: SLF001
     #: The geometry of the fit, in the samples' units.
     _geometry: Geometry | None = None
+    #: Whether standard errors follow the ground, and whether rows that are listed again count once.
+    _local = _distinct = False
     samples_: Any = TableAttribute()
     targets_: Any = TableAttribute()
     sample_weight_: Any = TableAttribute()
@@ -112,6 +105,8 @@ class Kriging(Regressor):
         noise: Any = None,
         trend: str | None = "constant",
         *,
+        tune: bool = False,
+        stationary: bool = False,
         method: str = "auto",
         backend: str | None = None,
         memory: int | str | None = None,
@@ -123,6 +118,8 @@ class Kriging(Regressor):
         self.kernel = kernel
         self.noise = noise
         self.trend = trend
+        self.tune = tune
+        self.stationary = stationary
         self.method = method
         self.backend = backend
         self.memory = memory
@@ -131,57 +128,121 @@ class Kriging(Regressor):
         self.progress = progress
         self.geometry = geometry
 
-    @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """A sample's noise is ``noise`` over its weight, and a weight of 0 leaves it out."""
+        return self.fit_with(None, X, y, sample_weight)
+
+    @all_or_nothing
+    def fit_with(self, found: tuple[Any, Any] | None, X: Any, y: Any, sample_weight: Any) -> Self:
+        """`fit`, as if its search had ``found`` this kernel and noise. It is for gpukern's own use."""
         #: One number in an array of the kind that was given, if that was on a GPU.
         self._origin: DeviceTable | None = None
-        if fitted_in_place(self, X, y, sample_weight, self._fit):
+        if fitted_in_place(self, X, y, sample_weight, functools.partial(self._fit, found)):
             with Call((X,)) as call:
                 self._origin = DeviceTable(call.give(call.open_backend().xp.zeros(1)))
         else:
             X, y = self._check_regression(X, y)
-            self._fit(X, y, check_weights(sample_weight, len(X)))
+            self._fit(found, X, y, check_weights(sample_weight, len(X)))
         return self
 
-    def _fit(self, X: Array, y: Array, weights: Array | None) -> None:
-        arguments.check_choices(self.trend, self.method)
+    def _take(self, X: Array, y: Array, weights: Array | None) -> tuple[Any, list[Kernel | None], np.ndarray]:
+        """Keep the samples. It returns the kernel as given, each target's, and the table of noise."""
+        arguments.check_choices(self.trend, self.method, tune=self.tune, stationary=self.stationary)
         self.samples_, self.targets_ = X.copy(), y.copy()
         self.sample_weight_ = None if weights is None else weights.copy()
-        #: What `set_params` must not change under a fitted model: its trend, and what was given.
-        self._choices = (self.trend, self.kernel is not None, self.noise is not None)
         given = restated(self.kernel, length_units_of(self, X.shape[1]))
         self._geometry = self._settings()["geometry"]
         kernels = arguments.kernels_for(given, X, self._targets, self._geometry)
         noise = arguments.noise_table(1 if self.noise is None else self.noise, len(X), self._targets)
         if weights is not None and not noise.any() and 0 < weights.min() < weights.max():
             warn_overridden("noise=0, which no weight changes", sample_weight=weights)
-        searching = self.kernel is None or self.noise is None
+        stated = self.noise is not None or all(kernel and states_variance(kernel) for kernel in kernels)
+        kept = self.kernel is not None and stated and not self.tune
+        #: What `set_params` must not change under a fitted model: its trend, and what was given.
+        self._choices = (self.trend, kept, self.noise is not None)
+        self._distinct = not (kept and self.noise is not None)
+        self._local = self._distinct and not self.stationary
+        return given, kernels, noise
 
-        def fit(job: Job, training: _Training) -> None:
-            first = _measurements(job, training, noise, slice(1))
-            space = self._space = KrigingSpace.of(job.backend, self._geometry, training[0])
-            locations = arguments.by_location(job.backend, first, space).points
-            basis = TrendBasis.over(self.trend, locations)
-            arguments.check_trend(job.backend, basis, space.placed(job.backend.xp, first.points), searching)
-            self.method_ = arguments.method_for(self.method, len(locations), space)
-            del first, locations
-            self.kernel_: Any = given
-            self.noise_: Any = (
-                float(noise[0, 0])
-                if np.ndim(self.noise) == 0
-                else np.array(on_host("noise", self.noise), float)
-            )
-            if searching:
-                self._search(job.part(_SEARCH_SHARE / self._targets), training, basis, kernels, noise)
-            self._condition(job.part(1 - _SEARCH_SHARE * searching), training)
-            self._warn_of_missed_samples(job.part(0), training)
+    def _run(self, X: Array, kernel: Kernel | None, searches: int, work: Callable[[Job, _Training], None]) -> None:
+        def placed(job: Job, training: _Training) -> None:
+            self._space = KrigingSpace.of(job.backend, self._geometry, training[0])
+            work(job, training)
 
         with Call((X,), **self._settings()) as call:
             call.points("X", X)
-            self._with_samples(self._start(call, kernels[0], len(X) * _FITTING_WORK * searching), fit)
+            self._with_samples(self._start(call, kernel, len(X) * _FITTING_WORK * searches), placed)
+
+    def _fit(self, found: tuple[Any, Any] | None, X: Array, y: Array, weights: Array | None) -> None:
+        given, kernels, noise = self._take(X, y, weights)
+        searching = self._distinct and found is None
+
+        def fit(job: Job, training: _Training) -> None:
+            first = self._measurements(job, training, noise[:, 0], slice(1))
+            locations = arguments.by_location(job.backend, first, self.space).points
+            basis = TrendBasis.over(self.trend, locations)
+            arguments.check_trend(job.backend, basis, self.space.placed(job.backend.xp, first.points), searching)
+            self.method_ = arguments.method_for(self.method, len(locations), self.space)
+            del first, locations
+            self.kernel_: Any = given
+            self.noise_: Any = None if self.noise is None else np.array(on_host("noise", self.noise), float)[()]
+            if searching:
+                share = job.part(_SEARCH_SHARE / self._targets)
+                each = []
+                for c, kernel in enumerate(kernels):
+                    data = self._measurements(job, training, noise[:, c % noise.shape[1]], slice(c, c + 1))
+                    data = data._replace(points=self.space.placed(job.backend.xp, data.points))
+                    each.append(search.fit(share, data, self._request(job, basis, kernel, data)))
+                self.kernel_, self.noise_ = self.settled(each)
+            elif found is not None:
+                self.kernel_, self.noise_ = found
+            self._condition(job.part(1 - _SEARCH_SHARE * searching), training)
+            self._warn_of_missed_samples(job.part(0), training)
+
+        self._run(X, kernels[0], searching, fit)
         trends = np.vstack([part.posterior.trend.in_data_units().T for part in self._parts])
         self.trend_ = trends[0] if self._targets == 1 else trends
+
+    def fields_fit(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> list[tuple[Kernel, float]]:
+        """The kernel and the noise's factor for each column of ``y``, which may have gaps, pooled where they
+        are alike. It leaves the model unfitted, and is for gpukern's own use."""
+        self.n_features_in_ = X.shape[1]
+        _, (kernel,), noise = self._take(X, y[:, 0], weights)
+        found: list[tuple[Kernel, float]] = []
+
+        def fit(job: Job, _: _Training) -> None:
+            fields = []
+            for values in y.T:
+                counted = ~np.isnan(values) * (1.0 if weights is None else weights)
+                own = tuple(map(job.backend.upload, (X, values, counted)))
+                data = self._measurements(job, own, noise[:, 0], slice(1))
+                fields.append(data._replace(points=self.space.placed(job.backend.xp, data.points)))
+            largest = max(fields, key=lambda data: len(data.noise))
+            arguments.check_trend(job.backend, basis := TrendBasis.over(self.trend, largest.points), largest.points, True)
+            found[:] = fit_fields(job, fields, self._request(job, basis, kernel, largest))
+
+        self._run(X, kernel, y.shape[1], fit)
+        return found
+
+    def settled(self, each: Sequence[tuple[Kernel, float]]) -> tuple[Any, Any]:
+        """``kernel_`` and ``noise_``, from what was found for each target. It is for gpukern's own use."""
+        kernels, factors = zip(*each, strict=True)
+        kernel = self.kernel_ if self._choices[1] else kernels[0] if len(each) == 1 else kernels
+        return kernel, self.noise_ if self._choices[2] else factors[0] if len(each) == 1 else np.array(factors)
+
+    def _request(self, job: Job, basis: TrendBasis, kernel: Kernel | None, data: Measurements) -> Request:
+        some = fetched(job.backend, data.points[:: len(data.noise) // 64 + 1])
+        family = MATERNS if kernel is None else given_family(kernel, self.tune, some)
+        return Request(self.space, basis, family, self.noise is None)
+
+    def _measurements(self, job: Job, training: _Training, noise: np.ndarray, columns: slice) -> Measurements:
+        """The samples that count, for targets that share their ``noise``."""
+        xp, (X, y, weights) = job.backend.xp, training
+        own = xp.broadcast_to(job.backend.upload(noise), (len(X),))
+        data = Measurements(*(a.astype(np.float64, copy=False) for a in (X, y.reshape(len(y), -1)[:, columns], own)))
+        if weights is not None:
+            data = data._replace(noise=own / weights).take(xp.flatnonzero(weights))
+        return without_copies(job.backend, data) if self._distinct else data
 
     @property
     def training(self) -> _Training:
@@ -220,31 +281,6 @@ class Kriging(Regressor):
 
         job.shrinking(attempt, lambda: None)
 
-    def _search(
-        self,
-        job: Job,
-        training: _Training,
-        basis: TrendBasis,
-        kernels: list[Kernel | None],
-        noise: np.ndarray,
-    ) -> None:
-        found = [
-            search.fit(
-                job,
-                _measurements(job, training, noise, slice(c, c + 1)),
-                self.space,
-                basis,
-                kernel,
-                self.noise is None,
-            )
-            for c, kernel in enumerate(kernels)
-        ]
-        fitted, factors = zip(*found, strict=True)
-        if self.kernel is None:
-            self.kernel_ = fitted[0] if len(found) == 1 else fitted
-        if self.noise is None:
-            self.noise_ = factors[0] if len(found) == 1 else np.array(factors)
-
     def _model(self) -> tuple[list[Kernel], np.ndarray]:
         """Each target's kernel, and the table of noise."""
         kernels = list(self.kernel_) if isinstance(self.kernel_, tuple) else [self.kernel_] * self._targets
@@ -253,31 +289,24 @@ class Kriging(Regressor):
         return kernels, arguments.noise_table(self.noise_, self._count, self._targets)
 
     def _condition(self, job: Job, training: _Training) -> None:
-        kernels, noise = self._model()
-        together = noise.shape[1] == 1 and all(kernel == kernels[0] for kernel in kernels)
-        groups = [slice(0, len(kernels))] if together else [slice(c, c + 1) for c in range(len(kernels))]
-        kind, parts = ExactPosterior if self.method_ == "exact" else BlendedPosterior, []
-        job = job.part(1 / len(groups))
-        for columns in groups:
-            data = arguments.by_location(
-                job.backend, _measurements(job, training, noise, columns), self.space
-            )
-            kernel = self.space.covariance(kernels[columns.start])
-            posterior = kind(job, kernel, data, TrendBasis.over(self._choices[0], data.points))
-            parts.append(_Part(columns, posterior, float(noise[:, columns.start % noise.shape[1]].mean())))
-        self._parts = parts
+        runs, how = runs_alike(*self._model()), (self.space, self._choices[0], self.method_, self._local)
+        job = job.part(1 / len(runs))
+        self._parts = [
+            Conditioned.on(job, run, self._measurements(job, training, run.noise, run.columns), *how) for run in runs
+        ]
 
     def _warn_of_missed_samples(self, job: Job, training: _Training) -> None:
-        noise = self._model()[1]
-        for columns, posterior, _ in self._parts if not noise.all() else ():
-            data = _measurements(job, training, noise, columns)
+        for alike, posterior, _ in self._parts:
+            if alike.noise.all():
+                continue
+            data = self._measurements(job, training, alike.noise, alike.columns)
             spans, exact = (
                 np.ptp(column_ranges(data.values), axis=0),
                 job.backend.xp.flatnonzero(data.noise == 0),
             )
             data = data.take(exact[:: len(exact) // (arguments.EXACT_UP_TO + 1) + 1]).on(HOST)
             found = np.empty(data.values.shape)
-            posterior.predict(job, self.space.placed(np, data.points), found, None, 0.0)
+            posterior.predict(job, self.space.placed(np, data.points), found, None, None)
             if ((misses := np.abs(found - data.values)) > _MISSED * spans)[:, spans > 0].any():
                 warn(
                     f"with noise=0 the map still misses a sample by {misses.max():.3g}: float64 cannot "
@@ -309,9 +338,12 @@ class Kriging(Regressor):
                 self._with_samples(job.part(0), self._condition)
             results = [call.allocate((*shape, self._targets)) for _ in range(1 + return_std)]
             job, chart = job.part(1 / len(self._parts)), None if self._geometry is None else self.space
-            for columns, posterior, noise in self._parts:
-                std = results[1][..., columns] if return_std else None
-                posterior.predict(job, where, results[0][..., columns], std, noise * include_noise, chart)
+            for part in self._parts:
+                mean, std = results[0][..., part.alike.columns], results[-1][..., part.alike.columns]
+                errors = functools.partial(
+                    part.standard_errors, include_noise=include_noise, noise_given=self._choices[2]
+                )
+                part.posterior.predict(job, where, mean, std if return_std else None, errors, chart)
             results = [call.give(result.reshape(shape + targets.shape[1:])) for result in results]
         return tuple(results) if return_std else results[0]
 

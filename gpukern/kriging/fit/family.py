@@ -1,89 +1,229 @@
-"""The kernels that a fit chooses among: sums of Matérn terms, each with its own size and direction.
+"""The covariances that a fit chooses among.
 
-A term is a few numbers, all logarithms: its variance, its size, and how it is stretched. The first two axes
-stretch by the matrix exponential of [[a, b], [b, -a]], which is smooth at a = b = 0, where an angle is not.
+A *family* gives, for the layout of some samples, the *terms* whose sum is the kernel. A term is a few numbers,
+all logarithms: its variance first, then its size and how it is stretched. A stretch is the exponential of a
+symmetric matrix, which is smooth where the term is round, as an angle is not.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from gpukern.kernels.base import Kernel
+from gpukern.kernels.base import Kernel, Scaled, Sum, rebuilt, upright
 from gpukern.kernels.stationary import Matern
+from gpukern.kriging.covariance import small_matrix
+from gpukern.kriging.ellipsoid import principal
+from gpukern.kriging.fit.scoring import Unknown
 from gpukern.kriging.space import KrigingSpace
+import os
+K = lambda n, d: float(os.environ.get(n, d))
 
 #: Each term's smoothness, and where its size starts: from 0 at the samples' spacing to 1 at their extent.
-TERMS = ((0.5, 0.6), (1.5, 0.15), (1.5, 0.7))
+_TERMS = ((0.5, 0.6), (1.5, 0.15), (1.5, 0.7))
 #: In more dimensions than this there is one term, with no angle.
-_MOST_TURNED_AXES = 3
+MOST_TURNED_AXES = 3
 #: The prior's standard deviations. They are wide, and matter only where the data say little.
 _VARIANCE_DOUBT, _SIZE_DOUBT, _STRETCH_DOUBT = 5.0, 2.5, 0.7
-#: The most that a term is longer than it is wide. Beyond this it draws streaks, which patches cannot follow.
-_MOST_RATIO = 10.0
+#: The most that a term is longer than it is wide, by the number of axes. Beyond this it draws streaks.
+_MOST_RATIO = {2: 10.0, 3: 100.0}
 #: The longest size, in extents. Longer ones give the same map, and lose digits.
 _LONGEST = 5.0
+#: A bandwidth of so many extents makes a term the same all along its axis.
+_ENDLESS = 1e6
 
 
-class Unknowns(NamedTuple):
-    """For each number that is fitted: the prior's mean and standard deviation, and its bounds."""
+class Layout(NamedTuple):
+    """What a family knows of the samples. The columns of ``shape`` are the units of its lengths."""
 
-    mean: np.ndarray
-    doubt: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
+    space: KrigingSpace
+    shape: np.ndarray
+    spacing: float
+    extent: float
+    #: Of the values about their trend.
+    variance: float
+    #: The axis along which the samples lie in series, such as time at stations, if there is one.
+    series: int | None
 
-    @classmethod
-    def of(cls, rows: list[tuple[float, float, float, float]]) -> Unknowns:
-        return cls(*np.array(rows).reshape(-1, 4).T)
+    def size(self, place: float) -> Unknown:
+        """The log of a length that starts at ``place``, from 0 at the spacing to 1 at the extent."""
+        shortest, longest = math.log(self.spacing), math.log(self.extent)
+        start = shortest + place * (longest - shortest)
+        return Unknown(start, _SIZE_DOUBT, shortest - 6, longest + math.log(_LONGEST))
+
+    def sill(self, start: float = 0.0, most: float = 12.0) -> Unknown:
+        """The log of a variance. Both arguments are logs too, of shares of the values' own."""
+        own = math.log(self.variance)
+        return Unknown(own + start, _VARIANCE_DOUBT, own - 35, own + most)
+
+
+class Term(Protocol):
+    @property
+    def unknowns(self) -> list[Unknown]: ...
+
+    def kernel(self, numbers: np.ndarray) -> Kernel: ...
 
 
 class Family(NamedTuple):
-    """Lengths are in ``units`` along each axis. ``variance`` is that of the values about their trend."""
+    terms: Callable[[Layout], Sequence[Term]]
+    #: Whether its terms take their shape from the layout, whose units must then be found first.
+    shaped: bool = True
+    #: Whether a term that adds nothing may be left out.
+    pruned: bool = True
+    #: Whether its variance is fitted.
+    scaled: bool = True
 
-    space: KrigingSpace
-    units: np.ndarray
-    spacing: float
-    extent: float
-    variance: float
+
+def stretches(space: KrigingSpace, groups: Sequence[int], turned: int = 0) -> np.ndarray:
+    """The ways to stretch a term at one volume, as symmetric matrices (n, d, d).
+
+    Axes of one of the ``groups`` stretch together, and the first ``turned`` axes also along their diagonals.
+    """
+    dim, members = space.dim, np.unique(groups)[:, None] == np.array(groups)[: space.dim]
+    found = [
+        np.diag(members[:i].any(axis=0) - members[i] * members[:i].sum() / members[i].sum())
+        for i in range(1, len(members))
+    ]
+    for a, b in itertools.combinations(range(turned), 2):
+        found.append(np.zeros((dim, dim)))
+        found[-1][[a, b], [b, a]] = 1
+    return np.array([way * math.sqrt(2) / np.linalg.norm(way) for way in found]).reshape(-1, dim, dim)
+
+
+def _exponential(matrix: np.ndarray, most_ratio: float | None) -> np.ndarray:
+    diagonal = np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal())
+    logs, axes = (matrix.diagonal(), np.eye(len(matrix))) if diagonal else np.linalg.eigh(matrix)
+    if most_ratio is not None and (asked := float(np.ptp(logs)) / math.log(most_ratio)):
+        logs = logs * (math.tanh(asked) / asked)
+    return axes * np.exp(logs) @ axes.T
+
+
+@dataclass(frozen=True, eq=False)
+class MaternTerm:
+    layout: Layout
+    nu: float
+    place: float
+    ways: np.ndarray
+    stretch_doubt: float = _STRETCH_DOUBT
+    most_ratio: float | None = None
 
     @property
-    def terms(self) -> tuple[tuple[float, float], ...]:
-        return TERMS if self.space.dim <= _MOST_TURNED_AXES else ((1.5, 1.0),)
+    def unknowns(self) -> list[Unknown]:
+        size = self.layout.size(self.place)
+        start = self.nu * (size.mean - math.log(self.layout.extent)) / 2 - 1
+        stretch = Unknown(0.0, self.stretch_doubt, -8.0, 8.0)
+        return [self.layout.sill(start, K("CAP", 12) if self.nu > 1 else 12), size, *[stretch] * len(self.ways)]
+
+    def shape(self, numbers: np.ndarray) -> np.ndarray:
+        stretching = _exponential(np.tensordot(numbers[2:], self.ways, 1), self.most_ratio)
+        return math.exp(numbers[1]) * self.layout.shape @ stretching
+
+    def kernel(self, numbers: np.ndarray) -> Kernel:
+        widths, angle = principal(self.shape(numbers))
+        bandwidth = widths if np.ptp(widths) or angle else widths[0]
+        return math.exp(numbers[0]) * Matern(nu=self.nu, bandwidth=bandwidth, angle=angle)
+
+
+def turned_axes(space: KrigingSpace) -> int:
+    return space.dim if space.geometry is None and space.dim <= MOST_TURNED_AXES else 0
+
+
+def _matern_terms(layout: Layout) -> list[Term]:
+    space, turned = layout.space, turned_axes(layout.space)
+    ways = stretches(space, space.sources, turned)
+    if space.dim > MOST_TURNED_AXES:
+        return [MaternTerm(layout, 1.5, 1.0, ways)]
+    terms: list[Term] = [
+        MaternTerm(layout, nu, place, ways, most_ratio=_MOST_RATIO.get(turned)) for nu, place in _TERMS
+    ]
+    if layout.series is None:
+        return terms
+    # What lasts at each station, and what all the stations share.
+    units, along = np.linalg.norm(layout.shape, axis=1), np.arange(space.dim) == layout.series
+    lasting, shared = (
+        MaternTerm(layout._replace(shape=np.diag(units * np.where(axes, _ENDLESS, 1))), nu, 0.15, ways[:0])
+        for nu, axes in ((0.5, along), (1.5, ~along))
+    )
+    return [lasting, *terms, shared]
+
+
+#: Sums of Matérn terms, each with its own size and direction.
+MATERNS = Family(_matern_terms)
+
+
+def states_variance(kernel: Kernel) -> bool:
+    return isinstance(kernel, Scaled) or any(isinstance(part, Scaled) for part in kernel.get_params().values())
+
+
+def _summands(kernel: Kernel) -> list[Kernel]:
+    if isinstance(kernel, Scaled):
+        return _summands(kernel.kernel)
+    return _summands(kernel.left) + _summands(kernel.right) if isinstance(kernel, Sum) else [kernel]
+
+
+class _KeptTerm(NamedTuple):
+    given: Kernel
+    unknowns: list[Unknown]
+
+    def kernel(self, numbers: np.ndarray) -> Kernel:
+        return math.exp(numbers[0]) * self.given if len(numbers) else self.given
+
+
+def _kept(kernel: Kernel, layout: Layout, places: np.ndarray) -> _KeptTerm:
+    """With its variance to be fitted. That of a dot product is taken at some ``places``."""
+    own = small_matrix(layout.space.covariance(kernel), places).diagonal().mean()
+    return _KeptTerm(kernel, [layout._replace(variance=layout.variance / (own or 1)).sill()])
+
+
+class _TunedTerm(NamedTuple):
+    """A kernel whose bandwidths are times the layout's units, and times what is fitted."""
+
+    kept: _KeptTerm
+    layout: Layout
+    place: float
+    ways: np.ndarray
 
     @property
-    def numbers(self) -> int:
-        """How many describe a term."""
-        if self.space.geometry is not None:
-            return 1 + len(set(self.space.sources))
-        return 2 + self.space.dim * (self.space.dim > 1)
+    def unknowns(self) -> list[Unknown]:
+        stretch = Unknown(0.0, 2 * _STRETCH_DOUBT, -8.0, 8.0)
+        return [*self.kept.unknowns, self.layout.size(self.place), *[stretch] * len(self.ways)]
 
-    def unknowns(self, term: tuple[float, float]) -> list[tuple[float, float, float, float]]:
-        (nu, place), variance = term, math.log(self.variance)
-        shortest, longest = math.log(self.spacing), math.log(self.extent)
-        size = shortest + place * (longest - shortest)
-        return [
-            (variance - 1 + nu * (size - longest) / 2, _VARIANCE_DOUBT, variance - 35, variance + 12),
-            (size, _SIZE_DOUBT, shortest - 6, longest + math.log(_LONGEST)),
-            *[(0.0, _STRETCH_DOUBT, -6.0, 6.0)] * (self.numbers - 2),
-        ]
+    def kernel(self, numbers: np.ndarray) -> Kernel:
+        stretching = np.exp(numbers[1] + np.tensordot(numbers[2:], self.ways, 1).diagonal())
+        widths = np.linalg.norm(self.layout.shape, axis=1) * stretching
 
-    def kernel(self, nu: float, numbers: np.ndarray) -> Kernel:
-        variance, widths, stretch = math.exp(numbers[0]), math.exp(numbers[1]) * self.units, numbers[2:]
-        if self.space.geometry is not None:  # it has no angle, and only the later bandwidths stretch
-            sources = self.space.sources[: self.space.dim]
-            widths = widths[sources] * np.exp(np.r_[0, stretch][np.unique(sources, return_inverse=True)[1]])
-            return variance * Matern(nu=nu, bandwidth=widths if any(sources) else widths[0])
-        if len(widths) == 1:
-            return variance * Matern(nu=nu, bandwidth=widths[0])
-        if len(widths) > _MOST_TURNED_AXES:
-            return variance * Matern(nu=nu, bandwidth=widths * np.exp(stretch))
-        (a, b), most = stretch[:2], math.log(_MOST_RATIO) / 2
-        asked = math.hypot(a, b)
-        r = most * math.tanh(asked / most)
-        stretching = math.cosh(r) * np.eye(2) + math.sinh(r) / (asked or 1) * np.array([[a, b], [b, -a]])
-        directions, along, _ = np.linalg.svd(widths[:2, None] * stretching)
-        angle = math.degrees(math.atan2(directions[1, 0], directions[0, 0])) % 180
-        return variance * Matern(nu=nu, bandwidth=np.r_[along, widths[2:] * np.exp(stretch[2:])], angle=angle)
+        def resized(part: Kernel) -> Kernel:
+            arguments = part.get_params(deep=False)
+            if "bandwidth" not in arguments:
+                return part
+            return part.replace(bandwidth=widths if np.ptp(widths) or arguments["angle"] else widths[0])
+
+        return rebuilt(self.kept.kernel(numbers), resized)
+
+
+def given_family(kernel: Kernel, tune: bool, places: np.ndarray) -> Family:
+    """The user's kernel. Each of its summands has a variance fitted, unless one is stated, and with ``tune``
+    its bandwidths too. One bandwidth then stays one for all the axes that share a unit."""
+    if states_variance(kernel) and not tune:
+        return Family(lambda _: [_KeptTerm(kernel, [])], shaped=False, pruned=False, scaled=False)
+
+    def terms(layout: Layout) -> list[Term]:
+        space, found = layout.space, list[Term]()
+        summands = [(part, upright(part).bandwidths(space.dim)) for part in _summands(kernel)]
+        sizes = [0 if widths is None else widths.max() for _, widths in summands]
+        for (part, widths), rank in zip(summands, np.argsort(np.argsort(sizes)), strict=True):
+            kept = _kept(part, layout, places)
+            if not tune or widths is None:
+                found.append(kept)
+                continue
+            per_axis = any(isinstance(value, tuple) for value in part.get_params().values())
+            groups = space.sources if per_axis else np.linalg.norm(layout.shape, axis=1).tolist()
+            found.append(_TunedTerm(kept, layout, (rank + 1) / (len(sizes) + 1), stretches(space, groups)))
+        return found
+
+    return Family(terms, shaped=tune, pruned=False)

@@ -1,4 +1,4 @@
-"""Maximising a Gaussian likelihood by Fisher scoring, from its errors and variances alone."""
+"""Maximising a likelihood by Fisher scoring, from its errors and variances alone."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukern.engine.job import Job
-from gpukern.kriging.fit.family import Unknowns
 
 #: The step of the finite differences: far above the rounding of a pivot, which may be 1e-4 of it.
 _NUDGE = 0.01
@@ -20,52 +19,82 @@ _SETTLED = 0.3
 _DAMPING = (0.0, 0.003, 0.03, 0.3, 3.0)
 
 
+class Unknown(NamedTuple):
+    """A number that is fitted: the prior's mean and standard deviation, and its bounds."""
+
+    mean: float
+    doubt: float
+    low: float
+    high: float
+
+
 class Errors(NamedTuple):
-    """Each sample's error given earlier ones, its log variance, and the rest of -log(likelihood)."""
+    """Each sample's error given others, its log variance and its group; and the rest of -log(likelihood).
+
+    A group's errors are Student's, with ``freedom`` degrees: its ground may be calmer or rougher than usual.
+    """
 
     errors: np.ndarray
     log_variances: np.ndarray
+    groups: np.ndarray
     rest: float
+    freedom: float
+
+    @property
+    def squares(self) -> np.ndarray:
+        return self.errors**2 * np.exp(-self.log_variances)
 
     @property
     def misfit(self) -> float:
-        total = float(
-            (self.errors**2 * np.exp(-self.log_variances) + self.log_variances).sum() / 2 + self.rest
-        )
+        sums, counts = np.bincount(self.groups, self.squares), np.bincount(self.groups)
+        surprise = (self.freedom + counts) @ np.log1p(sums / self.freedom)
+        total = float((surprise + self.log_variances.sum()) / 2 + self.rest)
         return total if np.isfinite(total) else np.inf
 
 
-def _slope_and_information(at: Errors, nudged: list[Errors]) -> tuple[np.ndarray, np.ndarray]:
-    weight = np.exp(-at.log_variances / 2)
+Measure = Callable[[np.ndarray], Errors]
+
+
+def slope_and_information(
+    job: Job, measure: Measure, numbers: np.ndarray, at: Errors
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of the misfit, whose errors at ``numbers`` are ``at``."""
+    nudged = job.map(measure, list(numbers + _NUDGE * np.eye(len(numbers))))
+    freedom = at.freedom + np.bincount(at.groups)
+    calmness = freedom / (at.freedom + np.bincount(at.groups, at.squares))
+    weight = np.exp(-at.log_variances / 2) * np.sqrt(calmness)[at.groups]
     errors = np.array([(other.errors - at.errors) * weight for other in nudged]) / _NUDGE
     logs = np.array([other.log_variances - at.log_variances for other in nudged]) / _NUDGE
     rest, whitened = np.array([other.rest - at.rest for other in nudged]) / _NUDGE, at.errors * weight
-    return errors @ whitened + logs @ (1 - whitened**2) / 2 + rest, errors @ errors.T + logs @ logs.T / 2
+    # A change of all a group's variances together says little, since the group has a scale of its own.
+    together = np.array([np.bincount(at.groups, line) for line in logs])
+    spread = logs * (freedom / (freedom + 2))[at.groups] @ logs.T - together / (freedom + 2) @ together.T
+    return errors @ whitened + logs @ (1 - whitened**2) / 2 + rest, errors @ errors.T + spread / 2
 
 
 def climb(
-    job: Job, measure: Callable[[np.ndarray], Errors], unknowns: Unknowns, start: np.ndarray, steps: int
+    job: Job, measure: Measure, unknowns: list[Unknown], start: np.ndarray, steps: int
 ) -> tuple[np.ndarray, float]:
-    """The most probable unknowns within ``steps`` steps of ``start``, and their misfit plus the prior's."""
+    """The most probable numbers within ``steps`` steps of ``start``, and their misfit plus the prior's."""
+    mean, doubt, low, high = np.array(unknowns).T
 
     def total(numbers: np.ndarray, errors: Errors) -> float:
-        return errors.misfit + float((((numbers - unknowns.mean) / unknowns.doubt) ** 2).sum()) / 2
+        return errors.misfit + float((((numbers - mean) / doubt) ** 2).sum()) / 2
 
-    numbers, here = start, measure(start)
-    best = total(numbers, here)
+    numbers = np.clip(start, low, high)
+    best = total(numbers, here := measure(numbers))
     for _ in range(steps):
-        nudged = job.map(measure, list(numbers + _NUDGE * np.eye(len(numbers))))
-        slope, information = _slope_and_information(here, nudged)
-        slope += (numbers - unknowns.mean) / unknowns.doubt**2
-        information += np.diag(unknowns.doubt**-2)
-        free = np.where(slope > 0, numbers > unknowns.low, numbers < unknowns.high)
+        slope, information = slope_and_information(job, measure, numbers, here)
+        slope += (numbers - mean) / doubt**2
+        information += np.diag(doubt**-2)
+        free = np.where(slope > 0, numbers > low, numbers < high)
         if not (free.any() and np.isfinite(information).all()):
             break
         information, before = information[np.ix_(free, free)], best
         for damping in _DAMPING:
             step = np.zeros(len(numbers))
             step[free] = _bounded_step(information + damping * np.diag(information.diagonal()), slope[free])
-            trial = np.clip(numbers + step, unknowns.low, unknowns.high)
+            trial = np.clip(numbers + step, low, high)
             if (misfit := total(trial, there := measure(trial))) < best:
                 numbers, here, best = trial, there, misfit
                 break

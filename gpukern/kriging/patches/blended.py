@@ -72,7 +72,7 @@ class BlendedPosterior(Posterior):
         backend, xp = job.backend, job.backend.xp
         self.kernel, self.frame = kernel, Frame.of(kernel, data.points)
         self.centre = self.frame.centre
-        self.units, covariance = self.frame.units, Covariance(backend, kernel, self.frame.centre)
+        self.units, covariance = self.frame.reaches, Covariance(backend, kernel, self.frame.centre)
         data = data._replace(noise=xp.maximum(data.noise, covariance.least_noise(data.points)))
         count, typical_noise = len(data.noise), float(xp.median(data.noise))
         data = pooled(backend, data, kernel, self.frame) if count > LARGEST_PATCH else data
@@ -99,7 +99,7 @@ class BlendedPosterior(Posterior):
 
     def _is_smooth(self, neighbours: Neighbours, noise: Array) -> bool:
         """Whether noise outweighs the field's change between samples, so that the map passes between them."""
-        step = np.diag(self.units)[:1] * min(neighbours.usual_radius(), 1e9) * _BETWEEN
+        step = self.frame.steps[:1] * min(neighbours.usual_radius(), 1e9) * _BETWEEN
         return bool(semivariances(self.kernel, self.frame.centre, step)[0] < float(np.median(noise)))
 
     def _surroundings(self, job: Job, held: _Patchwork, boxes: Array) -> tuple[Surroundings, Array]:
@@ -151,7 +151,7 @@ class BlendedPosterior(Posterior):
             places = np.vstack([corners(dim) * 0.8, corners(dim) * 0.3])
             scaled = (centres[tried, None] + halves[tried, None] * places).reshape(-1, dim)
             rows, offsets = (
-                covariance.features(scaled * self.units + self.frame.centre),
+                covariance.features(scaled @ self.frame.steps + self.frame.centre),
                 len(places) * np.arange(len(tried) + 1),
             )
 
@@ -183,7 +183,7 @@ class BlendedPosterior(Posterior):
         backend, covariance = job.backend, Covariance(job.backend, self.kernel, self.frame.centre)
         finder = self._held.holder(job)
         held = self._held.on(finder.backend)
-        if finder.backend.on_host and isinstance(where, Grid):
+        if finder.backend.on_host and isinstance(where, Grid) and self.frame.turn is None:
             cover = cover_grid(held.boxes, self.frame, where)
         else:
             cover = cover_points(finder.backend, held.boxes, self.frame, on_side(finder.backend, points))

@@ -26,11 +26,11 @@ _TYPICAL = 0.41
 _AMONG_OTHERS = 0.6
 
 
-def _losses(kernel: Kernel, centre: np.ndarray, sides: np.ndarray) -> np.ndarray:
-    """For cells of ``sides`` (n, d), largest first, two variances along the worst axis: of the field's change
+def _losses(kernel: Kernel, frame: Frame, sides: np.ndarray) -> np.ndarray:
+    """For cells of ``sides`` (n, 1), largest first, two variances along the worst axis: of the field's change
     across a cell, and of its bend, which is its mean at two opposite points less its value between them."""
-    losses = []
-    for steps in _TYPICAL * sides * np.eye(len(centre))[:, None]:
+    losses, centre = [], frame.centre
+    for steps in _TYPICAL * sides * frame.steps[:, None]:
         half, across = semivariances(kernel, centre, steps), semivariances(kernel, centre, 2 * steps)
         losses.append([across, 2 * half - across / 2])
     return np.maximum.accumulate(np.max(losses, axis=0)[:, ::-1], axis=1)[:, ::-1]
@@ -39,8 +39,8 @@ def _losses(kernel: Kernel, centre: np.ndarray, sides: np.ndarray) -> np.ndarray
 def pooled(backend: Backend, data: Measurements, kernel: Kernel, frame: Frame) -> Measurements:
     xp, scaled = backend.xp, frame.scaled(backend, data.points)
     order, levels = z_order(backend, scaled)
-    side = np.ptp(column_ranges(scaled), axis=0).max() * frame.units
-    changes, bends = _losses(kernel, frame.centre, side * 0.5 ** np.arange(int(levels.max()))[:, None])
+    side = np.ptp(column_ranges(scaled), axis=0).max()
+    changes, bends = _losses(kernel, frame, side * 0.5 ** np.arange(int(levels.max()))[:, None])
     precision, opens = 1 / data.noise[order], xp.ones(len(order), bool)
     for level in np.flatnonzero(np.minimum(changes, bends) * float(precision.min()) <= _HARMLESS).tolist():
         leads = levels <= level

@@ -1,0 +1,89 @@
+"""A kernel and a noise that are settled, given the samples: all that a prediction needs."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gpukern.backends.protocol import Array
+from gpukern.engine.job import Job
+from gpukern.kernels.base import Kernel, Scaled
+from gpukern.kriging import arguments
+from gpukern.kriging.exact import ExactPosterior
+from gpukern.kriging.fit.family import states_variance
+from gpukern.kriging.local import LEAST_SAMPLES, LocalFactor
+from gpukern.kriging.measurements import Measurements
+from gpukern.kriging.patches.blended import BlendedPosterior
+from gpukern.kriging.posterior import Posterior
+from gpukern.kriging.space import KrigingSpace
+from gpukern.kriging.trend import TrendBasis
+
+#: For each method, the posterior: which neighbours a prediction is made from.
+POSTERIORS = {"exact": ExactPosterior, "patches": BlendedPosterior}
+#: The share of the progress bar that local standard errors fill.
+_LOCAL_SHARE = 0.3
+
+
+class Alike(NamedTuple):
+    """Columns whose kernel and noise are the same but for a factor each, so that they share factorisations."""
+
+    columns: slice
+    kernel: Kernel
+    #: One row, or one for each sample.
+    noise: np.ndarray
+    factors: np.ndarray
+
+
+def runs_alike(kernels: Sequence[Kernel], noise: np.ndarray) -> list[Alike]:
+    """From each column's kernel, and a table of noise with one column or one for each."""
+    runs: list[Alike] = []
+    for c, (kernel, own) in enumerate(zip(kernels, itertools.cycle(noise.T))):
+        factor = 1.0
+        if isinstance(kernel, Scaled) and states_variance(kernel.kernel) and kernel.scale:
+            factor, kernel, own = kernel.scale, kernel.kernel, own / kernel.scale
+        if runs and runs[-1].kernel == kernel and np.allclose(runs[-1].noise, own, rtol=1e-12, atol=0):
+            last = runs.pop()
+            runs.append(last._replace(columns=slice(last.columns.start, c + 1), factors=np.r_[last.factors, factor]))
+        else:
+            runs.append(Alike(slice(c, c + 1), kernel, own, np.array([factor])))
+    return runs
+
+
+class Conditioned(NamedTuple):
+    alike: Alike
+    posterior: Posterior
+    local: LocalFactor | None
+
+    @classmethod
+    def on(
+        cls, job: Job, alike: Alike, given: Measurements, space: KrigingSpace, trend: str | None, method: str, local: bool
+    ) -> Conditioned:
+        """``given`` is in the user's coordinates."""
+        data, kernel = arguments.by_location(job.backend, given, space), space.covariance(alike.kernel)
+        local = local and len(data.noise) >= LEAST_SAMPLES
+        basis = TrendBasis.over(trend, data.points)
+        posterior = POSTERIORS[method](job.part(1 - _LOCAL_SHARE * local), kernel, data, basis)
+        if not local:
+            return cls(alike, posterior, None)
+        left = data.values - posterior.trend.at(data.points, job.backend.xp).T
+        data = data._replace(values=left / job.backend.upload(np.sqrt(alike.factors)))
+        factor = LocalFactor(job, kernel, data, float(alike.noise.mean()), space, given.points)
+        job.advance(_LOCAL_SHARE)
+        return cls(alike, posterior, factor)
+
+    def standard_errors(
+        self, job: Job, places: Array, variances: Array, *, include_noise: bool, noise_given: bool
+    ) -> Array:
+        """A noise that was fitted follows the ground too, and one that was given stays as it is."""
+        noise, own = float(self.alike.noise.mean()) * include_noise, variances[:, None]
+        if self.local is None:
+            total = own + noise
+        else:
+            squares = self.local(job, places, variances) ** 2
+            total = squares * own + noise if noise_given else squares * (own + noise)
+        if (self.alike.factors != 1).any():
+            total = total * job.backend.upload(self.alike.factors)
+        return job.backend.xp.sqrt(total)

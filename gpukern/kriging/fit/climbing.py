@@ -1,0 +1,125 @@
+"""Fitting the numbers of some terms, and the noise, to the evidence of some fields."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gpukern.engine.job import Job
+from gpukern.engine.rows import column_ranges, fetched
+from gpukern.kernels.base import Kernel
+from gpukern.kriging.fit.evidence import Evidence, variance_of
+from gpukern.kriging.fit.family import Family, Layout, Term
+from gpukern.kriging.fit.scoring import Errors, Unknown, climb
+from gpukern.kriging.frame import Frame
+from gpukern.kriging.measurements import Measurements
+from gpukern.kriging.series import series_axis
+from gpukern.kriging.space import KrigingSpace
+from gpukern.kriging.trend import TrendBasis
+from gpukern.kriging.gaps import K
+
+#: The most steps of a climb, and of one that starts from another's end.
+STEPS, FURTHER_STEPS = 25, int(K("FS", 5))
+#: The degrees of freedom of a group's errors. With few, a bad track or a rich vein cannot decide the kernel.
+#: That needs a free scale, so where a variance or the noise is given, they are as good as normal.
+_FREEDOM, _NORMAL = K("DOF", 4), 1e9
+#: The prior's standard deviation for the log of the noise.
+_NOISE_DOUBT = 6.0
+
+
+class Request(NamedTuple):
+    """What is to be fitted: a kernel of the ``family``, and if ``noisy`` a factor for the samples' noise."""
+
+    space: KrigingSpace
+    basis: TrendBasis
+    family: Family
+    noisy: bool
+
+    @property
+    def scale_free(self) -> bool:
+        return self.noisy and self.family.scaled
+
+
+class Guess(NamedTuple):
+    """The ``numbers`` are each term's in turn, and then the log of the noise's factor if that is fitted."""
+
+    terms: Sequence[Term]
+    numbers: np.ndarray
+    misfit: float = math.inf
+
+    @property
+    def places(self) -> list[slice]:
+        ends = itertools.accumulate((len(term.unknowns) for term in self.terms), initial=0)
+        return [slice(*pair) for pair in itertools.pairwise(ends)]
+
+
+class Climber:
+    """For ``fields`` in the request's space, which it first groups with each axis in units of its spread."""
+
+    def __init__(
+        self, job: Job, fields: Sequence[Measurements], request: Request, report: Callable[[], None]
+    ) -> None:
+        self.job, self.fields, self.request, self._report = job, fields, request, report
+        backend, (points, _, noise) = job.backend, fields[0]
+        self.variance, self.flat = variance_of(backend, fields[0], request.basis)
+        self._series = series_axis(backend, points, request.space)
+        self._varying = np.ptp(column_ranges(points), axis=0) > 0
+        spreads = request.space.tied(fetched(backend, (points - points[0]).std(axis=0)))
+        self.spreads = np.where(spreads > 0, spreads, spreads.max() or 1.0)
+        self.evidence = self.grouped(fields, Frame(request.basis.centre, self.spreads))
+        self._noise: list[Unknown] = []
+        if request.noisy:
+            whole = math.log(self.variance / float(backend.xp.median(noise)))
+            self._noise.append(Unknown(whole - 4, _NOISE_DOUBT, whole - 35, whole + 10))
+
+    def grouped(self, fields: Sequence[Measurements], frame: Frame) -> Evidence:
+        return Evidence(self.job, fields, self.request.basis, frame, self._series)
+
+    def regroup(self, frame: Frame, most: float) -> bool:
+        """Group the samples in another frame, if that is over ``most`` times out of shape in the present one."""
+        if changed := self.evidence.frame.distortion(frame, self._varying) > most:
+            self.evidence = self.grouped(self.fields, frame)
+        return changed
+
+    def layout(self, shape: np.ndarray) -> Layout:
+        """With lengths in the columns of ``shape``, which are brought to the size of the evidence's units."""
+        evidence, dim = self.evidence, len(shape)
+        rows = np.linalg.norm(shape, axis=1)
+        size = np.log(evidence.frame.units[:dim] / rows).sum() - np.linalg.slogdet(shape / rows[:, None])[1]
+        lengths = evidence.spacing, evidence.extent
+        return Layout(self.request.space, shape * math.exp(size / dim), *lengths, self.variance, self._series)
+
+    def unknowns(self, terms: Sequence[Term]) -> list[Unknown]:
+        return [unknown for term in terms for unknown in term.unknowns] + self._noise
+
+    def start(self, terms: Sequence[Term]) -> Guess:
+        return Guess(terms, np.array([unknown.mean for unknown in self.unknowns(terms)]))
+
+    def model(self, guess: Guess) -> tuple[Kernel, float]:
+        """The kernel, and the factor for the noise."""
+        parts = [term.kernel(guess.numbers[own]) for term, own in zip(guess.terms, guess.places, strict=True)]
+        return functools.reduce(operator.add, parts), math.exp(guess.numbers[-1]) if self._noise else 1.0
+
+    def errors(self, terms: Sequence[Term], numbers: np.ndarray, evidence: Evidence | None = None) -> Errors:
+        self._report()
+        kernel, factor = self.model(Guess(terms, numbers))
+        freedom = _FREEDOM if self.request.scale_free else _NORMAL
+        return (evidence or self.evidence).errors(self.request.space.covariance(kernel), factor, freedom)
+
+    def climb(self, guess: Guess, steps: int = STEPS) -> Guess:
+        measure = functools.partial(self.errors, guess.terms)
+        g = Guess(guess.terms, *climb(self.job, measure, self.unknowns(guess.terms), guess.numbers, steps))
+        if K("VV", 0): print(len(self.evidence), round(g.misfit, 1), self.model(g))
+        return g
+
+    def rescaled(self, guess: Guess, factor: float) -> Guess:
+        """With every variance, and the noise, times ``factor``."""
+        numbers = guess.numbers.copy()
+        numbers[[own.start for own in guess.places] + [-1]] += math.log(factor)
+        return guess._replace(numbers=numbers)

@@ -1,0 +1,136 @@
+"""What the samples of one field, or of several that are alike, say of a kernel and a noise."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpukern.backends.protocol import Backend
+from gpukern.engine.job import Job
+from gpukern.engine.rows import fetched
+from gpukern.kernels.base import Kernel
+from gpukern.kriging.fit.scoring import Errors
+from gpukern.kriging.frame import Frame
+from gpukern.kriging.gaps import Gaps, K
+from gpukern.kriging.holding import product
+from gpukern.kriging.levels import Levels
+from gpukern.kriging.likelihood import WHOLE, Likelihood
+from gpukern.kriging.measurements import Measurements
+from gpukern.kriging.trend import TrendBasis
+from gpukern.kriging.whitening import Whitener
+
+#: Groups of 16 samples in the likelihood that most of a search uses; and the groups and trials that finish it.
+_FIRST_GROUPS, _GROUPS, _TRIALS = int(K("G1", 100)), int(K("G2", 400)), int(K("TR", 1500))
+#: The most times that a coarse level's groups are drawn again.
+_REDRAWS = 15
+#: No term starts shorter than the distance within which this share of the map has a sample.
+_NEAR_SHARE = 0.2
+#: Values that differ from their trend by this share of their size lie on it. Zeros get the least variance.
+_ROUNDING, _LEAST_VARIANCE = 1e-15, 1e-100
+#: The normal equations lose digits, which this many solutions for what is left win back.
+_REFINEMENTS = 3
+
+
+def variance_of(backend: Backend, data: Measurements, basis: TrendBasis) -> tuple[float, bool]:
+    """Of the values about their least-squares trend, and whether that is only their own rounding."""
+    functions = basis.at(data.points, backend.xp)
+    left = (data.values - backend.upload(basis.level(backend, data.values))).T
+    if basis.size > 1:
+        gram = fetched(backend, product(backend, functions, functions.T))
+        for _ in range(_REFINEMENTS):
+            slopes = np.linalg.lstsq(gram, fetched(backend, product(backend, functions, left.T)))[0]
+            left = left - product(backend, slopes.T, functions)
+    rounding = max((_ROUNDING * float(abs(data.values).max())) ** 2, _LEAST_VARIANCE)
+    return max(variance := float((left * left).mean()), rounding), variance <= rounding
+
+
+class _Field:
+    """One column of values, in the order of its levels in a frame."""
+
+    def __init__(self, job: Job, data: Measurements, frame: Frame, series: int | None) -> None:
+        self.levels = Levels(job, frame.scaled(job.backend, data.points))
+        self.data, self._frame, self._series = data.take(self.levels.order), frame, series
+
+    @functools.cached_property
+    def gaps(self) -> Gaps:
+        levels = self.levels
+        return Gaps(levels.job, levels.points, levels.searches[0], self._frame, self._series)
+
+
+class Trials:
+    """Some of a field's samples, each held out across a gap."""
+
+    def __init__(self, field: _Field, basis: TrendBasis, count: int) -> None:
+        self._backend = backend = field.levels.job.backend
+        xp, members = backend.xp, field.gaps.trials(min(count, len(field.data.noise)))
+        self._whitener = Whitener(backend, field.data, members, basis)
+        offsets = field.levels.points[members[:, :-1]] - field.levels.points[members[:, -1:]]
+        weights = xp.where(members[:, :-1] < 0, 0, 1 / (offsets * offsets).sum(axis=2))
+        misses = field.data.values[members[:, :-1], 0] - field.data.values[members[:, -1:], 0]
+        #: Each one's error by inverse distances from its ring, which any fit should match. NaN if it has none.
+        self.plain_errors = fetched(backend, (weights * misses).sum(axis=1) / weights.sum(axis=1))
+
+    def whiten(self, kernel: Kernel, factor: float) -> tuple[np.ndarray, np.ndarray]:
+        """As a `Likelihood` does."""
+        found = fetched(self._backend, self._whitener(kernel, factor)[:, -1])
+        return found[:, :-1], found[:, -1]
+
+    @property
+    def groups(self) -> np.ndarray:
+        return np.arange(len(self.plain_errors))
+
+
+def errors_of(parts: Sequence[Likelihood | Trials], kernel: Kernel, factor: float, freedom: float) -> Errors:
+    """Of one field, by the restricted likelihood: that of what the best trend leaves."""
+    whitened, pivots = map(np.concatenate, zip(*(part.whiten(kernel, factor) for part in parts), strict=True))
+    Q, R = np.linalg.qr(whitened[:, 1:])
+    left = whitened[:, 0] - Q @ (Q.T @ whitened[:, 0])
+    rest = float(np.log(np.abs(R.diagonal())).sum())
+    return Errors(left * np.sqrt(pivots), np.log(pivots), _renumbered(parts), rest, freedom)
+
+
+def _renumbered(parts: Sequence[Likelihood | Trials | Errors]) -> np.ndarray:
+    """All their groups, told apart."""
+    firsts = np.cumsum([0] + [part.groups.max() + 1 for part in parts])
+    return np.concatenate([part.groups + first for part, first in zip(parts, firsts, strict=False)])
+
+
+class Evidence:
+    """Each of the ``fields`` is one column of values, whose samples are grouped by nearness in ``frame``."""
+
+    def __init__(
+        self, job: Job, fields: Sequence[Measurements], basis: TrendBasis, frame: Frame, series: int | None
+    ) -> None:
+        self.frame, self._basis = frame, basis
+        self._fields = [_Field(job, data, frame, series) for data in fields]
+        self._parts: list[list[Likelihood | Trials]] = [[one] for one in self._likelihoods(_FIRST_GROUPS)]
+        first = self._fields[0].levels
+        self.extent = float(np.linalg.norm(np.ptp(first.box, axis=0))) or 1.0
+        # Among repeated readings at stations, it is the stations' spacing that the map sees.
+        spacing = max(first.spacing(0, 3), float(np.quantile(first.map_distances(), _NEAR_SHARE)))
+        self.spacing = spacing if 0 < spacing < self.extent else self.extent / 2
+
+    def _likelihoods(self, groups: int) -> list[Likelihood]:
+        each = math.ceil(groups / len(self._fields))
+        return [Likelihood(field.data, field.levels, self._basis, each, _REDRAWS) for field in self._fields]
+
+    def __len__(self) -> int:
+        return sum(len(part.groups) for parts in self._parts for part in parts)
+
+    def trials(self, count: int) -> list[Trials]:
+        return [Trials(field, self._basis, count // len(self._fields)) for field in self._fields]
+
+    def widen(self) -> bool:
+        """Take more groups, and trials too, unless the likelihood is exact already."""
+        if all(len(field.data.noise) <= WHOLE for field in self._fields):
+            return False
+        self._parts = [list(pair) for pair in zip(self._likelihoods(_GROUPS), self.trials(_TRIALS), strict=True)]
+        return True
+
+    def errors(self, kernel: Kernel, factor: float, freedom: float) -> Errors:
+        each = [errors_of(parts, kernel, factor, freedom) for parts in self._parts]
+        errors, log_variances = (np.concatenate([own[i] for own in each]) for i in (0, 1))
+        return Errors(errors, log_variances, _renumbered(each), sum(own.rest for own in each), freedom)

@@ -1,0 +1,90 @@
+"""Many fields of one quantity, such as each hour's rain: pooled where they are alike, and alone where not.
+
+Each field is brought to one variance, and some of them are fitted together. Every field is then asked how
+much more probable its values would be under numbers of its own. If that is no more than chance would give,
+it takes the pooled kernel and noise, times its own variance. So a field of few stations borrows from the
+others, and a storm does not take the covariance of a dry hour.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpukern.engine.job import Job
+from gpukern.kernels.base import Kernel, Scaled
+from gpukern.kriging.fit import search
+from gpukern.kriging.fit.climbing import Climber, Guess, Request, K
+from gpukern.kriging.fit.evidence import Evidence, variance_of
+from gpukern.kriging.fit.family import states_variance
+from gpukern.kriging.fit.scoring import slope_and_information
+from gpukern.kriging.measurements import Measurements
+from gpukern.sizes import some_rows
+
+#: A pool is fitted to enough of its fields for so many samples, within these numbers of fields.
+_POOLED_SAMPLES, _POOLED_FIELDS = 1000, (3, 12)
+#: A field with fewer samples than this beyond its trend's says nothing of a kernel, or of its own variance.
+_FEWEST = 4
+#: A field leaves a pool if it would gain more log-likelihood than this for each number that the samples can
+#: tell, which is twice what chance gives, and than this for each sample, which is its share off the error.
+_CHANCE, _WORTH = K("CH", 1.0), 0.01
+#: A number that is told this much less well than the best is not told at all.
+_UNTOLD = 1e-4
+#: The fields that leave a pool make another, if it held at least this share of those that were asked.
+_GOING_ON = 0.2
+
+
+def _differs(climber: Climber, guess: Guess, evidence: Evidence) -> bool:
+    """Rao's score test, which needs only the slopes at the pool's numbers."""
+    guess = climber.rescaled(guess, float(climber.errors(*guess[:2], evidence).squares.mean()))
+    measure = functools.partial(climber.errors, guess.terms, evidence=evidence)
+    slope, information = slope_and_information(climber.job, measure, guess.numbers, measure(guess.numbers))
+    sizes = np.sqrt(np.maximum(information.diagonal(), 1e-18))
+    strengths, ways = np.linalg.eigh(information / sizes / sizes[:, None])
+    told = strengths > _UNTOLD * strengths[-1]
+    gain = float(((slope / sizes) @ ways[:, told]) ** 2 @ (1 / strengths[told])) / 2
+    if K("VF", 0): print(round(gain, 1), told.sum(), end="; ")
+    return not gain <= _CHANCE * told.sum() + _WORTH * len(evidence)
+
+
+def fit_fields(job: Job, fields: Sequence[Measurements], request: Request) -> list[tuple[Kernel, float]]:
+    """`search.fit` of each. Those of one pool have one kernel and noise but for a factor."""
+    spreads = [variance_of(job.backend, data, request.basis) for data in fields]
+    enough = [len(data.noise) >= request.basis.size + _FEWEST for data in fields]
+    telling = [f for f, (_, flat) in enumerate(spreads) if enough[f] and not flat]
+    left = telling = telling or [max(range(len(fields)), key=lambda f: len(fields[f].noise))]
+    levelled = {f: fields[f]._replace(values=fields[f].values / math.sqrt(spreads[f][0])) for f in left}
+    found: dict[int, tuple[Kernel, float]] = {}
+    while request.scale_free and len(left) > 1:
+        wanted = np.clip(_POOLED_SAMPLES // np.median([len(fields[f].noise) for f in left]), *_POOLED_FIELDS)
+        some = sorted((levelled[left[i]] for i in some_rows(len(left), int(wanted))), key=lambda d: -len(d.noise))
+        climber = Climber(job, some, request, job.advance)
+        whole = search.climbed(climber)
+        kernel, noise = climber.model(pooled := search.finished(climber, whole))
+        for f in left:
+            evidence = climber.grouped([levelled[f]], climber.evidence.frame)
+            if not _differs(climber, whole, evidence):
+                squares = climber.errors(*pooled[:2], evidence).squares
+                factor = spreads[f][0] * float(squares.sum()) / (len(squares) - request.basis.size)
+                found[f] = factor * kernel, factor * noise
+                job.advance(1 / len(fields))
+        asked, left = len(left), [f for f in left if f not in found]
+        if asked - len(left) < _GOING_ON * asked:
+            break
+    found |= {f: search.fit(job.part(1 / len(fields)), fields[f], request) for f in left}
+    # The others take a typical field's kernel. One value everywhere has no variance to speak of.
+    typical = sorted(telling, key=lambda f: spreads[f][0])[len(telling) // 2]
+    kernel, noise = found[typical]
+    for f in set(range(len(fields))) - found.keys():
+        factor = spreads[f][0] / spreads[typical][0] if enough[f] and request.scale_free else 1.0
+        found[f] = _times(factor, kernel), factor * noise
+    return [found[f] for f in range(len(fields))]
+
+
+def _times(factor: float, kernel: Kernel) -> Kernel:
+    """With one factor outside all the terms, by which fields are known to be alike."""
+    pooled = isinstance(kernel, Scaled) and states_variance(kernel.kernel)
+    return kernel if factor == 1 else kernel.replace(scale=factor * kernel.scale) if pooled else factor * kernel

@@ -1,0 +1,109 @@
+"""Samples predicted across gaps, as a map's nodes are.
+
+A sample's nearest neighbours are mostly on its own line, or in its own series, where no node is. So a *trial*
+leaves out a sample together with all that lie within some radius of it, and with its own series or line. It
+is then predicted from a *ring* of the samples that remain, which is chosen as it would be round a node.
+"""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from gpukern.backends.protocol import PATCH_STEP, Array
+from gpukern.engine.job import Job
+from gpukern.engine.rows import column_ranges, fetched
+from gpukern.kriging.frame import Frame
+from gpukern.kriging.holding import HOST
+from gpukern.methods.neighbours import Search, nearest_to
+import os
+K = lambda n, d: float(os.environ.get(n, d))
+
+#: The samples of a ring. With the place that they surround, they make the smallest patch.
+RING = PATCH_STEP - 1
+#: A ring is the samples nearest to so many probes, which lie from the first to the second times a gap away.
+_PROBES, _NEAREST_PROBE, _FARTHEST_PROBE = 48, 1.2, 8.0
+#: The usual gap is measured halfway from so many samples to one of their so many nearest. Along lines, up to
+#: half of those places are on a line, so it is this quantile of their distances to a sample.
+_MEASURED, _NEIGHBOURS, _QUANTILE = 512, 128, 0.75
+#: In usual gaps: the least radius of a trial, and the limits of the greatest. Between those it is this
+#: quantile of the distances from the samples' box to a sample.
+_LEAST_RADIUS, _WIDEST_RADIUS, _FAR_QUANTILE = K("AL", 0.1), (4.0, 32.0), 0.8
+#: A line bends, so all is left out within this tangent of its direction, squared: 35 degrees.
+_CONE = 0.5
+
+
+@functools.cache
+def _probes(dim: int) -> np.ndarray:
+    turns = np.arange(_PROBES) * np.pi * (3 - 5**0.5)  # the golden angle, so that any few are spread evenly
+    ways = np.c_[np.cos(turns), np.sin(turns)] if dim == 2 else np.random.default_rng(0).normal(size=(_PROBES, dim))
+    lengths = np.geomspace(_NEAREST_PROBE, _FARTHEST_PROBE, _PROBES)
+    return ways * (lengths / np.linalg.norm(ways, axis=1))[:, None]
+
+
+class Gaps:
+    """Among ``points`` in the round coordinates of a ``frame``, which may lie in ``series`` along an axis."""
+
+    def __init__(self, job: Job, points: Array, search: Search, frame: Frame, series: int | None) -> None:
+        self.job, self.points, self.search = job, points, search
+        backend, (count, dim), rng = job.backend, points.shape, np.random.default_rng(0)
+        self._series = None
+        if series is not None:
+            way = frame.rounded(frame._replace(centre=np.zeros(dim)).scaled(HOST, np.eye(dim)[[series]]))[0]
+            self._series = way / np.linalg.norm(way)
+        some, most = points[backend.upload(rng.integers(count, size=_MEASURED))], min(_NEIGHBOURS, count)
+        chosen = backend.upload(rng.integers(most, size=(_MEASURED, 1)))
+        others = backend.xp.take_along_axis(nearest_to(job, search, some, most).index, chosen, axis=1)
+        anywhere = backend.upload(rng.uniform(*column_ranges(points), (_MEASURED, dim)))
+        places = backend.xp.stack([(some + points[others[:, 0]]) / 2, anywhere])
+        between, away = np.sqrt(fetched(backend, nearest_to(job, search, places).squared[..., 0]))
+        #: How far from a sample a node among them usually is, and the greatest radius of a trial.
+        self.usual = float(np.quantile(between, _QUANTILE) or np.median(away) or 1)
+        self.widest = self.usual * float(np.clip(np.quantile(away, _FAR_QUANTILE) / self.usual, *_WIDEST_RADIUS))
+
+    def _candidates(self, places: Array, radii: Array | float) -> tuple[Array, Array, Array]:
+        """For a ring, the best first; and the nearest samples, with the distance to the first of those."""
+        xp, (squared, near, _) = self.job.backend.xp, nearest_to(self.job, self.search, places, RING + 1)
+        distances = xp.sqrt(squared[:, 0])
+        gaps = xp.maximum(xp.maximum(distances, radii), self.usual)
+        probes = places[:, None] + gaps[:, None, None] * self.job.backend.upload(_probes(places.shape[1]))
+        far = nearest_to(self.job, self.search, probes).index[..., 0]
+        return xp.concatenate([near[:, :1], far, near[:, 1:]], axis=1), near, distances
+
+    def _ring(self, places: Array, candidates: Array) -> Array:
+        xp, members = self.job.backend.xp, self.job.backend.first_distinct(candidates, RING)
+        offsets = self.points[members] - places[:, None]
+        nearness = xp.where(members < 0, -np.inf, -(offsets * offsets).sum(axis=2))
+        return xp.take_along_axis(members, xp.argsort(nearness, axis=1, kind="stable"), axis=1)
+
+    def rings(self, places: Array) -> tuple[Array, Array]:
+        """Round each place, from far to near after any padding of -1; and the distance to the nearest."""
+        candidates, _, distances = self._candidates(places, 0.0)
+        return self._ring(places, candidates), distances
+
+    def _along(self, offsets: Array, near: Array) -> Array:
+        """The squared part of each offset that is along a trial's own series, or within its line's cone."""
+        backend, dim = self.job.backend, offsets.shape[2]
+        if self._series is not None:
+            return (offsets * backend.upload(self._series)).sum(axis=2) ** 2
+        if dim == 1:
+            return 0.0
+        # The sample and its two nearest. Among scattered samples they line up only by chance, which is harmless.
+        three = self.points[near[:, :3]] - self.points[near[:, :3]].mean(axis=1, keepdims=True)
+        three /= backend.xp.sqrt((three * three).sum(axis=(1, 2), keepdims=True)) + 1e-300
+        products = (three[:, :, None] * three[:, None]).sum(axis=3)
+        straightness = ((dim * (products * products).sum(axis=(1, 2)) - 1) / (dim - 1)) ** 2
+        along = ((offsets[:, :, None] * three[:, None]).sum(axis=3) ** 2).sum(axis=2)
+        return (1 + _CONE) * straightness[:, None] * along
+
+    def trials(self, count: int) -> Array:
+        """Patches, (count, RING + 1): a ring, and then the sample that it is to predict."""
+        backend, xp, rng = self.job.backend, self.job.backend.xp, np.random.default_rng(1)
+        own = backend.upload(np.resize(rng.choice(len(self.points), min(count, len(self.points)), False), count))
+        radii = backend.upload(np.geomspace(_LEAST_RADIUS * self.usual, self.widest, count))
+        candidates, near, _ = self._candidates(places := self.points[own], radii)
+        offsets = self.points[candidates] - places[:, None]
+        across = (offsets * offsets).sum(axis=2) - self._along(offsets, near)
+        kept = xp.where(across < (radii * radii)[:, None], -1, candidates)
+        return xp.concatenate([self._ring(places, kept), own[:, None]], axis=1)
