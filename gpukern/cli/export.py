@@ -35,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the standard errors alone, or the values alone (default: both)",
     )
     add_contours(parser)
+    add("--layer", metavar="NAME", help="of the contours, beside a GeoPackage's others (default: contours)")
     flags.add_json(parser)
 
 
@@ -72,6 +73,7 @@ def run(args: argparse.Namespace) -> int:
         target=target_of(args.target, model),
         contours=args.contours,
         levels=args.levels,
+        layer=args.layer,
         crs=args.crs,
         nodata=args.nodata,
         std=args.std,

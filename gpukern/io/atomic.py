@@ -14,6 +14,9 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from gpukern.io.containers import check_replaceable
+
+_PROBE = 1 << 20
 #: What `kill`, a batch system and a closed terminal send. By default they end a process with no clean-up.
 _ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 #: What is to be tidied away now, each with the process that it belongs to: a forked child must leave it.
@@ -63,6 +66,7 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise OSError(f"cannot write {path}: it is not a regular file")
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot write {path}: its folder does not exist")
+    check_replaceable(path)
     temporary = target.with_name(f".{secrets.token_hex(6)}.{Path(path).name[-100:]}")
     try:
         with tidied(lambda: temporary.unlink(missing_ok=True)):
@@ -76,6 +80,23 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         if error.errno and (error.filename is None or os.fspath(error.filename) == str(temporary)):
             raise OSError(error.errno, os.strerror(error.errno), os.fspath(path)) from error
         raise
+
+
+def failed_write(path: Path, size: int, error: Exception) -> OSError:
+    """Why a library could not write about `size` bytes to a temporary `path`.
+
+    It says only "HDF error" or "disk I/O error". Writing as much by hand gives the system's own cause.
+    """
+    with open(path, "ab", buffering=0) as file:
+        end = file.tell() + size + _PROBE
+        try:
+            while file.tell() < end:
+                file.write(os.urandom(_PROBE))
+        except OSError as cause:
+            return cause
+        finally:
+            file.truncate(0)  # the library may still have it open, and then deleting it would free nothing
+    return OSError(f"the file could not be written: {error}")
 
 
 def save_array(path: str | os.PathLike[str], array: np.ndarray) -> None:
@@ -95,3 +116,4 @@ def check_output(path: str | None, *others: str | None) -> None:
     for other in filter(None, others):
         if os.path.realpath(other) == os.path.realpath(path):
             raise ValueError(f"{path}: writing there would replace {other}; choose another name")
+    check_replaceable(path)

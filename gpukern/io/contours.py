@@ -16,6 +16,7 @@ from gpukern.io.atomic import atomic_path
 from gpukern.io.cf import MapFrame
 from gpukern.io.crs import crs_label, horizontal
 from gpukern.io.extras import require
+from gpukern.io.geopackages import write_layer
 from gpukern.io.levels import contour_levels, value_range
 from gpukern.io.names import distinct
 from gpukern.messages import warn
@@ -35,6 +36,7 @@ def write_contours(
     contours: Any,
     levels: Any,
     log: bool,
+    layer: str,
 ) -> None:
     """A feature for each line, with its level, its target, and where it lies along any further axes."""
     _, shapely, pyogrio = (require(name, "Writing contours") for name in ("contourpy", "shapely", "pyogrio"))
@@ -59,20 +61,27 @@ def write_contours(
     names = distinct(["fid", "geom", "level", "target", *(frame.names[axis].lower() for axis in others)])[2:]
     owners = np.repeat(np.arange(len(lines)), list(map(len, lines)))
     shapes = shapely.linestrings(np.concatenate(lines), indices=owners) if lines else np.empty(0, object)
-    made = io.BytesIO()  # GDAL does not report every write that fails
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "'crs' was not provided")
-        pyogrio.raw.write(
-            made,
-            shapely.to_wkb(shapes),
-            columns,
-            names,
-            layer="contours",
-            driver=driver,
-            geometry_type="LineString",
-            crs=frame.crs,
-            layer_metadata=dict(tags) if driver == "GPKG" else None,
-        )
+    encoded = shapely.to_wkb(shapes)
+
+    def write(where: Path | io.BytesIO) -> None:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "'crs' was not provided")
+            pyogrio.raw.write(
+                where,
+                encoded,
+                columns,
+                names,
+                layer=layer,
+                driver=driver,
+                geometry_type="LineString",
+                crs=frame.crs,
+                layer_metadata=dict(tags) if driver == "GPKG" else None,
+            )
+
+    if driver == "GPKG":
+        write_layer(path, layer, write, encoded)
+        return
+    write(made := io.BytesIO())  # GDAL does not report every write that fails
     with atomic_path(path) as temporary:
         temporary.write_bytes(made.getbuffer())
 

@@ -1,6 +1,5 @@
 """Write a grid for other programs: xarray, NetCDF, GeoTIFF, NumPy, MATLAB, a table of nodes, or contours."""
 
-import errno
 import math
 import os
 import re
@@ -12,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpukern.geometry.grid import Grid
-from gpukern.io.atomic import atomic_path, save_array
+from gpukern.io.atomic import atomic_path, failed_write, save_array
 from gpukern.io.cf import MAPPING, MapFrame, global_attributes
+from gpukern.io.containers import MAT_TITLE, OWN_VARIABLES
 from gpukern.io.contours import CONTOUR_SUFFIXES, write_contours
 from gpukern.io.crs import crs_label, grid_mapping, parse_crs, same_crs
 from gpukern.io.extras import require
@@ -29,9 +29,9 @@ _GEOTIFF, _NETCDF = (".tif", ".tiff"), (".nc", ".nc4")
 RASTER_SUFFIXES = (*_GEOTIFF, *_NETCDF)
 _TILE = 256  # GDAL's own choice of tile side
 _NODES_AT_ONCE = 1 << 20
-_PROBE = 1 << 20
 _MAT_BYTES = 2**31  # MATLAB reads no larger variable from a v5 file
 _MAT_NAME = 63
+_MAT_TITLE_BYTES = 116
 
 
 def to_xarray(
@@ -86,12 +86,13 @@ def write_model(
     effective_size: bool = False,
     contours: bool | float | None = None,
     levels: Any = None,
+    layer: str | None = None,
     label: str = "the model",
 ) -> None:
     """Write a fitted grid model's values and standard errors, or the one of its tables that is asked for."""
     (inputs, targets), suffix = model_names(model), Path(path).suffix.lower()
     lines, fields, tags = suffix in CONTOUR_SUFFIXES, getattr(model, "fields_", None), _tags(model)
-    if not lines and (contours is not None or levels is not None):
+    if not lines and any(given is not None for given in (contours, levels, layer)):
         raise ValueError(f"{path}: contours are written to a {' or '.join(CONTOUR_SUFFIXES)} file")
     if std and (effective_size or model.std_ is None):
         raise ValueError(f"{label} holds no standard errors; build it with --std, or --interpolator kriging")
@@ -126,7 +127,9 @@ def write_model(
     warn_overridden("contours, which end at blank nodes", nodata=nodata)
     frame, names = _described(model.grid_, values, inputs, names, crs, fields)
     log = getattr(model, "transform", None) == "log"
-    write_contours(path, frame, _stacked(frame, values), names, tags, contours, levels, log)
+    write_contours(
+        path, frame, _stacked(frame, values), names, tags, contours, levels, log, layer or "contours"
+    )
 
 
 def _tags(model: Any) -> dict[str, Any]:
@@ -316,6 +319,7 @@ def _write_netcdf(
     for name, original in zip(legal, originals, strict=True):
         dataset[name].attrs["long_name"] = original
     dataset = _with_crs(dataset, frame.crs)
+    dataset.attrs[OWN_VARIABLES] = "/".join(map(str, dataset.variables))
     labelled: list[Any] = [dataset, *dataset.variables.values()]
     for variable in labelled:
         # Text that is not ASCII would be stored as a type that GMT fails on; its bytes are not.
@@ -327,14 +331,7 @@ def _write_netcdf(
     try:
         dataset.to_netcdf(path, engine="netcdf4", encoding=encoding)
     except (OSError, RuntimeError) as error:
-        # The library says only "HDF error" or "Permission denied". Writing as much by hand gives the cause.
-        with open(path, "ab", buffering=0) as file:
-            try:
-                while file.tell() < dataset.nbytes + _PROBE:
-                    file.write(os.urandom(_PROBE))
-            finally:
-                file.truncate(0)  # the library still has it open, so deleting it would free nothing
-        raise OSError(errno.EIO, str(error)) from error
+        raise failed_write(path, dataset.nbytes, error) from error
 
 
 def _with_crs(dataset: "xarray.Dataset", crs: str | None) -> "xarray.Dataset":
@@ -363,6 +360,8 @@ def _write_mat(
     legal = distinct([(name if name[:1].isalpha() else f"x{name}")[: _MAT_NAME - 3] for name in plain])
     with open(path, "wb") as file:
         savemat(file, dict(zip(legal, [*axes, *np.moveaxis(stack, -1, 0)], strict=True)), oned_as="column")
+        file.seek(0)
+        file.write(MAT_TITLE.format(len(legal)).ljust(_MAT_TITLE_BYTES).encode())
 
 
 def _node_rows(
