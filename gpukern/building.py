@@ -100,7 +100,7 @@ def build(
     )
 
     in_chunks = to_store or any(given is not None for given in (chunks, workers, scheduler, model.client))
-    reader = SampleReader.for_model(model, roles, reading)
+    reader = SampleReader.for_model(model, placement, roles, reading)
     samples, batches = _read(model, reader(paths), "--by" if by else train_rows and "--train-rows", in_chunks)
     held_out = None
     if samples is not None and train_rows:

@@ -4,6 +4,7 @@ Each command is a module with `add_arguments(parser)` and `run(args)`. Only the 
 """
 
 import argparse
+import functools
 import importlib
 import os
 import re
@@ -61,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(args: argparse.Namespace) -> int:
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
+            warnings.showwarning = functools.partial(_show_warning, set())
             # The commands match columns by name themselves, and hand the model bare arrays.
             warnings.filterwarnings("ignore", "X does not have valid feature names")
             status: int = args.run(args)
@@ -97,5 +98,8 @@ def _one_line(problem: object) -> str:
     return " ".join(str(problem).split()) or type(problem).__name__
 
 
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"gpukern: warning: {_one_line(message)}", file=sys.stderr)
+def _show_warning(shown: set[str], message: Warning | str, *_: Any, **__: Any) -> None:
+    """Each once, though every file and batch may give it."""
+    if (line := _one_line(message)) not in shown:
+        shown.add(line)
+        print(f"gpukern: warning: {line}", file=sys.stderr)

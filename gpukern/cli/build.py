@@ -155,7 +155,7 @@ def report_build(report: Report, model: Any) -> None:
     from gpukern.models.maps.setup import FAR_BANDWIDTHS
 
     built, plan = model.build_, model.build_.plan
-    lines.report_rows(report, "samples", built.samples, built.dropped)
+    lines.report_rows(report, "samples", built.samples, built.left_out)
     lines.report_targets(report, model)
     kernel, grid = (model.kernel_, model.grid_) if plan is None else (plan.kernel, plan.grid)
     lines.report_method(report, model, kernel)

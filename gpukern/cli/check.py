@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gpukern.io.names import map_axes
+    from gpukern.io.compass import map_axes
     from gpukern.io.samples import Roles, samples_and_rows
     from gpukern.io.sheets import SHEET_SUFFIXES, is_sheet
     from gpukern.io.sources import open_table
@@ -81,7 +81,7 @@ def run(args: argparse.Namespace) -> int:
     )
 
     report = Report()
-    lines.report_rows(report, "samples", len(samples.inputs), samples.dropped)
+    lines.report_rows(report, "samples", len(samples.inputs), samples.left_out)
     lines.report_names(report, samples.input_names, samples.target_names)
     _report_verdict(report, found, numbers)
     if args.output is not None:

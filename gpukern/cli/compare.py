@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
     found = dataclasses.replace(found, targets=tuple(samples.target_names))
 
     report = Report()
-    lines.report_rows(report, "samples", len(samples.inputs), samples.dropped)
+    lines.report_rows(report, "samples", len(samples.inputs), samples.left_out)
     lines.report_names(report, samples.input_names, samples.target_names)
     text = f"a fifth: random rows, and blocks of {lengths_text(found.block_size, units, ' x ')}"
     report.add("held out", text, block_size=found.block_size)

@@ -135,7 +135,13 @@ def add_reading(parser: argparse.ArgumentParser, *, projecting: bool = False) ->
     )
     add("--sheet", metavar="NAME", help="of a workbook, by name or position from 1")
     add("--layer", metavar="NAME", help="of a GeoPackage, by name or position from 1")
-    add("--classes", type=per_axis(int), default=(), metavar="2,9", help="the classes of LAS points to keep")
+    add(
+        "--classes",
+        type=per_axis(int),
+        default=(),
+        metavar="2,9",
+        help="of LAS points to keep (default: all but noise)",
+    )
     add("--format", choices=FORMATS, help="the format, where the suffix does not say")
     add("--delimiter", type=_character, metavar="CHAR", help="between cells: a character, tab or space")
     add("--decimal", metavar="MARK", help="the decimal mark: . or ,")

@@ -64,6 +64,7 @@ def _columns(
 
 def run(args: argparse.Namespace) -> int:
     from gpukern.io.sheets import SHEET_SUFFIXES, is_sheet
+    from gpukern.io.table import left_out_text
 
     bare = Path(args.output).suffix.lower() == ".npy"
     if not bare and not is_sheet(args.output):
@@ -90,11 +91,11 @@ def run(args: argparse.Namespace) -> int:
 
     if args.output != "-":
         report = Report()
-        lines.report_rows(report, "rows", len(predictions), rows.dropped)
+        lines.report_rows(report, "rows", len(predictions), rows.left_out)
         if is_logged(model):
             report.add("values", "medians, in the targets' own units", values="medians")
         report.add("wrote", args.output, output=args.output)
         report.show(args.json)
-    elif rows.dropped:
-        print(f"gpukern: {rows.dropped:,} dropped for a missing value", file=sys.stderr)
+    elif rows.left_out:
+        print(f"gpukern: {left_out_text(rows.left_out)}", file=sys.stderr)
     return 0

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from gpukern.cli import flags
 from gpukern.geometry.spaces import Sphere, length_units
-from gpukern.io.names import distinct, folded, map_axes
+from gpukern.io.compass import map_axes
+from gpukern.io.names import distinct, folded
 from gpukern.kernels.base import restated
 from gpukern.kernels.units import Units, column_units, in_units
 

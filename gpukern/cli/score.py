@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
         if (by := saved.row_fields(model, table, rows)) is not None:
             targets = rows.values[:, points.shape[1] :]
     report = Report()
-    lines.report_rows(report, "rows", len(rows.values), rows.dropped)
+    lines.report_rows(report, "rows", len(rows.values), rows.left_out)
     report_errors(report, model, points, targets, by)
     _report_training(report, model, points, targets)
     report.show(args.json)

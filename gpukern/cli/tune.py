@@ -71,7 +71,7 @@ def run(args: argparse.Namespace) -> int:
     )
 
     report, names = Report(), [f"log {name}" if args.transform else name for name in samples.target_names]
-    lines.report_rows(report, "samples", len(samples.inputs), samples.dropped)
+    lines.report_rows(report, "samples", len(samples.inputs), samples.left_out)
     lines.report_names(report, samples.input_names, samples.target_names)
     _report_curve(report, selection, units)
     report.add("cv", selection.cv, cv=selection.cv, block_size=selection.block_size, places=selection.places)

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from gpukern.geometry.grid import Grid
+from gpukern.io.compass import is_latitude, is_longitude, map_axes
 from gpukern.io.crs import check_coordinates, is_geographic, unit_of
-from gpukern.io.names import is_latitude, is_longitude, map_axes
 from gpukern.kernels.units import SECONDS, Unit, date_text, dates_of, in_ticks
 
 #: The name that GDAL's Python users expect of the variable that holds the CRS.

@@ -16,6 +16,11 @@ from typing import Any
 import numpy as np
 
 from gpukern.io.extras import require
+from gpukern.messages import warn
+
+#: A local system, which is what GDAL makes of any that it cannot read, or a GeoPackage's srs_id of 0.
+_PLACEHOLDER = re.compile(r'ENGCRS|LOCAL_CS|\w+\["(GCS_)?Undefined.geographic', re.IGNORECASE)
+_SAME_PLACE = 0.005  # metres: the EPSG rounds some false eastings to a hundredth of a foot
 
 
 @functools.lru_cache
@@ -35,14 +40,47 @@ def parse_crs(crs: Any, flag: str = "--crs") -> str:
         parsed = _parsed(f"EPSG:{text}" if text.isdecimal() else text)
     except (ValueError, RuntimeError):
         raise ValueError(f"{flag} {text[:80]!r} is not a coordinate system, such as EPSG:4326") from None
-    code = parsed.to_authority()
+    code = parsed.to_authority() or _likest(parsed)
     if code and _equal(parsed, _parsed(":".join(code))):
         return ":".join(code)
     return str(parsed.to_wkt())
 
 
+def _likest(parsed: Any) -> tuple[str, str] | None:
+    """PROJ has little confidence in a match whose axes are in another order."""
+    return parsed.to_authority(min_confidence=25) if hasattr(parsed, "equals") else None
+
+
+def file_crs(crs: Any, label: str) -> str | None:
+    """The CRS that a file names, unless that says nothing of where on the Earth its coordinates are."""
+    text = parse_crs(crs, f"{label}: its CRS") if crs else None
+    return None if text is None or _PLACEHOLDER.match(text) else text
+
+
 def _equal(first: Any, second: Any) -> bool:
-    return bool(first.equals(second, ignore_axis_order=True) if hasattr(first, "equals") else first == second)
+    if not hasattr(first, "equals"):
+        return bool(first == second)
+    return bool(first.equals(second, ignore_axis_order=True)) or _project_alike(first, second)
+
+
+def _project_alike(first: Any, second: Any) -> bool:
+    """Whether two projections of one datum give each place the same x and y, in the same unit.
+
+    PROJ tells them apart if one lists northing first, or if one's false easting is rounded, as in feet.
+    """
+    if not first.type_name == second.type_name == "Projected CRS":
+        return False
+    if not (datum := first.geodetic_crs).equals(second.geodetic_crs, ignore_axis_order=True):
+        return False
+    between = require("pyproj", "A CRS").Transformer.from_crs
+    places = np.meshgrid(np.arange(-175.0, 180, 20), np.arange(-75.0, 80, 10))
+    try:
+        one, other = (between(datum, crs, always_xy=True).transform(*places) for crs in (first, second))
+    except RuntimeError:  # a method that PROJ can name but not compute
+        return False
+    return bool(
+        np.isfinite(one).any() and np.allclose(one, other, rtol=1e-9, atol=_SAME_PLACE / _unit(first))
+    )
 
 
 def _flat(crs: str) -> Any:
@@ -56,9 +94,15 @@ def horizontal(crs: str) -> str:
     return parse_crs(_flat(crs))
 
 
+@functools.lru_cache
 def same_crs(first: str, second: str) -> bool:
     """Whether x and y mean the same in both."""
-    return first == second or _equal(_flat(first), _flat(second))
+    if first == second:
+        return True
+    both = _flat(first), _flat(second)
+    # Older WKT adds a way to WGS 84. That tells two systems apart only if each has one.
+    plain = [crs.source_crs if getattr(crs, "is_bound", False) else crs for crs in both]
+    return _equal(*(plain if both[0] is plain[0] or both[1] is plain[1] else both))
 
 
 def crs_label(crs: str) -> str:
@@ -74,10 +118,18 @@ def is_geographic(crs: str) -> bool:
 
 def unit_of(crs: str) -> float:
     """The unit of x and y: in metres, or for a longitude and a latitude in radians."""
-    parsed = _parsed(crs)
+    return _unit(_parsed(crs))
+
+
+def _unit(parsed: Any) -> float:
     return float(
         parsed.axis_info[0].unit_conversion_factor if hasattr(parsed, "axis_info") else parsed.units_factor[1]
     )
+
+
+def _turn(crs: str) -> float:
+    """Once round the Earth, in the unit of a longitude."""
+    return round(2 * math.pi / unit_of(crs), 6)
 
 
 def grid_mapping(crs: str) -> dict[str, Any]:
@@ -113,7 +165,7 @@ def check_coordinates(crs: str, x: Any, y: Any, what: str, slack: float = 0.0) -
     found += f"and y from {south:.10g} to {north:.10g}"
     parsed = _parsed(crs)
     if parsed.is_geographic:
-        turn = round(2 * math.pi / unit_of(crs), 6)
+        turn = _turn(crs)
 
         def fits(low: float, high: float, bottom: float, top: float) -> bool:
             # Longitudes may start anywhere in either convention, and run on past its end for one turn.
@@ -164,6 +216,39 @@ def projected(x: np.ndarray, y: np.ndarray, source: str, target: str) -> tuple[n
     return _transformer(source, target).transform(x, y)
 
 
+def warn_of_ballpark(x: np.ndarray, y: np.ndarray, source: str, target: str) -> None:
+    """Say so if PROJ knows no shift between the two datums. Its choice depends on the place."""
+    if not x.size or same_crs(source, target):
+        return
+    transformer = _transformer(source, target)
+    for place in {x.argmin(), x.argmax(), y.argmin(), y.argmax()}:
+        projected(x[place], y[place], source, target)
+        try:
+            used = transformer.get_last_used_operation()
+        except RuntimeError:  # it has only one way
+            used = transformer
+        if "ballpark" in used.description.lower():
+            warn(
+                f"PROJ knows no datum shift from {crs_label(source)} to {crs_label(target)} here, so it "
+                'applies none (a "ballpark" conversion), and places may be hundreds of metres out: '
+                "if you know the shift, give the CRS as a PROJ string with +towgs84"
+            )
+            return
+
+
+def turned(points: np.ndarray, axis: int, crs: str | None, span: tuple[float, float] | None) -> np.ndarray:
+    """`points` with longitudes counted as `span` counts its own: 250 is -110 beside (-115, -105)."""
+    if span is None or crs is None or not is_geographic(crs):
+        return points
+    (west, east), x, turn = span, points[:, axis].astype(np.float64), _turn(crs)
+    moved = np.where(x < west, x + turn, np.where(x > east, x - turn, x))
+    if not (rows := (moved != x) & (np.abs(moved - (west + east) / 2) <= turn / 2)).any():
+        return points
+    result = np.array(points, np.float64)
+    result[rows, axis] = moved[rows]
+    return result
+
+
 def project(points: np.ndarray, source: str, target: str, axes: tuple[int, int] = (0, 1)) -> np.ndarray:
     """(N, d) `points` with the columns `axes`, which hold x and y, in `target`. NaN stays NaN."""
     if same_crs(source, target):
@@ -172,6 +257,7 @@ def project(points: np.ndarray, source: str, target: str, axes: tuple[int, int] 
     x, y = (result[:, axis].copy() for axis in axes)
     given = np.isfinite(x) & np.isfinite(y)
     check_coordinates(source, x[given], y[given], "the points")
+    warn_of_ballpark(x[given], y[given], source, target)
     result[:, axes[0]], result[:, axes[1]] = projected(x, y, source, target)
     result[~given, axes[0]] = result[~given, axes[1]] = np.nan
     for row in np.flatnonzero(given & ~np.isfinite(result[:, axes]).all(axis=1))[:1]:

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.io.crs import crs_label, parse_crs, project
-from gpukern.io.names import map_axes, stored_names
+from gpukern.io.compass import map_axes
+from gpukern.io.crs import crs_label, file_crs, parse_crs, project, turned
+from gpukern.io.names import stored_names
 from gpukern.operations.arguments import on_host
 
 
@@ -22,7 +23,7 @@ def has_shapes(value: Any) -> bool:
 
 def crs_of(value: Any) -> str | None:
     """The CRS of a frame of shapes, if ``value`` is one and has one."""
-    return parse_crs(value.crs) if has_shapes(value) and value.crs is not None else None
+    return file_crs(value.crs, "the frame") if has_shapes(value) else None
 
 
 def coordinates_of(value: Any, names: Sequence[str] | None = None) -> Any:
@@ -54,7 +55,22 @@ def map_axes_of(model: Any) -> tuple[int, int]:
 
 
 def in_model_crs(model: Any, points: Any, crs: Any = None) -> Any:
-    """Points in a fitted model's CRS, if it has one, from ``crs`` or else from the model's ``crs``."""
+    """Points in a fitted model's CRS, if it has one, from ``crs`` or else from the model's ``crs``.
+
+    Longitudes are counted as its grid counts them.
+    """
+    points = _projected(model, points, crs)
+    if (
+        getattr(model, "crs_", None) is None
+        or not hasattr(model, "grid_")
+        or not isinstance(points, np.ndarray)
+    ):
+        return points
+    east = map_axes_of(model)[0]
+    return turned(points, east, model.crs_, None if model.geometry else model.grid_.extent[east])
+
+
+def _projected(model: Any, points: Any, crs: Any) -> Any:
     source, target = getattr(model, "crs", None) if crs is None else crs, getattr(model, "crs_", None)
     if source is None or target is None or (source := parse_crs(source, "crs")) == target:
         return points

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
@@ -10,14 +11,35 @@ import numpy as np
 import pyarrow as pa
 
 from gpukern.io import table
-from gpukern.io.crs import parse_crs
+from gpukern.io.crs import file_crs
 from gpukern.io.extras import require
+from gpukern.io.geokeys import KEYS, crs_of_keys
 from gpukern.io.options import ReadOptions
+from gpukern.io.table import NOISE, Records
 from gpukern.io.typed import TypedTable
+
+_NOISE_CLASSES = (7, 18)  # low points, and high noise
+_WKT = 2112  # the number of the record
+
+
+def _crs(label: str, header: Any) -> str | None:
+    """From the WKT, or else from GeoTIFF's keys, of which laspy reads only the code and not its unit."""
+    records = {
+        record.record_id: record.record_data_bytes()
+        for record in (*header.vlrs, *(header.evlrs or ()))
+        if record.user_id == "LASF_Projection"
+    }
+    with contextlib.suppress(ValueError):  # a CRS that PROJ cannot make out is as good as none
+        if crs := file_crs(records.get(_WKT, b"").rstrip(b"\0").decode(errors="replace"), label):
+            return crs
+    return crs_of_keys(label, records) if KEYS in records else None
 
 
 class LasTable(TypedTable):
-    """x, y and z, and then each field of the point format. Points marked as withheld count as deleted."""
+    """x, y and z, and then each field of the point format. Points marked as withheld count as deleted.
+
+    Noise is left out and counted, unless the classes are chosen.
+    """
 
     position, usual_target = (0, 1), 2
 
@@ -30,8 +52,7 @@ class LasTable(TypedTable):
         if header.are_points_compressed:
             require("lazrs", "Reading a LAZ file")
         require("pyproj", "Reading a LAS or LAZ file")
-        with contextlib.suppress(RuntimeError):  # a CRS that PROJ cannot make out is as good as none
-            self.crs = (crs := header.parse_crs()) and parse_crs(crs)
+        self.crs, self._noise = _crs(label, header), 0
         scalars = [field.name for field in header.point_format.dimensions if field.num_elements == 1]
         schema = [
             pa.field(n, pa.from_numpy_dtype(np.asarray(empty[n]).dtype)) for n in (*"xyz", *scalars[3:])
@@ -57,6 +78,11 @@ class LasTable(TypedTable):
                     raise EOFError(f"it has {start + len(points):,} of its {header.point_count:,} points")
             yield points
 
+    def _parse(self, columns: Sequence[int], keep: bool) -> Iterator[tuple[Records, Sequence[int]]]:
+        for rows, numbers in super()._parse(columns, keep):
+            rows.left_out += Counter({NOISE: self._noise})
+            yield rows, numbers
+
     def _read(self, columns: Sequence[int]) -> Iterator[tuple[Sequence[pa.Array], Sequence[int]]]:
         wanted, first, seen = self.options.classes, 1, np.zeros(256, bool)
         for points in self._chunks():
@@ -64,6 +90,9 @@ class LasTable(TypedTable):
             seen[classes] = True
             if wanted:
                 kept &= np.isin(classes, wanted)
+            else:
+                noise = kept & np.isin(classes, _NOISE_CLASSES)
+                kept, self._noise = kept & ~noise, int(noise.sum())
             numbers: Any = first + np.flatnonzero(kept)
             yield [pa.array(np.asarray(points[self.names[c]])[kept]) for c in columns], numbers
             first += len(points)

@@ -5,6 +5,7 @@ import dataclasses
 import errno
 import itertools
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -68,7 +69,7 @@ def read_files(
             require_alike(paths[0], first, path, samples)
             if check is not None:
                 check(path, before, samples)
-            before += len(samples.inputs) + samples.dropped
+            before += len(samples.inputs) + samples.left_out.total()
             yield samples
 
 
@@ -82,7 +83,7 @@ def _joined(parts: list[Samples]) -> Samples:
         for name in ("inputs", "targets", "weights", "groups", "by")
         if getattr(parts[0], name) is not None
     }
-    return dataclasses.replace(parts[0], **arrays, dropped=sum(part.dropped for part in parts))
+    return dataclasses.replace(parts[0], **arrays, left_out=sum((p.left_out for p in parts), Counter()))
 
 
 def few_or_batches(

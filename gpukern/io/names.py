@@ -8,13 +8,6 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
-_LATITUDE = {"lat", "latitude"}
-_LONGITUDE = {"lon", "long", "lng", "longitude"}
-_BESIDE_LONG = {"long", "deg", "degree", "degrees", "dd", "dec", "decimal", "e", "east", "gps", "wgs", "x"}
-_BESIDE_LONG |= {"site", "station", "stn", "start", "end", "pickup", "dropoff", "centroid", "coord"}
-_NOT_ON_A_MAP = {"time", "date", "datetime", "timestamp", "year", "month", "day", "hour", "t"}
-_NOT_ON_A_MAP |= {"depth", "height", "elevation", "altitude", "level", "pressure", "z"}
-
 
 def folded(name: str) -> str:
     """`name` without what retyping changes: case, spacing, and a leading apostrophe or hash."""
@@ -72,55 +65,6 @@ def grid_names(
         targets = ["value"] if columns == 1 else [f"value{i + 1}" for i in range(columns)]
     names = distinct([str(name) for name in (*inputs, *targets)])
     return names[:dim], names[dim:]
-
-
-def words_of(name: str) -> set[str]:
-    return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
-
-
-def _is_called(name: str, calls: set[str]) -> bool:
-    """Whether `name` is one of `calls`, or has one as a word. "Long" is also English, as in long_wave."""
-    words = words_of(name)
-    return bool(words & calls - {"long"} or ("long" in words & calls and words <= _BESIDE_LONG))
-
-
-def is_latitude(name: str) -> bool:
-    return _is_called(name, _LATITUDE)
-
-
-def is_longitude(name: str) -> bool:
-    return _is_called(name, _LONGITUDE)
-
-
-def map_axes(names: Sequence[str], times: Sequence[bool] = ()) -> tuple[int, int]:
-    """Which of two or more inputs runs across a map and which up it.
-
-    They are the first two, in order, unless they are named otherwise or `times` marks them as times.
-    """
-
-    def is_east(name: str) -> bool:
-        return _is_called(name, _LONGITUDE | {"easting"})
-
-    def is_north(name: str) -> bool:
-        return _is_called(name, _LATITUDE | {"northing"})
-
-    def unlikeliness(axis: int) -> tuple[bool, ...]:
-        name, words = names[axis], words_of(names[axis])
-        return (
-            any(times[axis : axis + 1]),
-            not (is_east(name) or is_north(name)),
-            not words & {"x", "y", "east", "north"},
-            bool(words & _NOT_ON_A_MAP),
-        )
-
-    a, b = sorted(sorted(range(len(names)), key=unlikeliness)[:2])
-    first, second = names[a], names[b]
-    swapped = (
-        (is_north(first) and not is_north(second))
-        or (is_east(second) and not is_east(first))
-        or (words_of(first) & {"y", "north"} and words_of(second) & {"x", "east"})
-    )
-    return (b, a) if swapped else (a, b)
 
 
 def stored_names(model: Any) -> tuple[list[str] | None, list[str] | None]:

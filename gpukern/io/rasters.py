@@ -13,6 +13,7 @@ import numpy as np
 from gpukern.geometry.grid import Grid
 from gpukern.io.atomic import atomic_path, failed_write, save_array
 from gpukern.io.cf import MAPPING, MapFrame, global_attributes
+from gpukern.io.compass import map_axes, warn_of_guess
 from gpukern.io.containers import MAT_TITLE, OWN_VARIABLES
 from gpukern.io.contours import CONTOUR_SUFFIXES, write_contours
 from gpukern.io.crs import crs_label, grid_mapping, parse_crs, same_crs
@@ -120,6 +121,8 @@ def write_model(
             f"{label} is in {crs_label(own)}, but --crs says {crs_label(crs)}; "
             "a grid is not reprojected, so build it with --to-crs"
         )
+    if crs and not own and len(inputs) > 1:
+        warn_of_guess(inputs, map_axes(inputs, model.grid_.times))
     crs = crs or (own if lines or suffix in RASTER_SUFFIXES else None)
     if not lines:
         write_grid(path, model.grid_, values, inputs, names, crs=crs, nodata=nodata, fields=fields, tags=tags)

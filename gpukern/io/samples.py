@@ -35,7 +35,7 @@ class Samples:
     groups: np.ndarray | None
     input_names: list[str]
     target_names: list[str]
-    dropped: int  # rows left out for a missing value
+    left_out: Counter[str]  # rows, by reason
     crs: str | None = None  # of the inputs, as they now are
     times: tuple[bool, ...] = ()  # for each input, whether it is a time, in seconds since 1970-01-01 UTC
     by: np.ndarray | None = None  # each row's field, as text
@@ -130,7 +130,7 @@ class _Cast:
             groups,
             [self.names[i] for i in self.inputs],
             [self.names[i] for i in self.targets],
-            rows.dropped,
+            rows.left_out,
             crs,
             self.table.are_times(self.inputs),
             by,

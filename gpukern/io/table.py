@@ -3,18 +3,23 @@
 import re
 import warnings
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
 from gpukern.io.cells import to_numbers, to_times
+from gpukern.io.compass import is_latitude, is_longitude, map_axes, warn_of_guess
 from gpukern.io.crs import check_coordinates, crs_label, is_geographic, project, same_crs
-from gpukern.io.names import folded, is_latitude, is_longitude, map_axes, position_in, positional_name
+from gpukern.io.names import folded, position_in, positional_name
 from gpukern.io.options import MOST_COLUMNS, ReadOptions, too_wide
 
+#: Why rows are left out, by the names that `--json` counts them under.
+DROPPED, NOISE = "dropped", "noise_points"
+REASONS = {DROPPED: "dropped for a missing value", NOISE: "left out as noise"}
 BATCH_BYTES = 16 << 20  # enough for every core to parse a share, and small beside any grid
 _FEW_ROWS, _SHEET_ROWS = 4, 100_000  # a table between these lengths may end in a spreadsheet's totals
 _LISTED = 5  # row numbers shown in a message
@@ -27,8 +32,12 @@ class Records:
 
     values: np.ndarray  # (rows, chosen columns), float64
     cells: pa.Table | None = None  # every column as the file has it, when asked for
-    dropped: int = 0
+    left_out: Counter[str] = field(default_factory=Counter)  # rows, by reason
     numbers: np.ndarray | None = None  # with the cells, each row's number as messages give it
+
+
+def left_out_text(left_out: Counter[str]) -> str:
+    return ", ".join(f"{left_out[key]:,} {reason}" for key, reason in REASONS.items() if left_out[key])
 
 
 def _are_totals(row: np.ndarray, sums: np.ndarray) -> bool:
@@ -137,7 +146,7 @@ class Table(ABC):
 
         The last `gaps` of the columns may lack values, and are NaN there.
         """
-        total = dropped = 0
+        total, left_out = 0, Counter[str]()
         sums, last = np.zeros(len(columns)), None
         for rows, numbers in self._parse(columns, keep):
             rows.numbers = np.asarray(numbers, np.int64) if keep else None
@@ -159,12 +168,13 @@ class Table(ABC):
                     raise ValueError(self._missing(rows, numbers, usable, columns))
                 cells = None if rows.cells is None else rows.cells.filter(whole)
                 kept = None if rows.numbers is None else rows.numbers[whole]
-                rows = Records(rows.values[whole], cells, int(np.count_nonzero(~whole)), kept)
+                rows.left_out[DROPPED] = int(np.count_nonzero(~whole))
+                rows = Records(rows.values[whole], cells, rows.left_out, kept)
             total += len(rows.values)
-            dropped += rows.dropped
+            left_out += rows.left_out
             yield rows
         if not total:
-            why = f": all {dropped:,} have a missing value" if dropped else ""
+            why = f": {left_out_text(left_out)}" if left_out else ""
             raise ValueError(f"{self.label}: no rows of numbers{why}")
         if last is not None and _FEW_ROWS < total <= _SHEET_ROWS and _are_totals(last[1], sums - last[1]):
             warnings.warn(
@@ -187,7 +197,7 @@ class Table(ABC):
         return Records(
             values,
             pa.concat_tables([part.cells for part in parts]) if keep else None,
-            sum(part.dropped for part in parts),
+            sum((part.left_out for part in parts), Counter()),
             np.concatenate([part.numbers for part in parts if part.numbers is not None]) if keep else None,
         )
 
@@ -222,7 +232,8 @@ class Table(ABC):
         if own_position:
             axes = inputs.index(own_position[0]), inputs.index(own_position[1])
         else:
-            axes = map_axes([self.names[c] for c in inputs], times)
+            axes = map_axes(names := [self.names[c] for c in inputs], times)
+            warn_of_guess(names, axes)
         x, y = values[:, axes[0]], values[:, axes[1]]
         if own_position and self.crs:
             crs = self._own_or_stated(self.crs, x, y, projecting=bool(wanted))

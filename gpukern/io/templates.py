@@ -6,7 +6,7 @@ import os
 import warnings
 
 from gpukern.geometry.grid import Grid
-from gpukern.io.crs import parse_crs
+from gpukern.io.crs import file_crs
 from gpukern.io.extras import require
 
 
@@ -37,5 +37,5 @@ def read_template(path: str | os.PathLike[str]) -> Grid:
     axes = (transform.c, transform.a, width), (transform.f, transform.e, height)
     edges = [sorted((start, start + step * count)) for start, step, count in axes]
     grid = Grid(edges, resolution=[abs(step) for _, step, _ in axes], registration="pixel")
-    grid.crs = parse_crs(crs, f"the template {label}: its CRS") if crs else None
+    grid.crs = file_crs(crs, f"the template {label}")
     return grid

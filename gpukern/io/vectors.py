@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gpukern.io.crs import check_coordinates, is_geographic, parse_crs, projected
+from gpukern.io.crs import check_coordinates, file_crs, is_geographic, projected, warn_of_ballpark
 from gpukern.io.extras import require
 from gpukern.io.names import choose, distinct, folded
 from gpukern.io.options import ReadOptions
@@ -40,6 +40,12 @@ class Region:
     def contains(self, x: np.ndarray, y: np.ndarray, crs: str | None = None) -> np.ndarray:
         """Whether each point is inside. Where either CRS is unknown, they are taken to be the same."""
         return _Stencil(self, crs).contains(x, y)
+
+    def warn_of_ballpark(self, crs: str | None) -> None:
+        """If the polygons cannot be placed exactly on a map in `crs`."""
+        if crs and self.crs:
+            box = np.array(_shapely().from_wkb(self.wkb).bounds)
+            warn_of_ballpark(box[::2], box[1::2], self.crs, crs)
 
     def mask(self, x: np.ndarray, y: np.ndarray, crs: str | None = None) -> np.ndarray:
         """Whether each node of the grid with these axes is inside, shaped (len(x), len(y)).
@@ -213,7 +219,7 @@ def _open_layer(
         likely = [name for name, held in layers.items() if kind in held or held.startswith("Unknown")]
         number = list(every).index(choose(label, "layer", list(layers), layer, likely or list(layers)))
         facts = pyogrio.read_info(source, number)
-        crs = facts["crs"] and parse_crs(facts["crs"], f"{label}: its CRS")
+        crs = file_crs(facts["crs"], label)
         # GDAL calls a GeoJSON file that names no CRS longitude and latitude, and many are in metres.
         if facts["driver"].startswith("GeoJSON") and crs and is_geographic(crs):
             box = (

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from gpukern.geometry.spaces import Sphere
+from gpukern.io.compass import is_latitude, is_longitude, words_of
 from gpukern.io.crs import is_geographic
-from gpukern.io.names import is_latitude, is_longitude, position_in, stored_names, words_of
+from gpukern.io.names import position_in, stored_names
 
 _LONGEST = 8  # axes that may be in one unit are taken not to be, if their spans are in a greater ratio
 _PLACES = {"x", "y", "z", "east", "north", "easting", "northing", "row", "col", "column", "i", "j", "u", "v"}

@@ -8,7 +8,8 @@ import numpy as np
 from gpukern.functions import kernel_matrix
 from gpukern.geometry.coordinates import plain_numbers
 from gpukern.geometry.spaces import measured_in
-from gpukern.io.names import map_axes, model_names
+from gpukern.io.compass import map_axes
+from gpukern.io.names import model_names
 from gpukern.kernels.base import Kernel
 from gpukern.plot.canvas import PIXELS, geometry_of, label, panels, stride
 from gpukern.plot.dates import date_axis, on_page

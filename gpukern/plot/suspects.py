@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from gpukern.geometry.grid import Grid, counted_in
-from gpukern.io.names import map_axes, target_index
+from gpukern.io.compass import map_axes
+from gpukern.io.names import target_index
 from gpukern.plot import colours
 from gpukern.plot.aspect import aspect_of
 from gpukern.plot.canvas import PLAIN, label, panels

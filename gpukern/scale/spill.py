@@ -11,6 +11,7 @@ import functools
 import hashlib
 import math
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -101,7 +102,7 @@ class Spill:
     input_names: list[str]
     target_names: list[str]
     rows: int
-    dropped: int
+    left_out: Counter[str]
     digest: str
     files: list[tuple[Path, int]]
     outline: Outline | None
@@ -119,7 +120,7 @@ class Spill:
         return dataclasses.replace(
             self,
             rows=self.rows + other.rows,
-            dropped=self.dropped + other.dropped,
+            left_out=self.left_out + other.left_out,
             digest=hashlib.sha256(f"{self.digest}{other.digest}".encode()).hexdigest(),
             files=self.files + other.files,
             outline=Outline.merged(self.outline, other.outline),
@@ -130,14 +131,14 @@ def spill_samples(parts: Iterable[Samples], label: str, stem: Path, memory: int 
     """Write ``parts``, of which there is at least one, to files whose names begin as ``stem``."""
     digest, source = hashlib.sha256(), iter(parts)
     first = next(source)
-    names, rows, dropped = (first.input_names, first.target_names), 0, 0
+    names, rows, left_out = (first.input_names, first.target_names), 0, Counter[str]()
     size = batch_rows(memory, sum(map(len, names)) + (first.weights is not None))
 
     def batches(samples: Samples | None) -> Iterator[Batch]:
-        nonlocal rows, dropped
+        nonlocal rows, left_out
         while samples is not None:
             batch = Batch.of(samples.inputs, samples.targets, samples.weights)
-            rows, dropped = rows + len(samples.inputs), dropped + samples.dropped
+            rows, left_out = rows + len(samples.inputs), left_out + samples.left_out
             digest.update(batch.rows.reshape(-1).data)
             yield batch
             samples = next(source, None)
@@ -154,7 +155,7 @@ def spill_samples(parts: Iterable[Samples], label: str, stem: Path, memory: int 
             raise OSError(error.errno, error.strerror, str(path)) from None
         files.append((path, len(batch)))
         outline = Outline.merged(outline, Outline.of(batch))
-    return Spill(label, *names, rows, dropped, digest.hexdigest(), files, outline, first.crs, first.times)
+    return Spill(label, *names, rows, left_out, digest.hexdigest(), files, outline, first.crs, first.times)
 
 
 def _groups(paths: Sequence[str]) -> list[list[str]]:
@@ -187,6 +188,8 @@ def spill_files(
     groups = _groups(paths)
     if client is None or len(groups) == 1 or not all(map(os.path.isfile, paths)):
         return functools.reduce(Spill.then, map(spill, groups))
+
+    next(read(paths[:1]))  # the workers' warnings do not reach the user, and those of the first rows should
 
     def in_order() -> Iterator[Spill]:
         early: dict[int, Spill] = {}

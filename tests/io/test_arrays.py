@@ -126,7 +126,7 @@ def test_parquet_batches_are_bounded_and_number_their_rows(tmp_path, monkeypatch
     z = pd.array([None if i == 56 else i for i in range(100)], "Int64")
     pd.DataFrame({"site": "a", "x": np.arange(100.0), "z": z}).to_parquet(path)
     batches = list(sample_batches(path, Roles(["x"], ["z"]), ReadOptions(drop_missing=True)))
-    assert [len(batch.inputs) + batch.dropped for batch in batches] == [10] * 10
+    assert [len(batch.inputs) + batch.left_out["dropped"] for batch in batches] == [10] * 10
     with pytest.raises(ValueError, match="row 57 has no value in column 'z'"):
         read(path, Roles(["x"], ["z"]))
     with pytest.raises(ValueError, match=r"column 'site' holds .*string"):

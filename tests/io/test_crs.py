@@ -11,8 +11,8 @@ import shapely
 import gpukern as gk
 from gpukern.cli import main
 from gpukern.io import many
+from gpukern.io.compass import is_longitude, map_axes
 from gpukern.io.crs import check_coordinates, parse_crs, project, same_crs
-from gpukern.io.names import is_longitude, map_axes
 from gpukern.io.options import ReadOptions
 from gpukern.io.samples import Roles, read_samples
 from gpukern.io.vectors import Region, read_region

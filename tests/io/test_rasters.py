@@ -12,7 +12,7 @@ import xarray as xr
 
 import gpukern as gk
 from gpukern.io import crs, rasters
-from gpukern.io.names import map_axes
+from gpukern.io.compass import map_axes
 from gpukern.io.options import ReadOptions
 from gpukern.io.rasters import to_xarray, write_grid
 from gpukern.io.samples import Roles, read_samples

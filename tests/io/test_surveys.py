@@ -162,7 +162,10 @@ class TestLayers:
         with pytest.raises(ValueError, match="row 2 has no value in column 'x'"):
             read(tmp_path / "a.gpkg")
         samples = read(tmp_path / "a.gpkg", drop_missing=True)
-        assert (numbers(samples).tolist(), samples.dropped) == ([[1, 2, 1], [3, 4, 1], [5, 6, 4]], 2)
+        assert (numbers(samples).tolist(), samples.left_out["dropped"]) == (
+            [[1, 2, 1], [3, 4, 1], [5, 6, 4]],
+            2,
+        )
 
     def test_x_and_y_are_the_shapes_but_an_attribute_called_z_keeps_its_name(self, tmp_path):
         save_layer(tmp_path / "a.gpkg", shapely.force_3d(self.POINTS, 9), 4326, x=[0, 0], z=[5, 6])

@@ -136,7 +136,7 @@ def test_a_missing_value_is_refused_by_row_or_dropped_and_counted(read, header, 
     with pytest.raises(ValueError, match=f"row {1 + bool(header)} has .*--drop-missing"):
         read(content, BY_POSITION, nodata=("-9999",))
     samples = read(content, BY_POSITION, nodata=("-9999",), drop_missing=True)
-    assert (numbers(samples), samples.dropped) == (VALUES, 1)
+    assert (numbers(samples), samples.left_out["dropped"]) == (VALUES, 1)
 
 
 def test_a_gap_in_a_column_that_is_not_used_costs_no_row(read):
@@ -249,7 +249,7 @@ def test_gaps_in_targets_pass_as_nan_only_when_they_are_to_be_skipped(read):
         read(content, roles, missing="skip")
     samples = read(content, roles, missing="skip", drop_missing=True, nodata=("-9",))
     np.testing.assert_array_equal(numbers(samples), [[1, np.nan, 2], [2, 3, np.nan]])
-    assert (samples.weights.tolist(), samples.dropped) == ([5, 6], 1)
+    assert (samples.weights.tolist(), samples.left_out["dropped"]) == ([5, 6], 1)
 
 
 def wide(columns, cell="0.123456789012345"):

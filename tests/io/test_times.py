@@ -79,7 +79,7 @@ def read(tmp_path):
 def test_the_plain_relatives_of_iso_dates_are_read_and_a_gap_is_a_missing_value(read):
     cells = ["1970-02", "1970/1/2 1:00", "1970-01-01 00:00:01 UTC", "1970-01-01T00:00-00:30", "NaT", ""]
     samples = read("t,v\n" + "".join(f"{cell},1\n" for cell in cells), drop_missing=True)
-    assert (samples.inputs[:, 0].tolist(), samples.dropped) == ([31 * 86400, 90000, 1, 1800], 2)
+    assert (samples.inputs[:, 0].tolist(), samples.left_out["dropped"]) == ([31 * 86400, 90000, 1, 1800], 2)
 
 
 @pytest.mark.parametrize(

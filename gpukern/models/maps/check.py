@@ -9,8 +9,9 @@ import numpy as np
 
 from gpukern.geometry.coordinates import names_of
 from gpukern.geometry.spaces import Geometry, Sphere
+from gpukern.io.compass import map_axes
 from gpukern.io.frames import coordinates_of, crs_of
-from gpukern.io.names import grid_names, map_axes
+from gpukern.io.names import grid_names
 from gpukern.kernels.units import Units
 from gpukern.models.checking.screening import THRESHOLD, screened
 from gpukern.models.maps.choices import MISSING, TRANSFORMS

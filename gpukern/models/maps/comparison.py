@@ -17,8 +17,9 @@ from gpukern.engine.job import Progress
 from gpukern.engine.rows import column_ranges
 from gpukern.geometry.coordinates import names_of
 from gpukern.geometry.spaces import Sphere
+from gpukern.io.compass import map_axes
 from gpukern.io.frames import coordinates_of
-from gpukern.io.names import grid_names, map_axes
+from gpukern.io.names import grid_names
 from gpukern.models.base import result_type, with_gaps
 from gpukern.models.maps.choices import INTERPOLATORS
 from gpukern.models.maps.parameters import check_choices

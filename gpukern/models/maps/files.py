@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +17,7 @@ from gpukern.geometry.grid import Grid, as_plain_grid, window
 from gpukern.geometry.tiles import count_tiles, middle_tile, tiles_of
 from gpukern.io.samples import Samples
 from gpukern.io.store import StoreBuild
+from gpukern.io.table import DROPPED
 from gpukern.kernels.units import column_units
 from gpukern.models.base import check_weights, result_type, settings_of, take_names
 from gpukern.models.maps import header
@@ -44,7 +46,8 @@ class BuildReport:
     """What a build read and did. A dry run has only the counts and the ``plan``."""
 
     samples: int
-    dropped: int
+    #: Rows, by the reason.
+    left_out: Counter[str]
     plan: GridPlanSummary | None = None
     #: What computed the table, and how long it took; None if a store was finished already.
     backend: str | None = None
@@ -58,6 +61,11 @@ class BuildReport:
     resumed: int = 0
     #: The inputs and the targets of the rows after ``train_rows``.
     held_out: tuple[np.ndarray, np.ndarray] | None = field(default=None, repr=False)
+
+    @property
+    def dropped(self) -> int:
+        """The rows that were left out for a missing value."""
+        return self.left_out[DROPPED]
 
 
 def _placed(model: GridRegressor, placement: Placement, read: Samples | Spill) -> Placement:
@@ -95,7 +103,7 @@ def as_mapped(model: GridRegressor, samples: Samples, survey: Survey) -> Samples
 
 def fit_at_once(model: GridRegressor, survey: Survey, samples: Samples, dry_run: bool) -> BuildReport:
     assert survey.samples is not None
-    (X, y, weights), report = survey.samples, BuildReport(len(samples.inputs), samples.dropped)
+    (X, y, weights), report = survey.samples, BuildReport(len(samples.inputs), samples.left_out)
     if dry_run:
         model.fields_ = survey.fields
         report.plan, model.axis_names_ = plan_of(model, survey), survey.placement.axis_names(model)
@@ -176,9 +184,9 @@ def fit_in_chunks(
     )
     if dry_run:
         model.axis_names_, model.fields_ = setup.axis_names, setup.fields
-        return BuildReport(rows, spill.dropped, _plan(setup, source, sides))
+        return BuildReport(rows, spill.left_out, _plan(setup, source, sides))
     if store is not None and store.finished:
-        return BuildReport(rows, spill.dropped, chunks=count, chunk_shape=sides, resumed=count)
+        return BuildReport(rows, spill.left_out, chunks=count, chunk_shape=sides, resumed=count)
 
     if store is None or store.header is None:
         assess(setup, survey, cheap=True, client=client)
@@ -200,7 +208,7 @@ def fit_in_chunks(
         " and ".join(dict(used.most_common())) or "none" for used in (totals.backends, totals.methods)
     )
     share = None if far is None else totals.far / totals.rows
-    return BuildReport(rows, spill.dropped, None, backend, method, None, share, count, sides, totals.resumed)
+    return BuildReport(rows, spill.left_out, None, backend, method, None, share, count, sides, totals.resumed)
 
 
 def _finished(make: Maker, finishing: Callable[..., None], grid: Grid, chunk: Grid) -> Block:

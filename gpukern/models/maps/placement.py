@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 import os
@@ -12,9 +13,10 @@ import numpy as np
 
 from gpukern.geometry.grid import Grid, as_plain_grid
 from gpukern.geometry.spaces import Sphere
-from gpukern.io.crs import check_coordinates, crs_label, is_geographic, parse_crs, project, same_crs
+from gpukern.io.compass import is_longitude, warn_of_guess
+from gpukern.io.crs import check_coordinates, crs_label, is_geographic, parse_crs, project, same_crs, turned
 from gpukern.io.frames import crs_of, has_shapes, map_axes_of
-from gpukern.io.names import distinct, is_longitude, stored_names
+from gpukern.io.names import distinct, stored_names
 from gpukern.operations.overrides import warn_overridden
 
 if TYPE_CHECKING:
@@ -68,6 +70,25 @@ def require_degrees(names: list[str] | None, axes: tuple[int, int], crs: str | N
 
 
 @dataclass(frozen=True)
+class Longitudes:
+    """Where a planar grid is stated to lie, so that samples at 250 degrees can join one from -115."""
+
+    template: Grid | None = None
+    bounds: Any = None
+
+    def counted(self, samples: np.ndarray, east: int, crs: str | None) -> np.ndarray:
+        """The samples, whose input ``east`` is x in ``crs``, with longitudes as the grid counts them."""
+        span = None
+        if self.template is not None:
+            span = self.template.extent[east if self.template.ndim > 2 else 0]
+        elif self.bounds is not None:
+            with contextlib.suppress(TypeError, ValueError, LookupError):  # bad bounds are refused later
+                west, far = map(float, self.bounds[east])
+                span = west, far
+        return turned(samples, east, crs, span)
+
+
+@dataclass(frozen=True)
 class Placement:
     """``source`` is the samples' CRS and ``crs`` the grid's, where known. x and y are the inputs ``axes``."""
 
@@ -77,6 +98,7 @@ class Placement:
     region: Region | None = None
     axes: tuple[int, int] = (0, 1)
     on_sphere: bool = False
+    longitudes: Longitudes = Longitudes()
 
     @classmethod
     def asked_by(cls, model: Any) -> Placement:
@@ -93,7 +115,14 @@ class Placement:
                     "leave to_crs out"
                 )
             crs = template.crs
-        return cls(source, crs, template, _region(model.clip), on_sphere=isinstance(model.geometry, Sphere))
+        return cls(
+            source,
+            crs,
+            template,
+            _region(model.clip),
+            on_sphere=isinstance(model.geometry, Sphere),
+            longitudes=Longitudes(template, model.bounds) if model.geometry is None else Longitudes(),
+        )
 
     def for_samples(self, model: Any, own: str | None) -> Placement:
         """For a model that has the names of its inputs, from samples that may name their ``own`` CRS."""
@@ -113,14 +142,16 @@ class Placement:
         crs, axes = self.crs or source, map_axes_of(model)
         if self.on_sphere:
             require_degrees(stored_names(model)[0], axes, crs)
+        if (names := stored_names(model)[0]) is not None and dim > 1 and (crs or self.on_sphere):
+            warn_of_guess(names, axes)
         return dataclasses.replace(self, source=source, crs=crs, template=template, axes=axes)
 
     def placed(self, samples: np.ndarray) -> np.ndarray:
         """The samples in the grid's CRS."""
-        if self.source is None or self.crs is None:
-            return samples
-        check_coordinates(self.source, samples[:, self.axes[0]], samples[:, self.axes[1]], "the samples")
-        return project(samples, self.source, self.crs, self.axes)
+        if self.source is not None and self.crs is not None:
+            check_coordinates(self.source, samples[:, self.axes[0]], samples[:, self.axes[1]], "the samples")
+            samples = project(samples, self.source, self.crs, self.axes)
+        return self.longitudes.counted(samples, self.axes[0], self.crs)
 
     def template_axes(self) -> tuple[int, ...]:
         """The input that each of the template's axes runs along."""
@@ -145,6 +176,7 @@ class Placement:
             across, up = (grid.bounds[axis] for axis in self.axes)
             check_coordinates(self.crs, across, up, "the bounds", max(grid.resolution[a] for a in self.axes))
         if self.region is not None:
+            self.region.warn_of_ballpark(self.crs)
             x, y = (grid.axes[axis] for axis in self.axes)
             # Most regions show among a few nodes.
             few = x[:: len(x) // 64 + 1], y[:: len(y) // 64 + 1]

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.geometry.spaces import Sphere
 from gpukern.io import many
-from gpukern.io.names import map_axes
+from gpukern.io.compass import map_axes
 from gpukern.io.options import ReadOptions
 from gpukern.io.samples import Roles, Samples
+from gpukern.models.maps.placement import Longitudes, Placement
 from gpukern.models.maps.transforms import is_logged, require_positive
 
 
@@ -26,15 +26,19 @@ class SampleReader:
     options: ReadOptions
     logged: bool
     on_sphere: bool
+    longitudes: Longitudes = dataclasses.field(default_factory=Longitudes)
 
     @classmethod
-    def for_model(cls, model: Any, roles: Roles, options: ReadOptions) -> SampleReader:
-        return cls(roles, options, is_logged(model), isinstance(model.geometry, Sphere))
+    def for_model(cls, model: Any, placement: Placement, roles: Roles, options: ReadOptions) -> SampleReader:
+        return cls(roles, options, is_logged(model), placement.on_sphere, placement.longitudes)
 
     def __call__(self, paths: Sequence[str]) -> Iterator[Samples]:
         """The samples, with the targets as they are written."""
         check = _require_logarithms if self.logged else None
         for samples in many.read_files(paths, self.roles, self.options, check):
+            if samples.crs is not None and len(samples.input_names) > 1:
+                east = map_axes(samples.input_names, samples.times)[0]
+                samples.inputs = self.longitudes.counted(samples.inputs, east, samples.crs)
             yield degrees_first(samples) if self.on_sphere and not self.roles.inputs else samples
 
     def mapped(self, samples: Samples) -> Samples:
@@ -52,7 +56,7 @@ def _require_logarithms(path: str, before: int, samples: Samples) -> None:
 
 def _row_text(path: str, before: int, samples: Samples, row: int) -> str:
     place = ", ".join(f"{n} {x:.10g}" for n, x in zip(samples.input_names, samples.inputs[row], strict=True))
-    return f"{path}, row {before + row + 1:,}{' of those kept' * bool(samples.dropped)} ({place})"
+    return f"{path}, row {before + row + 1:,}{' of those kept' * bool(samples.left_out)} ({place})"
 
 
 def degrees_first(samples: Samples) -> Samples:
