@@ -82,7 +82,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--registration", choices=REGISTRATIONS, help="pixel: cells fill the bounds (default: node)")
     add("--like", metavar="RASTER", help="take the cells and the CRS of this raster")
-    add("--clip", metavar="POLYGONS", help="blank nodes outside the polygons of this file")
+    add("--clip", metavar="POLYGONS", help="blank nodes outside this file's polygons, or table of corners")
     add("--normalize", action="store_true", help="take widths, cells and distances as shares of the bounds")
     add(
         "--max-distance",

@@ -126,12 +126,14 @@ def add_reading(parser: argparse.ArgumentParser, *, projecting: bool = False) ->
     add = group.add_argument
     add("--drop-missing", action="store_true", help="leave out rows with a missing value, and count them")
     add("--nodata", action="append", default=[], metavar="VALUE", help="a value that means none; repeatable")
+    add("--below-limit", type=float, metavar="SHARE", help="read <0.5 as this share of 0.5, from 0 to 1")
+    add("--above-limit", type=float, metavar="FACTOR", help="read >100 as this multiple of 100")
     add(
         "--variable",
         type=split_names,
         default=(),
         metavar="NAME",
-        help="the arrays to take from a .mat or .npz file",
+        help="the arrays to take from a .mat, .npz or NetCDF file",
     )
     add("--sheet", metavar="NAME", help="of a workbook, by name or position from 1")
     add("--layer", metavar="NAME", help="of a GeoPackage, by name or position from 1")
@@ -194,6 +196,8 @@ def read_options(args: argparse.Namespace) -> ReadOptions:
         skip_rows=args.skip_rows,
         nodata=tuple(args.nodata),
         drop_missing=args.drop_missing,
+        below_limit=args.below_limit,
+        above_limit=args.above_limit,
         sheet=args.sheet,
         layer=args.layer,
         classes=args.classes,

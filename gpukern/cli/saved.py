@@ -54,8 +54,10 @@ def read_rows(
     The targets have the model's columns. A row of a long table is NaN in all but its own field's.
     """
     inputs = input_columns(model, table, args)
+    table.expect_inputs(inputs)
     others = target_columns(model, table, args) if targets else []
-    keep = keep or by_column(model, table) is not None
+    if (column := by_column(model, table)) is not None:
+        keep, table.labels = True, [*table.labels, column]
     rows = table.read(inputs + others, keep, len(others) * (model.missing == "skip"))
     points = rows.values[:, : len(inputs)]
     units = model.grid_.units or [None] * len(inputs)

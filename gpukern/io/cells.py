@@ -9,10 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpukern.io.angles import read_angles
 from gpukern.io.layout import MISSING, TIME
 from gpukern.io.options import ReadOptions
 
 _NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+_BELOW, _ABOVE = r"^(?:<=?|≤) *([\d.,])", r"^(?:>=?|≥) *([\d.,])"
 
 #: Says where a cell is, given its index and its text, as in "a.csv: row 7 has 'x' in column 'z'".
 Place = Callable[[int, str], str]
@@ -34,9 +36,12 @@ def look_like_times(cells: pa.Array, options: ReadOptions) -> bool:
     return bool(len(dated) and pc.mean(dated).as_py() >= 0.5)
 
 
-def to_numbers(cells: pa.Array, options: ReadOptions, decimal: str, place: Place) -> np.ndarray:
-    text, missing = _trimmed(cells, options)
-    text = pc.replace_substring(text, "\u2212", "-")
+def to_numbers(
+    cells: pa.Array, options: ReadOptions, decimal: str, place: Place, hemispheres: str, named: bool
+) -> np.ndarray:
+    """With the letters of `hemispheres`, cells may be angles too, as `read_angles` takes them."""
+    given, missing = _trimmed(cells, options)
+    text, factors = _without_limits(pc.replace_substring(given, "\u2212", "-"), options)
     if options.thousands:
         mark = "[ \u00a0\u202f]" if options.thousands == " " else f"[{options.thousands}]"
         grouped = pc.match_substring_regex(text, rf"^[-+]?\d{{1,3}}({mark}\d{{3}})+([{decimal}]\d*)?$")
@@ -44,14 +49,44 @@ def to_numbers(cells: pa.Array, options: ReadOptions, decimal: str, place: Place
     if decimal == ",":  # a point must then fail, not pass as a decimal point
         text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
     wrong = pc.invert(pc.or_(missing, pc.match_substring_regex(text, _NUMBER, ignore_case=True)))
-    if pc.any(wrong).as_py():
-        index = pc.index(wrong, True).as_py()
-        cell = cells[index].as_py().strip()
-        raise ValueError(f"{place(index, cell)}, which is not a number; {_remedy(cell, decimal)}")
-    return pc.if_else(missing, "nan", text).cast(pa.float64()).to_numpy()
+    numbers = pc.if_else(pc.or_(missing, wrong), "nan", text).cast(pa.float64()).to_numpy() * factors
+    rows = np.flatnonzero(np.asarray(wrong))
+    if hemispheres and len(rows):
+        numbers[rows], letters = read_angles(given.filter(wrong), named)
+        for row in rows[np.isfinite(numbers[rows]) & ~np.isin(letters, ["", *hemispheres])][:1].tolist():
+            axis = "x, or longitude" if "E" in hemispheres else "y, or latitude"
+            raise ValueError(f"{place(row, given[row].as_py())}, which is taken as {axis}; swap the --inputs")
+        rows = rows[np.isnan(numbers[rows])]
+    for row in rows[:1].tolist():
+        cell = cells[row].as_py().strip()
+        raise ValueError(f"{place(row, cell)}, which is not a number; {_remedy(cell, decimal, options)}")
+    return numbers
 
 
-def _remedy(cell: str, decimal: str) -> str:
+def _without_limits(text: pa.Array, options: ReadOptions) -> tuple[pa.Array, np.ndarray]:
+    """A laboratory's <0.5 as 0.5, where the options say what to take; and the factor for each cell."""
+    factors = np.ones(len(text))
+    for mark, factor in ((_BELOW, options.below_limit), (_ABOVE, options.above_limit)):
+        if factor is not None:
+            factors[np.asarray(pc.match_substring_regex(text, mark))] = factor
+            text = pc.replace_substring_regex(text, mark, r"\1")
+    return text, factors
+
+
+def _remedy(cell: str, decimal: str, options: ReadOptions) -> str:
+    if re.match(_BELOW, cell) and options.below_limit is None:
+        return (
+            "it is below a detection limit, and to leave such rows out would bias the map upward: "
+            "--below-limit 0.5 takes half of the limit, and --below-limit 1 the limit itself"
+        )
+    if re.match(_ABOVE, cell) and options.above_limit is None:
+        return (
+            "it is above a measuring limit, and to leave such rows out would bias the map downward: "
+            "--above-limit 1 takes the limit itself"
+        )
+    cell = re.sub(f"{_BELOW}|{_ABOVE}", r"\1\2", cell)
+    if re.fullmatch(r"[<≤].*|n\.?d\.?|b\.?d\.?l?\.?|lo[dq]|dl", cell, re.IGNORECASE):
+        return "if it is below a detection limit, write that limit, as in <0.5, and give --below-limit"
     if grouped := re.fullmatch(r"[-+−]?\d{1,3}([.,'\s])\d{3}(\1\d{3})*([.,]\d*)?", cell):
         mark = "space" if grouped[1].isspace() else repr(grouped[1])
         return f"if that is a thousands separator, give --thousands {mark}"

@@ -55,7 +55,10 @@ class Fields:
 
     def index_of(self, labels: Any) -> np.ndarray:
         """The field that each of ``labels`` names."""
-        own = np.asarray(labels).astype(str) if self.labels.dtype.kind == "U" else labels_of(labels)
+        as_text = self.labels.dtype.kind == "U"
+        own = (
+            np.char.strip(np.asarray(labels).astype(str)) if as_text else labels_of(labels, keep_apart=False)
+        )
         wanted, each = np.unique(own, return_inverse=True)
         known = {label: f for f, label in enumerate(self.labels.tolist())}
         for label in (label for label in wanted.tolist() if label not in known):
@@ -76,20 +79,39 @@ class Fields:
         return cls(state["name"], labels, tuple(state["targets"]))
 
 
-def labels_of(values: Any) -> np.ndarray:
-    """A column as dates in UTC, as numbers (durations as hours), or else as text, unless it spells those."""
+def labels_of(values: Any, keep_apart: bool = True) -> np.ndarray:
+    """A column as dates in UTC, as numbers (durations as hours), or else as text, unless it spells those.
+
+    To `keep_apart` texts that spell one number, such as 1.1 and 1.10, they all stay text.
+    """
     array = np.asarray(values)
     if array.ndim != 1:
         raise ValueError(f"by must be {COLUMNS!r} or a label for each row, but has shape {array.shape}")
     if array.dtype.kind in "OU" and all(isinstance(value, str) for value in array.tolist()):
-        texts, each = np.unique(array.astype(str), return_inverse=True)
-        labels = _read(np.char.strip(texts))[each]
+        texts, each = np.unique(np.char.strip(array.astype(str)), return_inverse=True)
+        spelled = _spelled(texts)
+        merged = spelled.dtype.kind == "f" and len(np.unique(spelled)) < len(texts)
+        labels = (texts if merged and keep_apart else spelled)[each]
     else:
         labels = _read(array if array.dtype.kind in "fiub" else values)
     blank = np.isin(labels, ["", "None", "nan", "<NA>"]) if labels.dtype.kind == "U" else np.isnan(labels)
     for row in np.flatnonzero(blank)[:1]:
         raise ValueError(f"by must give each row a label, but row {row} has none")
     return labels
+
+
+def _spelled(texts: np.ndarray) -> np.ndarray:
+    """Dates are read as in any other column of a table."""
+    import pyarrow as pa
+
+    from gpukern.io.cells import look_like_times, to_times
+    from gpukern.io.options import ReadOptions
+
+    cells = pa.array(texts, pa.string())
+    with contextlib.suppress(ValueError):
+        if look_like_times(cells, ReadOptions()):
+            return dates_of(to_times(cells, ReadOptions(), "{} {}".format))
+    return _read(texts)
 
 
 def _read(values: Any) -> np.ndarray:

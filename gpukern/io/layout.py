@@ -20,11 +20,13 @@ TIME = (
 )
 
 _DELIMITERS = ("\t", ";", "|", ",", WHITESPACE)
+_SIGN = r"(?:[-+−(]|[<>≤≥]=? ?)?"  # a laboratory writes <0.5
 # Loose on purpose: it tells a row of data from a row of names, whatever the locale. Arrow does the parsing.
-_NUMBER = re.compile(r"[-+−(]?([.,]?\d+([.,'\u00a0\u202f]\d+)*\.?([ed][-+]?\d+)?|inf(inity)?)[-)]?", re.I)
+_NUMBER = re.compile(rf"{_SIGN}([.,]?\d+([.,'\u00a0\u202f]\d+)*\.?([ed][-+]?\d+)?|inf(inity)?)[-)]?", re.I)
 _MISSING = re.compile(MISSING, re.I)
 _COMMENT = re.compile(r"\s*[#%>]+ |\s*#(?!n/[avd]\b|[a-z/0]+[!?])(?=[a-z_])", re.I)  # but not #N/A or #DIV/0!
-_LOOKS_GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
+_LOOKS_GROUPED = re.compile(_SIGN + r"[1-9]\d{0,2}[.,]\d{3}")
+_ANGLE = re.compile(r"[NSEW]? ?-?[\d.,]+[°º˚].*|\d+[:.,][\d:.,]+ ?[NSEW]")
 
 
 @dataclass(frozen=True)
@@ -148,7 +150,9 @@ def _with_times(row: _Row) -> _Row:
 
 
 def _kind(cell: str, options: ReadOptions) -> str:
-    if _NUMBER.fullmatch(cell.replace(" ", "") if options.thousands == " " else cell):
+    if _NUMBER.fullmatch(cell.replace(" ", "") if options.thousands == " " else cell) or _ANGLE.fullmatch(
+        cell
+    ):
         return "n"
     return "-" if cell in options.nodata or _MISSING.fullmatch(cell) else "w"
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpukern.io.crs import parse_crs
 
-FORMATS = ("text", "parquet", "npy", "npz", "mat", "libsvm", "las", "vector", "excel")
+FORMATS = ("text", "parquet", "npy", "npz", "mat", "libsvm", "las", "vector", "excel", "netcdf")
 MOST_COLUMNS = 16_384  # as many as a spreadsheet holds
 MOST_ROW_BYTES = 1 << 20  # of text: 64 for each of those
 WHITESPACE = " "  # as a delimiter: any run of spaces and tabs
@@ -34,6 +34,9 @@ class ReadOptions:
     skip_rows: int = 0
     nodata: tuple[str, ...] = ()
     drop_missing: bool = False
+    #: What a laboratory's <0.5 and >100 stand for, as multiples of the limit.
+    below_limit: float | None = None
+    above_limit: float | None = None
     sheet: str | None = None
     layer: str | None = None
     classes: tuple[int, ...] = ()
@@ -58,6 +61,10 @@ class ReadOptions:
             raise ValueError(f"--decimal and --thousands must differ, got {self.decimal!r} for both")
         if self.skip_rows < 0:
             raise ValueError(f"--skip-rows must not be negative, got {self.skip_rows}")
+        if self.below_limit is not None and not 0 <= self.below_limit <= 1:
+            raise ValueError(f"--below-limit is a share of the limit, from 0 to 1, got {self.below_limit}")
+        if self.above_limit is not None and not 1 <= self.above_limit < np.inf:
+            raise ValueError(f"--above-limit is a multiple of the limit, at least 1, got {self.above_limit}")
         object.__setattr__(self, "classes", tuple(np.atleast_1d(self.classes).tolist()))
         if not all(code in range(256) for code in self.classes):
             raise ValueError(f"--classes are whole numbers from 0 to 255, got {self.classes}")

@@ -92,7 +92,7 @@ class _Cast:
             raise ValueError("--weights, --groups and --by each take one column, not a range")
         for column in set(self.by) & {*self.inputs, *self.targets}:
             raise ValueError(f"{table.label}: column {table.names[column]!r} is --by, so no input or target")
-        taken = {*self.inputs, *self.targets, *self.weights, *self.groups, *self.by}
+        taken = {*self.inputs, *self.targets, *self.weights, *self.groups, *self.by, *table.labels}
         rest = [c for c in range(len(table.names)) if c not in taken]
         if table.position:
             self.inputs = self.inputs or list(table.position)
@@ -110,6 +110,7 @@ class _Cast:
                 raise ValueError(
                     f"{table.label}: column {table.names[column]!r} is given twice in --inputs and --targets"
                 )
+        table.expect_inputs(self.inputs)
         self.numeric = self.inputs + self.weights + self.targets
         for column in compress(self.weights + self.targets, table.are_times(self.weights + self.targets)):
             raise ValueError(

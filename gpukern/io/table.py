@@ -53,6 +53,8 @@ class Table(ABC):
     position: tuple[int, int] | None = None
     crs: str | None = None
     usual_target: int | None = None
+    #: The columns of labels. They stay text, and are no input or target unless a flag says so.
+    labels: Sequence[int] = ()
     #: The columns whose gaps --missing skip would pass, for a refusal to say so.
     skippable: Sequence[int] = ()
 
@@ -63,6 +65,15 @@ class Table(ABC):
         self.named = any(names)
         self.names = [name or positional_name(i) for i, name in enumerate(names)]
         self.options = options
+        self._hemispheres: dict[int, str] = {}
+
+    def expect_inputs(self, inputs: Sequence[int]) -> None:
+        """Those of a map may hold degrees such as 69°27'W. In any other column, W may well be watts."""
+        if len(inputs) == 1:
+            self._hemispheres = {inputs[0]: "NSEW"}
+        else:
+            east, north = map_axes([self.names[c] for c in inputs], self.are_times(inputs))
+            self._hemispheres = {inputs[east]: "EW", inputs[north]: "NS"}
 
     @abstractmethod
     def _parse(self, columns: Sequence[int], keep: bool) -> Iterator[tuple[Records, Sequence[int]]]:
@@ -213,7 +224,8 @@ class Table(ABC):
 
         if self.are_times([column])[0]:
             return to_times(cells, self.options, place)
-        return to_numbers(cells, self.options, self.decimal, place)
+        named = is_longitude(self.names[column]) or is_latitude(self.names[column])
+        return to_numbers(cells, self.options, self.decimal, place, self._hemispheres.get(column, ""), named)
 
     def placed(self, inputs: Sequence[int], values: np.ndarray) -> tuple[np.ndarray, str | None]:
         """The `values` of the columns `inputs`, projected as the options ask, and their CRS after that."""
@@ -284,7 +296,7 @@ class Table(ABC):
             if np.isnan(value)
             else "an infinite value"
             if np.isinf(value)
-            else "the --nodata value"
+            else f"the nodata value {value:g}"
         )
         others = ", ".join(str(numbers[i]) for i in bad[1:_LISTED]) + (", ..." if len(bad) > _LISTED else "")
         return (

@@ -30,6 +30,8 @@ _HEAD_BYTES = 1 << 18  # or from this much of a wide table,
 _FEWEST_LINES = 8  # but from no fewer lines than a title, names, units and some data take
 _BLOCKS_AHEAD = 2  # keeps Arrow's threads busy while a block is fetched or copied
 _CELL_LINES = 1000  # a quote still open after this many lines is an inch mark, not the start of a cell
+_SIGNATURE_BYTES = 1 << 10  # as much of either end of a file as is searched for a mark
+_END_OF_DATA = re.compile(rb"(?<=[\r\n])EOD[\s,;|]*\Z")
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
 
@@ -46,10 +48,14 @@ def blocks_of(stream: Any, encoding: str, label: str) -> Iterator[bytearray]:
         count = stream.readinto(memoryview(block)[len(rest) :])
         del block[len(rest) + count :]
         more = count == size
+        if size == _HEAD_BYTES and b"\0" in block[:_SIGNATURE_BYTES]:  # which would pass as UTF-8
+            raise UnicodeError
         _check_row_lengths(block, label)
         end = _last_row_end(block) if more else len(block)
         rest = block[end:]
         del block[end:]
+        if ending := _END_OF_DATA.search(block, max(0, end - _SIGNATURE_BYTES)):
+            del block[ending.start() :]
         if block:
             yield block
             size = table.BATCH_BYTES
@@ -108,19 +114,27 @@ class TextTable(Table):
     """Records are numbered as a spreadsheet shows them: titles, the header and empty rows all count."""
 
     def __init__(
-        self, label: str, blocks: Iterator[bytearray], options: ReadOptions, expected: Iterable[str]
+        self,
+        label: str,
+        blocks: Iterator[bytearray],
+        options: ReadOptions,
+        expected: Iterable[str],
+        names: Sequence[str] = (),
     ) -> None:
+        """`expected` names help to find the header. `names` are for a table that has them elsewhere."""
         head, lines = _head(blocks, options.skip_rows)
         if not any(block.strip() for block in head):
             raise ValueError(f"{label}: the file is empty")
         texts = [line.decode() for line in lines]
-        if "\0" in texts[0]:
-            raise ValueError(f"{label}: not UTF-8 text; give --encoding (such as utf-16-le) or --format")
         try:
             self._layout = find_layout(texts, options, expected)
         except ValueError as error:
             raise ValueError(f"{label}: {error}") from None
-        super().__init__(label, self._layout.names or [""] * self._layout.width, options)
+        if names and len(names) != self._layout.width:
+            raise ValueError(
+                f"{label}: it names {len(names)} columns, but its rows have {self._layout.width}"
+            )
+        super().__init__(label, names or self._layout.names or [""] * self._layout.width, options)
         above = sum(map(len, lines[: self._layout.start]))
         for index, block in enumerate(head):
             head[index], above = block[above:], max(0, above - len(block))
@@ -147,7 +161,10 @@ class TextTable(Table):
     def typed(self, cells: pa.Table) -> pa.Table:
         for c, column in enumerate(cells.columns):
             # Codes such as 007, and serial numbers too long for a float, are labels.
-            if pc.any(pc.match_substring_regex(column, r"^\s*(0\d+|\d{16,})\s*$")).as_py():
+            if (
+                c in self.labels
+                or pc.any(pc.match_substring_regex(column, r"^\s*(0\d+|\d{16,})\s*$")).as_py()
+            ):
                 continue
             with contextlib.suppress(ValueError):
                 values = self.from_text(column, c, range(len(column)))

@@ -6,7 +6,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,9 @@ from gpukern.io.options import ReadOptions
 from gpukern.io.table import Records, Table
 from gpukern.kernels.units import SECONDS, in_ticks
 
+if TYPE_CHECKING:
+    from pyarrow.parquet import ParquetFile
+
 _FIRST_ROWS = 500  # a column of text is judged from this many
 
 
@@ -26,10 +29,7 @@ def _plain(kind: pa.DataType) -> pa.DataType:
 
 
 class TypedTable(Table):
-    """A table that comes as Arrow's batches. Text in it may be dates."""
-
-    #: Whether text may also be numbers, in a format whose writers are careless of types.
-    numbers_as_text = False
+    """A table that comes as Arrow's batches. Text in it may be numbers or dates."""
 
     def __init__(self, label: str, schema: Sequence[pa.Field], options: ReadOptions) -> None:
         super().__init__(label, [field.name for field in schema], options)
@@ -63,7 +63,7 @@ class TypedTable(Table):
 
     def _parse(self, columns: Sequence[int], keep: bool) -> Iterator[tuple[Records, Sequence[int]]]:
         for c, is_time in zip(columns, self.are_times(columns), strict=True):
-            if not (is_time or self.holds_numbers(c) or (self.numbers_as_text and self._holds_text(c))):
+            if not (is_time or self.holds_numbers(c) or self._holds_text(c)):
                 raise ValueError(f"{self.label}: column {self.names[c]!r} holds {self.types[c]}, not numbers")
         wanted = range(len(self.names)) if keep else sorted(set(columns))
         for arrays, numbers in self._read(wanted):
@@ -79,16 +79,21 @@ class TypedTable(Table):
         return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
 
 
-class ParquetTable(TypedTable):
-    def __init__(self, label: str, source: Path | BinaryIO, options: ReadOptions) -> None:
-        from pyarrow import parquet
+def open_parquet(source: Path | BinaryIO) -> ParquetFile:
+    from pyarrow import parquet
 
-        # Buffered and without read-ahead, or Arrow holds whole row groups in memory.
-        self._file = parquet.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False)
-        # pandas stores a frame's row labels under such a name once the frame has been sorted or filtered.
-        self._fields = [
-            f for f in self._file.schema_arrow if not re.fullmatch(r"__index_level_\d+__", f.name)
-        ]
+    # Buffered and without read-ahead, or Arrow holds whole row groups in memory.
+    return parquet.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False)
+
+
+def parquet_fields(file: ParquetFile) -> list[pa.Field]:
+    """Without the row labels, which pandas stores once a frame has been sorted or filtered."""
+    return [field for field in file.schema_arrow if not re.fullmatch(r"__index_level_\d+__", field.name)]
+
+
+class ParquetTable(TypedTable):
+    def __init__(self, label: str, file: ParquetFile, options: ReadOptions) -> None:
+        self._file, self._fields = file, parquet_fields(file)
         super().__init__(label, self._fields, options)
 
     def _read(self, columns: Sequence[int]) -> Iterator[tuple[Sequence[pa.Array], Sequence[int]]]:

@@ -1,33 +1,25 @@
-"""Points and polygons from GeoPackage, Shapefile, GeoJSON and whatever else GDAL reads as a layer."""
+"""Polygons to clip a map by."""
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from gpukern.io.crs import check_coordinates, file_crs, is_geographic, projected, warn_of_ballpark
-from gpukern.io.extras import require
-from gpukern.io.names import choose, distinct, folded
+from gpukern.io.compass import map_axes, warn_of_guess
+from gpukern.io.crs import check_coordinates, is_geographic, projected, warn_of_ballpark
+from gpukern.io.layers import gdal_layer, has_layers, load_shapely, parquet_layer
 from gpukern.io.options import ReadOptions
-from gpukern.io.typed import TypedTable
+from gpukern.io.sources import format_of, open_table
+from gpukern.io.typed import open_parquet
 
 _BLOCK = 32  # nodes a side: judging a block costs as much as testing some tens of nodes
-_SERIAL_NUMBERS = {"id", "fid", "objectid"}
-
-#: An open layer's CRS, the name of its column of shapes, its rows, and their count or -1.
-_Layer = tuple[str | None, str, pa.RecordBatchReader, int]
-
-
-def _shapely() -> Any:
-    return require("shapely", "Working with points and polygons")
 
 
 @dataclass(frozen=True)
@@ -44,7 +36,7 @@ class Region:
     def warn_of_ballpark(self, crs: str | None) -> None:
         """If the polygons cannot be placed exactly on a map in `crs`."""
         if crs and self.crs:
-            box = np.array(_shapely().from_wkb(self.wkb).bounds)
+            box = np.array(load_shapely().from_wkb(self.wkb).bounds)
             warn_of_ballpark(box[::2], box[1::2], self.crs, crs)
 
     def mask(self, x: np.ndarray, y: np.ndarray, crs: str | None = None) -> np.ndarray:
@@ -70,8 +62,8 @@ class _Stencil:
     """A region made ready for points in `crs`, for one thread: Shapely's prepared shapes cannot be shared."""
 
     def __init__(self, region: Region, crs: str | None) -> None:
-        self._shape, self._from, self._to = _shapely().from_wkb(region.wkb), crs, region.crs
-        _shapely().prepare(self._shape)
+        self._shape, self._from, self._to = load_shapely().from_wkb(region.wkb), crs, region.crs
+        load_shapely().prepare(self._shape)
         own = region.crs or crs
         self._geographic = bool(own and is_geographic(own))
         self._turns = (0, -360, 360) if self._geographic else (0,)
@@ -86,12 +78,12 @@ class _Stencil:
         inside = np.zeros(x.shape, bool)
         for moved in (x + turn for turn in self._turns):
             near = (west <= moved) & (moved <= east) & (south <= y) & (y <= north)
-            inside[near] |= _shapely().intersects_xy(self._shape, moved[near], y[near])
+            inside[near] |= load_shapely().intersects_xy(self._shape, moved[near], y[near])
         return inside
 
     def judge(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Given a row of points round the rim of each block: which blocks are inside, and which in doubt."""
-        shapely, rims = _shapely(), np.stack(self._placed(x, y))
+        shapely, rims = load_shapely(), np.stack(self._placed(x, y))
         doubtful = ~np.isfinite(rims).all(axis=(0, 2))
         rims[:, doubtful] = 0
         low, high = rims.min(axis=2), rims.max(axis=2)
@@ -106,17 +98,44 @@ class _Stencil:
         )
 
 
-def read_region(path: str | os.PathLike[str], layer: str | None = None) -> Region:
-    """All the polygons of a file, as one region."""
-    label = os.fspath(path)
-    with _open_layer(label, Path(path), layer, "Polygon", columns=[]) as (crs, geometry, reader, _):
-        shapes = _shapes(label, reader.read_all()[geometry])
-    return region_of(shapes, crs, label)
+def read_region(path: str | os.PathLike[str], crs: str | None = None) -> Region:
+    """All the polygons of a file as one region, or the outline whose corners a table lists in `crs`."""
+    label, path = os.fspath(path), Path(path)
+    layer = None
+    if format_of(path) == "parquet":
+        layer = parquet_layer(label, open_parquet(path), "Polygon")
+    elif format_of(path) == "vector" or has_layers(path):
+        layer = gdal_layer(label, path, None, "Polygon", columns=[])
+    if layer is None:
+        return region_of(_outline(label), crs, label)
+    return region_of(np.concatenate(list(map(layer.shapes, layer.batches()))), layer.crs, label)
+
+
+def _outline(path: str) -> Any:
+    """A ring ends where it comes back to its first corner, and one within another is a hole."""
+    with open_table(path, ReadOptions()) as table:
+        if len(table.names) < 2:
+            raise ValueError(f"{path}: an outline's corners need a column for x and one for y")
+        warn_of_guess(table.names, axes := table.position or map_axes(table.names))
+        table.expect_inputs(axes)
+        corners = table.read(axes).values
+    shapely, rings = load_shapely(), [list[tuple[float, ...]]()]
+    for corner, _ in itertools.groupby(map(tuple, corners.tolist())):
+        rings[-1].append(corner)
+        if len(rings[-1]) > 1 and corner == rings[-1][0]:
+            rings.append([])
+    polygons = [shapely.Polygon(ring) if len(set(ring)) > 2 else None for ring in rings if ring]
+    for reason in (r for r in shapely.is_valid_reason(polygons) if not re.match("Valid|Ring Self", r or "")):
+        raise ValueError(
+            f"{path}: its rows are not an outline ({reason or 'too few corners'}); list the corners in "
+            "order, and end each of several rings with its first corner again"
+        )
+    return functools.reduce(shapely.symmetric_difference, shapely.make_valid(polygons))
 
 
 def region_of(shapes: Any, crs: str | None, label: str) -> Region:
     """One of Shapely's polygons, or an array of them, as one region."""
-    shapely = _shapely()
+    shapely = load_shapely()
     parts = shapely.get_parts(shapely.get_parts(shapes))  # a collection may hold multipolygons
     parts = parts[~shapely.is_empty(parts)]
     for other in parts[shapely.get_type_id(parts) != shapely.GeometryType.POLYGON][:1]:
@@ -128,107 +147,3 @@ def region_of(shapes: Any, crs: str | None, label: str) -> Region:
     if crs is not None:
         check_coordinates(crs, region.bounds[::2], region.bounds[1::2], f"the polygons of {label}")
     return Region(shapely.to_wkb(region, hex=True), crs)
-
-
-class PointTable(TypedTable):
-    """x, y, z if the points have heights, and then the attributes. A multipoint gives a row for each part."""
-
-    position, numbers_as_text = (0, 1), True
-
-    def __init__(self, label: str, layer: _Layer, options: ReadOptions) -> None:
-        self.crs, self._geometry, reader, self._count = layer
-        self._first = next(reader, pa.RecordBatch.from_pylist([], reader.schema))
-        self._batches = itertools.chain([self._first], reader)
-        self._attributes = [i for i, name in enumerate(reader.schema.names) if name != self._geometry]
-        fields = [reader.schema[i] for i in self._attributes]
-        own = ["x", "y"]
-        if _shapely().has_z(_shapes(label, self._first[self._geometry])).any():
-            own.append("geometry_z" if "z" in (folded(field.name) for field in fields) else "z")
-        types = [pa.float64()] * len(own) + [field.type for field in fields]
-        names = distinct([*own, *(field.name for field in fields)])
-        super().__init__(label, list(map(pa.field, names, types)), options)
-        self._own = len(own)
-        numeric = [
-            c
-            for c in range(2, len(names))
-            if self.holds_numbers(c) and folded(names[c]) not in _SERIAL_NUMBERS
-        ]
-        if "z" in map(folded, names):
-            self.usual_target = list(map(folded, names)).index("z")
-        elif len(numeric) == 1:
-            self.usual_target = numeric[0]
-
-    def _first_cells(self, column: int) -> pa.Array:
-        return self._first[self._attributes[column - self._own]]
-
-    def _read(self, columns: Sequence[int]) -> Iterator[tuple[Sequence[pa.Array], Sequence[int]]]:
-        shapely, first = _shapely(), 1
-        points = (shapely.GeometryType.MISSING, shapely.GeometryType.POINT, shapely.GeometryType.MULTIPOINT)
-        for batch in self._batches:
-            shapes = _shapes(self.label, batch[self._geometry])
-            for row in np.flatnonzero(~np.isin(shapely.get_type_id(shapes), points))[:1]:
-                raise ValueError(
-                    f"{self.label}: row {first + row} is a {shapes[row].geom_type}, and not a point"
-                )
-            # A feature with no shape keeps its row, in which x and y are missing.
-            counts = shapely.get_num_coordinates(shapes)
-            rows: Any = np.repeat(np.arange(len(shapes)), np.maximum(counts, 1))
-            xyz = np.full((len(rows), 3), np.nan)
-            xyz[counts[rows] > 0] = shapely.get_coordinates(shapes, include_z=True)
-            yield (
-                [
-                    pa.array(xyz[:, c])
-                    if c < self._own
-                    else batch[self._attributes[c - self._own]].take(rows)
-                    for c in columns
-                ],
-                first + rows,
-            )
-            first += len(batch)
-        if first <= self._count:
-            raise EOFError(f"it has {first - 1:,} of its {self._count:,} features")
-
-
-@contextlib.contextmanager
-def point_table(label: str, source: Path | bytes, options: ReadOptions) -> Iterator[PointTable]:
-    encoding = None if options.encoding == "utf-8" else options.encoding
-    with _open_layer(label, source, options.layer, "Point", encoding=encoding) as layer:
-        yield PointTable(label, layer, options)
-
-
-def _shapes(label: str, column: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    shapely = _shapely()
-    try:
-        return shapely.from_wkb(column.to_numpy(zero_copy_only=False))
-    except (NotImplementedError, shapely.errors.ShapelyError) as error:
-        raise ValueError(f"{label} holds curves or broken shapes, which cannot be read: {error}") from None
-
-
-@contextlib.contextmanager
-def _open_layer(
-    label: str, source: Path | bytes, layer: str | None, kind: str, **options: Any
-) -> Iterator[_Layer]:
-    """The layer of that name, or else the only one that may hold shapes of that `kind`."""
-    pyogrio = require("pyogrio", f"Reading {label}")
-    if isinstance(source, Path):
-        source.stat()
-        source = source.absolute()  # or GDAL may take its name for an address
-    try:
-        every = dict(pyogrio.list_layers(source).tolist())
-        layers = {name: held for name, held in every.items() if held is not None}
-        likely = [name for name, held in layers.items() if kind in held or held.startswith("Unknown")]
-        number = list(every).index(choose(label, "layer", list(layers), layer, likely or list(layers)))
-        facts = pyogrio.read_info(source, number)
-        crs = file_crs(facts["crs"], label)
-        # GDAL calls a GeoJSON file that names no CRS longitude and latitude, and many are in metres.
-        if facts["driver"].startswith("GeoJSON") and crs and is_geographic(crs):
-            box = (
-                facts["total_bounds"]
-                or pyogrio.read_info(source, number, force_total_bounds=True)["total_bounds"]
-            )
-            crs = crs if np.abs(box or 0).max() <= 360 else None
-        with pyogrio.raw.open_arrow(source, layer=number, use_pyarrow=True, **options) as (meta, reader):
-            yield crs, meta["geometry_name"] or "wkb_geometry", reader, facts["features"]
-    except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
-        cause = str(error).partition("; It might help")[0]
-        raise ValueError(f"{label}: cannot be read as a layer of shapes: {cause}") from None

@@ -9,6 +9,8 @@ import io
 import itertools
 import re
 import warnings
+import zipfile
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
@@ -16,6 +18,7 @@ from gpukern.io.extras import require
 from gpukern.io.names import choose
 from gpukern.io.options import ReadOptions
 from gpukern.io.text import TextTable, blocks_of
+from gpukern.messages import warn
 from gpukern.sizes import free_host_memory
 
 _FIRST_ROWS = 500  # a sheet is judged from this many
@@ -38,6 +41,13 @@ def sheet_table(label: str, stream: BinaryIO, options: ReadOptions, expected: It
         name = choose(label, "sheet", list(sheets), options.sheet, likely)
         label = f"{label}, sheet {name!r}"
         rows = _guarded(label, _cells, label, sheets[name], decimal)
+        if any("0" in row for row in rows) and _guarded(label, _awaits_calculation, stream):
+            book = _guarded(label, openpyxl.load_workbook, stream, read_only=True, keep_links=False)
+            if blanked := _guarded(label, _blank_placeholders, rows, book[name]):
+                warn(
+                    f"{label}: {blanked:,} formulas were never calculated, and count as missing: "
+                    "open the workbook in a spreadsheet, recalculate it and save it"
+                )
     width = max(map(len, rows), default=0)
     left = next((c for c in range(width) if any(any(row[c : c + 1]) for row in rows)), 0)
     text = io.StringIO()
@@ -86,6 +96,34 @@ def _cells(label: str, sheet: Any, decimal: str) -> list[list[str]]:
             if len(rows) * width > room:
                 raise MemoryError(f"{label}: {len(rows):,} rows of {width:,} cells do not fit in memory")
     return rows
+
+
+def _awaits_calculation(stream: BinaryIO) -> bool:
+    """Whether its writer asks for the formulas to be calculated. openpyxl reports that of every workbook."""
+    with zipfile.ZipFile(stream) as archive:
+        parts = (archive.read(name) for name in archive.namelist() if name.endswith("workbook.xml"))
+        return any(re.search(rb'fullCalcOnLoad="(1|true)"|calcOnSave="(0|false)"', part) for part in parts)
+
+
+def _blank_placeholders(rows: list[list[str]], sheet: Any) -> int:
+    """Empty the formulas that hold 0 for want of a result, and count them. `sheet` has the formulas.
+
+    Where another formula of the column has a result, the writer worked them out, and a 0 is one too.
+    """
+    bounds_of = require("openpyxl.utils", "Reading a workbook").range_boundaries
+    formulas: dict[int, list[list[str]]] = defaultdict(list)  # the rows that have one, by column
+    sheet.reset_dimensions()
+    for cell in (cell for cells in sheet.iter_rows() for cell in cells if cell.data_type == "f"):
+        left, top, right, bottom = bounds_of(
+            getattr(cell.value, "ref", cell.coordinate)
+        )  # an array's is wide
+        for column in range(left - 1, right):
+            formulas[column] += [row for row in rows[top - 1 : bottom] if any(row[column : column + 1])]
+    idle = {c: own for c, own in formulas.items() if all(row[c] == "0" for row in own)}
+    for column, own in idle.items():
+        for row in own:
+            row[column] = ""
+    return sum(map(len, idle.values()))
 
 
 def _as_text(value: Any, decimal: str) -> str:

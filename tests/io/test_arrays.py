@@ -62,7 +62,7 @@ def test_a_file_cut_short_is_refused_by_name(tmp_path, name, share):
     path = tmp_path / name
     WRITERS[name](path)
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
-    with pytest.raises(ValueError, match=f"{name}: cannot be read"):
+    with pytest.raises(ValueError, match=f"{name}: (cannot be read|the file is damaged or cut short)"):
         read(path)
 
 
@@ -129,7 +129,7 @@ def test_parquet_batches_are_bounded_and_number_their_rows(tmp_path, monkeypatch
     assert [len(batch.inputs) + batch.left_out["dropped"] for batch in batches] == [10] * 10
     with pytest.raises(ValueError, match="row 57 has no value in column 'z'"):
         read(path, Roles(["x"], ["z"]))
-    with pytest.raises(ValueError, match=r"column 'site' holds .*string"):
+    with pytest.raises(ValueError, match="row 1 has 'a' in column 'site', which is not a number"):
         read(path)
 
 

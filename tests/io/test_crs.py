@@ -161,3 +161,50 @@ def test_a_table_in_degrees_is_looked_up_in_a_projected_model_whatever_its_colum
     paths = [str(tmp_path / name) for name in ("m.npz", "p.csv", "out.npy")]
     assert main(["predict", *paths[:2], "--crs", "4326", "--outside", "edge", "-o", paths[2]]) == 0
     np.testing.assert_allclose(np.load(paths[2]), [1, 2])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "y,x\n0,0\n0,4\n2,4\n2,0\n0,0\n.5,1\n.5,2\n1.5,2\n1.5,1\n",
+        "corner;Easting;Northing\n1;0;0\n2;4;0\n2;4;0\n3;4;2\n4;0;2\n1;0;0\n\n5;1;0,5\n6;2;0,5\n7;2;1,5\n8;1;1,5\n",
+        'WKT,name\n"POLYGON ((0 0,4 0,4 2,0 2,0 0),(1 0.5,2 0.5,2 1.5,1 1.5,1 0.5))",field\n',
+    ],
+    ids=["north first", "numbered", "wkt"],
+)
+def test_a_table_of_corners_is_an_outline_and_a_ring_within_it_a_hole(tmp_path, content):
+    (tmp_path / "a.csv").write_text(content)
+    expected = shapely.box(0, 0, 4, 2) - shapely.box(1, 0.5, 2, 1.5)
+    assert shapely.from_wkb(read_region(tmp_path / "a.csv").wkb).equals(expected)
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"), [("0,0\n1,1\n1,0\n0,1\n", "Self-intersection"), ("0,0\n1,1\n", "too few corners")]
+)
+def test_rows_that_are_no_outline_are_refused(tmp_path, rows, cause):
+    (tmp_path / "a.csv").write_text(f"x,y\n{rows}")
+    with pytest.raises(ValueError, match=rf"a\.csv: its rows are not an outline \({cause}"):
+        read_region(tmp_path / "a.csv")
+
+
+def test_corners_are_in_the_samples_crs(tmp_path):
+    (tmp_path / "a.csv").write_text("lat,lon\n49,9\n49,10:30E\n52,10:30E\n52,9\n")
+    model = gk.GridRegressor(
+        gk.Gaussian(bandwidth=1e5), shape=2, crs=4326, to_crs=3857, clip=tmp_path / "a.csv"
+    )
+    assert np.isnan(model.fit([[10, 50], [11, 51]], [1, 2]).values_).tolist() == [
+        [False, False],
+        [True, True],
+    ]
+
+
+def test_geoparquet_clips(tmp_path):
+    geopandas.GeoDataFrame(geometry=[shapely.box(0, 0, 4, 2)], crs=4258).to_parquet(tmp_path / "a.parquet")
+    region = read_region(tmp_path / "a.parquet")
+    assert (shapely.from_wkb(region.wkb).area, region.crs) == (8, "EPSG:4258")
+
+
+def test_the_outline_of_the_meuse_holds_the_cells_of_its_grid(data_dir):
+    region, cells = read_region(data_dir / "meuse-boundary.csv"), pd.read_csv(data_dir / "meuse-grid.csv")
+    assert region.contains(cells.x, cells.y).all()
+    assert shapely.from_wkb(region.wkb).area == len(cells) * 40**2

@@ -14,6 +14,7 @@ import openpyxl
 import pyproj
 import pytest
 import shapely
+import xlsxwriter
 
 from gpukern.io import many, table
 from gpukern.io.options import ReadOptions
@@ -63,6 +64,9 @@ WRITERS = {
     "a.gpkg": save_layer,
     "a.shp": save_layer,
     "a.geojson": save_layer,
+    "a.parquet": lambda path: (
+        geopandas.GeoSeries(shapely.points(XYZ), crs=32633).to_frame("g").to_parquet(path)
+    ),
     "a.xlsx": save_book,
 }
 
@@ -172,6 +176,40 @@ class TestLayers:
         assert numbers(read(tmp_path / "a.gpkg")).tolist() == [[1, 2, 5], [3, 4, 6]]
         assert numbers(read(tmp_path / "a.gpkg", ["x_2"], ["geometry_z"])).tolist() == [[0, 9], [0, 9]]
 
+    @pytest.mark.parametrize("name", ["a.gpkg", "a.shp"])
+    def test_heights_that_are_all_0_are_no_target(self, tmp_path, name):
+        flat = shapely.force_3d(self.POINTS, 0)
+        save_layer(tmp_path / name, flat, 4326, zinc=[5, 6])
+        assert numbers(read(tmp_path / name)).tolist() == [[1, 2, 5], [3, 4, 6]]
+        assert read(tmp_path / name, targets=["z"]).targets.tolist() == [[0], [0]]
+        save_layer(tmp_path / name, flat, 4326, Z=[0, 0], zinc=[5, 6])
+        assert read(tmp_path / name).target_names == ["zinc"]
+        save_layer(tmp_path / name, flat, 4326, zinc=[5, 6], lead=[7, 8])
+        with pytest.raises(ValueError, match="choose with --inputs and --targets"):
+            read(tmp_path / name)
+
+    def test_heights_that_are_0_for_a_whole_batch_and_then_vary_are_the_target(self, tmp_path):
+        xyz = np.zeros((70_000, 3))
+        xyz[-1] = 1
+        geopandas.GeoDataFrame({"year": xyz[:, 0]}, geometry=shapely.points(xyz)).to_parquet(
+            tmp_path / "a.pq"
+        )
+        samples = read(tmp_path / "a.pq")
+        assert (samples.target_names, len(samples.targets)) == (["z"], 70_000)
+
+    @pytest.mark.parametrize("encoding", ["WKB", "geoarrow"])
+    @pytest.mark.parametrize("crs", ["EPSG:4326", None])
+    def test_geoparquet_is_a_layer(self, tmp_path, encoding, crs):
+        frame = geopandas.GeoDataFrame({"v": [5, 6]}, index=[7, 3], geometry=self.POINTS, crs=crs)
+        frame.to_parquet(tmp_path / "a.parquet", geometry_encoding=encoding, write_covering_bbox=True)
+        samples = read(tmp_path / "a.parquet")
+        assert (numbers(samples).tolist(), samples.crs) == ([[1, 2, 5], [3, 4, 6]], crs)
+
+    def test_geoparquet_of_polygons_is_a_plain_table(self, tmp_path):
+        frame = geopandas.GeoDataFrame({"x": [7, 8], "v": [5, 6]}, geometry=shapely.buffer(self.POINTS, 1))
+        frame.to_parquet(tmp_path / "a.parquet")
+        assert numbers(read(tmp_path / "a.parquet", ["x"], ["v"])).tolist() == [[7, 5], [8, 6]]
+
     @pytest.mark.parametrize("number", [1.5, "1.5"])
     def test_numbers_among_text_are_read_from_compressed_geojson(self, tmp_path, number):
         features = [
@@ -236,3 +274,30 @@ class TestWorkbooks:
         assert samples.times == (True, False)
         with pytest.raises(ValueError, match=r"a\.xlsx, sheet 'Data': row 6 has no value"):
             read(tmp_path / "a.xlsx")
+
+    @pytest.mark.parametrize("mode", ["auto", "manual"])
+    def test_a_formula_that_was_never_calculated_is_missing(self, tmp_path, mode):
+        with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+            book.set_calc_mode(mode)
+            sheet = book.add_worksheet()
+            for number, row in enumerate(
+                [["x", "idle", "array", "done"], [0, 0, 1, 1], [1, "=A3+1"], [2, "=7"]]
+            ):
+                sheet.write_row(number, 0, row)
+            sheet.write_array_formula("C3:C4", "{=A3:A4+1}")
+            sheet.write_formula("D3", "=A3-1", None, 0)
+            sheet.write_formula("D4", "=A4-1", None, 1)
+        with pytest.warns(UserWarning, match="4 formulas were never calculated"):
+            kept = {
+                name: numbers(read(tmp_path / "a.xlsx", ["x"], [name], drop_missing=True)).tolist()
+                for name in ("idle", "array", "done")
+            }
+        assert kept == {"idle": [[0, 0]], "array": [[0, 1]], "done": [[0, 1], [1, 0], [2, 1]]}
+
+    def test_a_formula_that_a_spreadsheet_found_to_be_0_is_0(self, tmp_path):
+        with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+            book.calc_on_load = False  # as Excel saves it
+            sheet = book.add_worksheet()
+            sheet.write_row(0, 0, ["x", "v"])
+            sheet.write_row(1, 0, [1, "=A2-1"])
+        assert numbers(read(tmp_path / "a.xlsx")).tolist() == [[1, 0]]

@@ -32,13 +32,13 @@ def _template(like: Any) -> Grid | None:
     return like if isinstance(like, Grid | None) else Grid.like(like)
 
 
-def _region(clip: Any) -> Region | None:
+def _region(clip: Any, crs: str | None = None) -> Region | None:
     if clip is None:
         return None
     from gpukern.io.vectors import Region, read_region, region_of
 
     if isinstance(clip, str | os.PathLike):
-        return read_region(clip)
+        return read_region(clip, crs)
     if has_shapes(clip):
         return region_of(np.array(clip.geometry), crs_of(clip), "clip")
     if not isinstance(clip, Region) and not hasattr(clip, "wkb"):
@@ -119,7 +119,7 @@ class Placement:
             source,
             crs,
             template,
-            _region(model.clip),
+            _region(model.clip, source),
             on_sphere=isinstance(model.geometry, Sphere),
             longitudes=Longitudes(template, model.bounds) if model.geometry is None else Longitudes(),
         )
