@@ -22,7 +22,7 @@ from gpukern.io.atomic import check_output, tidied
 from gpukern.io.fields import COLUMNS
 from gpukern.io.names import split_names
 from gpukern.io.options import ReadOptions
-from gpukern.io.rasters import RASTER_SUFFIXES, check_raster, write_model
+from gpukern.io.rasters import check_raster, is_raster, write_model
 from gpukern.io.samples import Roles, Samples
 from gpukern.io.store import StoreBuild
 from gpukern.kernels.base import Kernel
@@ -64,8 +64,8 @@ def build(
 ) -> GridRegressor:
     """Fit a `GridRegressor` to tables of samples, which need not fit in memory, as ``gpukern build`` does.
 
-    ``output`` is a ``.npz`` file, a ``.zarr`` store that is written in chunks, a ``.tif`` or ``.nc``
-    raster, or None to keep the model in memory alone. Each other keyword is the flag of that name.
+    ``output`` is a ``.npz`` file, a ``.zarr`` store that is written in chunks, a raster such as
+    ``.tif``, or None to keep the model in memory alone. Each other keyword is the flag of that name.
     ``options`` are those of `GridRegressor`, with ``dtype`` float32 by default, and the reading flags, such
     as ``delimiter`` and ``drop_missing``.
 
@@ -87,7 +87,7 @@ def build(
         if count is not None:
             whole_number(name, count, 1)
     suffix = "" if output is None else Path(output).suffix.lower()
-    to_store, raster = suffix == ".zarr", output if suffix in RASTER_SUFFIXES else None
+    to_store, raster = suffix == ".zarr", output if output is not None and is_raster(output) else None
     sources = [*paths, *(os.fspath(p) for p in (model.like, model.clip) if isinstance(p, str | os.PathLike))]
     store = _open_output(model, output, sources, to_store, resume, chunks, dry_run)
     check_picture(plot, *sources)
@@ -173,12 +173,12 @@ def _open_output(
 ) -> StoreBuild | None:
     """The store to write, if any. One that is there already is only ever resumed, and never replaced."""
     if output is None or not to_store:
-        if output is not None and Path(output).suffix.lower() in RASTER_SUFFIXES:
+        if output is not None and is_raster(output):
             check_raster(output)
         elif output is not None and Path(output).suffix.lower() != ".npz":
             raise ValueError(
-                f"{output}: a model is saved as .npz, or in chunks as .zarr, and its map as .tif or .nc; "
-                "gpukern export then writes other formats"
+                f"{output}: a model is saved as .npz, or in chunks as .zarr, and its map as a raster such "
+                "as .tif or .nc; gpukern export then writes other formats"
             )
         if resume:
             raise ValueError("--resume goes on with a store: give -o GRID.zarr")

@@ -74,6 +74,14 @@ add_torch() {
     rm -f "$venv"/installed-*
 }
 
+# Only the full tests need VTK, which is large too. It reads back what is written for ParaView.
+add_vtk() {
+    make_venv
+    "$bin/python" -m pip show --quiet vtk 2>/dev/null && return
+    echo "Installing VTK into $venv" >&2
+    "$bin/python" -m pip install --quiet --disable-pip-version-check --no-deps "vtk>=9.3" >&2
+}
+
 install_for_tests() {
     local cuda
     cuda=$(cuda_extra)

@@ -24,7 +24,7 @@ COMMANDS = {
     "score": "measure a model's error on a table of known values",
     "tune": "search for the bandwidth, and show the error curve",
     "plot": "draw a model: its map, variogram, a point's weights, residuals or a kernel matrix",
-    "export": "write a model's grid as NetCDF, GeoTIFF, NumPy, MATLAB or a table",
+    "export": "write a model's grid as a raster, a volume, arrays, a table or contours",
     "info": "list the backends and devices, or describe a model",
     "bench": "time the backends on this machine",
 }

@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="table",
         help="one file of samples or many: text, Excel, LAS, GeoPackage, Parquet, ...; - is standard input",
     )
-    add("-o", "--output", metavar="FILE", help="the model: .npz, or .zarr in chunks; or its map: .tif or .nc")
+    add("-o", "--output", metavar="FILE", help="the model: .npz, or .zarr in chunks; or its map, as in .tif")
     add("--plot", metavar="FILE.png", help="also draw the first target")
     add("--train-rows", type=flags.count, metavar="N", help="build on the first N rows and score on the rest")
     add("--dry-run", action="store_true", help="show the method, tiles, memory and time, and build nothing")

@@ -18,12 +18,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output",
         required=True,
         metavar="FILE",
-        help=".nc, .tif, .npy, .mat; a table: .csv, .tsv, .xyz, .parquet, or - for standard output; "
-        "or contours: .gpkg, .geojson",
+        help=".nc, .tif, .asc, .grd or another of GDAL's rasters; .vti, .npy, .mat; "
+        "a table: .csv, .tsv, .xyz, .parquet, or - for standard output; or contours: .gpkg, .geojson",
     )
     add("--crs", help="rasters and contours: the system that the inputs are in, such as EPSG:4326")
     add("--target", metavar="NAME", help="this target alone, by name or position from 1")
-    add("--nodata", type=float, metavar="VALUE", help="what to write at blank nodes (default: NaN)")
+    add("--nodata", type=float, metavar="VALUE", help="what to write at blank nodes (default: NaN, or -9999)")
     add(
         "--effective-size",
         action="store_true",

@@ -21,7 +21,7 @@ from gpukern.plot.files import save_picture
 from gpukern.plot.influence import point_for
 
 # The flag that each kind of picture needs, and those it can use besides.
-_OF_MAPS = ("slices", "contours", "levels", "hillshade", "clim", "log", "label")
+_OF_MAPS = ("slices", "along", "at", "contours", "levels", "hillshade", "clim", "log", "label")
 _KINDS = {
     "map": (None, {"samples", "target", "cmap", *_OF_MAPS}),
     "weights": ("point", set()),
@@ -69,6 +69,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--label", metavar="TEXT", help="of the colour bar (default: the target's name)")
     add("--slices", type=flags.count, metavar="N", help="of a 3-D grid (default: 3)")
+    add("--along", metavar="INPUT", help="slice along this one; x or y gives sections (default: the third)")
+    add("--at", type=flags.per_axis(_coordinate), metavar="A,B", help="slice at these values of it")
     flags.add_columns(parser)
     flags.add_reading(parser)
 
@@ -120,6 +122,8 @@ def _draw(model: Any, args: argparse.Namespace, options: dict[str, Any]) -> Any:
     inputs, targets = model_names(model)
     if args.target:
         options["target"] = target_of(args.target, model)
+    if args.along and args.along not in inputs and args.along in ("1", "2", "3"):
+        options["along"] = int(args.along) - 1
     if "gammas" in options:
         options["gammas"] = np.atleast_1d(args.gammas).tolist()
     if options.pop("point", None) is not None:

@@ -14,7 +14,7 @@ import numpy as np
 from gpukern.geometry.grid import Grid
 from gpukern.io.compass import is_latitude, is_longitude, map_axes
 from gpukern.io.crs import check_coordinates, is_geographic, unit_of
-from gpukern.kernels.units import SECONDS, Unit, date_text, dates_of, in_ticks
+from gpukern.kernels.units import SECONDS, Unit, dates_of, in_ticks
 
 #: The name that GDAL's Python users expect of the variable that holds the CRS.
 MAPPING = "spatial_ref"
@@ -101,23 +101,26 @@ class MapFrame:
         others = [axis for axis in range(len(self.axes)) if axis not in last]
         return [*sorted(others, key=lambda axis: (axis < self.dim, not self.times[axis])), *last]
 
+    def stacked(self, values: np.ndarray) -> np.ndarray:
+        """A table in memory, with these axes and a last one for the targets."""
+        shape = tuple(map(len, self.axes))
+        if self.layered:
+            return np.asarray(values).reshape(*shape[:-1], -1, shape[-1]).swapaxes(-1, -2)
+        return np.asarray(values).reshape(*shape, -1)
+
     def cells(self, axis: int) -> tuple[float, float, float]:
         """The outer edges of the pixels that are centred on an axis's nodes, and their size."""
         if self.pixels is not None:
             return self.pixels[axis]
         nodes = self.axes[axis]
         if len(nodes) < 2:
-            raise ValueError("a GeoTIFF needs two nodes an axis to have a pixel size; write NetCDF (.nc)")
+            raise ValueError("a raster needs two nodes an axis to have a pixel size; write NetCDF (.nc)")
         size = (nodes[-1] - nodes[0]) / (len(nodes) - 1)
         return nodes[0] - size / 2, nodes[-1] + size / 2, size
 
     def coordinates(self, axis: int) -> np.ndarray:
         """An axis's nodes as people read them: times are dates."""
         return dates_of(self.axes[axis]) if self.times[axis] else self.axes[axis]
-
-    def text(self, axis: int, node: int) -> str:
-        place = self.axes[axis][node]
-        return date_text(round(place)) if self.times[axis] else f"{place:.6g}"
 
     def stored_attributes(self, axis: int) -> dict[str, Any]:
         """For a file, which holds times as the seconds that they are."""
@@ -149,6 +152,10 @@ class MapFrame:
             return _planar(letter, name)
         positive = _POSITIVE.get(re.split(r"[\W_]", name.lower())[0])
         return {"axis": "Z", "positive": positive} if positive and self.dim > 2 else {}
+
+
+def filled(values: np.ndarray, nodata: float | None) -> np.ndarray:
+    return values if nodata is None else np.where(np.isnan(values), values.dtype.type(nodata), values)
 
 
 def _stated(unit: Unit | None) -> dict[str, str]:

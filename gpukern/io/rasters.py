@@ -1,9 +1,8 @@
-"""Write a grid for other programs: xarray, NetCDF, GeoTIFF, NumPy, MATLAB, a table of nodes, or contours."""
+"""Write a grid for other programs, as the suffix says: a raster, arrays, a table of nodes, or contours."""
 
 import math
 import os
 import re
-import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,15 +10,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpukern.geometry.grid import Grid
-from gpukern.io.atomic import atomic_path, failed_write, save_array
-from gpukern.io.cf import MAPPING, MapFrame, global_attributes
+from gpukern.io.atomic import atomic_path, save_array
+from gpukern.io.cf import MapFrame, filled, global_attributes
 from gpukern.io.compass import map_axes, warn_of_guess
-from gpukern.io.containers import MAT_TITLE, OWN_VARIABLES
+from gpukern.io.containers import MAT_TITLE
 from gpukern.io.contours import CONTOUR_SUFFIXES, write_contours
-from gpukern.io.crs import crs_label, grid_mapping, parse_crs, same_crs
+from gpukern.io.crs import crs_label, parse_crs, same_crs
+from gpukern.io.drivers import driver_for, write_by_driver
 from gpukern.io.extras import require
-from gpukern.io.levels import value_range
+from gpukern.io.geotiff import geotiff_of
 from gpukern.io.names import distinct, grid_names, model_names, std_names, target_column
+from gpukern.io.netcdf import dataset_of, write_netcdf
+from gpukern.io.vti import write_vti
 from gpukern.operations.overrides import warn_overridden
 
 if TYPE_CHECKING:
@@ -27,8 +29,7 @@ if TYPE_CHECKING:
     import xarray
 
 _GEOTIFF, _NETCDF = (".tif", ".tiff"), (".nc", ".nc4")
-RASTER_SUFFIXES = (*_GEOTIFF, *_NETCDF)
-_TILE = 256  # GDAL's own choice of tile side
+_VTI = ".vti"
 _NODES_AT_ONCE = 1 << 20
 _MAT_BYTES = 2**31  # MATLAB reads no larger variable from a v5 file
 _MAT_NAME = 63
@@ -45,19 +46,24 @@ def to_xarray(
 ) -> "xarray.Dataset":
     """A variable for each target, with a dimension for each input in their order, or else (field, y, x)."""
     frame, targets = _described(grid, values, input_names, target_names, crs, fields)
-    dataset = _dataset(frame, _stacked(frame, values), targets)
+    dataset = dataset_of(frame, frame.stacked(values), targets)
     return (
         dataset.transpose(*(frame.names[axis] for axis in frame.raster_order)) if frame.layered else dataset
     )
 
 
-def _dataset(frame: MapFrame, stack: np.ndarray, targets: Sequence[str]) -> "xarray.Dataset":
-    names = list(frame.names)
-    dataset = require("xarray", "to_xarray").Dataset(
-        {name: (names, stack[..., c]) for c, name in enumerate(targets)},
-        {name: (name, frame.coordinates(axis), frame.attributes(axis)) for axis, name in enumerate(names)},
-    )
-    return _with_crs(dataset, frame.crs)
+def is_raster(path: str | os.PathLike[str]) -> bool:
+    """Whether the suffix is that of a format that places a map, and holds nothing else of the model."""
+    suffix = Path(path).suffix.lower()
+    return suffix in (*_GEOTIFF, *_NETCDF, _VTI) or _is_gdals(path)
+
+
+def _is_gdals(path: str | os.PathLike[str]) -> bool:
+    """Whether it is left to GDAL to say what the suffix means."""
+    from gpukern.io.sheets import is_sheet
+
+    own = (*_GEOTIFF, *_NETCDF, _VTI, *CONTOUR_SUFFIXES, ".npy", ".mat", ".npz", ".zarr", "")
+    return Path(path).suffix.lower() not in own and not is_sheet(path) and driver_for(path) is not None
 
 
 def check_raster(path: str | os.PathLike[str], dim: int | None = None) -> None:
@@ -65,15 +71,27 @@ def check_raster(path: str | os.PathLike[str], dim: int | None = None) -> None:
     from gpukern.io.sheets import SHEET_SUFFIXES, is_sheet
 
     suffix = Path(path).suffix.lower()
-    if suffix in _GEOTIFF:
+    if suffix in _GEOTIFF or _is_gdals(path):
         if dim not in (None, 2):
-            raise ValueError(f"a GeoTIFF holds a grid of two inputs, and this has {dim}; write NetCDF (.nc)")
+            raise ValueError(
+                f"a {suffix} file holds a grid of two inputs, and this has {dim}; write NetCDF (.nc)"
+            )
         require("rasterio", "Writing a GeoTIFF")
     elif suffix in _NETCDF:
         require("netCDF4", "Writing NetCDF")
+    elif suffix == _VTI:
+        if dim is not None and dim > 3:
+            raise ValueError(f"a .vti file holds up to three inputs, and this has {dim}; write NetCDF (.nc)")
     elif suffix not in (".npy", ".mat", *CONTOUR_SUFFIXES) and not is_sheet(path):
-        known = ", ".join((".nc", ".tif", ".npy", ".mat", *SHEET_SUFFIXES, *CONTOUR_SUFFIXES))
-        raise ValueError(f"{path}: the suffix must be one of {known}")
+        known = ", ".join((".nc", ".tif", _VTI, ".npy", ".mat", *SHEET_SUFFIXES, *CONTOUR_SUFFIXES))
+        raise ValueError(
+            f"{path}: the suffix must be one of {known}; or with the extra geotiff, that of another raster "
+            "that GDAL writes, such as .asc or .grd"
+        )
+
+
+def _holds_crs(path: str | os.PathLike[str]) -> bool:
+    return is_raster(path) and Path(path).suffix.lower() != _VTI
 
 
 def write_model(
@@ -99,7 +117,7 @@ def write_model(
         raise ValueError(f"{label} holds no standard errors; build it with --std, or --interpolator kriging")
     if effective_size and model.effective_size_ is None:
         raise ValueError(f"{label} holds no effective sample sizes; build it with --effective-size")
-    if suffix in (*_GEOTIFF, ".npy") or effective_size:
+    if suffix in (*_GEOTIFF, _VTI, ".npy") or _is_gdals(path) or effective_size:
         fields = None  # these have a band or a column for each
     columns, names = _chosen(model, target)
     if names is None or fields is None:
@@ -107,7 +125,7 @@ def write_model(
     else:
         errors = [f"{name}_std" for name in names]
     tables = [(model.std_, errors)] if std else [(model.values_, names)]
-    if std is None and model.std_ is not None and suffix != ".npy" and not lines:
+    if std is None and model.std_ is not None and suffix != ".npy" and not lines and not _is_gdals(path):
         tables.append((model.std_, errors))
     if effective_size:
         warn_overridden("effective_size, which all the targets share", target=target)
@@ -123,7 +141,7 @@ def write_model(
         )
     if crs and not own and len(inputs) > 1:
         warn_of_guess(inputs, map_axes(inputs, model.grid_.times))
-    crs = crs or (own if lines or suffix in RASTER_SUFFIXES else None)
+    crs = crs or (own if lines or _holds_crs(path) else None)
     if not lines:
         write_grid(path, model.grid_, values, inputs, names, crs=crs, nodata=nodata, fields=fields, tags=tags)
         return
@@ -131,7 +149,7 @@ def write_model(
     frame, names = _described(model.grid_, values, inputs, names, crs, fields)
     log = getattr(model, "transform", None) == "log"
     write_contours(
-        path, frame, _stacked(frame, values), names, tags, contours, levels, log, layer or "contours"
+        path, frame, frame.stacked(values), names, tags, contours, levels, log, layer or "contours"
     )
 
 
@@ -199,23 +217,27 @@ def write_grid(
     from gpukern.io.sheets import is_sheet, write_sheet
 
     suffix = Path(path).suffix.lower()
-    if crs is not None and suffix not in RASTER_SUFFIXES:
-        raise ValueError("--crs applies only to a GeoTIFF or NetCDF file, or to contours")
+    if crs is not None and not _holds_crs(path):
+        raise ValueError("--crs applies only to a raster that can hold one, or to contours")
     frame, targets = _described(grid, values, input_names, target_names, crs, fields)
     check_raster(path, len(frame.axes))
     if nodata is not None and abs(nodata) > float(np.finfo(values.dtype).max):
         raise ValueError(f"--nodata {nodata:g} does not fit in {values.dtype}")
     if is_sheet(path):
-        write_sheet(path, _node_rows(frame, _stacked(frame, values), targets, nodata))
+        write_sheet(path, _node_rows(frame, frame.stacked(values), targets, nodata))
     elif suffix == ".npy":
-        save_array(path, _filled(np.asarray(values), nodata))
+        save_array(path, filled(np.asarray(values), nodata))
+    elif _is_gdals(path):
+        write_by_driver(path, frame, values, targets, nodata, tags or {})
     else:
         with atomic_path(path) as temporary:
-            if suffix == ".mat":
-                _write_mat(temporary, frame, values, targets, nodata)
+            if suffix in _GEOTIFF:
+                with geotiff_of(frame, values, targets, nodata, tags or {}, overviews=True) as memory:
+                    temporary.write_bytes(memory.getbuffer())
+            elif suffix in _NETCDF:
+                write_netcdf(temporary, frame, values, targets, nodata, tags or {})
             else:
-                write = _write_geotiff if suffix in _GEOTIFF else _write_netcdf
-                write(temporary, frame, values, targets, nodata, tags or {})
+                (write_vti if suffix == _VTI else _write_mat)(temporary, frame, values, targets, nodata)
 
 
 def _described(
@@ -235,122 +257,6 @@ def _described(
     return frame, targets
 
 
-def _stacked(frame: MapFrame, values: np.ndarray) -> np.ndarray:
-    """The table in memory, with a last axis for the targets."""
-    shape = tuple(map(len, frame.axes))
-    if frame.layered:
-        return np.asarray(values).reshape(*shape[:-1], -1, shape[-1]).swapaxes(-1, -2)
-    return np.asarray(values).reshape(*shape, -1)
-
-
-def _filled(values: np.ndarray, nodata: float | None) -> np.ndarray:
-    return values if nodata is None else np.where(np.isnan(values), values.dtype.type(nodata), values)
-
-
-def _write_geotiff(
-    path: Path,
-    frame: MapFrame,
-    values: np.ndarray,
-    targets: list[str],
-    nodata: float | None,
-    tags: Mapping[str, Any],
-) -> None:
-    rasterio = require("rasterio", "Writing a GeoTIFF")
-    east, north = frame.plane
-    (left, _, dx), (_, top, dy) = frame.cells(east), frame.cells(north)
-    width, height = values.shape[east], values.shape[north]
-    # GDAL does not report a write that fails as it closes a file, so the file is made in memory and copied.
-    # What a GeoTIFF cannot hold it would put in a second file, which PAM_ENABLED forbids.
-    with rasterio.Env(GDAL_PAM_ENABLED=False, ZLEVEL_OVERVIEW=1), rasterio.MemoryFile() as memory:
-        with memory.open(
-            driver="GTiff",
-            width=width,
-            height=height,
-            count=len(targets),
-            dtype=values.dtype,
-            transform=rasterio.Affine(dx, 0, left, 0, -dy, top),
-            crs=frame.crs,
-            nodata=np.nan if nodata is None else float(values.dtype.type(nodata)),
-            tiled=True,
-            compress="deflate",
-            predictor=3,
-            zlevel=1,
-            bigtiff="if_safer",
-        ) as raster:
-            raster.descriptions = targets
-            raster.update_tags(**tags)
-            for row in range(0, height, _TILE):  # so a table that is in a store is never read whole
-                rows = slice(max(0, height - row - _TILE), height - row)
-                strip = np.atleast_3d(values[rows] if north == 0 else values[:, rows])
-                bands = _filled(strip.transpose(2, north, east)[:, ::-1], nodata)
-                raster.write(bands, window=((row, row + bands.shape[1]), (0, width)))
-            # Each overview halves the last, down to one that fits in a tile.
-            halvings = ((max(width, height) - 1) // _TILE).bit_length()
-            raster.build_overviews([2 << k for k in range(halvings)], rasterio.enums.Resampling.average)
-        with memory.open() as written:
-            if frame.crs is not None and written.crs is None:
-                raise ValueError(f"a GeoTIFF cannot hold {crs_label(frame.crs)}; write NetCDF (.nc)")
-        path.write_bytes(memory.getbuffer())
-
-
-def _write_netcdf(
-    path: Path,
-    frame: MapFrame,
-    values: np.ndarray,
-    targets: list[str],
-    nodata: float | None,
-    tags: Mapping[str, Any],
-) -> None:
-    originals = [*frame.names, *targets]
-    legal = distinct(list(map(_netcdf_name, originals)))
-    dims, variables = legal[: len(frame.axes)], legal[len(frame.axes) :]
-    plain = MapFrame(frame.axes, dims, [None] * len(dims), layered=frame.layered)
-    dataset = _dataset(plain, _stacked(frame, values), variables)
-    dataset = dataset.transpose(*(dims[axis] for axis in frame.raster_order))
-    # node_offset and actual_range are GMT's, which would otherwise guess whether the nodes are pixels.
-    dataset.attrs = {"Conventions": "CF-1.8", "node_offset": np.int32(frame.pixels is not None), **tags}
-    for axis, (name, nodes) in enumerate(zip(dims, frame.axes, strict=True)):
-        dataset[name].attrs = frame.stored_attributes(axis)
-        if axis < frame.dim:
-            as_cells = frame.pixels and axis in frame.raster_order[-2:]
-            dataset[name].attrs["actual_range"] = np.array(
-                frame.cells(axis)[:2] if as_cells else nodes[[0, -1]]
-            )
-    for name in variables:  # without it, GMT reports a range of 0 to 0
-        if not np.isnan(ends := np.array(value_range(dataset[name].data), values.dtype)).any():
-            dataset[name].attrs["actual_range"] = ends
-    for name, original in zip(legal, originals, strict=True):
-        dataset[name].attrs["long_name"] = original
-    dataset = _with_crs(dataset, frame.crs)
-    dataset.attrs[OWN_VARIABLES] = "/".join(map(str, dataset.variables))
-    labelled: list[Any] = [dataset, *dataset.variables.values()]
-    for variable in labelled:
-        # Text that is not ASCII would be stored as a type that GMT fails on; its bytes are not.
-        variable.attrs = {
-            k: v.encode() if isinstance(v, str) and not v.isascii() else v for k, v in variable.attrs.items()
-        }
-    encoding: dict[str, dict[str, Any]] = {name: {"_FillValue": None} for name in dims}
-    encoding |= {name: {"_FillValue": np.nan if nodata is None else nodata} for name in variables}
-    try:
-        dataset.to_netcdf(path, engine="netcdf4", encoding=encoding)
-    except (OSError, RuntimeError) as error:
-        raise failed_write(path, dataset.nbytes, error) from error
-
-
-def _with_crs(dataset: "xarray.Dataset", crs: str | None) -> "xarray.Dataset":
-    if crs is not None:
-        mapping = distinct([*map(str, dataset.variables), MAPPING])[-1]
-        dataset.coords[mapping] = ((), np.int32(0), grid_mapping(crs))
-        for variable in dataset.values():
-            variable.attrs["grid_mapping"] = mapping
-    return dataset
-
-
-def _netcdf_name(name: str) -> str:
-    name = re.sub(r"[/\x00-\x1f\x7f]", "_", unicodedata.normalize("NFC", name)).strip()
-    return name if re.match(r"\w", name) else f"_{name}"
-
-
 def _write_mat(
     path: Path, frame: MapFrame, values: np.ndarray, targets: list[str], nodata: float | None
 ) -> None:
@@ -358,7 +264,7 @@ def _write_mat(
 
     if values.size // len(targets) * values.dtype.itemsize >= _MAT_BYTES:
         raise ValueError("a .mat file holds up to 2 GB a target; write NetCDF (.nc), which MATLAB also reads")
-    axes, stack = frame.axes, _filled(_stacked(frame, values), nodata)
+    axes, stack = frame.axes, filled(frame.stacked(values), nodata)
     plain = (re.sub(r"\W", "_", name, flags=re.ASCII) for name in (*frame.names, *targets))
     legal = distinct([(name if name[:1].isalpha() else f"x{name}")[: _MAT_NAME - 3] for name in plain])
     with open(path, "wb") as file:
@@ -375,6 +281,6 @@ def _node_rows(
     axes, names = [frame.coordinates(axis) for axis in range(len(frame.axes))], [*frame.names, *targets]
     shape, flat = stack.shape[:-1], stack.reshape(-1, stack.shape[-1])
     for start in range(0, len(flat), _NODES_AT_ONCE):
-        values = _filled(flat[start : start + _NODES_AT_ONCE], nodata)
+        values = filled(flat[start : start + _NODES_AT_ONCE], nodata)
         index = np.unravel_index(np.arange(start, start + len(values)), shape)
         yield pyarrow.table([*(axis[i] for axis, i in zip(axes, index, strict=True)), *values.T], names)

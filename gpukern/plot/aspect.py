@@ -7,6 +7,7 @@ import numpy as np
 from gpukern.geometry.spaces import Sphere
 from gpukern.io.compass import is_latitude, is_longitude, words_of
 from gpukern.io.crs import is_geographic
+from gpukern.io.frames import map_axes_of
 from gpukern.io.names import position_in, stored_names
 
 _LONGEST = 8  # axes that may be in one unit are taken not to be, if their spans are in a greater ratio
@@ -21,6 +22,8 @@ def aspect_of(model: Any, east: int, north: int) -> float | None:
     if not np.ptp(x) or not np.ptp(y) or grid.times[east] or grid.times[north]:
         return None
     own = stored_names(model)[0]
+    if (crs or isinstance(model.geometry, Sphere)) and {east, north} != set(map_axes_of(model)):
+        return None  # a section, whose heights are in a unit of their own
     across, up = (own[east], own[north]) if own else ("x", "y")
     named = is_longitude(across) and is_latitude(up) and np.abs(y).max() <= 91
     if is_geographic(crs) if crs else named or isinstance(model.geometry, Sphere):

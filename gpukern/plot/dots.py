@@ -19,7 +19,7 @@ _DARK = 0.4
 def draw_samples(ax: Any, x: np.ndarray, y: np.ndarray, values: np.ndarray | None, picture: Any) -> None:
     """On the colour scale of `picture`, so that a sample stands out where the map disagrees with it."""
     (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
-    shown = (left <= x) & (x <= right) & (bottom <= y) & (y <= top)
+    shown = (left <= x) & (x <= right) & (min(bottom, top) <= y) & (y <= max(bottom, top))  # depth runs down
     rows = np.flatnonzero(shown if values is None else shown & ~np.isnan(values))
     ax.apply_aspect()
     width, height = ax.bbox.size * 72 / ax.figure.dpi

@@ -13,6 +13,7 @@ from gpukern.operations.overrides import warn_overridden
 from gpukern.plot import canvas, colours
 from gpukern.plot.aspect import aspect_of
 from gpukern.plot.canvas import DOTS_PER_INCH, PIXELS, PLAIN, panels, points_for, stride, values_for
+from gpukern.plot.cuts import Cut, cuts_of
 from gpukern.plot.dates import date_axis, on_page
 from gpukern.plot.dots import draw_samples
 from gpukern.plot.relief import draw_contours, draw_hillshade
@@ -45,6 +46,8 @@ def grid(
     *,
     target: int | str = 0,
     slices: int = _SLICES,
+    along: int | str | None = None,
+    at: Any = None,
     cmap: Any = "viridis",
     clim: Any = None,
     log: bool | None = None,
@@ -60,14 +63,16 @@ def grid(
     """Draw a fitted `GridRegressor`, with the samples `X` over it, which may be in another `crs`.
 
     One input gives a curve (and the samples if `y` is given too), and two a map with a colour bar, on whose
-    scale `y` colours the samples. Three give maps at `slices` levels of the one that is not x or y; `ax` and
-    the result are then arrays of axes.
+    scale `y` colours the samples. Three give slices; `ax` and the result are then arrays of axes.
 
     A curve with standard errors has a band of two of them. A map has a second panel of them, and so twice
     the axes; give `ax` for the values alone to leave that out.
 
     Parameters
     ----------
+    slices, along, at
+        Of three inputs: `slices` evenly spaced levels, or those `at` some values, `along` one input, by its
+        name or index. By default that is the one that is not x or y, and either of those gives sections.
     clim, log, label
         The colour scale's ``(low, high)`` ends, either of which may be None; whether it is logarithmic, as it
         is by default under ``transform="log"``; and the colour bar's label. On a curve they set the y axis.
@@ -92,7 +97,7 @@ def grid(
     frame = MapFrame.of(model.grid_, inputs)
     points, heights = _samples(model, X, y, column, crs)
     if dim < 3:
-        unused: dict[str, Any] = {"slices": None if slices == _SLICES else slices}
+        unused: dict[str, Any] = {"slices": None if slices == _SLICES else slices, "along": along, "at": at}
         if dim == 1:
             unused |= {"cmap": None if cmap == "viridis" else cmap, "hillshade": hillshade or None}
             unused |= {"contours": contours, "levels": levels}
@@ -100,7 +105,9 @@ def grid(
     if dim == 1:
         return _curve(model, column, points, heights, panels(ax, size=size, dpi=dpi)[0], look)
 
-    cuts = _cuts(len(frame.axes[frame.raster_order[0]]), slices) if dim == 3 else [None]
+    if dim == 3 and at is not None:
+        warn_overridden("at", slices=None if slices == _SLICES else slices)
+    cuts = cuts_of(model.grid_, frame, along, at, slices) if dim == 3 else [Cut(frame.plane)]
     # Given axes say for themselves whether there is room for the standard errors.
     both = model.std_ is not None and (ax is None or np.size(ax) != len(cuts))
     drawn = panels(ax, len(cuts) * (1 + both), 1 + (both and len(cuts) > 1), size, dpi)
@@ -138,23 +145,19 @@ def _samples(
 
 
 class _Maps:
-    """Draws one column of a table at each of ``cuts`` of its third axis, on one colour scale."""
+    """Draws one column of a table at each of ``cuts``, on one colour scale."""
 
     def __init__(
-        self, model: Any, table: Any, column: int, cuts: list[Any], drawn: list[Any], look: _Look
+        self, model: Any, table: Any, column: int, cuts: list[Cut], drawn: list[Any], look: _Look
     ) -> None:
         grid, frame = model.grid_, MapFrame.of(model.grid_, model_names(model)[0])
-        self.grid, self.frame, self.cuts, self.drawn, self.look = grid, frame, cuts, drawn, look
-        (east, north), third = frame.plane, frame.raster_order[0]
+        self.grid, self.cuts, self.drawn, self.look = grid, cuts, drawn, look
+        east, north = plane = cuts[0].plane
         shown = [slice(None, None, stride(count, look.pixels)) for count in grid.shape]
         last = (column,) if table.ndim > grid.ndim else ()
-        parts = (
-            table[(*(part if a in frame.plane else cut for a, part in enumerate(shown)), *last)]
-            for cut in cuts
-        )
-        self.images = np.stack([np.asarray(part).T if east < north else part for part in parts])
-        self.nodes = [on_page(grid, a, grid.axes[a][shown[a]]) for a in frame.plane]
-        x, y = (on_page(grid, a, _edges(grid.axes[a][shown[a]], grid.resolution[a])) for a in frame.plane)
+        self.images = np.stack([cut.image(table, shown, last) for cut in cuts])
+        self.nodes = [on_page(grid, a, grid.axes[a][shown[a]]) for a in plane]
+        x, y = (on_page(grid, a, _edges(grid.axes[a][shown[a]], grid.resolution[a])) for a in plane)
         norm = colours.colour_scale(self.images, look.limits, look.log, look.name)
         aspect = aspect_of(model, east, north)
         tall = aspect * np.ptp(y) / np.ptp(x) if aspect else 1.0
@@ -167,13 +170,14 @@ class _Maps:
             canvas.label(panel, frame.names[east], frame.names[north])
             panel.ticklabel_format(useOffset=False, scilimits=(-4, 8))
             ticks = int(np.clip(5 / tall, 1, 5)), int(np.clip(8 * tall, 1, 6))
-            for side, a, count in zip((panel.xaxis, panel.yaxis), frame.plane, ticks, strict=True):
+            for side, a, count in zip((panel.xaxis, panel.yaxis), plane, ticks, strict=True):
                 side.get_major_locator().set_params(nbins=count)
                 if grid.times[a]:
                     date_axis(side)
-            place = None if cut is None else f"{frame.names[third]} = {frame.text(third, cut)}"
-            if look.title or place:
-                panel.set_title(", ".join(filter(None, (look.title, place))), **PLAIN)
+            if frame.attributes(north).get("positive") == "down":
+                panel.set_ylim(y[::-1])
+            if look.title or cut.title:
+                panel.set_title(", ".join(filter(None, (look.title, cut.title))), **PLAIN)
         colours.colour_bar(drawn[-1], self.picture, self.images, look.name, tall)
 
     def add_contours(self) -> None:
@@ -184,14 +188,9 @@ class _Maps:
                 draw_contours(panel, self.nodes[0], self.nodes[1], image, levels)
 
     def add_samples(self, points: np.ndarray, heights: np.ndarray | None) -> None:
-        """A slice has those in its own slab."""
-        third = self.frame.raster_order[0]
         for panel, cut in zip(self.drawn, self.cuts, strict=True):
-            near: Any = slice(None)
-            if cut is not None:
-                axis = self.grid.axes[third]
-                near = np.abs(points[:, third] - axis[cut]) <= (axis[-1] - axis[0]) / (2 * len(self.cuts))
-            x, y = (on_page(self.grid, a, points[near, a]) for a in self.frame.plane)
+            near = cut.near(points)
+            x, y = (on_page(self.grid, a, points[near, a]) for a in cut.plane)
             draw_samples(panel, x, y, None if heights is None else heights[near], self.picture)
 
 
@@ -221,13 +220,6 @@ def _curve(
         ax.set_title(look.title, **PLAIN)
     canvas.label(ax, model_names(model)[0][0], look.name)
     return ax
-
-
-def _cuts(count: int, slices: int) -> list[Any]:
-    """The middles of `slices` equal slabs."""
-    if slices < 1:
-        raise ValueError(f"slices must be at least 1, not {slices!r}")
-    return sorted({int((i + 0.5) * count / slices) for i in range(slices)})
 
 
 def _edges(nodes: np.ndarray, step: float) -> np.ndarray:

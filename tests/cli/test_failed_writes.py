@@ -20,7 +20,7 @@ resource = pytest.importorskip("resource", reason="it limits the size of files")
 
 BUILD = "build survey.csv --inputs x,y --targets z --gamma 50 --backend numpy"
 EXPORTS = ("tif", "nc", "npy", "mat", "csv", "tsv", "xyz", "parquet", "csv.gz", "csv.xz", "csv.bz2")
-EXPORTS += ("gpkg", "geojson")
+EXPORTS += ("gpkg", "geojson", "asc", "grd", "vti")
 WRITES = [
     (f"{BUILD} --shape 30", "npz"),
     *(("export m.npz" + " --crs 4326" * (suffix == "geojson"), suffix) for suffix in EXPORTS),

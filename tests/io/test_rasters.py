@@ -11,7 +11,7 @@ import scipy.io
 import xarray as xr
 
 import gpukern as gk
-from gpukern.io import crs, rasters
+from gpukern.io import crs, geotiff, rasters
 from gpukern.io.compass import map_axes
 from gpukern.io.options import ReadOptions
 from gpukern.io.rasters import to_xarray, write_grid
@@ -35,7 +35,7 @@ def grid(request):
 
 
 def test_geotiff_is_north_up_with_pixel_centres_on_the_nodes(tmp_path, grid, monkeypatch):
-    monkeypatch.setattr(rasters, "_TILE", 3)
+    monkeypatch.setattr(geotiff, "_TILE", 3)
     write_grid(tmp_path / "g.tif", *grid, crs="EPSG:4326", nodata=-9999)
     with rasterio.open(tmp_path / "g.tif") as raster:
         assert raster.shape == (4, 7)
