@@ -37,18 +37,17 @@ def parse_crs(crs: Any, flag: str = "--crs") -> str:
     """A code, WKT, a PROJ string or a library's CRS as its code (EPSG:4326) if it has one, or else as WKT."""
     text = crs.to_wkt() if hasattr(crs, "to_wkt") else str(crs).strip()
     try:
-        parsed = _parsed(f"EPSG:{text}" if text.isdecimal() else text)
+        return _code_or_wkt(f"EPSG:{text}" if text.isdecimal() else text)
     except (ValueError, RuntimeError):
         raise ValueError(f"{flag} {text[:80]!r} is not a coordinate system, such as EPSG:4326") from None
-    code = parsed.to_authority() or _likest(parsed)
-    if code and _equal(parsed, _parsed(":".join(code))):
-        return ":".join(code)
-    return str(parsed.to_wkt())
 
 
-def _likest(parsed: Any) -> tuple[str, str] | None:
-    """PROJ has little confidence in a match whose axes are in another order."""
-    return parsed.to_authority(min_confidence=25) if hasattr(parsed, "equals") else None
+@functools.lru_cache
+def _code_or_wkt(text: str) -> str:
+    code = (parsed := _parsed(text)).to_authority()
+    if code is None and hasattr(parsed, "equals"):
+        code = parsed.to_authority(min_confidence=25)  # PROJ doubts a match whose axes are in another order
+    return ":".join(code) if code and _equal(parsed, _parsed(":".join(code))) else str(parsed.to_wkt())
 
 
 def file_crs(crs: Any, label: str) -> str | None:

@@ -84,7 +84,7 @@ def write_by_driver(
             warn(
                 f"the {driver} format does not keep the map's CRS: state it in the program that opens {path}"
             )
-        if driver == "AAIGrid" and not math.isclose(width, height, rel_tol=1e-9):
+        if driver == "AAIGrid" and not math.isclose(width, height, abs_tol=1e-7):  # GDAL's own test
             warn(f"the cells of {path} are not square, which ArcGIS requires: build with one --resolution")
         earlier = _files_of(path, driver)
         companions = {path.with_name(file.name): file for file in made.parent.iterdir() if file != made}

@@ -29,10 +29,13 @@ def _crs(label: str, header: Any) -> str | None:
         for record in (*header.vlrs, *(header.evlrs or ()))
         if record.user_id == "LASF_Projection"
     }
-    with contextlib.suppress(ValueError):  # a CRS that PROJ cannot make out is as good as none
+    # A CRS that cannot be made out is as good as none.
+    with contextlib.suppress(ValueError):
         if crs := file_crs(records.get(_WKT, b"").rstrip(b"\0").decode(errors="replace"), label):
             return crs
-    return crs_of_keys(label, records) if KEYS in records else None
+    with contextlib.suppress(ValueError, OSError):
+        return crs_of_keys(label, records) if KEYS in records else None
+    return None
 
 
 class LasTable(TypedTable):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, BinaryIO
@@ -19,17 +20,31 @@ from gpukern.sizes import free_host_memory
 _Variables = dict[str, Any]
 #: The attributes by which one variable names others as its coordinates, and so as no measurements.
 _NAMING = ("coordinates", "bounds")
+_PAGE = 1 << 13
 
 
 def station_table(label: str, stream: BinaryIO, options: ReadOptions) -> ArrayTable:
     """A row for each value of the largest variable, or of those chosen, with its station's and its time's."""
-    netcdf = require("netCDF4", "Reading a NetCDF file")
     try:
-        # From a file on disk, the library would read zeros past the end of one that is cut short.
-        with netcdf.Dataset("stations", memory=stream.read()) as file:
+        with _opened(stream.read()) as file:
             return _table(label, dict(file.variables), options)
     except (OSError, RuntimeError, IndexError) as error:
         raise ValueError(f"{label}: the file is damaged, cut short or not NetCDF ({error})") from None
+
+
+def _opened(content: bytes) -> Any:
+    """From memory: from a disk, the library would read zeros past the end of a file that is cut short."""
+    from scipy.io import netcdf_file
+
+    netcdf = require("netCDF4", "Reading a NetCDF file")
+    try:
+        return netcdf.Dataset("stations", memory=content)
+    except PermissionError:  # it reads a classic file's header in pages, and the last may pass the end
+        try:
+            netcdf_file(io.BytesIO(content)).close()
+        except (TypeError, ValueError) as error:
+            raise OSError(error) from None
+        return netcdf.Dataset("stations", memory=content + bytes(_PAGE))
 
 
 def _table(label: str, variables: _Variables, options: ReadOptions) -> ArrayTable:

@@ -91,6 +91,7 @@ def test_tables_have_a_row_for_each_node(tmp_path, name, reader, monkeypatch):
 
 def test_awkward_names_stay_text_and_stay_apart(tmp_path):
     grid = [LON, LAT], np.ones((7, 4, 2)), ["=1+1", "@a, b"], ["m/s", "m_s"]
+    write_grid(tmp_path / "g.nc", *grid[:3], ["höhe", "a b"])  # it knows these for its own, and replaces them
     for suffix in ("csv", "nc", "mat"):
         write_grid(tmp_path / f"g.{suffix}", *grid)
     with open(tmp_path / "g.csv", newline="") as file:

@@ -70,3 +70,12 @@ def test_a_file_that_is_cut_short_is_refused(tmp_path, kind, share):
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
     with pytest.raises(ValueError, match=r"a\.nc: the file is damaged, cut short or not NetCDF"):
         read_samples(path, Roles())
+
+
+def test_a_classic_file_that_is_nearly_all_header_is_read_unless_it_is_cut_short(tmp_path):
+    dataset = xr.Dataset({name: ("obs", [1.0, 2]) for name in "xyz"}, attrs={"history": "." * 5000})
+    dataset.to_netcdf(path := tmp_path / "a.nc", format="NETCDF3_CLASSIC")
+    assert numbers(read_samples(path, Roles())) == [[1, 1, 1], [2, 2, 2]]
+    path.write_bytes(path.read_bytes()[:-8])
+    with pytest.raises(ValueError, match="cut short"):
+        read_samples(path, Roles())
