@@ -30,7 +30,7 @@ _HEAD_BYTES = 1 << 18  # or from this much of a wide table,
 _FEWEST_LINES = 8  # but from no fewer lines than a title, names, units and some data take
 _BLOCKS_AHEAD = 2  # keeps Arrow's threads busy while a block is fetched or copied
 _CELL_LINES = 1000  # a quote still open after this many lines is an inch mark, not the start of a cell
-_SIGNATURE_BYTES = 1 << 10  # as much of either end of a file as is searched for a mark
+_TAIL_BYTES = 1 << 10  # as much as is searched for the mark that ends the data
 _END_OF_DATA = re.compile(rb"(?<=[\r\n])EOD[\s,;|]*\Z")
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
@@ -48,13 +48,13 @@ def blocks_of(stream: Any, encoding: str, label: str) -> Iterator[bytearray]:
         count = stream.readinto(memoryview(block)[len(rest) :])
         del block[len(rest) + count :]
         more = count == size
-        if size == _HEAD_BYTES and b"\0" in block[:_SIGNATURE_BYTES]:  # which would pass as UTF-8
+        if size == _HEAD_BYTES and re.match(rb"[^\r\n\0]*\0", block):  # binary, yet it may pass as UTF-8
             raise UnicodeError
         _check_row_lengths(block, label)
         end = _last_row_end(block) if more else len(block)
         rest = block[end:]
         del block[end:]
-        if ending := _END_OF_DATA.search(block, max(0, end - _SIGNATURE_BYTES)):
+        if ending := _END_OF_DATA.search(block, max(0, end - _TAIL_BYTES)):
             del block[ending.start() :]
         if block:
             yield block

@@ -160,8 +160,12 @@ def test_a_limit_follows_the_tables_marks_and_a_word_for_one_is_named(read, tmp_
 
 
 @pytest.mark.parametrize(
-    "content", [b"II*\0\x08\0\0\0", b"\x89HDF\r\n\x1a\n", b"SEG\n\0\0\n1 2\n", bytes(1 << 21)], ids=len
+    "content", [b"II*\0\x08\0\0\0", b"\x89HDF\r\n\x1a\n", b"SEG\0\0\n1 2\n", bytes(1 << 21)], ids=len
 )
 def test_a_binary_file_is_told_what_is_read(read, content):
     with pytest.raises(ValueError, match=r"a\.dat is not a table that gpukern reads: .* LAS \(\.las\)"):
         read(content)
+
+
+def test_a_stray_nul_in_a_cell_of_text_does_not_make_a_file_binary(read):
+    assert numbers(read("site,x,y,z\na\0,1,2,3\nb,4,5,6\n", ["x", "y"], ["z"])) == ROWS
