@@ -16,7 +16,7 @@ from gpukern.kernels.units import SECONDS, date_text, dates_of, in_ticks
 
 
 @dataclass(frozen=True)
-class Cut:
+class VolumeCut:
     """The inputs that run across and up the page. A map of two inputs is a cut with nothing more."""
 
     plane: tuple[int, int]
@@ -44,7 +44,7 @@ class Cut:
         return slice(None) if self.axis is None else np.abs(points[:, self.axis] - self.level) <= self.reach
 
 
-def cuts_of(grid: Grid, frame: MapFrame, along: int | str | None, at: Any, slices: int) -> list[Cut]:
+def cuts_of(grid: Grid, frame: MapFrame, along: int | str | None, at: Any, slices: int) -> list[VolumeCut]:
     """Those ``at`` some levels of the input ``along``, or else through the middles of equal slabs."""
     third, north, east = frame.raster_order
     axis = third if along is None else _axis(along, list(frame.names))
@@ -72,7 +72,7 @@ def cuts_of(grid: Grid, frame: MapFrame, along: int | str | None, at: Any, slice
     # Rounded, or a level on a node would take in its neighbour, which may be blank.
     places = np.interp(levels, nodes, np.arange(len(nodes))).round(6)
     return [
-        Cut((across, up), axis, level, node, reach, f"{name} = {text(level)}")
+        VolumeCut((across, up), axis, level, node, reach, f"{name} = {text(level)}")
         for level, node in zip(levels.tolist(), places.tolist(), strict=True)
     ]
 

@@ -13,7 +13,7 @@ from gpukern.operations.overrides import warn_overridden
 from gpukern.plot import canvas, colours
 from gpukern.plot.aspect import aspect_of
 from gpukern.plot.canvas import DOTS_PER_INCH, PIXELS, PLAIN, panels, points_for, stride, values_for
-from gpukern.plot.cuts import Cut, cuts_of
+from gpukern.plot.cuts import VolumeCut, cuts_of
 from gpukern.plot.dates import date_axis, on_page
 from gpukern.plot.dots import draw_samples
 from gpukern.plot.relief import draw_contours, draw_hillshade
@@ -107,7 +107,7 @@ def grid(
 
     if dim == 3 and at is not None:
         warn_overridden("at", slices=None if slices == _SLICES else slices)
-    cuts = cuts_of(model.grid_, frame, along, at, slices) if dim == 3 else [Cut(frame.plane)]
+    cuts = cuts_of(model.grid_, frame, along, at, slices) if dim == 3 else [VolumeCut(frame.plane)]
     # Given axes say for themselves whether there is room for the standard errors.
     both = model.std_ is not None and (ax is None or np.size(ax) != len(cuts))
     drawn = panels(ax, len(cuts) * (1 + both), 1 + (both and len(cuts) > 1), size, dpi)
@@ -148,7 +148,7 @@ class _Maps:
     """Draws one column of a table at each of ``cuts``, on one colour scale."""
 
     def __init__(
-        self, model: Any, table: Any, column: int, cuts: list[Cut], drawn: list[Any], look: _Look
+        self, model: Any, table: Any, column: int, cuts: list[VolumeCut], drawn: list[Any], look: _Look
     ) -> None:
         grid, frame = model.grid_, MapFrame.of(model.grid_, model_names(model)[0])
         self.grid, self.cuts, self.drawn, self.look = grid, cuts, drawn, look
