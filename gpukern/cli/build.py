@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="table",
         help="one file of samples or many: text, Excel, LAS, GeoPackage, Parquet, ...; - is standard input",
     )
-    add("-o", "--output", metavar="FILE", help="the model: .npz, or .zarr in chunks; or its map: .tif or .nc")
+    add("-o", "--output", metavar="FILE", help="the model: .npz, or .zarr in chunks; or its map, as in .tif")
     add("--plot", metavar="FILE.png", help="also draw the first target")
     add("--train-rows", type=flags.count, metavar="N", help="build on the first N rows and score on the rest")
     add("--dry-run", action="store_true", help="show the method, tiles, memory and time, and build nothing")
@@ -82,7 +82,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--registration", choices=REGISTRATIONS, help="pixel: cells fill the bounds (default: node)")
     add("--like", metavar="RASTER", help="take the cells and the CRS of this raster")
-    add("--clip", metavar="POLYGONS", help="blank nodes outside the polygons of this file")
+    add("--clip", metavar="POLYGONS", help="blank nodes outside this file's polygons, or table of corners")
     add("--normalize", action="store_true", help="take widths, cells and distances as shares of the bounds")
     add(
         "--max-distance",
@@ -155,7 +155,7 @@ def report_build(report: Report, model: Any) -> None:
     from gpukern.models.maps.setup import FAR_BANDWIDTHS
 
     built, plan = model.build_, model.build_.plan
-    lines.report_rows(report, "samples", built.samples, built.dropped)
+    lines.report_rows(report, "samples", built.samples, built.left_out)
     lines.report_targets(report, model)
     kernel, grid = (model.kernel_, model.grid_) if plan is None else (plan.kernel, plan.grid)
     lines.report_method(report, model, kernel)

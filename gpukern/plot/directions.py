@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukern.geometry.spaces import Sphere
-from gpukern.io.names import is_latitude, is_longitude, map_axes
+from gpukern.io.compass import is_latitude, is_longitude, map_axes
 from gpukern.kernels.angles import rotation
 from gpukern.kernels.base import finite_number
 from gpukern.kernels.units import Units
