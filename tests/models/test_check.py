@@ -30,17 +30,40 @@ def tracks(rng, count=40, each=120):
     return X[inside], np.nonzero(inside)[0]
 
 
-def test_a_prediction_is_kriging_without_that_sample(survey, backend):
+def hill(seed, width=0.003, dim=2, count=1, across=slice(None)):
+    """Samples of hills and pits in turn, and their true heights. ``across`` one axis, a hill is a ridge."""
+    rng = np.random.default_rng(seed)
+    X = rng.random((600, dim))
+    squares = ((X[:, None] - rng.uniform(0.1, 0.9, (count, dim)))[..., across] ** 2).sum(axis=2)
+    heights = 100 * np.exp(-squares / width) @ (-1.0) ** np.arange(count)
+    return X, heights + 0.1 * rng.standard_normal(600), heights
+
+
+def test_a_prediction_is_kriging_without_that_sample_and_its_worst_neighbours(survey, backend):
     X, y = (array[:30] for array in survey)
     with Call((), backend) as call:
         judge = Judge(
             call.start(None, 2, 1, needs_float64=True), Measurements(X, y[:, None], np.ones(30)), None
         )
         judge._kernel, judge._noise = 900 * gk.Matern(bandwidth=0.3), 2.0
-        predicted, std, _ = judge.left_out(np.ones(30, bool))
-    inverse = np.linalg.inv(oracle.matrix(judge._kernel, X, X) + 2 * np.eye(30))
-    np.testing.assert_allclose(y - predicted, inverse @ (y - np.median(y)) / inverse.diagonal(), atol=1e-8)
-    np.testing.assert_allclose(std, inverse.diagonal() ** -0.5)
+        found, neighbours = judge.left_out(np.ones(30, bool))
+    K, centred = oracle.matrix(judge._kernel, X, X) + 2 * np.eye(30), y - np.median(y)
+
+    def kriged(sample, without):
+        rest = np.setdiff1d(np.arange(30), [sample, *without])
+        weights = np.linalg.solve(K[np.ix_(rest, rest)], K[rest, sample])
+        return centred[sample] - weights @ centred[rest], (
+            K[sample, sample] - weights @ K[rest, sample]
+        ) ** 0.5
+
+    for sample in range(30):
+        out = [sample]
+        for errors, std, least, support in np.array(found)[:, sample].T:
+            np.testing.assert_allclose([errors, std], kriged(sample, out), atol=1e-8)
+            scores = {other: np.divide(*kriged(other, out)) for other in [sample, *neighbours[sample]]}
+            assert least == pytest.approx(min(abs(scores.pop(other)) for other in out), abs=1e-8)
+            assert support == pytest.approx(max(0, *np.sign(errors) * np.array([*scores.values()])), abs=1e-8)
+            out.append(max(scores, key=lambda other: abs(scores[other])))
 
 
 def test_good_samples_have_scores_of_about_one_and_none_is_suspect(survey):
@@ -88,6 +111,77 @@ def test_a_seamount_that_the_tracks_agree_on_is_no_error(rng):
     X, _ = tracks(rng)
     peak = 300 * np.exp(-0.5 * ((X - 0.5) ** 2).sum(axis=1) / 0.03**2)
     assert not gk.check(X, hills(X) + peak + rng.standard_normal(len(X))).suspect.any()
+
+
+def test_a_robust_map_keeps_the_top_of_a_clean_hill():
+    X, y, heights = hill(0)
+    model = gk.GridRegressor(interpolator="kriging", robust=True, shape=200).fit(X, y)
+    assert model.suspects_.tolist() == [0]
+    assert model.values_.max() > 0.98 * heights.max()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {},
+        {"width": 0.0015},
+        {"width": 0.01},
+        {"width": 0.002, "count": 5},
+        {"width": 0.0003, "across": slice(1)},
+        {"width": 1e-4, "dim": 1},
+        {"width": 0.015, "dim": 3},
+    ],
+    ids=["hill", "narrow", "wide", "hills-and-pits", "ridge", "1-D", "3-D"],
+)
+def test_the_upper_half_of_a_clean_hill_is_not_suspect(shape):
+    for seed in range(5):
+        X, y, heights = hill(seed, **shape)
+        assert not gk.check(X, y).suspect[np.abs(heights) > np.abs(heights).max() / 2].any()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("length", "height"), [(1e5, -1e-4), (1e-3, 1e6)])
+def test_a_hill_is_kept_and_a_blunder_beside_it_found_in_any_units(length, height):
+    X, y, heights = hill(1)
+    y[bad := heights.argmin()] += 50
+    assert gk.check(length * (X + 40), height * (y + 1000)).rows.tolist() == [bad]
+
+
+@pytest.mark.parametrize(
+    ("seed", "blunder"),
+    [
+        (0, -60),
+        *(pytest.param(seed, size, marks=pytest.mark.full) for seed in (1, 2, 3) for size in (-200, 400)),
+    ],
+)
+def test_a_blunder_on_a_flank_is_found_and_the_hill_is_kept(seed, blunder):
+    X, y, heights = hill(seed)
+    y[bad := np.abs(heights - 30).argmin()] += blunder
+    assert gk.check(X, y).rows.tolist() == [bad]
+
+
+@pytest.mark.parametrize(
+    "blunders", [[50, 50], pytest.param([50, 50, 50], marks=pytest.mark.full), [200, -40, 90, 20]], ids=str
+)
+def test_blunders_side_by_side_do_not_vouch_for_each_other(blunders, survey):
+    X, y = survey
+    bad = np.argsort(((X - 0.5) ** 2).sum(axis=1))[: len(blunders)]
+    y[bad] += blunders
+    assert set(gk.check(X, y).rows) == set(bad)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "skewed", [lambda g: np.exp(1.5 * g), lambda g: np.maximum(g - 1.4, 0)], ids=["lognormal", "mostly-dry"]
+)
+def test_the_high_values_of_a_skewed_field_are_not_suspect(skewed):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        X = rng.random((600, 2))
+        waves = rng.normal(size=(2, 400)) / 0.08 / np.sqrt(rng.chisquare(3, 400) / 3)
+        y = skewed(np.cos(X @ waves + rng.uniform(0, 2 * np.pi, 400)).sum(axis=1) / 200**0.5)
+        assert not gk.check(X, y).suspect[np.argsort(y)[-10:]].any()
 
 
 def test_each_target_is_judged_on_its_own_rows(survey):
@@ -157,6 +251,21 @@ def test_without_its_suspects_terrain_with_gross_errors_maps_as_well_as_clean(co
     assert error(spoiled) > 1.15 * clean
     assert error(spoiled, 1.0 - gk.check(X, spoiled).suspect) <= 1.15 * clean
     assert error(y, 1.0 - gk.check(X, y).suspect) <= 1.03 * clean
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["swiss-rainfall.csv", "babbitt-boreholes.csv.xz", "corn-yield.csv.xz"])
+def test_leaving_out_the_suspects_costs_a_clean_survey_little(name, data_dir):
+    table = pd.read_csv(data_dir / name).drop(columns=["hole", "altitude"], errors="ignore")
+    held, X, y = table.pop("held_out").to_numpy() > 0, table.to_numpy()[:, :-1], table.to_numpy()[:, -1]
+    survey = surveys.Survey(X[~held], y[~held], X[held], y[held])
+    plain = gk.Kriging().fit(*survey[:2])
+    robust = gk.Kriging(plain.kernel_, noise=plain.noise_).fit(
+        *survey[:2], 1.0 - gk.check(*survey[:2]).suspect
+    )
+    assert survey.error(robust.predict(survey.held_out)) <= 1.03 * survey.error(
+        plain.predict(survey.held_out)
+    )
 
 
 @pytest.mark.full

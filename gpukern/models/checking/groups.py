@@ -29,6 +29,8 @@ _PROBES, _RADII = 16, (2.0, 8.0)
 _STANDING_OUT = 3.0
 #: This share of a bad group's rim is cliffs, down to this many different samples at least.
 _RIM, _WITNESSES = 2 / 3, 3
+#: The steps at a bad group's edge are this many times those within it. On a hill they are about equal.
+_SHEER = 5.0
 _AT_ONCE = 1 << 16
 
 #: The distances and the indices of so many of the second points, nearest to each of the first.
@@ -89,8 +91,18 @@ def _with_loose_ends(bad: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> n
     return labels
 
 
+def _flat_topped(labels: np.ndarray, starts: np.ndarray, ends: np.ndarray, jumps: np.ndarray) -> np.ndarray:
+    """Whether each sample is in a group whose values differ far less from each other than from the rest."""
+    inner, bins = labels[starts] == labels[ends], labels[starts] + 1
+    within, across = (
+        np.bincount(bins, np.abs(jumps) * links) / np.maximum(np.bincount(bins, links), 1)
+        for links in (inner, ~inner)
+    )
+    return (across > _SHEER * within)[labels + 1]
+
+
 def bad_groups(points: np.ndarray, values: np.ndarray, nearest: Nearest) -> np.ndarray:
-    """A label from 0 for each sample of a bad group, and -1 for the others. A group may be one sample.
+    """A label for each sample of a bad group, and -1 for the others. A group may be one sample.
 
     ``points`` are in coordinates in which the values change equally fast in every direction.
     """
@@ -123,4 +135,5 @@ def bad_groups(points: np.ndarray, values: np.ndarray, nearest: Nearest) -> np.n
         )
         falling, whole = (np.bincount(groups[starts[some]], minlength=total) for some in (falls, rim))
         bad |= ((falling >= _RIM * whole) & (witnesses >= _WITNESSES))[groups]
-    return _with_loose_ends(bad, starts[~cliffs], ends[~cliffs])
+    labels = _with_loose_ends(bad, starts[~cliffs], ends[~cliffs])
+    return np.where(_flat_topped(labels, starts, ends, jumps), labels, -1)

@@ -20,18 +20,52 @@ from gpukern.kriging.space import KrigingSpace
 from gpukern.kriging.trend import TrendBasis
 from gpukern.sizes import pieces
 
-#: Patches in one call of the backend, which take some 5 MB; and samples whose neighbours are found at once.
+#: Patches in one call of the backend, which take some 10 MB; and samples whose neighbours are found at once.
 _AT_ONCE, _SEARCHED = 1024, 1 << 16
 #: A standard error is at least this share of the values' size, since below that they are rounding.
 _ROUNDING = 1e-7
+#: The neighbours whose own errors are looked at: on a map, the two nearest rings.
+_NEIGHBOURS = 12
+#: Errors side by side hide each other, so up to this many are left out at once.
+MOST_TOGETHER = 4
 
 
 class LeftOut(NamedTuple):
-    """Each sample's prediction, its standard error, and the samples that made it, nearest first."""
+    """A row for each sample. In column k, its k worst neighbours are left out with it."""
 
-    predicted: np.ndarray
+    #: Its value less its prediction, and the standard error of that.
+    errors: np.ndarray
     std: np.ndarray
-    neighbours: np.ndarray
+    #: The smallest error among all that are left out, in standard errors.
+    least: np.ndarray
+    #: The largest error of the sample's own sign among the neighbours that remain, in standard errors.
+    support: np.ndarray
+
+
+def _left_out_in_turn(precision: np.ndarray, weighted: np.ndarray, rounding: float) -> LeftOut:
+    """Leave out the first sample of each patch, and then its worst neighbours one after another.
+
+    With Q the inverse of a patch's covariance, the samples S err from the others by inv(Q[S, S]) @ (Q y)[S],
+    with the covariance inv(Q[S, S]). ``precision`` is Q among the nearest samples, and ``weighted`` is Q y.
+    """
+    patches, out = np.arange(len(weighted))[:, None], np.zeros((len(weighted), 1), int)
+    columns = []
+    for _ in range(MOST_TOGETHER):
+        rows = precision[patches, out]
+        covariance = np.linalg.inv(np.take_along_axis(rows, out[:, None], axis=2))
+        errors = np.einsum("pij,pj->pi", covariance, weighted[patches, out])
+        std = np.sqrt(np.abs(np.einsum("pii->pi", covariance)) + rounding**2)
+        # The same formula for each remaining sample alone, in a patch that lacks those left out.
+        diagonal = np.abs(np.einsum("pii->pi", precision) - ((covariance @ rows) * rows).sum(axis=1))
+        diagonal[patches, out] = np.inf
+        scores = weighted - np.einsum("pi,pij->pj", errors, rows)
+        scores /= np.sqrt(diagonal) * np.sqrt(1 + rounding**2 * diagonal)
+        support = (scores * np.sign(errors[:, :1])).max(axis=1)
+        columns.append((errors[:, 0], std[:, 0], np.abs(errors / std).min(axis=1), support))
+        scores = np.abs(scores)
+        scores[patches, out] = -1
+        out = np.c_[out, scores.argmax(axis=1)]
+    return LeftOut(*np.stack(columns, axis=-1))
 
 
 class Judge:
@@ -68,27 +102,31 @@ class Judge:
             found[part] = index[~itself].reshape(len(index), -1)
         return found
 
-    def left_out(self, trusted: np.ndarray) -> LeftOut:
-        """Each sample comes last in a patch, so that its whitened value is its error from the others."""
+    def left_out(self, trusted: np.ndarray) -> tuple[LeftOut, np.ndarray]:
+        """Each sample's errors from the ``trusted`` others, and the nearest of those."""
         backend, (_, values, noise) = self.job.backend, self.data
         covariance = Covariance(backend, self._kernel, self._plain[0])
         noise = np.maximum(noise * self._noise, covariance.least_noise(self._plain))
-        neighbours, (errors, variances) = self._others(np.flatnonzero(trusted)), np.empty((2, len(values)))
-        level = np.median(values[trusted])
+        others, level = self._others(np.flatnonzero(trusted)), np.median(values[trusted])
+        padding, near = PATCH_STEP - 1 - others.shape[1], 1 + min(_NEIGHBOURS, others.shape[1])
+        rounding = _ROUNDING * np.abs(values[trusted]).max()
+        found = np.empty((len(LeftOut._fields), len(values), MOST_TOGETHER))
 
         def solve(part: slice) -> None:
-            members = np.tile(np.arange(part.start, part.stop)[:, None], PATCH_STEP)
-            members[:, : neighbours.shape[1]] = neighbours[part]
-            own = noise[members]
-            own[:, neighbours.shape[1] : -1] = np.inf
+            # With the nearest samples last, their part of the inverse takes only the last whitened rows.
+            members = np.c_[np.arange(part.start, part.stop), others[part]][:, ::-1]
+            members = np.pad(members, [(0, 0), (padding, 0)], mode="edge")
+            variances = noise[members]
+            variances[:, :padding] = np.inf
             features = covariance.features(self._plain[members.ravel()]).reshape(*members.shape, -1)
-            columns = (values[members, 0] - level)[:, None]
-            patches = Patches(features, backend.upload(own), backend.upload(columns))
-            whitened, pivots = backend.whiten(covariance.program, covariance.parameters, patches)
-            variances[part] = fetched(backend, pivots[:, -1])
-            errors[part] = fetched(backend, whitened[:, 0, -1]) * np.sqrt(variances[part])
+            columns = np.tile(np.eye(PATCH_STEP)[::-1][: near + 1], (len(members), 1, 1))
+            columns[:, near] = values[members, 0] - level
+            patches = Patches(features, backend.upload(variances), backend.upload(columns))
+            whitened = backend.whiten(covariance.program, covariance.parameters, patches)[0]
+            whitened = fetched(backend, whitened)[..., -near:]
+            products = whitened[:, :near] @ whitened.transpose(0, 2, 1)
+            found[:, part] = _left_out_in_turn(products[..., :near], products[..., near], rounding)
             self.job.advance()
 
         self.job.map(solve, pieces(len(values), _AT_ONCE))
-        rounding = _ROUNDING * np.abs(values[trusted]).max()
-        return LeftOut(values[:, 0] - errors, np.hypot(np.sqrt(variances), rounding), neighbours)
+        return LeftOut(*found), others[:, :_NEIGHBOURS]

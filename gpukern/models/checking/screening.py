@@ -1,8 +1,12 @@
 """Each sample against what the others say of its place, in standard errors.
 
-Kriging is the judge, whatever makes the map, since it alone knows how far off a prediction may be. A bad
-sample spoils its neighbours' predictions and the fitted noise, so the suspects are set aside and all are
-judged again, until that changes nothing.
+Kriging is the judge, whatever makes the map, since it alone knows how far off a prediction may be. A large
+error is not enough: the top of a hill has one too. But once a blunder is left out, its neighbours are
+ordinary, whereas a hill's still err the same way. So a standard error is widened to fit their errors.
+
+A blunder also spoils the fitted kernel. So an *accused* sample is left out of the fit, and judged again. If
+it fails, it is *convicted*, and predicts no other sample. If it passes, it is *cleared*. While they are only
+accused, samples still speak for each other, so a hill is not peeled from the top down.
 """
 
 from __future__ import annotations
@@ -14,20 +18,24 @@ import numpy as np
 from gpukern.engine.job import Job
 from gpukern.geometry.spaces import Geometry
 from gpukern.kriging.measurements import Measurements
-from gpukern.models.checking.groups import bad_groups
-from gpukern.models.checking.judge import Judge
+from gpukern.models.checking.groups import bad_groups, deviation
+from gpukern.models.checking.judge import MOST_TOGETHER, Judge, LeftOut
 from gpukern.operations.arguments import Call
 from gpukern.scale.batches import Arrays
 
 #: A sample is suspect beyond this many standard errors. One normal error in 1.7 million is.
 THRESHOLD = 5.0
 LEAST_SAMPLES = 10
-_MOST_PASSES = 5
-#: A sample that is off by this many standard errors, and by more than each of so many neighbours, predicts
-#: none of them in the next pass. Or it would make their errors large, and so its own look ordinary.
-_DOUBTED, _RIVALS = 3.0, 6
-#: The mean size of normal errors, without the largest 2 of 31.
-_TRIMMED_MEAN = 0.71
+_MOST_PASSES = 6
+#: The largest of a dozen normal errors on one side is below this many standard deviations 13 times in 14.
+_ORDINARY = 2.5
+#: A standard error is this many times what a neighbour's error has beyond the ordinary. So a suspect errs ten
+#: times as much as its neighbours, which the top of a smooth hill that has a few samples on it seldom does.
+_WIDENING = 2.0
+#: The median size of normal errors.
+_MEDIAN_SIZE = 0.6745
+#: Fewer changes than this share of the accused or the convicted hardly move the kernel.
+_SETTLED = 0.1
 #: A group stays suspect while the median of its samples is off by this share of the threshold.
 _GROUP_SHARE = 0.6
 #: Work for each sample, in the Gaussian pairs by which a backend is chosen.
@@ -43,37 +51,65 @@ class Verdict(NamedTuple):
     group: np.ndarray
 
 
-def _widening(sizes: np.ndarray) -> np.ndarray:
-    """Ground is rougher in some places than in others. A standard error is widened to fit the ``sizes`` of
-    its neighbours' errors, without the largest two."""
-    return np.maximum(np.sort(sizes, axis=1)[:, :-2].mean(axis=1) / _TRIMMED_MEAN, 1)
+def _differs(now: np.ndarray, before: np.ndarray) -> bool:
+    return bool((now != before).sum() > _SETTLED * now.sum())
+
+
+def _spread(sizes: np.ndarray) -> float:
+    """The standard deviation of the ordinary errors. A few large ones raise a kernel's, but not this."""
+    return float(np.median(sizes)) / _MEDIAN_SIZE
+
+
+def _local_errors(left_out: LeftOut, telling: np.ndarray, threshold: float) -> np.ndarray:
+    """Each sample's error and its widened standard error, as two rows.
+
+    Its worst neighbours are left out with it only if all of them then fail. The errors of the ``telling``
+    samples that pass show how narrow a standard error can be anywhere.
+    """
+    errors, std, least, support = left_out
+    sizes = least[:, 0]
+    widening = np.maximum(_WIDENING * (support - _ORDINARY * _spread(sizes)), 1)
+    if (passing := telling & (least <= threshold * widening).all(axis=1)).any():
+        widening = np.maximum(widening, deviation(sizes[passing]))
+    together = (least > threshold * widening).argmax(axis=1)
+    return np.stack([errors, std * widening])[:, np.arange(len(sizes)), together]
 
 
 def _judged(job: Job, data: Measurements, geometry: Geometry | None, threshold: float) -> Verdict:
     judge, y = Judge(job.part(0.3), data, geometry), data.values[:, 0]
     judge.job = job.part(0.7 / _MOST_PASSES)
     groups = bad_groups(judge.points, y, judge.nearest)
-    suspect, fitted_without = groups >= 0, np.zeros(len(y), bool)
-    groups[np.bincount(groups + 1)[groups + 1] == 1] = -1
-    doubted = suspect
-    for done in range(_MOST_PASSES):
-        if (suspect != fitted_without).sum() > 0.1 * suspect.sum():
-            judge.fit(~(fitted_without := suspect))
-        predicted, std, neighbours = judge.left_out(~doubted)
-        raw = (np.abs(y - predicted) / std).astype(np.float32)
-        std *= _widening(raw[neighbours])
-        sizes, before = np.abs(y - predicted) / std, (suspect, doubted)
+    # So few can be left out together, and need not be convicted in advance.
+    groups[np.bincount(groups + 1)[groups + 1] <= MOST_TOGETHER] = -1
+    # The commonest value may be a floor, as 0 is for rain. Its small errors say little of the others.
+    values, counts = np.unique(y, return_counts=True)
+    telling = y != values[counts.argmax()]
+    accused = convicted = groups >= 0
+    fitted_without, cleared = np.zeros((2, len(y)), bool)
+    judgements = np.empty((2, len(y)))
+    for _ in range(_MOST_PASSES):
+        if _differs(accused, fitted_without):
+            judge.fit(~(fitted_without := accused))
+        left_out, neighbours = judge.left_out(~convicted)
+        errors, std = judgements = np.where(cleared, judgements, _local_errors(left_out, telling, threshold))
+        sizes = np.abs(errors) / std
         suspect = sizes > threshold
         for group in np.unique(groups[groups >= 0]):
-            if np.median(sizes[own := groups == group]) > _GROUP_SHARE * threshold:
-                suspect[own] = True
+            if np.median(sizes[members := groups == group]) > _GROUP_SHARE * threshold:
+                suspect[members] = True
             else:
-                groups[own] = -1
-        doubted = suspect | ((raw > _DOUBTED) & (raw > raw[neighbours[:, :_RIVALS]].max(axis=1)))
-        if (suspect == before[0]).all() and (done or (doubted == before[1]).all()):
+                groups[members] = -1
+        before, convicted = convicted, accused & suspect
+        if not _differs(convicted, before):  # until then, blunders may be speaking for the accused
+            cleared |= accused & ~suspect
+        # A blunder can roughen the kernel so much that its neighbours seem to err with it.
+        plain = left_out.least[:, 0]
+        worst_nearby = plain > np.maximum(plain[neighbours].max(axis=1), threshold)
+        accused = (accused | suspect | worst_nearby) & ~cleared
+        if (accused == convicted).all() and (convicted == before).all():
             break
     groups[groups >= 0] = np.unique(groups[groups >= 0], return_inverse=True)[1]
-    return Verdict(predicted, std, suspect, groups)
+    return Verdict(y - errors, std, suspect, groups)
 
 
 def screened(samples: Arrays, threshold: float, settings: Any) -> Verdict:
