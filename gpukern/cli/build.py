@@ -13,12 +13,13 @@ from gpukern.geometry.grid import REGISTRATIONS
 from gpukern.models.maps.choices import APPLIES_TO, INTERPOLATORS
 from gpukern.operations.overrides import warn_overridden
 
+_OF_INTERPOLATORS = ("noise", "trend", "stationary", "power", "passes", "convergence")
 #: The flags that are keywords of `gpukern.build` as they stand.
 _KEYWORDS = (
     *("inputs", "targets", "weights", "groups", "train_rows", "plot", "dry_run"),
     *("resume", "chunks", "workers", "scheduler", "method", "tol", "lookup", "outside"),
     *("shape", "resolution", "bounds", "normalize", "max_distance", "effective_size", "gradients"),
-    *("interpolator", "noise", "trend", "power", "passes", "convergence"),
+    *("interpolator", *_OF_INTERPOLATORS),
     *("registration", "like", "clip", "by", "assess", "std", "robust"),
 )
 
@@ -57,6 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="kriging: of a measurement (default: fitted)",
     )
     add("--trend", choices=("none", "constant", "linear"), help="kriging: the mean (default: constant)")
+    add("--stationary", action="store_true", default=None, help="kriging: one variance on all ground, rough or calm")
     add("--power", type=float, help="idw: of the inverse distance (default: 2)")
     add("--passes", type=flags.count, metavar="N", help="barnes: the smooth and its corrections (default: 2)")
     add(
@@ -118,7 +120,7 @@ def run(args: argparse.Namespace) -> int:
         )
     flags.check_plot(args.plot, *args.tables)
     interpolator, kernel = args.interpolator or "smooth", kernel_options(args)
-    for name in flags.given(args, "noise", "trend", "power", "passes", "convergence", "degree", "per_axis"):
+    for name in flags.given(args, *_OF_INTERPOLATORS, "degree", "per_axis"):
         if interpolator not in (served := APPLIES_TO[name]):  # even at its default, which a model cannot see
             flag = "--" + name.replace("_", "-")
             raise ValueError(

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from gpukern.kernels.angles import Angle, rotation
 
@@ -34,11 +33,6 @@ def _mixed(matrix: np.ndarray, columns: list[Any]) -> list[Any]:
     return first + columns[len(first) :]
 
 
-def _direction(y: float, x: float, period: float) -> float:
-    """In degrees, from 0 to below ``period``. A small negative angle would round up to that."""
-    return math.degrees(math.atan2(y, x)) % period % period
-
-
 @dataclass(frozen=True)
 class Turn:
     """The first two or three axes, turned as a kernel's are by its ``angle``."""
@@ -46,23 +40,6 @@ class Turn:
     angle: Angle
     #: The greatest length of one unit of the coordinates that it mixes.
     length = 1.0
-
-    @classmethod
-    def of_axes(cls, matrix: ArrayLike) -> Turn:
-        """The turn whose `axes` are the rows of an orthonormal matrix, but for their signs.
-
-        The dip is from 0 to 90, and the roll above -90 and up to 90. The turn is from 0 to below 360, or to
-        below 180 where nothing dips.
-        """
-        rows = np.asarray(matrix, np.float64)
-        if rows.shape not in ((2, 2), (3, 3)) or not np.allclose(rows @ rows.T, np.eye(len(rows)), atol=1e-5):
-            raise ValueError(f"axes must be the rows of an orthonormal 2 x 2 or 3 x 3 matrix, not {matrix!r}")
-        if len(rows) == 2:
-            return cls(_direction(rows[0, 1], rows[0, 0], 180))
-        x, y, z = (-rows[0] if rows[0, 2] > 0 else rows[0]).tolist()
-        turn, dip = _direction(y, x, 360 if z else 180), math.degrees(math.atan2(abs(z), math.hypot(x, y)))
-        _, level, raised = rotation((turn, dip, 0.0)) @ rows[1]
-        return cls((turn, dip, 90 - _direction(level, raised, 180)))
 
     @functools.cached_property
     def axes(self) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from gpukern.engine.rows import column_ranges, fetched
 from gpukern.geometry.spaces import Geometry
 from gpukern.kernels.base import Kernel, require_kernel
 from gpukern.kernels.units import quantity_of
-from gpukern.kriging.covariance import small_matrix
+from gpukern.kriging.covariance import small_matrix, states_variance
 from gpukern.kriging.holding import product
 from gpukern.kriging.measurements import Measurements, equal_rows
 from gpukern.kriging.patches.members import PATCH_AXES
@@ -66,6 +67,11 @@ def kernels_for(
             f"kernel must be one kernel, or one for each of {targets} targets, not {len(kernel)}"
         )
     return [_check_definite(each, points, space) for each in kernel]
+
+
+def is_kept(kernels: Sequence[Kernel | None], noise: Any, tune: bool) -> bool:
+    """Whether the targets' kernels are used just as they are given."""
+    return not tune and all(kernel is not None and (noise is not None or states_variance(kernel)) for kernel in kernels)
 
 
 def noise_table(noise: Any, samples: int, targets: int) -> np.ndarray:

@@ -10,10 +10,10 @@ import numpy as np
 
 from gpukern.backends.protocol import Array
 from gpukern.engine.job import Job
-from gpukern.kernels.base import Kernel, Scaled
+from gpukern.kernels.base import Kernel
 from gpukern.kriging import arguments
 from gpukern.kriging.exact import ExactPosterior
-from gpukern.kriging.fit.family import states_variance
+from gpukern.kriging.covariance import split_factor
 from gpukern.kriging.local import LEAST_SAMPLES, LocalFactor
 from gpukern.kriging.measurements import Measurements
 from gpukern.kriging.patches.blended import BlendedPosterior
@@ -41,9 +41,8 @@ def runs_alike(kernels: Sequence[Kernel], noise: np.ndarray) -> list[Alike]:
     """From each column's kernel, and a table of noise with one column or one for each."""
     runs: list[Alike] = []
     for c, (kernel, own) in enumerate(zip(kernels, itertools.cycle(noise.T))):
-        factor = 1.0
-        if isinstance(kernel, Scaled) and states_variance(kernel.kernel) and kernel.scale:
-            factor, kernel, own = kernel.scale, kernel.kernel, own / kernel.scale
+        factor, kernel = split_factor(kernel)
+        own = own / factor
         if runs and runs[-1].kernel == kernel and np.allclose(runs[-1].noise, own, rtol=1e-12, atol=0):
             last = runs.pop()
             runs.append(last._replace(columns=slice(last.columns.start, c + 1), factors=np.r_[last.factors, factor]))

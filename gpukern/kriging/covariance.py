@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ import numpy as np
 from gpukern.backends.numpy import OPERATIONS
 from gpukern.backends.protocol import Array, Backend
 from gpukern.engine.embedding import Embedding
-from gpukern.kernels.base import Kernel
+from gpukern.geometry.charts import Turn
+from gpukern.kernels.base import Kernel, Scaled
 from gpukern.kriging.holding import HOST
 from gpukern.sizes import pieces
 
@@ -28,6 +30,15 @@ class Covariance(Embedding):
 
     def features(self, points: Array) -> Array:
         return self.pack(self.backend.upload(points))
+
+    @functools.cached_property
+    def mixing(self) -> np.ndarray | None:
+        """The matrix that makes features of offsets from the centre, if they are linear in those."""
+        if any(leaf.chart or leaf.transform or leaf.metric.kind not in ("squared", "l1") for leaf in self.leaves):
+            return None
+        axes = np.eye(dim := len(self.centre))
+        turned = (Turn(leaf.angle).placed(np, axes, np.zeros(dim)) if leaf.angle else axes for leaf in self.leaves)
+        return np.hstack([own * leaf.scale for own, leaf in zip(turned, self.leaves, strict=True)])
 
     def between(self, rows: Array, samples: Array) -> Array:
         out = self.backend.xp.empty((len(rows), len(samples)), np.float64)
@@ -53,8 +64,24 @@ class Covariance(Embedding):
         return formula.render([formula.value], OPERATIONS | ours)[0]
 
     def least_noise(self, points: Array) -> float:
-        variance = float(np.max(self.variances(self.features(points[:: len(points) // _DIAGONAL + 1]))))
+        return self.jitter(self.features(points[:: len(points) // _DIAGONAL + 1]))
+
+    def jitter(self, features: Array) -> float:
+        """The least noise, at a few points."""
+        variance = float(np.max(self.variances(features)))
         return max(_JITTER * variance, float(np.finfo(np.float64).tiny) ** 0.5)
+
+
+def states_variance(kernel: Kernel) -> bool:
+    """Whether any part of it is multiplied by a number."""
+    return any(isinstance(part, Scaled) for part in (kernel, *kernel.get_params().values()))
+
+
+def split_factor(kernel: Kernel) -> tuple[float, Kernel]:
+    """A factor outside terms that have variances of their own, as a pooled field's kernel has, and the rest."""
+    if isinstance(kernel, Scaled) and kernel.scale and states_variance(kernel.kernel):
+        return kernel.scale, kernel.kernel
+    return 1.0, kernel
 
 
 def small_matrix(kernel: Kernel, points: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ import numpy as np
 from gpukern.backends.protocol import PATCH_STEP, Array
 from gpukern.engine.rows import fetched
 from gpukern.kernels.base import Kernel
+from gpukern.kriging.covariance import Covariance
 from gpukern.kriging.levels import Levels
 from gpukern.kriging.measurements import Measurements
 from gpukern.kriging.trend import Trend, TrendBasis
@@ -50,7 +51,8 @@ def _shares(levels: Levels, available: np.ndarray, total: int, redraws: int) -> 
     spare = np.minimum(counts[0] / counts - 1, redraws) * np.mean(away > spacings / 2, axis=1)
     available = np.round(available * (1 + spare))
     relevance, wanted = np.maximum(np.mean(away <= spacings, axis=1) ** 2, _LEAST_RELEVANCE), 1.0
-    while (taken := np.minimum(available, np.ceil(wanted * relevance))).sum() < total and wanted < total / 2:
+    most = total / (_LEAST_RELEVANCE if redraws else 2)
+    while (taken := np.minimum(available, np.ceil(wanted * relevance))).sum() < total and wanted < most:
         wanted *= 1.05
     return taken.astype(int)
 
@@ -113,11 +115,12 @@ class Likelihood:
     def __len__(self) -> int:
         return len(self._counted)
 
-    def whiten(self, kernel: Kernel, factor: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
+    def whiten(self, covariance: Covariance, factor: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
         """Whitened values and basis (n, C + size) and pivots (n,), with the noise times ``factor``."""
-        found = self._whitener(kernel, factor)
+        found = self._whitener(covariance, factor)
         found = fetched(self._backend, found.reshape(-1, found.shape[2]).take(self._counted, axis=0))
         return found[:, :-1], found[:, -1]
 
     def trend(self, kernel: Kernel) -> Trend:
-        return Trend.estimated(self._whitener.basis, self.whiten(kernel)[0], self._whitener.level)
+        basis, level = self._whitener.basis, self._whitener.level
+        return Trend.estimated(basis, self.whiten(Covariance(self._backend, kernel, basis.centre))[0], level)

@@ -17,7 +17,7 @@ from gpukern.engine.job import Job
 from gpukern.engine.rows import Nodes, column_ranges, fetched
 from gpukern.geometry.grid import Grid
 from gpukern.kernels.base import Kernel
-from gpukern.kriging.frame import Frame
+from gpukern.kriging.covariance import Covariance
 from gpukern.kriging.gaps import RING, Gaps, K
 from gpukern.kriging.holding import Mirror
 from gpukern.kriging.measurements import Measurements
@@ -42,6 +42,8 @@ _KNOTS = (0.05, 0.5, 0.95)
 _PRIORS = np.array([1.0, 10.0, 10.0, 10.0, 4.0])
 #: Newton's steps for them, the mean size of a normal error, and the size that 95% of such errors are within.
 _STEPS, _MEAN_SIZE, _COVERING = 20, math.sqrt(2 / math.pi), 1.959964
+#: Stands for a noise of 0 in logarithms.
+_SURE = 1e-300
 #: With so many samples, the trials' own 95% point is half believed.
 _DOUBTING_SAMPLES = 100
 #: Roughness is kept in a table, with so many nodes for each sample, within these limits, on up to three axes.
@@ -82,8 +84,7 @@ class LocalFactor:
         self, job: Job, kernel: Kernel, data: Measurements, noise: float, space: KrigingSpace, places: Array
     ) -> None:
         self._kernel, self._noise, self._space = kernel, noise, space
-        frame = Frame.of(kernel, data.points)
-        self._frame, self._basis = frame._replace(units=space.tied(frame.units)), TrendBasis.over(None, data.points)
+        self._frame, self._basis = space.frame(kernel, data.points), TrendBasis.over(None, data.points)
         gaps = self._gaps(job, data)
         self._calibrate(gaps, data)
         self._axes = None if space.dim > _TABLE_AXES else self._spaced(job, places, len(data.noise))
@@ -96,11 +97,16 @@ class LocalFactor:
         points, series = self._round(job, data.points), series_axis(job.backend, data.points, self._space)
         return Gaps(job, points, search_among(job, points, column_ranges(points)), self._frame, series)
 
+    def _whitened(self, job: Job, data: Measurements, members: Array) -> Array:
+        covariance = Covariance(job.backend, self._kernel, self._basis.centre)
+        return Whitener(job.backend, data, members, self._basis)(covariance)
+
     def _calibrate(self, gaps: Gaps, data: Measurements) -> None:
         backend, (count, columns) = gaps.job.backend, data.values.shape
         trials = gaps.trials(min(_TRIALS_EACH * count, max(_MOST_TRIALS // columns, _NODES[0])))
-        whitened = Whitener(backend, data, trials, self._basis)(self._kernel)
-        sill = math.log(float(whitened[..., -1][trials >= 0].max()))
+        whitened = self._whitened(gaps.job, data, trials)
+        sill = math.log(float(backend.xp.where(trials < 0, 0, whitened[..., -1]).max()))
+        least = math.log(max(self._noise, _SURE)) 
         last, rough = fetched(backend, whitened[:, -1]), fetched(backend, _roughness(whitened, backend.xp))
         varying = rough.any(axis=0)  # a field of one value has no errors to learn from
         sizes, rough = np.abs(last[:, :-1][:, varying]).ravel(), rough[:, varying].ravel()
@@ -115,11 +121,13 @@ class LocalFactor:
         terms = np.column_stack([np.ones(len(logs)), *shares, rough - self._usual])
         level, *levels, trust = found = _regressed(terms, sizes, min(count / len(trials), 1))
         # Errors with long tails are on average smaller than normal ones that the same intervals cover.
-        covering = np.quantile(sizes * np.exp(-terms @ found), 0.95) / _COVERING
+        covering = np.quantile(sizes * np.exp(-terms @ found), K('COV', 0.95)) / _COVERING
         level += math.log(covering or 1) * count / (count + _DOUBTING_SAMPLES)
-        self._trust, self._knots, self._levels = float(trust), knots, level + np.array(levels)
-        if sill > knots[-1] + 1:  # beyond every trial, the kernel's own variance is all that is known
-            self._knots, self._levels = np.r_[knots, sill], np.r_[self._levels, 0]
+        # Well beyond the trials on either side, the kernel's own variance is all that is known.
+        before = [least] if least < knots[0] - 1 else []
+        after = [sill] if sill > knots[-1] + 1 else []
+        self._trust, self._knots = float(trust), np.r_[before, knots, after]
+        self._levels = np.pad(level + np.array(levels), (len(before), len(after)))
 
     def _logs(self, gaps: Gaps, data: Measurements, places: Array) -> Array:
         """The log of what roughness multiplies by, (n, C), at ``places`` in the user's coordinates."""
@@ -131,7 +139,7 @@ class LocalFactor:
         def some(part: slice) -> Array:
             rings, distances = gaps.rings(self._round(job, points[part]))
             members = xp.concatenate([rings, xp.arange(count + part.start, count + part.stop)[:, None]], axis=1)
-            rough = _roughness(Whitener(job.backend, both, members, self._basis)(self._kernel), xp)
+            rough = _roughness(self._whitened(job, both, members), xp)
             trust = self._trust / (1 + (distances / gaps.widest) ** 2)
             return trust[:, None] * (xp.log(rough + self._floor) / 2 - self._usual)
 
@@ -193,5 +201,6 @@ class LocalFactor:
             logs = self._logs(self._gaps(job, data), data, places.astype(np.float64))
         else:
             logs = self._looked_up(job, places)
-        logs += xp.interp(xp.log(variances + self._noise), upload(self._knots), upload(self._levels))[:, None]
+        gaps = xp.log(variances + max(self._noise, _SURE))
+        logs += xp.interp(gaps, upload(self._knots), upload(self._levels))[:, None]
         return xp.exp(logs, out=logs)

@@ -24,6 +24,7 @@ from gpukern.geometry.spaces import Geometry, Sphere, measured_in
 from gpukern.kernels.angles import Angle
 from gpukern.kernels.base import Kernel, with_bandwidths
 from gpukern.kernels.formula import Metric, Term, Tracer
+from gpukern.kriging.frame import Frame
 
 #: The projection sends the point opposite its centre to infinity. A point less than this many diameters
 #: above it goes far away instead, which on the Earth moves it by a hundredth of a millimetre.
@@ -86,6 +87,11 @@ class KrigingSpace:
         """A length for each axis, with the longest of them for axes that share a bandwidth."""
         sources = np.array(self.sources)
         return np.where(sources[:, None] == sources, lengths, 0).max(axis=1)
+
+    def frame(self, covariance: Kernel, points: Array) -> Frame:
+        """That of a covariance here, with one unit for axes that share a bandwidth."""
+        frame = Frame.of(covariance, points)
+        return frame._replace(units=self.tied(frame.units))
 
     def placed(self, xp: Any, points: Array) -> Array:
         if self.geometry is None:

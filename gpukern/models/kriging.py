@@ -21,7 +21,7 @@ from gpukern.kriging.exact import ExactPosterior
 from gpukern.kriging.conditioning import Conditioned, runs_alike
 from gpukern.kriging.fit import search
 from gpukern.kriging.fit.climbing import Request
-from gpukern.kriging.fit.family import MATERNS, given_family, states_variance
+from gpukern.kriging.fit.family import MATERNS, given_family
 from gpukern.kriging.fit.fields import fit_fields
 from gpukern.kriging.holding import HOST, holder, on_side
 from gpukern.kriging.measurements import Measurements, without_copies
@@ -156,8 +156,7 @@ class Kriging(Regressor):
         noise = arguments.noise_table(1 if self.noise is None else self.noise, len(X), self._targets)
         if weights is not None and not noise.any() and 0 < weights.min() < weights.max():
             warn_overridden("noise=0, which no weight changes", sample_weight=weights)
-        stated = self.noise is not None or all(kernel and states_variance(kernel) for kernel in kernels)
-        kept = self.kernel is not None and stated and not self.tune
+        kept = arguments.is_kept(kernels, self.noise, self.tune)
         #: What `set_params` must not change under a fitted model: its trend, and what was given.
         self._choices = (self.trend, kept, self.noise is not None)
         self._distinct = not (kept and self.noise is not None)
@@ -184,18 +183,8 @@ class Kriging(Regressor):
             arguments.check_trend(job.backend, basis, self.space.placed(job.backend.xp, first.points), searching)
             self.method_ = arguments.method_for(self.method, len(locations), self.space)
             del first, locations
-            self.kernel_: Any = given
-            self.noise_: Any = None if self.noise is None else np.array(on_host("noise", self.noise), float)[()]
-            if searching:
-                share = job.part(_SEARCH_SHARE / self._targets)
-                each = []
-                for c, kernel in enumerate(kernels):
-                    data = self._measurements(job, training, noise[:, c % noise.shape[1]], slice(c, c + 1))
-                    data = data._replace(points=self.space.placed(job.backend.xp, data.points))
-                    each.append(search.fit(share, data, self._request(job, basis, kernel, data)))
-                self.kernel_, self.noise_ = self.settled(each)
-            elif found is not None:
-                self.kernel_, self.noise_ = found
+            settled = self._search(job, training, basis, kernels, noise) if searching else found
+            self._settle(given, *settled or (None, None))
             self._condition(job.part(1 - _SEARCH_SHARE * searching), training)
             self._warn_of_missed_samples(job.part(0), training)
 
@@ -203,7 +192,24 @@ class Kriging(Regressor):
         trends = np.vstack([part.posterior.trend.in_data_units().T for part in self._parts])
         self.trend_ = trends[0] if self._targets == 1 else trends
 
-    def fields_fit(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> list[tuple[Kernel, float]]:
+    def _search(
+        self, job: Job, training: _Training, basis: TrendBasis, kernels: list[Kernel | None], noise: np.ndarray
+    ) -> tuple[Any, ...]:
+        """Each target's kernel, and each one's factor for its noise."""
+        job, found = job.part(_SEARCH_SHARE / len(kernels)), []
+        for c, kernel in enumerate(kernels):
+            data = self._placed(job, training, noise[:, c % noise.shape[1]], slice(c, c + 1))
+            found.append(search.fit(job, data, self._request(job, basis, kernel, data)))
+        return tuple(zip(*found, strict=True))
+
+    def _settle(self, given: Any, kernels: Any, factors: Any) -> None:
+        """Keep what was given, and else what was found: for the one target, or for each."""
+        one = self._targets == 1
+        self.kernel_: Any = given if self._choices[1] else np.ravel(kernels)[0] if one else tuple(kernels)
+        noise = on_host("noise", self.noise) if self._choices[2] else np.ravel(factors)[0] if one else factors
+        self.noise_: Any = float(noise) if np.ndim(noise) == 0 else np.array(noise, float)
+
+    def search_fields(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> list[tuple[Kernel, float]]:
         """The kernel and the noise's factor for each column of ``y``, which may have gaps, pooled where they
         are alike. It leaves the model unfitted, and is for gpukern's own use."""
         self.n_features_in_ = X.shape[1]
@@ -215,20 +221,13 @@ class Kriging(Regressor):
             for values in y.T:
                 counted = ~np.isnan(values) * (1.0 if weights is None else weights)
                 own = tuple(map(job.backend.upload, (X, values, counted)))
-                data = self._measurements(job, own, noise[:, 0], slice(1))
-                fields.append(data._replace(points=self.space.placed(job.backend.xp, data.points)))
+                fields.append(self._placed(job, own, noise[:, 0], slice(1)))
             largest = max(fields, key=lambda data: len(data.noise))
             arguments.check_trend(job.backend, basis := TrendBasis.over(self.trend, largest.points), largest.points, True)
             found[:] = fit_fields(job, fields, self._request(job, basis, kernel, largest))
 
         self._run(X, kernel, y.shape[1], fit)
         return found
-
-    def settled(self, each: Sequence[tuple[Kernel, float]]) -> tuple[Any, Any]:
-        """``kernel_`` and ``noise_``, from what was found for each target. It is for gpukern's own use."""
-        kernels, factors = zip(*each, strict=True)
-        kernel = self.kernel_ if self._choices[1] else kernels[0] if len(each) == 1 else kernels
-        return kernel, self.noise_ if self._choices[2] else factors[0] if len(each) == 1 else np.array(factors)
 
     def _request(self, job: Job, basis: TrendBasis, kernel: Kernel | None, data: Measurements) -> Request:
         some = fetched(job.backend, data.points[:: len(data.noise) // 64 + 1])
@@ -243,6 +242,10 @@ class Kriging(Regressor):
         if weights is not None:
             data = data._replace(noise=own / weights).take(xp.flatnonzero(weights))
         return without_copies(job.backend, data) if self._distinct else data
+
+    def _placed(self, job: Job, training: _Training, noise: np.ndarray, columns: slice) -> Measurements:
+        data = self._measurements(job, training, noise, columns)
+        return data._replace(points=self.space.placed(job.backend.xp, data.points))
 
     @property
     def training(self) -> _Training:

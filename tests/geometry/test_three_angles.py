@@ -7,7 +7,10 @@ import pytest
 from scipy.spatial.transform import Rotation
 from scipy.stats import multivariate_normal
 
+from scipy.spatial.distance import cdist
+
 import gpukern as gk
+from gpukern.kriging.ellipsoid import principal
 from gpukern.geometry.charts import Turn
 from tests import oracle
 
@@ -37,21 +40,14 @@ def test_no_dip_and_no_roll_is_one_angle(rng):
         assert a.traits(3).angles == b.traits(3).angles
 
 
-def test_any_axes_have_angles_in_range(rng):
-    square = [np.eye(3)[list(order)] for order in itertools.permutations(range(3))]
-    locked = [Turn((25.0, dip, 70.0)).axes for dip in (90, -90, 90 - 1e-9, 1e-17, -1e-17)]
-    for rows in [*square, *locked, *Rotation.random(30, random_state=1).as_matrix()]:
-        for signs in itertools.product([1, -1], repeat=3):
-            found = Turn.of_axes(rows * np.c_[list(signs)])
-            np.testing.assert_allclose(np.abs(found.axes @ rows.T), np.eye(3), atol=1e-12)
-            turn, dip, roll = found.angle
-            assert 0 <= turn < (360 if dip else 180) and 0 <= dip <= 90 and -90 < roll <= 90
-    np.testing.assert_allclose(Turn.of_axes(-AXES).angle, ANGLE)
-    assert Turn.of_axes(np.eye(3)).angle == (0, 0, 0)
-    assert Turn.of_axes([[1, -1e-17], [0, -1]]).angle == 0
-    assert Turn.of_axes(Turn(-40.0).axes).angle == pytest.approx(140)
-    with pytest.raises(ValueError, match="orthonormal"):
-        Turn.of_axes(2 * AXES)
+@pytest.mark.parametrize("units", [(1, 1, 1), (1e10, 1, 1e-8), (1e-9, 1e-9, 1e9)])
+def test_any_ellipsoid_has_bandwidths_and_angles_in_any_units(units, rng):
+    X = rng.normal(size=(9, 3))
+    for turned in [np.eye(3)[[2, 0, 1]], *Rotation.random(20, random_state=1).as_matrix()]:
+        shape = turned * rng.uniform(0.1, 3, 3)
+        widths, angle = principal(np.c_[list(units)] * shape)
+        found = gk.kernel_matrix(gk.Exponential(bandwidth=widths, angle=angle), X * units, backend="numpy")
+        np.testing.assert_allclose(-np.log(found), cdist(*[X @ np.linalg.inv(shape).T] * 2), rtol=1e-9, atol=1e-9)
 
 
 def test_a_dipping_kernel_keeps_the_contract_far_from_the_origin(backend, dtype, rng):

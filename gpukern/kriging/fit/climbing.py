@@ -14,9 +14,10 @@ import numpy as np
 from gpukern.engine.job import Job
 from gpukern.engine.rows import column_ranges, fetched
 from gpukern.kernels.base import Kernel
+from gpukern.kriging.covariance import Covariance
 from gpukern.kriging.fit.evidence import Evidence, variance_of
 from gpukern.kriging.fit.family import Family, Layout, Term
-from gpukern.kriging.fit.scoring import Errors, Unknown, climb
+from gpukern.kriging.fit.scoring import Errors, Unknown, climb, slope_and_information
 from gpukern.kriging.frame import Frame
 from gpukern.kriging.measurements import Measurements
 from gpukern.kriging.series import series_axis
@@ -106,17 +107,27 @@ class Climber:
         parts = [term.kernel(guess.numbers[own]) for term, own in zip(guess.terms, guess.places, strict=True)]
         return functools.reduce(operator.add, parts), math.exp(guess.numbers[-1]) if self._noise else 1.0
 
+    def traced(self, guess: Guess) -> tuple[Covariance, float]:
+        (kernel, factor), (space, basis, *_) = self.model(guess), self.request
+        return Covariance(self.job.backend, space.covariance(kernel), basis.centre), factor
+
     def errors(self, terms: Sequence[Term], numbers: np.ndarray, evidence: Evidence | None = None) -> Errors:
         self._report()
-        kernel, factor = self.model(Guess(terms, numbers))
         freedom = _FREEDOM if self.request.scale_free else _NORMAL
-        return (evidence or self.evidence).errors(self.request.space.covariance(kernel), factor, freedom)
+        return (evidence or self.evidence).errors(*self.traced(Guess(terms, numbers)), freedom)
 
     def climb(self, guess: Guess, steps: int = STEPS) -> Guess:
         measure = functools.partial(self.errors, guess.terms)
         g = Guess(guess.terms, *climb(self.job, measure, self.unknowns(guess.terms), guess.numbers, steps))
         if K("VV", 0): print(len(self.evidence), round(g.misfit, 1), self.model(g))
         return g
+
+    def doubts(self, guess: Guess) -> np.ndarray:
+        """The standard deviation of each of its numbers."""
+        measure = functools.partial(self.errors, guess.terms)
+        information = slope_and_information(self.job, measure, guess.numbers, measure(guess.numbers))[1]
+        prior = np.array([unknown.doubt for unknown in self.unknowns(guess.terms)]) ** -2.0
+        return np.sqrt(np.linalg.inv(information + np.diag(prior)).diagonal())
 
     def rescaled(self, guess: Guess, factor: float) -> Guess:
         """With every variance, and the noise, times ``factor``."""

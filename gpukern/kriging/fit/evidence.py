@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from gpukern.backends.protocol import Backend
 from gpukern.engine.job import Job
 from gpukern.engine.rows import fetched
-from gpukern.kernels.base import Kernel
+from gpukern.kriging.covariance import Covariance
 from gpukern.kriging.fit.scoring import Errors
 from gpukern.kriging.frame import Frame
 from gpukern.kriging.gaps import Gaps, K
@@ -22,8 +21,8 @@ from gpukern.kriging.measurements import Measurements
 from gpukern.kriging.trend import TrendBasis
 from gpukern.kriging.whitening import Whitener
 
-#: Groups of 16 samples in the likelihood that most of a search uses; and the groups and trials that finish it.
-_FIRST_GROUPS, _GROUPS, _TRIALS = int(K("G1", 100)), int(K("G2", 400)), int(K("TR", 1500))
+#: The groups of 16 samples, and the trials, that most of a search uses; and those that finish it.
+_FIRST, _LAST = (int(K("G1", 80)), int(K("T1", 400))), (int(K("G2", 250)), int(K("TR", 2000)))
 #: The most times that a coarse level's groups are drawn again.
 _REDRAWS = 15
 #: No term starts shorter than the distance within which this share of the map has a sample.
@@ -73,19 +72,19 @@ class Trials:
         #: Each one's error by inverse distances from its ring, which any fit should match. NaN if it has none.
         self.plain_errors = fetched(backend, (weights * misses).sum(axis=1) / weights.sum(axis=1))
 
-    def whiten(self, kernel: Kernel, factor: float) -> tuple[np.ndarray, np.ndarray]:
+    def whiten(self, covariance: Covariance, factor: float) -> tuple[np.ndarray, np.ndarray]:
         """As a `Likelihood` does."""
-        found = fetched(self._backend, self._whitener(kernel, factor)[:, -1])
+        found = fetched(self._backend, self._whitener(covariance, factor)[:, -1])
         return found[:, :-1], found[:, -1]
 
     @property
     def groups(self) -> np.ndarray:
-        return np.arange(len(self.plain_errors))
+        return np.arange(len(self.plain_errors)) // int(K("GS", 1))
 
 
-def errors_of(parts: Sequence[Likelihood | Trials], kernel: Kernel, factor: float, freedom: float) -> Errors:
+def errors_of(parts: Sequence[Likelihood | Trials], covariance: Covariance, factor: float, freedom: float) -> Errors:
     """Of one field, by the restricted likelihood: that of what the best trend leaves."""
-    whitened, pivots = map(np.concatenate, zip(*(part.whiten(kernel, factor) for part in parts), strict=True))
+    whitened, pivots = map(np.concatenate, zip(*(part.whiten(covariance, factor) for part in parts), strict=True))
     Q, R = np.linalg.qr(whitened[:, 1:])
     left = whitened[:, 0] - Q @ (Q.T @ whitened[:, 0])
     rest = float(np.log(np.abs(R.diagonal())).sum())
@@ -106,16 +105,20 @@ class Evidence:
     ) -> None:
         self.frame, self._basis = frame, basis
         self._fields = [_Field(job, data, frame, series) for data in fields]
-        self._parts: list[list[Likelihood | Trials]] = [[one] for one in self._likelihoods(_FIRST_GROUPS)]
+        self._take(*_FIRST)
         first = self._fields[0].levels
         self.extent = float(np.linalg.norm(np.ptp(first.box, axis=0))) or 1.0
         # Among repeated readings at stations, it is the stations' spacing that the map sees.
         spacing = max(first.spacing(0, 3), float(np.quantile(first.map_distances(), _NEAR_SHARE)))
         self.spacing = spacing if 0 < spacing < self.extent else self.extent / 2
 
-    def _likelihoods(self, groups: int) -> list[Likelihood]:
-        each = math.ceil(groups / len(self._fields))
-        return [Likelihood(field.data, field.levels, self._basis, each, _REDRAWS) for field in self._fields]
+    def _take(self, groups: int, trials: int) -> None:
+        """The likelihood of a few samples is exact, and needs no trials."""
+        self._parts: list[list[Likelihood | Trials]] = []
+        for field in self._fields:
+            self._parts.append([Likelihood(field.data, field.levels, self._basis, groups // len(self._fields), _REDRAWS)])
+            if trials and len(field.data.noise) > WHOLE:
+                self._parts[-1].append(Trials(field, self._basis, trials // len(self._fields)))
 
     def __len__(self) -> int:
         return sum(len(part.groups) for parts in self._parts for part in parts)
@@ -127,10 +130,10 @@ class Evidence:
         """Take more groups, and trials too, unless the likelihood is exact already."""
         if all(len(field.data.noise) <= WHOLE for field in self._fields):
             return False
-        self._parts = [list(pair) for pair in zip(self._likelihoods(_GROUPS), self.trials(_TRIALS), strict=True)]
+        self._take(*_LAST)
         return True
 
-    def errors(self, kernel: Kernel, factor: float, freedom: float) -> Errors:
-        each = [errors_of(parts, kernel, factor, freedom) for parts in self._parts]
+    def errors(self, covariance: Covariance, factor: float, freedom: float) -> Errors:
+        each = [errors_of(parts, covariance, factor, freedom) for parts in self._parts]
         errors, log_variances = (np.concatenate([own[i] for own in each]) for i in (0, 1))
         return Errors(errors, log_variances, _renumbered(each), sum(own.rest for own in each), freedom)

@@ -17,7 +17,7 @@ import numpy as np
 
 from gpukern.kernels.base import Kernel, Scaled, Sum, rebuilt, upright
 from gpukern.kernels.stationary import Matern
-from gpukern.kriging.covariance import small_matrix
+from gpukern.kriging.covariance import small_matrix, states_variance
 from gpukern.kriging.ellipsoid import principal
 from gpukern.kriging.fit.scoring import Unknown
 from gpukern.kriging.space import KrigingSpace
@@ -34,6 +34,8 @@ _VARIANCE_DOUBT, _SIZE_DOUBT, _STRETCH_DOUBT = 5.0, 2.5, 0.7
 _MOST_RATIO = {2: 10.0, 3: 100.0}
 #: The longest size, in extents. Longer ones give the same map, and lose digits.
 _LONGEST = 5.0
+#: Axes along which the field changes within this factor of equally fast are taken to share a unit.
+_ALIKE = 3.0
 #: A bandwidth of so many extents makes a term the same all along its axis.
 _ENDLESS = 1e6
 
@@ -117,7 +119,7 @@ class MaternTerm:
         size = self.layout.size(self.place)
         start = self.nu * (size.mean - math.log(self.layout.extent)) / 2 - 1
         stretch = Unknown(0.0, self.stretch_doubt, -8.0, 8.0)
-        return [self.layout.sill(start, K("CAP", 12) if self.nu > 1 else 12), size, *[stretch] * len(self.ways)]
+        return [self.layout.sill(start, K("CAP", 0.35) if self.nu > 1 else 12), size, *[stretch] * len(self.ways)]
 
     def shape(self, numbers: np.ndarray) -> np.ndarray:
         stretching = _exponential(np.tensordot(numbers[2:], self.ways, 1), self.most_ratio)
@@ -129,13 +131,19 @@ class MaternTerm:
         return math.exp(numbers[0]) * Matern(nu=self.nu, bandwidth=bandwidth, angle=angle)
 
 
+def with_one_unit(units: np.ndarray, count: int) -> np.ndarray:
+    """The first ``count`` axes get their geometric mean."""
+    return np.r_[np.full(count, np.exp(np.log(units[:count]).mean())), units[count:]]
+
+
 def turned_axes(space: KrigingSpace) -> int:
     return space.dim if space.geometry is None and space.dim <= MOST_TURNED_AXES else 0
 
 
 def _matern_terms(layout: Layout) -> list[Term]:
     space, turned = layout.space, turned_axes(layout.space)
-    ways = stretches(space, space.sources, turned)
+    level = np.count_nonzero(layout.shape) == space.dim  # layers that do not dip are turned only on the map
+    ways = stretches(space, space.sources, min(turned, 2) if level else turned)
     if space.dim > MOST_TURNED_AXES:
         return [MaternTerm(layout, 1.5, 1.0, ways)]
     terms: list[Term] = [
@@ -154,10 +162,6 @@ def _matern_terms(layout: Layout) -> list[Term]:
 
 #: Sums of Matérn terms, each with its own size and direction.
 MATERNS = Family(_matern_terms)
-
-
-def states_variance(kernel: Kernel) -> bool:
-    return isinstance(kernel, Scaled) or any(isinstance(part, Scaled) for part in kernel.get_params().values())
 
 
 def _summands(kernel: Kernel) -> list[Kernel]:
@@ -187,6 +191,8 @@ class _TunedTerm(NamedTuple):
     layout: Layout
     place: float
     ways: np.ndarray
+    #: Of the kernel as it was given. The factors of a product keep their shares of it.
+    widest: float
 
     @property
     def unknowns(self) -> list[Unknown]:
@@ -195,13 +201,14 @@ class _TunedTerm(NamedTuple):
 
     def kernel(self, numbers: np.ndarray) -> Kernel:
         stretching = np.exp(numbers[1] + np.tensordot(numbers[2:], self.ways, 1).diagonal())
-        widths = np.linalg.norm(self.layout.shape, axis=1) * stretching
+        widths = self.layout.shape.diagonal() * stretching
 
         def resized(part: Kernel) -> Kernel:
             arguments = part.get_params(deep=False)
             if "bandwidth" not in arguments:
                 return part
-            return part.replace(bandwidth=widths if np.ptp(widths) or arguments["angle"] else widths[0])
+            own = widths * (np.max(part.bandwidth) / self.widest)  # type: ignore[attr-defined]
+            return part.replace(bandwidth=own if np.ptp(own) or arguments["angle"] else own[0])
 
         return rebuilt(self.kept.kernel(numbers), resized)
 
@@ -213,7 +220,9 @@ def given_family(kernel: Kernel, tune: bool, places: np.ndarray) -> Family:
         return Family(lambda _: [_KeptTerm(kernel, [])], shaped=False, pruned=False, scaled=False)
 
     def terms(layout: Layout) -> list[Term]:
-        space, found = layout.space, list[Term]()
+        space, found, units = layout.space, list[Term](), np.linalg.norm(layout.shape, axis=1)
+        alike = np.maximum.accumulate(units) < _ALIKE * np.minimum.accumulate(units)
+        layout = layout._replace(shape=np.diag(units := with_one_unit(units, int(alike.sum()))))
         summands = [(part, upright(part).bandwidths(space.dim)) for part in _summands(kernel)]
         sizes = [0 if widths is None else widths.max() for _, widths in summands]
         for (part, widths), rank in zip(summands, np.argsort(np.argsort(sizes)), strict=True):
@@ -222,8 +231,9 @@ def given_family(kernel: Kernel, tune: bool, places: np.ndarray) -> Family:
                 found.append(kept)
                 continue
             per_axis = any(isinstance(value, tuple) for value in part.get_params().values())
-            groups = space.sources if per_axis else np.linalg.norm(layout.shape, axis=1).tolist()
-            found.append(_TunedTerm(kept, layout, (rank + 1) / (len(sizes) + 1), stretches(space, groups)))
+            groups = space.sources if per_axis else units.tolist()
+            place = (rank + 1) / (len(sizes) + 1)
+            found.append(_TunedTerm(kept, layout, place, stretches(space, groups), widths.max()))
         return found
 
     return Family(terms, shaped=tune, pruned=False)

@@ -15,11 +15,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpukern.engine.job import Job
-from gpukern.kernels.base import Kernel, Scaled
+from gpukern.kernels.base import Kernel
 from gpukern.kriging.fit import search
 from gpukern.kriging.fit.climbing import Climber, Guess, Request, K
 from gpukern.kriging.fit.evidence import Evidence, variance_of
-from gpukern.kriging.fit.family import states_variance
+from gpukern.kriging.covariance import split_factor
 from gpukern.kriging.fit.scoring import slope_and_information
 from gpukern.kriging.measurements import Measurements
 from gpukern.sizes import some_rows
@@ -77,14 +77,10 @@ def fit_fields(job: Job, fields: Sequence[Measurements], request: Request) -> li
     found |= {f: search.fit(job.part(1 / len(fields)), fields[f], request) for f in left}
     # The others take a typical field's kernel. One value everywhere has no variance to speak of.
     typical = sorted(telling, key=lambda f: spreads[f][0])[len(telling) // 2]
-    kernel, noise = found[typical]
+    (own, shared), (kernel, noise) = split_factor(found[typical][0]), found[typical]
     for f in set(range(len(fields))) - found.keys():
         factor = spreads[f][0] / spreads[typical][0] if enough[f] and request.scale_free else 1.0
-        found[f] = _times(factor, kernel), factor * noise
+        found[f] = kernel if factor == 1 else factor * own * shared, factor * noise
     return [found[f] for f in range(len(fields))]
 
 
-def _times(factor: float, kernel: Kernel) -> Kernel:
-    """With one factor outside all the terms, by which fields are known to be alike."""
-    pooled = isinstance(kernel, Scaled) and states_variance(kernel.kernel)
-    return kernel if factor == 1 else kernel.replace(scale=factor * kernel.scale) if pooled else factor * kernel

@@ -14,11 +14,10 @@ from gpukern.kernels.base import Kernel
 from gpukern.kriging.fit.climbing import FURTHER_STEPS, Climber, Guess, Request, K
 from gpukern.kriging.fit.evidence import Trials, errors_of
 from gpukern.kriging.fit.units import shape_of
-from gpukern.kriging.frame import Frame
 from gpukern.kriging.measurements import Measurements
 
 #: A term must gain this much log-likelihood a sample, which is about its share off the error.
-_WORTH = 0.006
+_WORTH = K("W", 0.006)
 #: The samples are grouped again if the whole kernel's shape is out by more than this factor.
 _OUT_OF_SHAPE = 4.0
 #: Where each search starts: whether with one unit for all the axes, and at what size. See `Layout.size`.
@@ -62,8 +61,8 @@ def climbed(climber: Climber, common: bool = False, place: float = STARTS[0][1])
         return climber.start(guess.terms[:1]) if family.pruned else guess
 
     def regroup() -> bool:
-        frame = Frame.of(space.covariance(climber.model(guess)[0]), climber.fields[0].points)
-        return climber.regroup(frame._replace(units=space.tied(frame.units), skew=0.0), _OUT_OF_SHAPE)
+        frame = space.frame(space.covariance(climber.model(guess)[0]), climber.fields[0].points)
+        return climber.regroup(frame._replace(skew=0.0), _OUT_OF_SHAPE)
 
     if not family.shaped:
         regroup()
@@ -86,9 +85,7 @@ def finished(climber: Climber, guess: Guess) -> Guess:
 
 def _shortfall(climber: Climber, guess: Guess, checks: Sequence[Trials]) -> float:
     """Its error in the trials, over that of inverse distances."""
-    kernel, factor = climber.model(guess)
-    kernel = climber.request.space.covariance(kernel)
-    ours = np.concatenate([errors_of([trials], kernel, factor, 1.0).errors for trials in checks])
+    ours = np.concatenate([errors_of([trials], *climber.traced(guess), 1.0).errors for trials in checks])
     plain = np.concatenate([trials.plain_errors for trials in checks])
     ours, plain = (np.abs(errors[np.isfinite(plain)]).sum() for errors in (ours, plain))
     if K("VV", 0) or K("VC", 0): print("check", ours / plain)

@@ -1,8 +1,8 @@
 """How far along each axis is near, whatever units the samples came in.
 
 One Matérn term is fitted, which may stretch any distance from the axes' own spreads, and the samples are
-grouped again in its shape until that settles. Nothing in that depends on their units. Only then are their
-numbers looked at: axes are given one unit, as on a map, if the values allow it.
+grouped again in its shape until that settles. Nothing in that depends on their units. Their numbers are
+looked at only if the values cannot tell: axes are then given one unit, as on a map, where the values allow it.
 """
 
 from __future__ import annotations
@@ -11,16 +11,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpukern.kriging.fit.climbing import Climber, Guess
-from gpukern.kriging.fit.family import MOST_TURNED_AXES, MaternTerm, stretches, turned_axes
+from gpukern.kriging.fit.climbing import Climber, Guess, K
+from gpukern.kriging.fit.family import MOST_TURNED_AXES, MaternTerm, stretches, turned_axes, with_one_unit
 from gpukern.kriging.frame import Frame
 
 #: The prior's standard deviation for a stretch: a factor of 400 between two axes.
 _DOUBT = 3.0
 #: The samples are grouped again if their shape is out by more than this factor, up to so many times.
 _OUT_OF_SHAPE, _MOST_GROUPINGS = 2.0, 4
-#: Axes whose lengths are within this factor share a unit. A term's own stretch then makes up the rest.
-_ALIKE = 3.0
+#: A stretch whose standard deviation is above this is not told: it leaves a factor of 1.6 between two axes.
+_UNTOLD = K('UT', 0.25)
 #: The log-likelihood, in all and for each sample, that axes must gain by differing, and layers by dipping.
 _TO_DIFFER, _TO_DIP = (3.0, 0.01), (6.0, 0.05)
 
@@ -72,12 +72,12 @@ def shape_of(climber: Climber, units: np.ndarray, place: float) -> np.ndarray:
         dipping = climber.climb(pilot.start(units, groups, 3))
         if pilot.gains(dipping, upright, _TO_DIP):
             return pilot.shape(pilot.settled(dipping))
+    if K("VU", 0): print(climber.doubts(upright), units)
+    if (climber.doubts(upright)[upright.places[0]][2:] < _UNTOLD).all():
+        return np.diag(units)
     for count in range(dim, 1, -1):
-        shared = np.r_[np.full(count, np.exp(np.log(units[:count]).mean())), units[count:]]
-        alike = units[:count].max() < _ALIKE * units[:count].min()
-        if alike or not pilot.gains(
-            upright, climber.climb(pilot.start(shared, [0] * count + groups[count:])), _TO_DIFFER
-        ):
+        shared = with_one_unit(units, count)
+        if not pilot.gains(upright, climber.climb(pilot.start(shared, [0] * count + groups[count:])), _TO_DIFFER):
             pilot.regroup(np.diag(shared))
             return np.diag(shared)
     return np.diag(units)

@@ -13,6 +13,8 @@ from gpukern.functions import nearest
 from gpukern.geometry.spaces import Geometry
 from gpukern.kriging.covariance import Covariance
 from gpukern.kriging.fit import search
+from gpukern.kriging.fit.climbing import Request
+from gpukern.kriging.fit.family import MATERNS
 from gpukern.kriging.frame import Frame
 from gpukern.kriging.holding import HOST
 from gpukern.kriging.measurements import Measurements
@@ -77,15 +79,14 @@ class Judge:
         self._basis = TrendBasis.over("constant", self.space.placed(np, data.points))
         self._plain = self.space.unprojected().placed(np, data.points)
         self.fit(np.ones(len(data.noise), bool))
-        frame = Frame.of(self._kernel, self._plain)
+        frame = self.space.unprojected().frame(self._kernel, self._plain)
         #: The samples, where the values change equally fast in every direction.
-        self.points = frame.rounded((self._plain - frame.centre) / self.space.unprojected().tied(frame.units))
+        self.points = frame.rounded(frame.scaled(HOST, self._plain))
 
     def fit(self, trusted: np.ndarray) -> None:
         own = self.data.take(np.flatnonzero(trusted))
-        kernel, self._noise = search.fit(
-            self.job, own.on(self.job.backend), self.space, self._basis, None, True
-        )
+        own = own._replace(points=self.space.placed(np, own.points)).on(self.job.backend)
+        kernel, self._noise = search.fit(self.job, own, Request(self.space, self._basis, MATERNS, noisy=True))
         self._kernel = self.space.unprojected().covariance(kernel)
 
     def nearest(self, points: np.ndarray, among: np.ndarray, count: int) -> Any:

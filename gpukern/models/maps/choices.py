@@ -3,11 +3,11 @@
 INTERPOLATORS = ("smooth", "kriging", "idw", "barnes")
 #: The interpolators that each of these parameters applies to. With any other, it must keep its default.
 APPLIES_TO = {
-    "kernel": ("smooth", "barnes", "kriging"),
+    **dict.fromkeys(("kernel", "tune"), ("smooth", "barnes", "kriging")),
     "tol": ("smooth", "barnes", "idw"),
-    **dict.fromkeys(("tune", "limits", "per_axis"), ("smooth", "barnes")),
+    **dict.fromkeys(("limits", "per_axis"), ("smooth", "barnes")),
     **dict.fromkeys(("degree", "gradients", "effective_size"), ("smooth",)),
-    **dict.fromkeys(("noise", "trend"), ("kriging",)),
+    **dict.fromkeys(("noise", "trend", "stationary"), ("kriging",)),
     **dict.fromkeys(("passes", "convergence"), ("barnes",)),
     "power": ("idw",),
 }

@@ -39,6 +39,12 @@ def _parameters(model: Any) -> dict[str, Any]:
 def require_same_parameters(store: StoreBuild, model: Any, sides: Any) -> None:
     if store.header is None:
         return
+    fitted = model.std or (model.interpolator == "kriging" and (model.kernel is None or model.noise is None))
+    if fitted and "stationary" not in store.header["parameters"]:
+        raise ValueError(
+            f"{store.label} was begun by a release whose standard errors differ, so its chunks would not join "
+            "these: finish it with that release, or build it again"
+        )
     # A parameter that the store's version lacked had its default.
     before, now = _parameters(type(model)()) | store.header["parameters"], _parameters(model)
     if sides is not None:

@@ -119,8 +119,6 @@ class BarnesSurface:
 class KrigedSurface:
     recipe: Recipe
     model: Kriging
-    #: For fields that share a covariance, what each one's standard errors are multiplied by.
-    spreads: np.ndarray | None = None
 
     def __call__(self, where: Where, progress: ShowProgress = False) -> Block:
         recipe, model = self.recipe, copy.copy(self.model)
@@ -128,8 +126,6 @@ class KrigedSurface:
         tables = {
             name: t.reshape(*shape_of(where), -1) for name, t in zip(("values", "std"), found, strict=True)
         }
-        if self.spreads is not None:
-            tables["std"] *= self.spreads
         if recipe.max_distance is not None:
             counted = _weighing(Arrays(*model.training)).samples
             blank = far_from_samples(where, counted, recipe.max_distance, stay=True, **recipe.settings())

@@ -74,7 +74,7 @@ def check_choices(model: Any, groups: Any) -> None:
     for parameter, served in APPLIES_TO.items():
         if name not in served and not np.array_equal(getattr(model, parameter), defaults[parameter].default):
             raise ValueError(f"{parameter} applies to the interpolator {' or '.join(served)}, not to {name}")
-    for flag in ("normalize", "gradients", "effective_size", "std", "robust", "tune", "per_axis", "assess"):
+    for flag in ("normalize", "gradients", "effective_size", "std", "robust", "tune", "per_axis", "assess", "stationary"):
         value = getattr(model, flag)
         if not isinstance(value, bool | np.bool_) and (flag, value) != ("assess", None):
             raise TypeError(f"{flag} must be True or False, not {value!r}")
@@ -108,7 +108,7 @@ def _one_of(name: str, value: Any, allowed: tuple[str, ...]) -> None:
 
 def _warn_of_idle(model: Any, groups: Any) -> None:
     if not searches(model):
-        given = f"kernel={model.kernel!r}" if model.interpolator in APPLIES_TO["tune"] else model.interpolator
+        given = f"kernel={model.kernel!r}" if model.interpolator in APPLIES_TO["limits"] else model.interpolator
         idle = changed(model, "limits", "per_axis", *["cv"] * (model.cv in RULES))
         warn_overridden(f"{given}, which leaves no bandwidth to choose", **idle)
         if model.assess is not None and not model.assess and model.cv not in RULES:
@@ -126,7 +126,7 @@ def in_numbers(model: Any, dim: int, groups: Any) -> Any:
     _warn_of_idle(model, groups)
     own, units, lengths = copy.copy(model), getattr(model, "units_", ()), length_units_of(model, dim)
     own.geometry = settings_of(model)["geometry"]
-    given = of_any_width(model.kernel, dim) if model.tune and model.kernel is not None else model.kernel
+    given = of_any_width(model.kernel, dim) if searches(model) and model.kernel is not None else model.kernel
     own.kernel = restated(given, lengths)
     own.bounds = plain_bounds(model.bounds, units)[0]
     own.resolution = in_units("resolution", model.resolution, units)

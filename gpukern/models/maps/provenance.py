@@ -11,6 +11,8 @@ from gpukern.geometry.spaces import Sphere
 from gpukern.geometry.tiles import halved, tiles_of
 from gpukern.io.names import model_names, stored_names
 from gpukern.kernels.base import upright
+from gpukern.kriging.arguments import is_kept
+from gpukern.kriging.covariance import split_factor
 from gpukern.models.base import length_units_of
 from gpukern.models.maps.choices import APPLIES_TO
 from gpukern.models.maps.parameters import chooses_kernel
@@ -54,9 +56,10 @@ def value_ranges(model: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def _chosen_by(model: Any) -> str:
     if model.interpolator == "kriging":
-        fitted = [name for name in ("kernel", "noise") if getattr(model, name) is None]
-        typical = ", on one typical field" * (getattr(model, "fields_", None) is not None)
-        return f"maximum likelihood ({' and '.join(fitted)}){typical}" if fitted else "the user"
+        kernels = model.kernel if isinstance(model.kernel, list | tuple) else [model.kernel]
+        fitted = [] if is_kept(kernels, model.noise, model.tune) else ["variance"]
+        fitted = (["kernel"] if chooses_kernel(model) else fitted) + ["noise"] * (model.noise is None)
+        return f"maximum likelihood ({' and '.join(fitted)})" if fitted else "the user"
     if not chooses_kernel(model):
         return "the user"
     return f"{model.cv.title()}'s rule" if model.cv in RULES else "the least held-out error"
@@ -74,15 +77,19 @@ def method_of(model: Any, kernel: Any) -> dict[str, str]:
     if kernel is None:
         tags["kernel"] = "Python code, which a model file does not hold"
     elif name == "kriging":
-        tags["kernel"] = "; ".join(map(rounded, kernel if isinstance(kernel, tuple) else [kernel]))
+        kernels = kernel if isinstance(kernel, tuple) else [kernel]
+        tags["kernel"] = "; ".join(map(rounded, kernels))
+        if len(kernels) > len(true_targets(model)):
+            shapes = len({split_factor(own)[1] for own in kernels})
+            tags["kernel"] = f"{shapes} for {len(kernels)} fields, each of which has its own variance"
     elif name != "idw":
         given, widths = kernel.get_params(deep=False), upright(kernel).bandwidths(dim)
         alone = "bandwidth" in given and "nu" not in given and not given["angle"]
         tags["kernel"] = type(kernel).__name__ if alone else rounded(kernel)
         tags["bandwidth"] = "none" if widths is None else lengths_text(widths, length_units_of(model, dim))
     if (noise := getattr(model, "noise_", None)) is not None:
-        few = np.size(noise) <= len(true_targets(model))
-        tags["noise"] = f"{lengths_text(np.ravel(noise), ()) if few else 'one for each sample'} (variance)"
+        few, whose = np.size(noise) <= len(true_targets(model)), "field" if model.noise is None else "sample"
+        tags["noise"] = f"{lengths_text(np.ravel(noise), ()) if few else f'one for each {whose}'} (variance)"
     if name != "idw":
         tags["chosen_by"] = _chosen_by(model)
     if is_logged(model):

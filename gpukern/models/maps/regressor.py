@@ -66,7 +66,7 @@ class GridRegressor(Smoother):
     interpolator
         ``"smooth"`` is a kernel-weighted mean, ``"kriging"`` is `Kriging`, ``"idw"`` weighs by inverse
         distance, and ``"barnes"`` is a smooth with successive corrections.
-    noise, trend
+    noise, trend, stationary
         For kriging, as in `Kriging`.
     power
         For idw: the weights are 1 / distance ** power.
@@ -113,7 +113,8 @@ class GridRegressor(Smoother):
     gradients_, effective_size_
         Shaped like ``values_`` and then (d,), and like the grid; None unless asked for.
     kernel_, scale_
-        The kernel used, with bandwidths in the data's units, and the unit box's sides (or ones).
+        The kernel used, with bandwidths in the data's units, and the unit box's sides (or ones). Kriging fits
+        one for each target and field, and several are a tuple.
     crs_, counts_
         The grid's CRS, and under ``missing="skip"`` how many samples each target has; or None.
     held_out_, n_samples_
@@ -178,6 +179,7 @@ class GridRegressor(Smoother):
         geometry: Geometry | None = None,
         noise: Any = None,
         trend: str | None = "constant",
+        stationary: bool = False,
         power: float = 2,
         passes: int = 2,
         convergence: float = 0.3,
@@ -191,7 +193,7 @@ class GridRegressor(Smoother):
         client: Any = None,
     ) -> None:
         self.kernel, self.interpolator = kernel, interpolator
-        self.noise, self.trend = noise, trend
+        self.noise, self.trend, self.stationary = noise, trend, stationary
         self.power, self.passes, self.convergence = power, passes, convergence
         self.resolution, self.shape, self.bounds = resolution, shape, bounds
         self.registration, self.like, self.clip = registration, like, clip
@@ -216,8 +218,8 @@ class GridRegressor(Smoother):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, by: Any = None) -> Self:
         """Compute the table. Given ``groups``, a whole group is held out at a time.
 
-        ``by`` makes many maps of each target, on one grid and with one kernel. It is a label for each row,
-        such as its hour, or ``"columns"`` if each column of ``y`` is one map.
+        ``by`` makes many maps of each target, on one grid. It is a label for each row, such as its hour,
+        or ``"columns"`` if each column of ``y`` is one map.
         """
         for name in ("_stream", "build_", "units_", "target_units_"):
             self.__dict__.pop(name, None)

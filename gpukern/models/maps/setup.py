@@ -123,13 +123,15 @@ class Setup:
         options: Any = {name: getattr(model, name) for name in names} | {"dtype": dtype}
         self.selection: Any = None
         self.kriged: Kriged | None = None
-        kernel, noise = earlier or (in_data_units(model, model.kernel, scale), model.noise)
+        kernel = in_data_units(model, model.kernel, scale)
         if name == "idw":
             kernel = inverse_distance(model.power, box, scale, options)
         elif name == "kriging":
-            self.kriged = kriged(model, survey, trailing, self.sets, (kernel, noise), progress)
+            self.kriged = kriged(model, survey, trailing, self.sets, kernel, earlier, progress)
             kernel, options["method"] = self.kriged.kernel, "auto"
-        elif searches(model) and earlier is None:
+        elif earlier is not None:
+            kernel = earlier[0]
+        elif searches(model):
             assert survey.samples is not None
             kernel, self.selection = chosen_kernel(model, survey.samples, self.sets, survey.groups, progress)
 
