@@ -60,7 +60,7 @@ def test_a_prediction_is_kriging_without_that_sample_and_its_worst_neighbours(su
         out = [sample]
         for errors, std, least, support in np.array(found)[:, sample].T:
             np.testing.assert_allclose([errors, std], kriged(sample, out), atol=1e-8)
-            scores = {other: np.divide(*kriged(other, out)) for other in [sample, *neighbours[sample]]}
+            scores = {other: np.divide(*kriged(other, out)) for other in [sample, *neighbours[sample, :12]]}
             assert least == pytest.approx(min(abs(scores.pop(other)) for other in out), abs=1e-8)
             assert support == pytest.approx(max(0, *np.sign(errors) * np.array([*scores.values()])), abs=1e-8)
             out.append(max(scores, key=lambda other: abs(scores[other])))

@@ -103,7 +103,7 @@ class Judge:
         return found
 
     def left_out(self, trusted: np.ndarray) -> tuple[LeftOut, np.ndarray]:
-        """Each sample's errors from the ``trusted`` others, and the nearest of those."""
+        """Each sample's errors from the ``trusted`` others, and which of those made them, nearest first."""
         backend, (_, values, noise) = self.job.backend, self.data
         covariance = Covariance(backend, self._kernel, self._plain[0])
         noise = np.maximum(noise * self._noise, covariance.least_noise(self._plain))
@@ -129,4 +129,4 @@ class Judge:
             self.job.advance()
 
         self.job.map(solve, pieces(len(values), _AT_ONCE))
-        return LeftOut(*found), others[:, :_NEIGHBOURS]
+        return LeftOut(*found), others

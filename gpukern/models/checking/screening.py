@@ -32,6 +32,9 @@ _ORDINARY = 2.5
 #: A standard error is this many times what a neighbour's error has beyond the ordinary. So a suspect errs ten
 #: times as much as its neighbours, which the top of a smooth hill that has a few samples on it seldom does.
 _WIDENING = 2.0
+#: Blunders seldom lie side by side, so several at once must err this many times as much. At 1, peaks of
+#: lognormal fields that hold two samples are lost.
+_TOGETHER = 1.4
 #: The median size of normal errors.
 _MEDIAN_SIZE = 0.6745
 #: Fewer changes than this share of the accused or the convicted hardly move the kernel.
@@ -69,6 +72,7 @@ def _local_errors(left_out: LeftOut, telling: np.ndarray, threshold: float) -> n
     errors, std, least, support = left_out
     sizes = least[:, 0]
     widening = np.maximum(_WIDENING * (support - _ORDINARY * _spread(sizes)), 1)
+    widening[:, 1:] *= _TOGETHER
     if (passing := telling & (least <= threshold * widening).all(axis=1)).any():
         widening = np.maximum(widening, deviation(sizes[passing]))
     together = (least > threshold * widening).argmax(axis=1)
@@ -100,13 +104,16 @@ def _judged(job: Job, data: Measurements, geometry: Geometry | None, threshold: 
             else:
                 groups[members] = -1
         before, convicted = convicted, accused & suspect
+        # Blunders side by side may fail only narrowly, until the kernel is fitted without them all.
+        lenient_errors, lenient_std = _local_errors(left_out, telling, threshold / _TOGETHER)
+        doubtful = _TOGETHER * np.abs(lenient_errors) > threshold * lenient_std
         if not _differs(convicted, before):  # until then, blunders may be speaking for the accused
-            cleared |= accused & ~suspect
+            cleared |= accused & ~suspect & ~doubtful
         # A blunder can roughen the kernel so much that its neighbours seem to err with it.
-        plain = left_out.least[:, 0]
-        worst_nearby = plain > np.maximum(plain[neighbours].max(axis=1), threshold)
-        accused = (accused | suspect | worst_nearby) & ~cleared
-        if (accused == convicted).all() and (convicted == before).all():
+        plain, tried = left_out.least[:, 0], accused
+        worst_nearby = plain > plain[neighbours].max(axis=1)
+        accused = suspect | ((tried | doubtful | worst_nearby) & (plain > threshold) & ~cleared)
+        if (convicted == before).all() and not (accused & ~tried).any():
             break
     groups[groups >= 0] = np.unique(groups[groups >= 0], return_inverse=True)[1]
     return Verdict(y - errors, std, suspect, groups)
