@@ -158,16 +158,25 @@ SURVEYS: dict[str, tuple[str, Callable[[int], Survey]]] = {
     "terrain-dense": ("Terrain, 60,000 random pixels", lambda seed: terrain(60_000, seed)),
     "pressure": ("European pressure, a random fifth held out", pressure),
     "baja": ("Baja soundings, a fifth of the 15 km blocks held out", baja),
-    "modis": ("MODIS temperature, held out under clouds", lambda _: _marked("modis-temperature.csv.xz", 0, 1, 2)),
+    "modis": (
+        "MODIS temperature, held out under clouds",
+        lambda _: _marked("modis-temperature.csv.xz", 0, 1, 2),
+    ),
     "terrain-lines": ("Terrain, along flight lines", terrain_lines),
-    "swiss": ("Swiss rainfall, from the contest's 100 gauges", lambda _: _marked("swiss-rainfall.csv", 0, 1, 2)),
+    "swiss": (
+        "Swiss rainfall, from the contest's 100 gauges",
+        lambda _: _marked("swiss-rainfall.csv", 0, 1, 2),
+    ),
     "corn": ("Corn yield, 30 m blocks held out", lambda _: corn()),
     "argo": (
         "Argo floats' temperatures, random rows held out",
         lambda _: _marked("argo-temperature.csv.xz", 0, 1, 2)._replace(global_=True),
     ),
     "glacier": ("A glacier, whole contours held out", lambda _: _marked("glacier-contours.csv.xz", 0, 1, 2)),
-    "babbitt": ("Babbitt copper, whole holes held out", lambda _: _marked("babbitt-boreholes.csv.xz", 1, 2, 3, 4)),
+    "babbitt": (
+        "Babbitt copper, whole holes held out",
+        lambda _: _marked("babbitt-boreholes.csv.xz", 1, 2, 3, 4),
+    ),
     "pm10": ("German PM10 in metres and days, whole stations held out", lambda _: pm10()),
 }
 

@@ -58,7 +58,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="kriging: of a measurement (default: fitted)",
     )
     add("--trend", choices=("none", "constant", "linear"), help="kriging: the mean (default: constant)")
-    add("--stationary", action="store_true", default=None, help="kriging: one variance on all ground, rough or calm")
+    add(
+        "--stationary",
+        action="store_true",
+        default=None,
+        help="kriging: one variance on all ground, rough or calm",
+    )
     add("--power", type=float, help="idw: of the inverse distance (default: 2)")
     add("--passes", type=flags.count, metavar="N", help="barnes: the smooth and its corrections (default: 2)")
     add(

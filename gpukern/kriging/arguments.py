@@ -71,7 +71,9 @@ def kernels_for(
 
 def is_kept(kernels: Sequence[Kernel | None], noise: Any, tune: bool) -> bool:
     """Whether the targets' kernels are used just as they are given."""
-    return not tune and all(kernel is not None and (noise is not None or states_variance(kernel)) for kernel in kernels)
+    return not tune and all(
+        kernel is not None and (noise is not None or states_variance(kernel)) for kernel in kernels
+    )
 
 
 def noise_table(noise: Any, samples: int, targets: int) -> np.ndarray:

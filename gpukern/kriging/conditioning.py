@@ -12,9 +12,9 @@ from gpukern.backends.protocol import Array
 from gpukern.engine.job import Job
 from gpukern.kernels.base import Kernel
 from gpukern.kriging import arguments
-from gpukern.kriging.exact import ExactPosterior
 from gpukern.kriging.covariance import split_factor
-from gpukern.kriging.local import LEAST_SAMPLES, LocalFactor
+from gpukern.kriging.exact import ExactPosterior
+from gpukern.kriging.local.factor import LEAST_SAMPLES, LocalFactor
 from gpukern.kriging.measurements import Measurements
 from gpukern.kriging.patches.blended import BlendedPosterior
 from gpukern.kriging.posterior import Posterior
@@ -45,7 +45,9 @@ def runs_alike(kernels: Sequence[Kernel], noise: np.ndarray) -> list[Alike]:
         own = own / factor
         if runs and runs[-1].kernel == kernel and np.allclose(runs[-1].noise, own, rtol=1e-12, atol=0):
             last = runs.pop()
-            runs.append(last._replace(columns=slice(last.columns.start, c + 1), factors=np.r_[last.factors, factor]))
+            runs.append(
+                last._replace(columns=slice(last.columns.start, c + 1), factors=np.r_[last.factors, factor])
+            )
         else:
             runs.append(Alike(slice(c, c + 1), kernel, own, np.array([factor])))
     return runs
@@ -58,7 +60,14 @@ class Conditioned(NamedTuple):
 
     @classmethod
     def on(
-        cls, job: Job, alike: Alike, given: Measurements, space: KrigingSpace, trend: str | None, method: str, local: bool
+        cls,
+        job: Job,
+        alike: Alike,
+        given: Measurements,
+        space: KrigingSpace,
+        trend: str | None,
+        method: str,
+        local: bool,
     ) -> Conditioned:
         """``given`` is in the user's coordinates."""
         data, kernel = arguments.by_location(job.backend, given, space), space.covariance(alike.kernel)

@@ -34,10 +34,14 @@ class Covariance(Embedding):
     @functools.cached_property
     def mixing(self) -> np.ndarray | None:
         """The matrix that makes features of offsets from the centre, if they are linear in those."""
-        if any(leaf.chart or leaf.transform or leaf.metric.kind not in ("squared", "l1") for leaf in self.leaves):
+        if any(
+            leaf.chart or leaf.transform or leaf.metric.kind not in ("squared", "l1") for leaf in self.leaves
+        ):
             return None
         axes = np.eye(dim := len(self.centre))
-        turned = (Turn(leaf.angle).placed(np, axes, np.zeros(dim)) if leaf.angle else axes for leaf in self.leaves)
+        turned = (
+            Turn(leaf.angle).placed(np, axes, np.zeros(dim)) if leaf.angle else axes for leaf in self.leaves
+        )
         return np.hstack([own * leaf.scale for own, leaf in zip(turned, self.leaves, strict=True)])
 
     def between(self, rows: Array, samples: Array) -> Array:

@@ -17,8 +17,6 @@ from gpukern.engine.rows import column_ranges, fetched
 from gpukern.kriging.frame import Frame
 from gpukern.kriging.holding import HOST
 from gpukern.methods.neighbours import Search, nearest_to
-import os
-K = lambda n, d: float(os.environ.get(n, d))
 
 #: The samples of a ring. With the place that they surround, they make the smallest patch.
 RING = PATCH_STEP - 1
@@ -29,7 +27,7 @@ _PROBES, _NEAREST_PROBE, _FARTHEST_PROBE = 48, 1.2, 8.0
 _MEASURED, _NEIGHBOURS, _QUANTILE = 512, 128, 0.75
 #: In usual gaps: the least radius of a trial, and the limits of the greatest. Between those it is this
 #: quantile of the distances from the samples' box to a sample.
-_LEAST_RADIUS, _WIDEST_RADIUS, _FAR_QUANTILE = K("AL", 0.1), (4.0, 32.0), 0.8
+_LEAST_RADIUS, _WIDEST_RADIUS, _FAR_QUANTILE = 0.1, (4.0, 32.0), 0.8
 #: A line bends, so all is left out within this tangent of its direction, squared: 35 degrees.
 _CONE = 0.5
 
@@ -37,7 +35,11 @@ _CONE = 0.5
 @functools.cache
 def _probes(dim: int) -> np.ndarray:
     turns = np.arange(_PROBES) * np.pi * (3 - 5**0.5)  # the golden angle, so that any few are spread evenly
-    ways = np.c_[np.cos(turns), np.sin(turns)] if dim == 2 else np.random.default_rng(0).normal(size=(_PROBES, dim))
+    ways = (
+        np.c_[np.cos(turns), np.sin(turns)]
+        if dim == 2
+        else np.random.default_rng(0).normal(size=(_PROBES, dim))
+    )
     lengths = np.geomspace(_NEAREST_PROBE, _FARTHEST_PROBE, _PROBES)
     return ways * (lengths / np.linalg.norm(ways, axis=1))[:, None]
 
@@ -60,7 +62,9 @@ class Gaps:
         between, away = np.sqrt(fetched(backend, nearest_to(job, search, places).squared[..., 0]))
         #: How far from a sample a node among them usually is, and the greatest radius of a trial.
         self.usual = float(np.quantile(between, _QUANTILE) or np.median(away) or 1)
-        self.widest = self.usual * float(np.clip(np.quantile(away, _FAR_QUANTILE) / self.usual, *_WIDEST_RADIUS))
+        self.widest = self.usual * float(
+            np.clip(np.quantile(away, _FAR_QUANTILE) / self.usual, *_WIDEST_RADIUS)
+        )
 
     def _candidates(self, places: Array, radii: Array | float) -> tuple[Array, Array, Array]:
         """For a ring, the best first; and the nearest samples, with the distance to the first of those."""
@@ -100,7 +104,9 @@ class Gaps:
     def trials(self, count: int) -> Array:
         """Patches, (count, RING + 1): a ring, and then the sample that it is to predict."""
         backend, xp, rng = self.job.backend, self.job.backend.xp, np.random.default_rng(1)
-        own = backend.upload(np.resize(rng.choice(len(self.points), min(count, len(self.points)), False), count))
+        own = backend.upload(
+            np.resize(rng.choice(len(self.points), min(count, len(self.points)), False), count)
+        )
         radii = backend.upload(np.geomspace(_LEAST_RADIUS * self.usual, self.widest, count))
         candidates, near, _ = self._candidates(places := self.points[own], radii)
         offsets = self.points[candidates] - places[:, None]

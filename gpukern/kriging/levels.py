@@ -74,7 +74,9 @@ class Levels:
     def stand_ins(self, coarseness: int, samples: Array, draws: Array) -> Array:
         """For ``samples`` of that coarseness, others from their cells. ``draws``, from 0 to 1, say which."""
         xp, starts = self.job.backend.xp, self._along[samples]
-        leaders = xp.concatenate([xp.sort(self._along[: self.counts[coarseness]]), xp.full(1, self.counts[0])])
+        leaders = xp.concatenate(
+            [xp.sort(self._along[: self.counts[coarseness]]), xp.full(1, self.counts[0])]
+        )
         stops = leaders[xp.searchsorted(leaders, starts, "right")]
         return self._numbers[starts + ((stops - starts) * draws).astype(np.int64)]
 

@@ -104,7 +104,9 @@ def _groups(levels: Levels, total: int, redraws: int) -> tuple[Array, Array]:
 class Likelihood:
     """Up to about ``groups`` groups of the ``data``, which are in the order of their ``levels``."""
 
-    def __init__(self, data: Measurements, levels: Levels, basis: TrendBasis, groups: int, redraws: int = 0) -> None:
+    def __init__(
+        self, data: Measurements, levels: Levels, basis: TrendBasis, groups: int, redraws: int = 0
+    ) -> None:
         self._backend = backend = levels.job.backend
         xp, (members, counted) = backend.xp, _groups(levels, groups, redraws)
         self._counted = xp.flatnonzero(counted & ~_echoes(levels, data.values, members))

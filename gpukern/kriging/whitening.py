@@ -38,7 +38,9 @@ class Whitener:
             if covariance.mixing is None:
                 features = covariance.features(self._points[part].reshape(-1, self._points.shape[2]))
             else:  # a fit makes these hundreds of times, and one product is several times as quick
-                features = product(backend, self._offsets[part].reshape(-1, self._points.shape[2]), covariance.mixing)
+                features = product(
+                    backend, self._offsets[part].reshape(-1, self._points.shape[2]), covariance.mixing
+                )
             noise = xp.maximum(self._noise[part] * factor, covariance.jitter(features[:size]))
             patches = Patches(features.reshape(*noise.shape, -1), noise, self._columns[part])
             whitened, found[part, :, -1] = backend.whiten(covariance.program, covariance.parameters, patches)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -17,7 +17,6 @@ from gpukern.geometry.grid import Grid
 from gpukern.geometry.spaces import Geometry
 from gpukern.kernels.base import Kernel, restated
 from gpukern.kriging import arguments
-from gpukern.kriging.exact import ExactPosterior
 from gpukern.kriging.conditioning import Conditioned, runs_alike
 from gpukern.kriging.fit import search
 from gpukern.kriging.fit.climbing import Request
@@ -25,8 +24,6 @@ from gpukern.kriging.fit.family import MATERNS, given_family
 from gpukern.kriging.fit.fields import fit_fields
 from gpukern.kriging.holding import HOST, holder, on_side
 from gpukern.kriging.measurements import Measurements, without_copies
-from gpukern.kriging.patches.blended import BlendedPosterior
-from gpukern.kriging.posterior import Posterior
 from gpukern.kriging.space import KrigingSpace
 from gpukern.kriging.summary import describe_target
 from gpukern.kriging.trend import TrendBasis
@@ -163,7 +160,9 @@ class Kriging(Regressor):
         self._local = self._distinct and not self.stationary
         return given, kernels, noise
 
-    def _run(self, X: Array, kernel: Kernel | None, searches: int, work: Callable[[Job, _Training], None]) -> None:
+    def _run(
+        self, X: Array, kernel: Kernel | None, searches: int, work: Callable[[Job, _Training], None]
+    ) -> None:
         def placed(job: Job, training: _Training) -> None:
             self._space = KrigingSpace.of(job.backend, self._geometry, training[0])
             work(job, training)
@@ -180,7 +179,9 @@ class Kriging(Regressor):
             first = self._measurements(job, training, noise[:, 0], slice(1))
             locations = arguments.by_location(job.backend, first, self.space).points
             basis = TrendBasis.over(self.trend, locations)
-            arguments.check_trend(job.backend, basis, self.space.placed(job.backend.xp, first.points), searching)
+            arguments.check_trend(
+                job.backend, basis, self.space.placed(job.backend.xp, first.points), searching
+            )
             self.method_ = arguments.method_for(self.method, len(locations), self.space)
             del first, locations
             settled = self._search(job, training, basis, kernels, noise) if searching else found
@@ -193,7 +194,12 @@ class Kriging(Regressor):
         self.trend_ = trends[0] if self._targets == 1 else trends
 
     def _search(
-        self, job: Job, training: _Training, basis: TrendBasis, kernels: list[Kernel | None], noise: np.ndarray
+        self,
+        job: Job,
+        training: _Training,
+        basis: TrendBasis,
+        kernels: list[Kernel | None],
+        noise: np.ndarray,
     ) -> tuple[Any, ...]:
         """Each target's kernel, and each one's factor for its noise."""
         job, found = job.part(_SEARCH_SHARE / len(kernels)), []
@@ -209,7 +215,9 @@ class Kriging(Regressor):
         noise = on_host("noise", self.noise) if self._choices[2] else np.ravel(factors)[0] if one else factors
         self.noise_: Any = float(noise) if np.ndim(noise) == 0 else np.array(noise, float)
 
-    def search_fields(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> list[tuple[Kernel, float]]:
+    def search_fields(
+        self, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None
+    ) -> list[tuple[Kernel, float]]:
         """The kernel and the noise's factor for each column of ``y``, which may have gaps, pooled where they
         are alike. It leaves the model unfitted, and is for gpukern's own use."""
         self.n_features_in_ = X.shape[1]
@@ -223,7 +231,9 @@ class Kriging(Regressor):
                 own = tuple(map(job.backend.upload, (X, values, counted)))
                 fields.append(self._placed(job, own, noise[:, 0], slice(1)))
             largest = max(fields, key=lambda data: len(data.noise))
-            arguments.check_trend(job.backend, basis := TrendBasis.over(self.trend, largest.points), largest.points, True)
+            arguments.check_trend(
+                job.backend, basis := TrendBasis.over(self.trend, largest.points), largest.points, True
+            )
             found[:] = fit_fields(job, fields, self._request(job, basis, kernel, largest))
 
         self._run(X, kernel, y.shape[1], fit)
@@ -238,7 +248,9 @@ class Kriging(Regressor):
         """The samples that count, for targets that share their ``noise``."""
         xp, (X, y, weights) = job.backend.xp, training
         own = xp.broadcast_to(job.backend.upload(noise), (len(X),))
-        data = Measurements(*(a.astype(np.float64, copy=False) for a in (X, y.reshape(len(y), -1)[:, columns], own)))
+        data = Measurements(
+            *(a.astype(np.float64, copy=False) for a in (X, y.reshape(len(y), -1)[:, columns], own))
+        )
         if weights is not None:
             data = data._replace(noise=own / weights).take(xp.flatnonzero(weights))
         return without_copies(job.backend, data) if self._distinct else data
@@ -295,7 +307,8 @@ class Kriging(Regressor):
         runs, how = runs_alike(*self._model()), (self.space, self._choices[0], self.method_, self._local)
         job = job.part(1 / len(runs))
         self._parts = [
-            Conditioned.on(job, run, self._measurements(job, training, run.noise, run.columns), *how) for run in runs
+            Conditioned.on(job, run, self._measurements(job, training, run.noise, run.columns), *how)
+            for run in runs
         ]
 
     def _warn_of_missed_samples(self, job: Job, training: _Training) -> None:

@@ -1,17 +1,14 @@
 """``angle=(turn, dip, roll)`` turns a kernel's first three axes."""
 
-import itertools
-
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 from scipy.stats import multivariate_normal
 
-from scipy.spatial.distance import cdist
-
 import gpukern as gk
-from gpukern.kriging.ellipsoid import principal
 from gpukern.geometry.charts import Turn
+from gpukern.kriging.ellipsoid import principal
 from tests import oracle
 
 ANGLE, WIDTHS = (30, 35, 20), (0.6, 0.3, 0.15)
@@ -47,7 +44,9 @@ def test_any_ellipsoid_has_bandwidths_and_angles_in_any_units(units, rng):
         shape = turned * rng.uniform(0.1, 3, 3)
         widths, angle = principal(np.c_[list(units)] * shape)
         found = gk.kernel_matrix(gk.Exponential(bandwidth=widths, angle=angle), X * units, backend="numpy")
-        np.testing.assert_allclose(-np.log(found), cdist(*[X @ np.linalg.inv(shape).T] * 2), rtol=1e-9, atol=1e-9)
+        np.testing.assert_allclose(
+            -np.log(found), cdist(*[X @ np.linalg.inv(shape).T] * 2), rtol=1e-9, atol=1e-9
+        )
 
 
 def test_a_dipping_kernel_keeps_the_contract_far_from_the_origin(backend, dtype, rng):

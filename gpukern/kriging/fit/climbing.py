@@ -23,13 +23,12 @@ from gpukern.kriging.measurements import Measurements
 from gpukern.kriging.series import series_axis
 from gpukern.kriging.space import KrigingSpace
 from gpukern.kriging.trend import TrendBasis
-from gpukern.kriging.gaps import K
 
 #: The most steps of a climb, and of one that starts from another's end.
-STEPS, FURTHER_STEPS = 25, int(K("FS", 5))
+STEPS, FURTHER_STEPS = 25, 5
 #: The degrees of freedom of a group's errors. With few, a bad track or a rich vein cannot decide the kernel.
 #: That needs a free scale, so where a variance or the noise is given, they are as good as normal.
-_FREEDOM, _NORMAL = K("DOF", 4), 1e9
+_FREEDOM, _NORMAL = 4, 1e9
 #: The prior's standard deviation for the log of the noise.
 _NOISE_DOUBT = 6.0
 
@@ -93,7 +92,7 @@ class Climber:
         evidence, dim = self.evidence, len(shape)
         rows = np.linalg.norm(shape, axis=1)
         size = np.log(evidence.frame.units[:dim] / rows).sum() - np.linalg.slogdet(shape / rows[:, None])[1]
-        lengths = evidence.spacing, evidence.extent
+        lengths = evidence.spacing, evidence.extent, evidence.longest
         return Layout(self.request.space, shape * math.exp(size / dim), *lengths, self.variance, self._series)
 
     def unknowns(self, terms: Sequence[Term]) -> list[Unknown]:
@@ -118,9 +117,7 @@ class Climber:
 
     def climb(self, guess: Guess, steps: int = STEPS) -> Guess:
         measure = functools.partial(self.errors, guess.terms)
-        g = Guess(guess.terms, *climb(self.job, measure, self.unknowns(guess.terms), guess.numbers, steps))
-        if K("VV", 0): print(len(self.evidence), round(g.misfit, 1), self.model(g))
-        return g
+        return Guess(guess.terms, *climb(self.job, measure, self.unknowns(guess.terms), guess.numbers, steps))
 
     def doubts(self, guess: Guess) -> np.ndarray:
         """The standard deviation of each of its numbers."""

@@ -13,7 +13,7 @@ from gpukern.engine.rows import fetched
 from gpukern.kriging.covariance import Covariance
 from gpukern.kriging.fit.scoring import Errors
 from gpukern.kriging.frame import Frame
-from gpukern.kriging.gaps import Gaps, K
+from gpukern.kriging.gaps import Gaps
 from gpukern.kriging.holding import product
 from gpukern.kriging.levels import Levels
 from gpukern.kriging.likelihood import WHOLE, Likelihood
@@ -21,8 +21,8 @@ from gpukern.kriging.measurements import Measurements
 from gpukern.kriging.trend import TrendBasis
 from gpukern.kriging.whitening import Whitener
 
-#: The groups of 16 samples, and the trials, that most of a search uses; and those that finish it.
-_FIRST, _LAST = (int(K("G1", 80)), int(K("T1", 400))), (int(K("G2", 250)), int(K("TR", 2000)))
+#: Groups of 16 samples in the likelihood that most of a search uses; and the groups and trials that finish it.
+_FIRST_GROUPS, _GROUPS, _TRIALS = 100, 300, 2000
 #: The most times that a coarse level's groups are drawn again.
 _REDRAWS = 15
 #: No term starts shorter than the distance within which this share of the map has a sample.
@@ -79,12 +79,16 @@ class Trials:
 
     @property
     def groups(self) -> np.ndarray:
-        return np.arange(len(self.plain_errors)) // int(K("GS", 1))
+        return np.arange(len(self.plain_errors))
 
 
-def errors_of(parts: Sequence[Likelihood | Trials], covariance: Covariance, factor: float, freedom: float) -> Errors:
+def errors_of(
+    parts: Sequence[Likelihood | Trials], covariance: Covariance, factor: float, freedom: float
+) -> Errors:
     """Of one field, by the restricted likelihood: that of what the best trend leaves."""
-    whitened, pivots = map(np.concatenate, zip(*(part.whiten(covariance, factor) for part in parts), strict=True))
+    whitened, pivots = map(
+        np.concatenate, zip(*(part.whiten(covariance, factor) for part in parts), strict=True)
+    )
     Q, R = np.linalg.qr(whitened[:, 1:])
     left = whitened[:, 0] - Q @ (Q.T @ whitened[:, 0])
     rest = float(np.log(np.abs(R.diagonal())).sum())
@@ -105,20 +109,20 @@ class Evidence:
     ) -> None:
         self.frame, self._basis = frame, basis
         self._fields = [_Field(job, data, frame, series) for data in fields]
-        self._take(*_FIRST)
+        self._parts: list[list[Likelihood | Trials]] = [[one] for one in self._likelihoods(_FIRST_GROUPS)]
         first = self._fields[0].levels
-        self.extent = float(np.linalg.norm(np.ptp(first.box, axis=0))) or 1.0
+        sides = np.ptp(first.box, axis=0)
+        #: The side of a cube as large as the samples' box, and the longest side of that.
+        self.extent = float(np.exp(np.log(sides[sides > 0]).mean())) if sides.any() else 1.0
+        self.longest = float(sides.max()) or 1.0
         # Among repeated readings at stations, it is the stations' spacing that the map sees.
         spacing = max(first.spacing(0, 3), float(np.quantile(first.map_distances(), _NEAR_SHARE)))
-        self.spacing = spacing if 0 < spacing < self.extent else self.extent / 2
+        self.spacing = spacing if 0 < spacing < self.longest else self.longest / 2
+        self.extent = max(self.extent, min(4 * self.spacing, self.longest))
 
-    def _take(self, groups: int, trials: int) -> None:
-        """The likelihood of a few samples is exact, and needs no trials."""
-        self._parts: list[list[Likelihood | Trials]] = []
-        for field in self._fields:
-            self._parts.append([Likelihood(field.data, field.levels, self._basis, groups // len(self._fields), _REDRAWS)])
-            if trials and len(field.data.noise) > WHOLE:
-                self._parts[-1].append(Trials(field, self._basis, trials // len(self._fields)))
+    def _likelihoods(self, groups: int) -> list[Likelihood]:
+        each = groups // len(self._fields)
+        return [Likelihood(field.data, field.levels, self._basis, each, _REDRAWS) for field in self._fields]
 
     def __len__(self) -> int:
         return sum(len(part.groups) for parts in self._parts for part in parts)
@@ -130,7 +134,9 @@ class Evidence:
         """Take more groups, and trials too, unless the likelihood is exact already."""
         if all(len(field.data.noise) <= WHOLE for field in self._fields):
             return False
-        self._take(*_LAST)
+        self._parts = [
+            list(pair) for pair in zip(self._likelihoods(_GROUPS), self.trials(_TRIALS), strict=True)
+        ]
         return True
 
     def errors(self, covariance: Covariance, factor: float, freedom: float) -> Errors:

@@ -21,8 +21,6 @@ from gpukern.kriging.covariance import small_matrix, states_variance
 from gpukern.kriging.ellipsoid import principal
 from gpukern.kriging.fit.scoring import Unknown
 from gpukern.kriging.space import KrigingSpace
-import os
-K = lambda n, d: float(os.environ.get(n, d))
 
 #: Each term's smoothness, and where its size starts: from 0 at the samples' spacing to 1 at their extent.
 _TERMS = ((0.5, 0.6), (1.5, 0.15), (1.5, 0.7))
@@ -32,7 +30,10 @@ MOST_TURNED_AXES = 3
 _VARIANCE_DOUBT, _SIZE_DOUBT, _STRETCH_DOUBT = 5.0, 2.5, 0.7
 #: The most that a term is longer than it is wide, by the number of axes. Beyond this it draws streaks.
 _MOST_RATIO = {2: 10.0, 3: 100.0}
-#: The longest size, in extents. Longer ones give the same map, and lose digits.
+#: The log of a smooth term's greatest variance, over the values' own. With more it is the same among the samples,
+#: but carries their slopes on beyond them, and has done twice as badly there as their plain mean.
+_MOST_SMOOTH = 0.35
+#: The longest size, in the samples' longest sides. Longer ones give the same map, and lose digits.
 _LONGEST = 5.0
 #: Axes along which the field changes within this factor of equally fast are taken to share a unit.
 _ALIKE = 3.0
@@ -47,6 +48,7 @@ class Layout(NamedTuple):
     shape: np.ndarray
     spacing: float
     extent: float
+    longest: float
     #: Of the values about their trend.
     variance: float
     #: The axis along which the samples lie in series, such as time at stations, if there is one.
@@ -54,9 +56,9 @@ class Layout(NamedTuple):
 
     def size(self, place: float) -> Unknown:
         """The log of a length that starts at ``place``, from 0 at the spacing to 1 at the extent."""
-        shortest, longest = math.log(self.spacing), math.log(self.extent)
-        start = shortest + place * (longest - shortest)
-        return Unknown(start, _SIZE_DOUBT, shortest - 6, longest + math.log(_LONGEST))
+        shortest = math.log(self.spacing)
+        start = shortest + place * (math.log(self.extent) - shortest)
+        return Unknown(start, _SIZE_DOUBT, shortest - 6, math.log(_LONGEST * self.longest))
 
     def sill(self, start: float = 0.0, most: float = 12.0) -> Unknown:
         """The log of a variance. Both arguments are logs too, of shares of the values' own."""
@@ -118,8 +120,9 @@ class MaternTerm:
     def unknowns(self) -> list[Unknown]:
         size = self.layout.size(self.place)
         start = self.nu * (size.mean - math.log(self.layout.extent)) / 2 - 1
+        sill = self.layout.sill(start, _MOST_SMOOTH) if self.nu > 1 else self.layout.sill(start)
         stretch = Unknown(0.0, self.stretch_doubt, -8.0, 8.0)
-        return [self.layout.sill(start, K("CAP", 0.35) if self.nu > 1 else 12), size, *[stretch] * len(self.ways)]
+        return [sill, size, *[stretch] * len(self.ways)]
 
     def shape(self, numbers: np.ndarray) -> np.ndarray:
         stretching = _exponential(np.tensordot(numbers[2:], self.ways, 1), self.most_ratio)

@@ -16,10 +16,10 @@ import numpy as np
 
 from gpukern.engine.job import Job
 from gpukern.kernels.base import Kernel
-from gpukern.kriging.fit import search
-from gpukern.kriging.fit.climbing import Climber, Guess, Request, K
-from gpukern.kriging.fit.evidence import Evidence, variance_of
 from gpukern.kriging.covariance import split_factor
+from gpukern.kriging.fit import search
+from gpukern.kriging.fit.climbing import Climber, Guess, Request
+from gpukern.kriging.fit.evidence import Evidence, variance_of
 from gpukern.kriging.fit.scoring import slope_and_information
 from gpukern.kriging.measurements import Measurements
 from gpukern.sizes import some_rows
@@ -30,7 +30,7 @@ _POOLED_SAMPLES, _POOLED_FIELDS = 1000, (3, 12)
 _FEWEST = 4
 #: A field leaves a pool if it would gain more log-likelihood than this for each number that the samples can
 #: tell, which is twice what chance gives, and than this for each sample, which is its share off the error.
-_CHANCE, _WORTH = K("CH", 1.0), 0.01
+_CHANCE, _WORTH = 1.0, 0.01
 #: A number that is told this much less well than the best is not told at all.
 _UNTOLD = 1e-4
 #: The fields that leave a pool make another, if it held at least this share of those that were asked.
@@ -46,7 +46,6 @@ def _differs(climber: Climber, guess: Guess, evidence: Evidence) -> bool:
     strengths, ways = np.linalg.eigh(information / sizes / sizes[:, None])
     told = strengths > _UNTOLD * strengths[-1]
     gain = float(((slope / sizes) @ ways[:, told]) ** 2 @ (1 / strengths[told])) / 2
-    if K("VF", 0): print(round(gain, 1), told.sum(), end="; ")
     return not gain <= _CHANCE * told.sum() + _WORTH * len(evidence)
 
 
@@ -60,7 +59,9 @@ def fit_fields(job: Job, fields: Sequence[Measurements], request: Request) -> li
     found: dict[int, tuple[Kernel, float]] = {}
     while request.scale_free and len(left) > 1:
         wanted = np.clip(_POOLED_SAMPLES // np.median([len(fields[f].noise) for f in left]), *_POOLED_FIELDS)
-        some = sorted((levelled[left[i]] for i in some_rows(len(left), int(wanted))), key=lambda d: -len(d.noise))
+        some = sorted(
+            (levelled[left[i]] for i in some_rows(len(left), int(wanted))), key=lambda d: -len(d.noise)
+        )
         climber = Climber(job, some, request, job.advance)
         whole = search.climbed(climber)
         kernel, noise = climber.model(pooled := search.finished(climber, whole))
@@ -82,5 +83,3 @@ def fit_fields(job: Job, fields: Sequence[Measurements], request: Request) -> li
         factor = spreads[f][0] / spreads[typical][0] if enough[f] and request.scale_free else 1.0
         found[f] = kernel if factor == 1 else factor * own * shared, factor * noise
     return [found[f] for f in range(len(fields))]
-
-

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from collections.abc import Iterator
 
 import numpy as np
 
 from gpukern.engine.job import Job
 from gpukern.kernels.base import Kernel
-from gpukern.kriging.fit.climbing import FURTHER_STEPS, Climber, Guess, Request, K
+from gpukern.kriging.fit.climbing import FURTHER_STEPS, Climber, Guess, Request
 from gpukern.kriging.fit.evidence import Trials, errors_of
 from gpukern.kriging.fit.units import shape_of
 from gpukern.kriging.measurements import Measurements
 
 #: A term must gain this much log-likelihood a sample, which is about its share off the error.
-_WORTH = K("W", 0.006)
+_WORTH = 0.006
 #: The samples are grouped again if the whole kernel's shape is out by more than this factor.
 _OUT_OF_SHAPE = 4.0
 #: Where each search starts: whether with one unit for all the axes, and at what size. See `Layout.size`.
@@ -88,7 +87,6 @@ def _shortfall(climber: Climber, guess: Guess, checks: Sequence[Trials]) -> floa
     ours = np.concatenate([errors_of([trials], *climber.traced(guess), 1.0).errors for trials in checks])
     plain = np.concatenate([trials.plain_errors for trials in checks])
     ours, plain = (np.abs(errors[np.isfinite(plain)]).sum() for errors in (ours, plain))
-    if K("VV", 0) or K("VC", 0): print("check", ours / plain)
     return float(ours / plain) if plain else 0.0
 
 

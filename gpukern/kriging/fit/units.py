@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpukern.kriging.fit.climbing import Climber, Guess, K
+from gpukern.kriging.fit.climbing import Climber, Guess
 from gpukern.kriging.fit.family import MOST_TURNED_AXES, MaternTerm, stretches, turned_axes, with_one_unit
 from gpukern.kriging.frame import Frame
 
@@ -20,7 +20,7 @@ _DOUBT = 3.0
 #: The samples are grouped again if their shape is out by more than this factor, up to so many times.
 _OUT_OF_SHAPE, _MOST_GROUPINGS = 2.0, 4
 #: A stretch whose standard deviation is above this is not told: it leaves a factor of 1.6 between two axes.
-_UNTOLD = K('UT', 0.25)
+_UNTOLD = 0.25
 #: The log-likelihood, in all and for each sample, that axes must gain by differing, and layers by dipping.
 _TO_DIFFER, _TO_DIP = (3.0, 0.01), (6.0, 0.05)
 
@@ -72,12 +72,13 @@ def shape_of(climber: Climber, units: np.ndarray, place: float) -> np.ndarray:
         dipping = climber.climb(pilot.start(units, groups, 3))
         if pilot.gains(dipping, upright, _TO_DIP):
             return pilot.shape(pilot.settled(dipping))
-    if K("VU", 0): print(climber.doubts(upright), units)
     if (climber.doubts(upright)[upright.places[0]][2:] < _UNTOLD).all():
         return np.diag(units)
     for count in range(dim, 1, -1):
         shared = with_one_unit(units, count)
-        if not pilot.gains(upright, climber.climb(pilot.start(shared, [0] * count + groups[count:])), _TO_DIFFER):
+        if not pilot.gains(
+            upright, climber.climb(pilot.start(shared, [0] * count + groups[count:])), _TO_DIFFER
+        ):
             pilot.regroup(np.diag(shared))
             return np.diag(shared)
     return np.diag(units)

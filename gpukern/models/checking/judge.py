@@ -15,7 +15,6 @@ from gpukern.kriging.covariance import Covariance
 from gpukern.kriging.fit import search
 from gpukern.kriging.fit.climbing import Request
 from gpukern.kriging.fit.family import MATERNS
-from gpukern.kriging.frame import Frame
 from gpukern.kriging.holding import HOST
 from gpukern.kriging.measurements import Measurements
 from gpukern.kriging.space import KrigingSpace

@@ -74,8 +74,14 @@ def kriged(
     count, models = y.shape[1] // each, []
     kernels = kernels_for(kernel, X, count, model.geometry)
     table = None if model.noise is None else noise_table(model.noise, len(X), count)
-    given = [(own, None if table is None else table[:, t % table.shape[1]].squeeze()) for t, own in enumerate(kernels)]
-    kept, columns = is_kept(kernels, model.noise, model.tune), [targets or range(y.shape[1]) for targets in sets]
+    given = [
+        (own, None if table is None else table[:, t % table.shape[1]].squeeze())
+        for t, own in enumerate(kernels)
+    ]
+    kept, columns = (
+        is_kept(kernels, model.noise, model.tune),
+        [targets or range(y.shape[1]) for targets in sets],
+    )
     with Progress(progress) as bar:
         found: Any = [(None, None)] * y.shape[1]
         if earlier is not None:
@@ -84,7 +90,9 @@ def kriged(
         elif not kept or table is None:
             for t, own in enumerate(given):
                 fields = slice(t * each, (t + 1) * each)
-                found[fields] = unfitted(*own, bar.part(_SEARCH_SHARE / count)).search_fields(X, y[:, fields], weights)
+                found[fields] = unfitted(*own, bar.part(_SEARCH_SHARE / count)).search_fields(
+                    X, y[:, fields], weights
+                )
         for own_columns in map(list, columns):
             # A row of no weight is left out, and keeps its place among the samples' noise.
             known = ~np.isnan(y[:, own_columns[0]])

@@ -74,7 +74,17 @@ def check_choices(model: Any, groups: Any) -> None:
     for parameter, served in APPLIES_TO.items():
         if name not in served and not np.array_equal(getattr(model, parameter), defaults[parameter].default):
             raise ValueError(f"{parameter} applies to the interpolator {' or '.join(served)}, not to {name}")
-    for flag in ("normalize", "gradients", "effective_size", "std", "robust", "tune", "per_axis", "assess", "stationary"):
+    for flag in (
+        "normalize",
+        "gradients",
+        "effective_size",
+        "std",
+        "robust",
+        "tune",
+        "per_axis",
+        "assess",
+        "stationary",
+    ):
         value = getattr(model, flag)
         if not isinstance(value, bool | np.bool_) and (flag, value) != ("assess", None):
             raise TypeError(f"{flag} must be True or False, not {value!r}")
@@ -108,7 +118,9 @@ def _one_of(name: str, value: Any, allowed: tuple[str, ...]) -> None:
 
 def _warn_of_idle(model: Any, groups: Any) -> None:
     if not searches(model):
-        given = f"kernel={model.kernel!r}" if model.interpolator in APPLIES_TO["limits"] else model.interpolator
+        given = (
+            f"kernel={model.kernel!r}" if model.interpolator in APPLIES_TO["limits"] else model.interpolator
+        )
         idle = changed(model, "limits", "per_axis", *["cv"] * (model.cv in RULES))
         warn_overridden(f"{given}, which leaves no bandwidth to choose", **idle)
         if model.assess is not None and not model.assess and model.cv not in RULES:
