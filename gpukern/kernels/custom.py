@@ -78,6 +78,12 @@ class CustomKernel(Kernel):
         return self._function.__name__ + super().__repr__().removeprefix("CustomKernel")
 
 
+def python_functions(kernel: Kernel | None) -> list[Callable[..., float]]:
+    """The users' functions in a kernel."""
+    parts = () if kernel is None else (kernel, *kernel.get_params().values())
+    return [part._function for part in parts if isinstance(part, CustomKernel)]  # noqa: SLF001
+
+
 def custom_kernel(function: Callable[..., float]) -> Callable[..., Kernel]:
     """Turn ``def f(x, y, a)`` into a maker of kernels: ``f(a=2.0)`` is one.
 
