@@ -9,6 +9,7 @@ from gpukern.geometry.spaces import Geometry
 from gpukern.kernels.base import Kernel, require_kernel
 from gpukern.kernels.internal import SquaredDistance
 from gpukern.operations.arguments import Call, Settings, ShowProgress, check_degree, required
+from gpukern.operations.kinds import in_kind
 from gpukern.operations.matrices import whole_matrix
 from gpukern.operations.nearest import neighbours_of
 from gpukern.operations.plan import Plan, PlanSummary
@@ -67,7 +68,8 @@ def kernel_sum(
         if client is not None:
             from gpukern.scale.cluster import sums
 
-            return sums.kernel_sum(client, call, k, points, samples, weights, method, tol)
+            found = sums.kernel_sum(client, call, k, points, samples, weights, method, tol)
+            return in_kind(found, call.inputs)
         return summed(call, Plan(call, k, required("points", points), samples, method, tol), weights)
 
 
@@ -98,8 +100,8 @@ def smooth(
     Points farther than ``max_distance`` from every sample are NaN; one distance per axis makes that an
     ellipsoid. With a compact or signed kernel, so are points whose weights sum to zero, with a warning.
 
-    Axes before those are batch dimensions, which broadcast. If PyTorch or JAX tracks an array, or one of the
-    kernel's arguments, the result is that library's and can be differentiated.
+    Axes before those are batch dimensions, which broadcast. If an array is PyTorch's or JAX's, so is the
+    result, and it can be differentiated by the arrays and by the kernel's arguments.
 
     A ``geometry``, `Sphere` or `Periodic`, changes how distances are measured.
 
@@ -119,9 +121,10 @@ def smooth(
         if client is not None:
             from gpukern.scale.cluster import sums
 
-            return sums.smooth(
+            found = sums.smooth(
                 client, call, k, points, samples, values, max_distance, sample_weight, method, tol
             )
+            return in_kind(found, call.inputs)
         return Smooth(
             call, Plan(call, k, points, samples, method, tol), values, sample_weight, max_distance
         ).result()
@@ -246,5 +249,6 @@ def kernel_matrix(
     if client is not None:
         from gpukern.scale.cluster import matrices
 
-        return matrices.kernel_matrix(client, call, require_kernel("k", k), X, Y, out)
+        found = matrices.kernel_matrix(client, call, require_kernel("k", k), X, Y, out)
+        return in_kind(found, call.inputs) if out is None else found
     return whole_matrix(require_kernel("k", k), X, Y, out, call)

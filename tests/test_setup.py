@@ -48,5 +48,5 @@ def test_the_manual_lists_every_extra():
 @pytest.mark.parametrize("cuda", ["cuda12", "cuda13"])
 def test_a_lite_extra_is_the_whole_one_without_numba_cuda_and_its_limit_on_numpy(cuda):
     lite = " ".join(EXTRAS[f"{cuda}-lite"])
-    assert f"cupy-{cuda}x" in lite and "numba" not in lite and "numpy" not in lite
+    assert f"cupy-{cuda}x[ctk]>=14.1" in lite and "numba" not in lite and "numpy" not in lite
     assert EXTRAS[cuda] == [f"gpukern[{cuda}-lite]", f"numba-cuda[cu{cuda[4:]}]>=0.30", "numpy<2.5"]

@@ -11,8 +11,14 @@ from gpukern.operations.shapes import Inputs, has_batches, standard
 from gpukern.operations.stacks import Request, adopted, computed, without_units
 
 
+def _is_bfloat16(value: Any) -> bool:
+    return library_of(value) is not None and str(value.dtype).endswith("bfloat16")
+
+
 def _tracked(k: Any, inputs: Inputs) -> list[Any]:
-    return [value for value in inputs.values() if is_tracked(value)] + list(tracked_arguments(k).values())
+    """The arrays that go by way of their library. NumPy has no bfloat16, so only that can read one."""
+    own = [value for value in inputs.values() if is_tracked(value) or _is_bfloat16(value)]
+    return own + list(tracked_arguments(k).values())
 
 
 def is_plain(k: Any, inputs: Inputs) -> bool:

@@ -28,6 +28,10 @@ _NUMBERS = itertools.count()
 _COMPILED: list[TracedCall] = []
 _TYPES = {np.dtype(np.float32): torch.float32, np.dtype(np.float64): torch.float64}
 _CLASSES: dict[str, Any] = {**STORED, **{c.__name__: c for c in (SquaredDistance, Sphere, Periodic)}}
+#: The operators wait for the card and copy from it, which no CUDA graph can hold. Older PyTorch has no tags.
+_TAGS: dict[str, Any] = (
+    {"tags": (torch.Tag.cudagraph_unsafe,)} if hasattr(torch.Tag, "cudagraph_unsafe") else {}
+)
 
 
 def _plain(tensor: Tensor) -> Any:
@@ -42,12 +46,12 @@ def _tensor(found: Any, arrays: Sequence[Tensor]) -> Tensor:
     return torch.as_tensor(found, device=_device(arrays)).contiguous()
 
 
-@torch.library.custom_op("gpukern::forward", mutates_args=())
+@torch.library.custom_op("gpukern::forward", mutates_args=(), **_TAGS)
 def _forward(number: int, arrays: list[Tensor]) -> Tensor:
     return _tensor(_CALLS[number].forward([_plain(array) for array in arrays]), arrays)
 
 
-@torch.library.custom_op("gpukern::backward", mutates_args=())
+@torch.library.custom_op("gpukern::backward", mutates_args=(), **_TAGS)
 def _backward(number: int, arrays: list[Tensor], wanted: list[bool]) -> list[Tensor]:
     """The gradient by the result is the last of ``arrays``."""
     *plain, cotangent = map(_plain, arrays)

@@ -16,6 +16,7 @@ from typing import Any
 
 from gpukern.backends import hardware
 from gpukern.backends.protocol import Backend, Status
+from gpukern.kernels.base import Kernel
 
 NAMES = ("cuda", "numba", "numpy")
 
@@ -70,8 +71,17 @@ def _might_use_gpu() -> bool:
     return importlib.util.find_spec("cupy") is not None and hardware.has_card()
 
 
-def choose(name: str, work: float, device_arrays: Sequence[Any] = ()) -> Backend:
-    """Start the backend ``name``; for ``auto``, the best that works and that ``work`` is worth."""
+def choose(
+    name: str,
+    work: float,
+    device_arrays: Sequence[Any] = (),
+    kernel: Kernel | None = None,
+    factored: Sequence[Kernel | None] = (),
+) -> Backend:
+    """Start the backend ``name``; for ``auto``, the best that can do the job and that ``work`` is worth.
+
+    The job evaluates ``kernel``, and factors patches of the kernels ``factored``.
+    """
     if device_arrays:
         if name not in ("auto", "cuda"):
             raise ValueError(f"backend={name!r} cannot read arrays on a GPU: copy them to the host first")
@@ -85,9 +95,12 @@ def choose(name: str, work: float, device_arrays: Sequence[Any] = ()) -> Backend
         if work < _WORTH[name] or (name == "cuda" and not _might_use_gpu()):
             continue
         found = status(name)
-        if found.available:
+        obstacle = None if found.available else found.detail
+        if found.available and name == "cuda":
+            obstacle = _module(name).obstacle(kernel, factored)
+        if obstacle is None:
             break
-        _warn_once(f"not using the {name} backend: {found.detail}")
+        _warn_once(f"not using the {name} backend: {obstacle}")
     return _module(name).start(())
 
 

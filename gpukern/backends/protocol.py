@@ -208,9 +208,13 @@ class Backend(ABC):
     #: One thread's share of the job's working memory. A backend keeps its own buffers within a quarter of it.
     budget: int = 1 << 26
 
-    def active(self) -> contextlib.AbstractContextManager[Any]:
-        """Surrounds all work with the backend, once or many times. On leaving it, downloads have arrived."""
+    def active(self, keep_memory: bool = False) -> contextlib.AbstractContextManager[Any]:
+        """Surrounds all work with the backend, once or many times. On leaving it, downloads have arrived,
+        and it calls `give_back` unless it is to ``keep_memory`` for the next job."""
         return contextlib.nullcontext()
+
+    def give_back(self) -> None:  # noqa: B027
+        """Let the other libraries that use the device have the memory that no array holds."""
 
     def adopt(self, array: Any) -> Array:
         """A caller's device array as one of the backend's, without a copy."""

@@ -103,8 +103,8 @@ def fitted_in_place(
 ) -> bool:
     """Check the arrays where they are, and call ``fit(X, y, weights)`` with the backend's own.
 
-    It returns False if the fit is for the host instead, as when its table is too large for the card. Wrong
-    shapes go there too, to be refused in scikit-learn's words.
+    It returns False if the fit is for the host instead, as when the card has no room for its table or
+    cannot run its kernel. Wrong shapes go there too, to be refused in scikit-learn's words.
     """
     if not all(backends.is_device_array(array) for array in (X, y, X if weights is None else weights)):
         return False
@@ -122,6 +122,6 @@ def fitted_in_place(
         take_names(model, "target_names_", ())
         try:
             fit(X, y, weights)
-        except MemoryError:
+        except (MemoryError, backends.BackendUnavailable):
             return False
     return True

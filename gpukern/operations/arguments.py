@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, NamedTuple, TypedDict
@@ -25,6 +25,7 @@ from gpukern.kernels.base import Kernel, distance_per_axis, finite_number, requi
 from gpukern.kernels.tracked import NOT_DIFFERENTIATED, is_tracked
 from gpukern.kernels.traits import Traits
 from gpukern.kernels.units import Units, quantity_of
+from gpukern.operations.kinds import in_kind
 from gpukern.sizes import format_bytes, free_host_memory, parse_bytes, pieces
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -135,6 +136,8 @@ class Call(contextlib.ExitStack):
         self.units: Units | None = None
         self._names: list[str] | None = None
         self._labels: Any = None
+        #: Whether a device's working memory stays in its pool afterwards, for the next call of a plan.
+        self.keeps_memory = False
 
     def __enter__(self) -> Call:
         self.enter_context(np.errstate(all="ignore"))
@@ -162,10 +165,12 @@ class Call(contextlib.ExitStack):
         with np.errstate(all="ignore"), self.open_backend().active():
             yield self.open_backend()
 
-    def open_backend(self, work: float = 0.0) -> Backend:
+    def open_backend(
+        self, work: float = 0.0, kernel: Kernel | None = None, factored: Sequence[Kernel | None] = ()
+    ) -> Backend:
         if self._backend is None:
-            self._backend = backends.choose(self._name, work, self.device_arrays)
-            self.enter_context(self._backend.active())
+            self._backend = backends.choose(self._name, work, self.device_arrays, kernel, factored)
+            self.enter_context(self._backend.active(self.keeps_memory))
         return self._backend
 
     def picked(self, array: Array, index: Array) -> Array:
@@ -288,8 +293,19 @@ class Call(contextlib.ExitStack):
             raise ValueError(f"tol must be from {least:g} to 0.1 in {self.result_type}, not {tol!r}")
         return float(tol)
 
-    def start(self, kernel: Kernel | None, dim: int, work: float, *, needs_float64: bool = False) -> Job:
-        """The job for ``work`` pairs times their features. It works in float64 where float32 cannot."""
+    def start(
+        self,
+        kernel: Kernel | None,
+        dim: int,
+        work: float,
+        *,
+        needs_float64: bool = False,
+        factored: Sequence[Kernel | None] = (),
+    ) -> Job:
+        """The job for ``work`` pairs times their features. It works in float64 where float32 cannot.
+
+        ``factored`` are the kernels whose patches it may factor, as kriging does.
+        """
         traits = Traits(dim) if kernel is None else kernel.traits(dim)
         farthest = self.extent / traits.narrowest
         if farthest > _FARTHEST[FLOAT64]:
@@ -303,7 +319,7 @@ class Call(contextlib.ExitStack):
             _FARTHEST[FLOAT32] if dim < WIDE else whole_reach(FLOAT32, DEFAULT_TOL[FLOAT32])
         )
         dtype = FLOAT64 if needs_float64 or lopsided or too_far else self.result_type
-        backend = self.open_backend(work * (1000 if traits.holds_code else 1))
+        backend = self.open_backend(work * (1000 if traits.holds_code else 1), kernel, factored)
         memory = self._budget
         if memory is None:
             # A power of two, so that the plan does not follow every change in free memory.
@@ -329,7 +345,9 @@ class Call(contextlib.ExitStack):
 
     def give(self, result: Array) -> Any:
         """The result as the kind of array that came in."""
-        return result if isinstance(result, np.ndarray) else self.open_backend().hand_over(result)
+        if isinstance(result, np.ndarray):
+            return in_kind(result, self.inputs)
+        return self.open_backend().hand_over(result)
 
 
 class ResultTooLarge(MemoryError, ValueError):

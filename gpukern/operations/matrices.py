@@ -66,9 +66,10 @@ def whole_matrix(kernel: Kernel, X: Any, Y: Any, out: Any, call: Call) -> Any:
         if out is None:
             call.require_room(shape, MATRIX_ADVICE)
         array = call.allocate(shape) if out is None else checked_out(call, out, shape, (rows, samples))
-        matrix = _matrix(call, kernel, rows, samples)
         traits = call.kernel(kernel, rows.shape[1]).traits(rows.shape[1]) if rows is samples else None
-        matrix.fill(array, symmetric=traits is not None and not traits.holds_code)
+        _matrix(call, kernel, rows, samples).fill(
+            array, symmetric=traits is not None and not traits.holds_code
+        )
         return call.give(array) if out is None else out
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import gpukern as gk
+from tests.cuda.device import has_gpu
 
 pytestmark = pytest.mark.full
 
@@ -168,3 +169,34 @@ def test_numpy_arrays_compile_beside_a_tracked_bandwidth(rng):
     torch.testing.assert_close(
         with_gradients(compiled, h), with_gradients(lambda h: whole(h, *[torch.tensor(X)] * 3), h)
     )
+
+
+def test_the_operators_are_kept_out_of_cuda_graphs(rng):
+    if not hasattr(torch.Tag, "cudagraph_unsafe"):
+        pytest.skip("this PyTorch has no such tag")
+    ours(*tensors(rng, (), (5, 2), (7, 2), (7, 1)))
+    for operator in (torch.ops.gpukern.forward, torch.ops.gpukern.backward):
+        assert torch.Tag.cudagraph_unsafe in operator.default.tags
+
+
+@pytest.mark.parametrize("mode", ["eager", "reduce-overhead"])
+def test_gradients_of_cuda_tensors_are_those_of_the_whole_matrix(mode, rng):
+    if not (has_gpu() and torch.cuda.is_available()):
+        pytest.skip("PyTorch has no GPU")
+    check_gradients_on("cuda", mode, rng)
+
+
+@pytest.mark.parametrize("mode", ["eager", "reduce-overhead"])
+def test_that_check_of_cuda_tensors_passes_on_the_cpu(mode, rng):
+    check_gradients_on("cpu", mode, rng)
+
+
+def check_gradients_on(device, mode, rng):
+    torch.compiler.reset()
+    function = ours if mode == "eager" else torch.compile(ours, fullgraph=True, mode=mode)
+    for _ in range(3):  # a CUDA graph is warmed up, then recorded, then replayed
+        on_host = tensors(rng, (2,), (70, 2), (300, 2), (300, 2))
+        arrays = [array.detach().to(device).requires_grad_() for array in on_host]
+        out, gradients = with_gradients(function, *arrays)
+        assert {found.device for found in (out, *gradients)} == {arrays[0].device}
+        torch.testing.assert_close((out, gradients), with_gradients(whole, *on_host), check_device=False)

@@ -37,6 +37,19 @@ class Tensor(Foreign):
     requires_grad = False
 
 
+def pytorch(xp, stream):
+    """A stand-in for the module, whose unused cache is all the foreign memory of the emulated card."""
+    machine = xp.machine
+    cuda = SimpleNamespace(
+        current_stream=lambda device: SimpleNamespace(cuda_stream=stream.ptr),
+        is_initialized=lambda: True,
+        memory_reserved=lambda device: machine.foreign,
+        memory_allocated=lambda device: 0,
+        empty_cache=lambda: setattr(machine, "foreign", 0),
+    )
+    return SimpleNamespace(Tensor=Tensor, cuda=cuda, from_dlpack=Tensor)
+
+
 def test_cupy_arrays_give_cupy_arrays(dtype, rng):
     X, Y = rng.random((70, 2)).astype(dtype), rng.random((90, 4)).astype(dtype)
     with cuda_device() as xp:
@@ -167,10 +180,7 @@ def test_a_tensor_gives_a_tensor_on_pytorchs_current_stream(monkeypatch, rng):
     with watched() as xp:
         with xp.cuda.Stream(non_blocking=True) as stream:
             tensor = Tensor(xp.asarray(X))
-        streams = SimpleNamespace(current_stream=lambda device: SimpleNamespace(cuda_stream=stream.ptr))
-        monkeypatch.setitem(
-            sys.modules, "torch", SimpleNamespace(Tensor=Tensor, cuda=streams, from_dlpack=Tensor)
-        )
+        monkeypatch.setitem(sys.modules, "torch", pytorch(xp, stream))
         found = gk.sqdist(tensor)
         assert isinstance(found, Tensor)
         assert {used for _, used, _ in xp.machine.log} == {stream}
@@ -185,6 +195,44 @@ def test_a_jax_array_gives_one_after_its_pending_work(rng):
         found = gk.sqdist(given)
         assert isinstance(found, Jax)
         np.testing.assert_allclose(found.array.get(), oracle.sqdist(X, X))
+
+
+CALLS = {
+    "smooth": lambda x: gk.smooth(GAUSSIAN, GRID, x, x, method="spread"),
+    "sum": lambda x: gk.kernel_sum(GAUSSIAN, GRID, x, x),
+    "nearest": lambda x: gk.nearest(GRID, x),
+    "matrix": lambda x: gk.kernel_matrix(GAUSSIAN, x),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_working_memory_is_given_back_after_a_call_on_another_librarys_arrays(name, rng):
+    with emulated() as xp:
+        pool, x = xp.get_default_memory_pool(), xp.asarray(rng.random((900, 2)))
+        results = [CALLS[name](x)]
+        assert pool.free_bytes() > x.nbytes  # CuPy's own arrays will use it
+        results.append(CALLS[name](Jax(x)))
+        assert pool.free_bytes() == 0
+
+
+def test_a_prepared_plan_holds_its_memory_until_it_is_dropped(rng):
+    with emulated() as xp:
+        pool, x = xp.get_default_memory_pool(), xp.asarray(rng.random((900, 2)))
+        plan = gk.prepare(GAUSSIAN, GRID, Jax(x), method="spread")
+        assert isinstance(plan.smooth(Jax(x)), Jax) and pool.free_bytes() > x.nbytes
+        held = xp.machine.pooled
+        del plan
+        assert xp.machine.pooled < 3 * x.nbytes < held / 2
+
+
+def test_pytorchs_unused_cache_counts_as_free_and_is_taken_only_when_it_is_needed(monkeypatch, rng):
+    with emulated(memory=40 << 20) as xp:
+        monkeypatch.setitem(sys.modules, "torch", pytorch(xp, xp.machine.stream))
+        xp.machine.skipped, xp.machine.foreign = ("fill",), 36 << 20
+        x = xp.asarray(rng.random((1600, 2)))
+        gk.sqdist(Tensor(x[:100]))
+        assert xp.machine.foreign == 36 << 20
+        assert gk.sqdist(Tensor(x)).array.nbytes > 16 << 20 and xp.machine.foreign == 0
 
 
 def test_arrays_on_two_gpus_are_refused():

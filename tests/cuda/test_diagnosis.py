@@ -1,17 +1,20 @@
 """Where CUDA cannot run, ``auto`` falls back and everything else says why."""
 
+import multiprocessing
 import os
 import re
 import subprocess
 import sys
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import gpukern as gk
 from gpukern import backends
 from gpukern.backends import cuda, hardware
-from gpukern.backends.cuda import driver, source
+from gpukern.backends.cuda import diagnosis, driver, source
+from tests import oracle
 from tests.cuda.device import cuda_device, emulated
 
 LARGE_JOB = 1e15
@@ -46,9 +49,14 @@ def no_headers(xp):
     xp.arange = raising(RuntimeError("Failed to find CUDA headers.\nMore advice."))
 
 
+def old_cupy(xp):
+    xp.__version__ = "14.0.1"
+
+
 @pytest.mark.parametrize(
     ("damage", "reason"),
     [
+        (old_cupy, r"CuPy 14\.0\.1 may sort wrongly.* 14\.1 or newer.*pip install"),
         (no_driver, "no NVIDIA driver"),
         (old_driver, r"driver is too old: it offers CUDA 12\.4, and this CuPy needs 13"),
         (lambda xp: refuse(xp, 100), r"no GPU is visible \(CUDA_VISIBLE_DEVICES is ''\)"),
@@ -124,6 +132,96 @@ def test_only_a_custom_kernel_needs_numba_cuda(monkeypatch):
         assert gk.sqdist([[0.0], [3.0]], backend="cuda")[0, 1] == 9
         with pytest.raises(gk.BackendUnavailable, match=r'needs numba-cuda.*"\.\[cuda13\]"'):
             gk.kernel_matrix(constant, [[0.0]], backend="cuda")
+
+
+@pytest.fixture
+def eager(monkeypatch):
+    """An emulated card, which `auto` takes for any job that it can."""
+    monkeypatch.setitem(backends._WORTH, "cuda", 0)
+    backends._warn_once.cache_clear()
+    diagnosis._compile_fault.cache_clear()
+    with emulated() as xp:
+        yield xp
+    diagnosis._compile_fault.cache_clear()
+
+
+@gk.custom_kernel
+def bell(x, y):
+    return 1 / (1 + (x[0] - y[0]) ** 2)
+
+
+@gk.custom_kernel
+def bell_of_arrays(x, y):
+    return 1 / (1 + ((x - y) ** 2).sum())
+
+
+LINE = np.linspace(0, 9, 12)[:, None]
+BELLS = 1 / (1 + (LINE - LINE.T) ** 2)
+
+
+def test_auto_takes_a_custom_kernel_to_the_cpu_without_numba_cuda(eager, monkeypatch):
+    monkeypatch.setitem(sys.modules, "numba_cuda", None)
+    with pytest.warns(RuntimeWarning, match="needs numba-cuda"):
+        np.testing.assert_allclose(gk.kernel_matrix(2 * bell(), LINE), 2 * BELLS)
+
+
+def test_a_numba_cuda_that_fails_at_its_first_compile_is_explained(eager, monkeypatch):
+    pytest.importorskip("numba_cuda")
+    broken = raising(AttributeError("module 'numpy' has no attribute 'row_stack'"))
+    monkeypatch.setattr("gpukern.backends.cuda.functions.compile_alone", broken)
+    cure = r'does not work with NumPy .*row_stack.*pip install "\.\[cuda13\]".*NumPy before 2\.5'
+    with pytest.raises(gk.BackendUnavailable, match=cure):
+        gk.kernel_matrix(bell(), LINE, backend="cuda")
+    with pytest.warns(RuntimeWarning, match=cure):
+        np.testing.assert_allclose(gk.kernel_matrix(bell(), LINE), BELLS)
+
+
+@pytest.mark.full
+def test_auto_takes_the_card_for_the_functions_that_compile_for_it_and_no_others(eager):
+    if reason := diagnosis.numba_cuda_obstacle():
+        pytest.skip(reason)
+    assert gk.plan(bell(), LINE, LINE).backend == "cuda"
+    with pytest.warns(RuntimeWarning, match="cannot compile the custom kernel bell_of_arrays"):
+        np.testing.assert_allclose(gk.kernel_matrix(bell_of_arrays(), LINE), BELLS)
+
+
+@pytest.mark.filterwarnings("ignore:not using the cuda backend")
+@pytest.mark.parametrize("on_device", [False, True])
+def test_auto_kriges_by_patches_with_a_custom_kernel(on_device, eager):
+    y, move = np.c_[np.sin(LINE), LINE], eager.asarray if on_device else np.asarray
+    model = gk.Kriging([gk.Gaussian(bandwidth=1), bell()], 0.1, None, method="patches")
+    found = model.fit(move(LINE), move(y)).predict(LINE)
+    np.testing.assert_allclose(found[:, 1], BELLS @ np.linalg.solve(BELLS + 0.1 * np.eye(12), y[:, 1]))
+
+
+def test_auto_leaves_a_card_that_others_have_filled(eager):
+    assert cuda.status().available
+    eager.machine.foreign = eager.machine.memory
+    with pytest.warns(RuntimeWarning, match="memory is full"):
+        np.testing.assert_allclose(gk.sqdist(LINE), oracle.sqdist(LINE, LINE), atol=1e-12)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_of_a_process_that_has_used_the_card_goes_on_with_the_cpu(eager):
+    kernel = gk.Gaussian(bandwidth=2)
+    plan = gk.prepare(kernel, LINE, LINE, method="spread")
+    model = gk.Kriging(kernel, 0.1, method="patches").fit(LINE, np.sin(LINE))
+
+    def work():
+        return gk.smooth(kernel, LINE, LINE, LINE, tol=1e-9), plan.smooth(LINE), model.predict(LINE)
+
+    def child():
+        eager.machine.lock = None  # as in CUDA, any use of the card now fails
+        np.testing.assert_allclose(work(), expected, atol=1e-7)
+        with pytest.raises(gk.BackendUnavailable, match=r"forked.*spawn"):
+            gk.sqdist(LINE, backend="cuda")
+
+    expected = work()
+    assert plan.describe().backend == "cuda"
+    (process := multiprocessing.get_context("fork").Process(target=child)).start()
+    process.join(300)
+    assert process.exitcode == 0
 
 
 def test_a_cupy_that_does_not_load_gives_its_cause_in_one_line(monkeypatch):

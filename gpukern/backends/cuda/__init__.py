@@ -7,10 +7,10 @@ from typing import Any
 
 from gpukern.backends.cuda import driver
 from gpukern.backends.cuda.backend import CudaBackend
-from gpukern.backends.cuda.diagnosis import status
+from gpukern.backends.cuda.diagnosis import obstacle, status
 from gpukern.backends.protocol import Backend
 
-__all__ = ["start", "status"]
+__all__ = ["obstacle", "start", "status"]
 
 
 def start(device_arrays: Sequence[Any]) -> Backend:

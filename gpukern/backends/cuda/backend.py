@@ -60,19 +60,28 @@ class CudaBackend(Backend):
         self._launcher, self._transfers = Launcher(self.device, stream), Transfers(self.device, stream)
 
     @contextlib.contextmanager
-    def active(self) -> Iterator[None]:
+    def active(self, keep_memory: bool = False) -> Iterator[None]:
         # A job that is taken up again follows the caller to another stream.
         if not self._depth and (stream := self.device.callers_stream(self._callers)) != self._launcher.stream:
             self._use(stream)
-        with self.device.current(self._launcher.stream):
+        with self.device.current(self._launcher.stream), self.device.allocating():
             self._depth += 1
+            self.device.jobs.add(self)
             try:
                 yield
                 self._transfers.finish_download()
             finally:
                 self._depth -= 1
                 if not self._depth:
+                    self.device.jobs.discard(self)
                     self._transfers.close()
+                    if not keep_memory:
+                        self.give_back()
+
+    def give_back(self) -> None:
+        if self.device.is_shared and not self.device.jobs:
+            self._constants.clear()
+            self.device.empty_pool()
 
     def adopt(self, array: Any) -> Array:
         return self.device.adopt(array)

@@ -71,7 +71,12 @@ class Device:
             properties["totalGlobalMem"],
             runtime.deviceGetAttribute(runtime.cudaDevAttrSingleToDoublePrecisionPerfRatio, number),
         )
+        #: Whether another library's array has been read here. That library needs the card's memory too.
+        self.is_shared = False
+        #: The backends that are at work here, in any thread.
+        self.jobs: set[Any] = set()
         self._kernels: dict[Variant, Any] = {}
+        self._process = os.getpid()
 
     @contextlib.contextmanager
     def current(self, stream: Any) -> Iterator[None]:
@@ -116,10 +121,33 @@ class Device:
             return self.cupy.RawModule(code=variant.text(), options=OPTIONS).get_function(variant.name)
 
     def free_memory(self) -> int:
-        """What the driver has free, and what CuPy's pool holds unused, within the pool's limit."""
+        """What the driver has free, and what CuPy and PyTorch hold unused, within CuPy's limit."""
         pool = self.cupy.get_default_memory_pool()
         free = self.cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+        if torch := _torch_on_gpu():
+            free += torch.cuda.memory_reserved(self.number) - torch.cuda.memory_allocated(self.number)
         return max(min(free, pool.get_limit() - pool.used_bytes()), 0) if pool.get_limit() else free
+
+    def allocating(self) -> contextlib.AbstractContextManager[Any]:
+        """While this lasts, an allocation that fails takes PyTorch's unused cache and tries again."""
+        if not (torch := _torch_on_gpu()):
+            return contextlib.nullcontext()
+        usual = self.cupy.cuda.get_allocator()
+
+        def allocate(size: int) -> Any:
+            try:
+                return usual(size)
+            except MemoryError:
+                torch.cuda.empty_cache()
+                return usual(size)
+
+        return self.cupy.cuda.using_allocator(allocate)
+
+    def empty_pool(self) -> None:
+        """Return the unused memory of CuPy's pool to the driver, which a forked child cannot call."""
+        if os.getpid() == self._process:
+            with self.cupy.cuda.Device(self.number):
+                self.cupy.get_default_memory_pool().free_all_blocks()
 
     def pinned(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         """Page-locked host memory. It returns to CuPy's pool when dropped, so keep it until its copy ends."""
@@ -136,7 +164,10 @@ class Device:
 
     def adopt(self, array: Any) -> Array:
         """Through DLPack, the array's library orders its pending work before the current stream's."""
-        return array if isinstance(array, self.cupy.ndarray) else self.cupy.from_dlpack(array)
+        if isinstance(array, self.cupy.ndarray):
+            return array
+        self.is_shared = True
+        return self.cupy.from_dlpack(array)
 
     def hand_over(self, array: Array, like: Any) -> Any:
         if _is_tensor(like):
@@ -149,6 +180,12 @@ class Device:
 
 def _is_tensor(array: Any) -> bool:
     return "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor)
+
+
+def _torch_on_gpu() -> Any:
+    """PyTorch, if the program has used it on a GPU."""
+    torch = sys.modules.get("torch")
+    return torch if torch is not None and torch.cuda.is_initialized() else None
 
 
 @functools.cache

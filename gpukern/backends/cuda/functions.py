@@ -7,6 +7,7 @@ keeps one point of its own, and its block passes the others through shared memor
 from __future__ import annotations
 
 import functools
+import inspect
 import math
 import warnings
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from numba import cuda
 from numba.core.errors import NumbaError
 from numba.cuda.core.errors import UnsupportedBytecodeError
 
+from gpukern.backends import BackendUnavailable
 from gpukern.backends.cuda.launcher import Launcher
 from gpukern.backends.protocol import BLOCK, Array, Program
 
@@ -40,6 +42,16 @@ _OPERATIONS = {
     "decay": "math.exp2(-{})",
     "tanh": "math.tanh({})",
 }
+
+
+class CannotCompile(BackendUnavailable, TypeError):
+    """A user's function holds something that Numba CUDA does not know."""
+
+
+def compile_alone(function: Callable[..., float], capability: tuple[int, int]) -> None:
+    """Raise whatever compiling a user's function for such a card would."""
+    parameters = ", float64" * (len(inspect.signature(function).parameters) - 2)
+    cuda.compile_ptx(function, f"(float64[::1], float64[::1]{parameters})", device=True, cc=capability)
 
 
 def _jit(function: Callable[..., Any], signature: str | None = None) -> Any:
@@ -214,7 +226,7 @@ def _compiled(write: Callable[[Program], Source], program: Program, device: Any)
         return _jit(*write(program))
     except (NumbaError, UnsupportedBytecodeError) as error:
         names = ", ".join(m.function.__name__ for m in program.formula.metrics if m.function is not None)
-        raise TypeError(f"Numba CUDA cannot compile the custom kernel {names}: {error}") from None
+        raise CannotCompile(f"Numba CUDA cannot compile the custom kernel {names}: {error}") from None
 
 
 def run(

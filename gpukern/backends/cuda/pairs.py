@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import importlib.util
 import math
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ import numpy as np
 from gpukern.backends import BackendUnavailable
 from gpukern.backends.cuda import variants
 from gpukern.backends.cuda.card import Card
-from gpukern.backends.cuda.diagnosis import install_hint
+from gpukern.backends.cuda.diagnosis import numba_cuda_obstacle
 from gpukern.backends.cuda.launcher import Launcher
 from gpukern.backends.cuda.trees import DeviceRuns
 from gpukern.backends.protocol import BLOCK, SIDE, Array, Partial, Program, moment_count
@@ -54,10 +53,8 @@ def _functions(program: Program) -> Any:
     """The Numba CUDA module, if the program needs it."""
     if all(metric.function is None for metric in program.formula.metrics):
         return None
-    if importlib.util.find_spec("numba_cuda") is None:
-        raise BackendUnavailable(
-            f'a custom kernel needs numba-cuda on a GPU: {install_hint(True)}; or use backend="numba"'
-        )
+    if reason := numba_cuda_obstacle():
+        raise BackendUnavailable(f'{reason}. Or use backend="numba"')
     return importlib.import_module("gpukern.backends.cuda.functions")
 
 

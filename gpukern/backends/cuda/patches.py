@@ -8,6 +8,7 @@ import numpy as np
 
 from gpukern.backends import BackendUnavailable
 from gpukern.backends.cuda import variants
+from gpukern.backends.cuda.diagnosis import cannot_factor
 from gpukern.backends.cuda.launcher import Launcher
 from gpukern.backends.partition import Cover, Partition
 from gpukern.backends.protocol import BLOCK, Array, Patches, Program
@@ -29,10 +30,8 @@ def _factored(
 ) -> Iterator[tuple[slice, Array]]:
     """Fill ``results``, the solved values and the pivots, for as many patches at a time as ``room`` bytes
     hold. Yields which they are and, if ``invert``, their L⁻¹, which the next batch overwrites."""
-    if names := [m.function.__name__ for m in program.formula.metrics if m.function is not None]:
-        raise BackendUnavailable(
-            f'the cuda backend cannot krige with the custom kernel {", ".join(names)}: use backend="numba"'
-        )
+    if functions := [metric.function for metric in program.formula.metrics if metric.function is not None]:
+        raise BackendUnavailable(f'the cuda backend {cannot_factor(functions)}: use backend="numba"')
     count, columns, size = patches.values.shape
     identity = size + columns
     pitch = -(-(identity + size * invert) // 4) * 4

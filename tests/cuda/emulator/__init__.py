@@ -37,7 +37,7 @@ class Emulator:
             getDevice=lambda: machine.local.device,
             getDeviceCount=lambda: 1,
             getDeviceProperties=lambda device: properties,
-            memGetInfo=lambda: (memory - machine.pooled, memory),
+            memGetInfo=lambda: (memory - machine.pooled - machine.foreign, memory),
             runtimeGetVersion=lambda: 13000,
         )
 
@@ -50,10 +50,12 @@ class Emulator:
             Event=Event,
             Stream=stream,
             alloc_pinned_memory=lambda size: Pinned.allocate(machine, size),
+            get_allocator=machine.get_allocator,
             get_current_stream=lambda device_id=-1: machine.stream,
             memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
             nvrtc=SimpleNamespace(getVersion=lambda: (13, 0), getSupportedArchs=lambda: (75, 80, 90, 120)),
             runtime=runtime,
+            using_allocator=machine.using_allocator,
         )
         self.RawModule = functools.partial(kernels.RawModule, machine)
         self.empty = functools.partial(arrays.empty, machine)

@@ -16,7 +16,7 @@ import cupy
 import numpy as np
 
 from tests.cuda.emulator.ledger import off_the_clock
-from tests.cuda.emulator.machine import GUARD, Allocation, DeviceFault
+from tests.cuda.emulator.machine import GUARD, DeviceFault
 
 _DLPACK_CUDA = 2
 _TINY = np.finfo(np.float32).tiny
@@ -51,7 +51,7 @@ def empty(machine, shape, dtype=float, order="C"):
     shape, dtype = tuple(map(operator.index, shape if np.iterable(shape) else [shape])), np.dtype(dtype)
     if dtype.kind not in "biufc" or not dtype.isnative or dtype in (np.longdouble, np.clongdouble):
         raise ValueError(f"Unsupported dtype {dtype}")
-    allocation = Allocation(machine, math.prod(shape) * dtype.itemsize)
+    allocation = machine.get_allocator()(math.prod(shape) * dtype.itemsize)
     return ndarray(np.ndarray(shape, dtype, allocation.guarded, GUARD, order=order), allocation)
 
 

@@ -6,6 +6,7 @@ values happen to come out right.
 """
 
 import contextlib
+import functools
 import itertools
 import mmap
 import threading
@@ -40,7 +41,7 @@ class _Current(threading.local):
     """A thread's device and stream. As in CuPy, leaving a `with` forgets a stream chosen by `use`."""
 
     def __init__(self, stream):
-        self.device, self.stream, self.entered = 0, stream, [stream]
+        self.device, self.stream, self.entered, self.allocator = 0, stream, [stream], None
 
 
 class Machine:
@@ -52,6 +53,8 @@ class Machine:
     def __init__(self, memory):
         self.memory, self.limit = memory, 0
         self.used = self.peak = self.pooled = 0
+        #: Bytes that another library holds, outside CuPy's pool.
+        self.foreign = 0
         self.host_clock, self.faults, self.log = {}, [], deque(maxlen=10_000)
         self.ledger, self.skipped = Ledger(), ()
         self.lock = threading.RLock()
@@ -68,6 +71,17 @@ class Machine:
             yield
         finally:
             self.local.device = previous
+
+    def get_allocator(self):
+        return self.local.allocator or functools.partial(Allocation, self)
+
+    @contextlib.contextmanager
+    def using_allocator(self, allocator=None):
+        previous, self.local.allocator = self.local.allocator, allocator
+        try:
+            yield
+        finally:
+            self.local.allocator = previous
 
     @property
     def stream(self):
@@ -164,7 +178,7 @@ class Allocation:
         self.machine, self.stream, self.device = machine, machine.stream, machine.local.device
         size = -(-nbytes // 512) * 512
         with machine.lock:
-            if machine.used + size > (machine.limit or machine.memory):
+            if machine.used + size > (machine.limit or machine.memory - machine.foreign):
                 raise OutOfMemoryError(
                     f"out of memory allocating {size:,} bytes, with {machine.used:,} in use"
                 )
