@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -179,7 +179,7 @@ class Kriging(Regressor):
 
         with Call((X,), **self._settings()) as call:
             call.points("X", X)
-            self._with_samples(self._start(call, kernels[0], len(X) * _FITTING_WORK * searching), fit)
+            self._with_samples(self._start(call, kernels, len(X) * _FITTING_WORK * searching), fit)
         trends = np.vstack([part.posterior.trend.in_data_units().T for part in self._parts])
         self.trend_ = trends[0] if self._targets == 1 else trends
 
@@ -203,9 +203,9 @@ class Kriging(Regressor):
     def _targets(self) -> int:
         return math.prod(self.training[1].shape[1:])
 
-    def _start(self, call: Call, kernel: Kernel | None, work: float) -> Job:
+    def _start(self, call: Call, kernels: Sequence[Kernel | None], work: float) -> Job:
         work += self._count * min(self._count, arguments.EXACT_UP_TO) * _PAIR_WORK
-        return call.start(kernel, self.n_features_in_, work, needs_float64=True)
+        return call.start(kernels[0], self.n_features_in_, work, needs_float64=True, factored=kernels)
 
     def _with_samples(self, job: Job, work: Callable[[Job, _Training], None]) -> None:
         """Do ``work`` with the training data as a backend's arrays: the host's, if a device has no room."""
@@ -317,7 +317,7 @@ class Kriging(Regressor):
 
     def prediction_job(self, call: Call, rows: int) -> Job:
         """The backend and threads that so many rows are worth. It is for gpukern's own use."""
-        return self._start(call, self._model()[0][0], rows * min(self._count, 256) * _PAIR_WORK)
+        return self._start(call, self._model()[0], rows * min(self._count, 256) * _PAIR_WORK)
 
     def sample_noise(self) -> np.ndarray:
         """Each sample's noise variance, shaped like the targets. It is infinite where the weight is 0."""
