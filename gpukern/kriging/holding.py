@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import os
+import weakref
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -53,6 +55,7 @@ class Mirror(Generic[Held]):
         self._copies, sizes = {backend.device: arrays}, []  # type: ignore[var-annotated]
         _each(lambda array: sizes.append(array.nbytes), arrays)
         self.nbytes = sum(sizes)
+        _MIRRORS.add(self)
 
     def holder(self, job: Job) -> Job:
         return job if job.backend.device in self._copies else holder(job, self.nbytes)
@@ -67,3 +70,16 @@ class Mirror(Generic[Held]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Mirror, (HOST, self.on(HOST))
+
+
+_MIRRORS: weakref.WeakSet[Mirror[Any]] = weakref.WeakSet()
+
+
+def _copy_all_to_host() -> None:
+    """A forked child cannot read the card, so it predicts from the host's copies."""
+    for mirror in list(_MIRRORS):
+        mirror.on(HOST)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_copy_all_to_host)
