@@ -17,7 +17,7 @@ from gpukern.models.base import settings_of
 from gpukern.models.kriging import Kriging
 from gpukern.models.maps.interpolators import PATCHES_PAY, KrigedSurface
 from gpukern.models.maps.survey import Survey
-from gpukern.operations.arguments import ShowProgress
+from gpukern.operations.arguments import ShowProgress, on_host
 from gpukern.scale.batches import Arrays, Targets
 from gpukern.scale.recipe import Recipe
 from gpukern.sizes import some_rows
@@ -45,8 +45,8 @@ class Kriged:
         models = []
         for model in self.models:
             own = Kriging(**model.get_params(deep=False) | {"kernel": model.kernel_, "noise": model.noise_})
-            weights = ~held * (1.0 if model.sample_weight_ is None else model.sample_weight_)
-            models.append(own.fit(model.samples_, model.targets_, weights))
+            X, y, weights = (on_host("X", array) for array in model.training)  # any on a GPU stay there too
+            models.append(own.fit(X, y, ~held * (1.0 if weights is None else weights)))
         return dataclasses.replace(self, models=models)
 
 
