@@ -103,9 +103,11 @@ WORKLOADS = {
     "sphere": Workload(_on_the_sphere),
     "nearest": Workload(lambda s: lambda: gk.nearest(s.X, s.X, 8), skipped=("nearest",)),
     "barnes": Workload(_map(kernel=_GAUSSIAN, interpolator="barnes", method="spread")),
-    "idw": Workload(_map(interpolator="idw"), shrink=4),
+    # At a million samples no held-out error is measured, so none is for the smaller jobs that stand for them.
+    "idw": Workload(_map(interpolator="idw", assess=False), shrink=4),
     "kriging": Workload(_kriged, skipped=("factor", "krige"), shrink=4),
     "kriging fit": Workload(_kriging_fit, skipped=(), shrink=4),
+    "kriged map": Workload(_map(interpolator="kriging", assess=False), skipped=("krige",), shrink=4),
 }
 
 

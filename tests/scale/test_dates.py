@@ -20,10 +20,12 @@ def readings(count=150):
 
 
 FRAME, IN_HOURS = readings()
+#: An array on a card cannot hold times.
+TIMED = [case for case in SOME_CASES if case.values[0] != "idw" and case.values[1] != "cuda"]
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-@pytest.mark.parametrize(("name", "way"), [case for case in SOME_CASES if case.values[0] != "idw"])
+@pytest.mark.parametrize(("name", "way"), TIMED)
 def test_space_with_time_is_the_map_of_the_hours(name, way, request):
     options = {"interpolator": name, "backend": "numpy"} | ({"noise": 0.1} if name == "kriging" else {})
     dated = {"kernel": gk.Gaussian(bandwidth=(2, 2, "6h")), "resolution": (2, 1, "12h"), "bounds": BOUNDS}

@@ -21,6 +21,8 @@ def test_swapped_bounds_are_warned_of_by_name(way, request):
     message = (
         r"9\d% of the samples are outside the bounds \(lat -26:49, lon 34.5:72\).*lat and lon may be swapped"
     )
+    if way == "cuda":  # an array there has no names
+        message = message.replace("lat", "x").replace("lon", "y")
     with pytest.warns(UserWarning, match=message):
         built(
             way, request, EUROPE, ["lat", "lon"], "p", kernel=KERNEL, bounds=[(-26, 49), (34.5, 72)], shape=9

@@ -51,17 +51,19 @@ def plain(name="smooth"):
 @pytest.mark.parametrize(("name", "way"), CASES)
 def test_degrees_with_latitude_first_fill_the_template_within_the_clip(name, way, request):
     options = {"interpolator": name, "crs": 4326, "like": Path("template.tif"), "clip": "half.geojson"}
-    model = built(
-        way, request, FRAME, ["lat", "lon"], "z", **options, **OPTIONS.get(name, {"kernel": KERNEL})
-    )
+    # An array on a card has no names to say that its latitude is first, or to be changed to x and y.
+    order, dims = (1, ("lon", "lat")) if way == "cuda" else (-1, ("y", "x"))
+    inputs = ["lon", "lat"][::order]
+    model = built(way, request, FRAME, inputs, "z", **options, **OPTIONS.get(name, {"kernel": KERNEL}))
     expected = plain(name)
     outside = expected.grid_.points().sum(axis=1).reshape(WIDTH, HEIGHT) > 5700760
-    np.testing.assert_allclose(model.values_[:].T, np.where(outside, np.nan, expected.values_), atol=1e-7)
-    assert (model.crs_, model.to_xarray().z.dims) == (UTM, ("y", "x"))
-    assert model.grid_.extent == gk.Grid.like("template.tif").extent[::-1]
+    found = np.transpose(model.values_[:], (0, 1)[::order])
+    np.testing.assert_allclose(found, np.where(outside, np.nan, expected.values_), atol=1e-7)
+    assert (model.crs_, model.to_xarray().z.dims) == (UTM, dims)
+    assert model.grid_.extent == gk.Grid.like("template.tif").extent[::order]
     west = FRAME[(x + y < 5700700) & (x > 500001) & (y > 5200002)]
     known = expected.predict(west[["x", "y"]].to_numpy())
-    np.testing.assert_allclose(model.predict(west[["lat", "lon"]]), known, atol=1e-7)
+    np.testing.assert_allclose(model.predict(west[inputs]), known, atol=1e-7)
     np.testing.assert_allclose(model.predict(POINTS.loc[west.index].to_crs(3857)), known, atol=1e-7)
 
 

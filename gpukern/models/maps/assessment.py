@@ -154,7 +154,7 @@ def assess(setup: Setup, survey: Survey, cheap: bool = False, client: Any = None
             raise ValueError(
                 f"a held-out error is measured on samples in memory, not on {survey.count:,} in batches"
             )
-    elif asked or isinstance(samples.samples, np.ndarray):
+    else:
         X, y, weights = (on_host("X", array) for array in samples)
         here = copy.copy(setup)
         if client is not None and backends.requested(setup.recipe.backend) == "cuda":

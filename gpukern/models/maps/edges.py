@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from gpukern.backends.protocol import Array
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.spaces import Geometry, Sphere
 from gpukern.kernels.units import Units
 from gpukern.messages import warn
 from gpukern.models.maps.text import spans_text
+from gpukern.operations.arguments import Call, on_host
 from gpukern.operations.estimates import far_from_samples
 from gpukern.scale.batches import Arrays, Batch, Targets
 
@@ -86,19 +88,33 @@ class Rims:
         reach[0] = min(reach[1] / math.cos(math.radians(poleward)), 180)
         return reach
 
-    def _of(self, samples: np.ndarray) -> np.ndarray:
-        grid, reach, found = self.grid, self._reach, [np.empty((0, self.grid.ndim))]
+    def _of(self, samples: Array) -> np.ndarray:
+        """Of samples on a GPU, only the rim comes to the host."""
+        with Call((samples,)) as call:
+            found = self._nearest_to_faces(call.open_backend().xp if call.on_device else np, samples)
+            return np.unique(on_host("X", found).astype(np.float64), axis=0)
+
+    def _nearest_to_faces(self, xp: Any, samples: Array) -> Array:
+        grid, reach, found = self.grid, self._reach, []
         (low, high), first = np.transpose(grid.extent), np.array(grid.bounds)[:, 0]
-        steps = np.where(np.array(grid.shape) > 1, grid.resolution, np.inf)
-        samples = samples if self.geometry is None else self.geometry.about(np, samples, (low + high) / 2)
+        samples = samples if self.geometry is None else self.geometry.about(xp, samples, (low + high) / 2)
+        around = xp.ones(len(samples), bool)
+        for axis in range(grid.ndim):
+            around &= (samples[:, axis] >= (low - reach)[axis]) & (samples[:, axis] <= (high + reach)[axis])
         for axis, end in {*enumerate(low), *enumerate(high)}:
-            near = samples[np.abs(samples[:, axis] - end) <= reach[axis]]
-            near = near[((low - reach <= near) & (near <= high + reach)).all(axis=1)]
-            face = tuple(1 if a == axis else n for a, n in enumerate(grid.shape))
-            nodes = np.ravel_multi_index(np.rint((near - first) / steps).astype(np.int64).T, face, "clip")  # type: ignore[call-overload]
-            order = np.lexsort((np.abs(near[:, axis] - end), nodes))
-            found.append(near[order[np.diff(nodes[order], prepend=-1) > 0]])
-        return np.unique(np.concatenate(found), axis=0)
+            near = samples[around & (xp.abs(samples[:, axis] - end) <= reach[axis])]
+            if not len(near):
+                continue
+            nodes = xp.zeros(len(near))
+            for other, count in enumerate(grid.shape):
+                if other != axis and count > 1:
+                    place = xp.rint((near[:, other] - first[other]) / grid.resolution[other])
+                    nodes = nodes * count + place.clip(0, count - 1)
+            order = xp.lexsort(xp.stack([xp.abs(near[:, axis] - end), nodes]))
+            nodes, is_first = nodes[order], xp.ones(len(near), bool)
+            is_first[1:] = nodes[1:] > nodes[:-1]
+            found.append(near[order[is_first]])
+        return xp.concatenate([samples[:0], *found])
 
     def of_batch(self, sets: Sequence[Targets], batch: Arrays | Batch) -> list[np.ndarray]:
         """One batch's rim for each set of targets."""

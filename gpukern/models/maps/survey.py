@@ -221,8 +221,6 @@ class Survey:
         edges.warn_of_outside(some, box, names, units, "the bounds" if template is None else "the template")
         return box
 
-    def rims(self, rims: edges.Rims, sets: Sequence[Targets]) -> list[np.ndarray] | None:
-        """The rim of each set of targets. Samples on a GPU stay there, and give none."""
-        if not isinstance(self._known.samples, np.ndarray):
-            return None
+    def rims(self, rims: edges.Rims, sets: Sequence[Targets]) -> list[np.ndarray]:
+        """The rim of each set of targets."""
         return rims.merged(self.found(functools.partial(rims.of_batch, sets)))
