@@ -1,19 +1,30 @@
+import contextlib
 import gc
 import inspect
+import os
 from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, settings
 
-settings.register_profile(
-    "gpukern", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
-)
-settings.load_profile("gpukern")
+from tests.packages import MissingPackages
+
+# JAX would otherwise take three quarters of a card, in whichever worker used it first.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+with contextlib.suppress(ModuleNotFoundError):
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "gpukern", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    )
+    settings.load_profile("gpukern")
 
 
-def pytest_addoption(parser):
+def pytest_addoption(parser, pluginmanager):
     parser.addoption("--full", action="store_true", help="also run the tests marked `full`")
+    parser.addoption("--complete", action="store_true", help="fail, and do not skip, if a package is missing")
+    pluginmanager.register(MissingPackages())  # now, for the imports of the folders' own conftest.py
 
 
 @pytest.hookimpl(wrapper=True)
@@ -43,7 +54,20 @@ def pytest_pycollect_makeitem():
     return made
 
 
+def _uses_a_card(item):
+    """Whether a test runs on the card where there is one. Those that name the emulator never do."""
+    given = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    fixtures = [
+        found[-1].func for name, found in item._fixtureinfo.name2fixturedefs.items() if name != "backend"
+    ]
+    names = {name for each in (item.function, *fixtures) for name in inspect.unwrap(each).__code__.co_names}
+    return bool(names & {"cuda_device", "has_gpu"}) or any(type(v) is str and v == "cuda" for v in given)
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    for item in filter(_uses_a_card, items):
+        item.add_marker("card")
     if not config.getoption("--full"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
         items[:] = [item for item in items if not item.get_closest_marker("full")]

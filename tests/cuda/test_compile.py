@@ -11,7 +11,7 @@ from gpukern.backends.cuda.driver import Device
 from gpukern.kernels.formula import OPERATIONS
 from gpukern.kernels.internal import InverseDistance
 from tests import zoo
-from tests.cuda.device import cuda_device
+from tests.cuda.device import emulated
 
 pytest.importorskip("cuda.bindings.nvrtc")
 from tools import nvrtc, sass
@@ -123,7 +123,7 @@ def test_the_default_gaussian_smooth_takes_at_most_nine_instructions_a_pair(monk
     launched, launch = [], Device.launch
     monkeypatch.setattr(Device, "launch", lambda *given: launched.append(given[1]) or launch(*given))
     X = rng.random((100, 2), "f4")
-    with cuda_device():
+    with emulated():
         gk.smooth(GAUSSIAN, X, X, X[:, 0], backend="cuda")
     (variant,) = {variant for variant in launched if variant.name == "reduce"}
     assert variant == sass.main_variants()["Gaussian smooth, 2-D"]
@@ -167,7 +167,7 @@ def test_a_gaussian_smooth_on_a_grid_takes_at_most_seven_and_a_half_instructions
     launched, launch = [], Device.launch
     monkeypatch.setattr(Device, "launch", lambda *given: launched.append(given[1]) or launch(*given))
     X, grid = rng.random((100, 2), "f4"), gk.Grid([(0, 1), (0, 1)], shape=(300, 70))
-    with cuda_device():
+    with emulated():
         gk.smooth(GAUSSIAN, grid, X, X[:, 0], method="direct", backend="cuda")
     (variant,) = {variant for variant in launched if variant.name == "reduce"}
     assert variant == sass.main_variants()["  on a grid (lines)"]

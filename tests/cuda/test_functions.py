@@ -9,6 +9,7 @@ import pytest
 
 import gpukern as gk
 from gpukern.backends import cuda
+from gpukern.backends.cuda.diagnosis import numba_cuda_obstacle
 from gpukern.backends.tree import Runs
 from tests.cuda.device import cuda_device
 from tests.cuda.test_primitives import on_device
@@ -28,6 +29,8 @@ EVERY_OPERATION = (
 @pytest.fixture
 def hopper(monkeypatch):
     """Numba asks the current device which architecture to compile a device function for."""
+    if reason := numba_cuda_obstacle():
+        raise gk.BackendUnavailable(reason)
     card = SimpleNamespace(compute_capability=(9, 0))
     monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: card)
 
