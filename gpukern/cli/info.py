@@ -12,11 +12,16 @@ from gpukern.io.names import model_names
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", nargs="?", help="describe this model instead")
+    parser.add_argument(
+        "--check", action="store_true", help="also run every GPU kernel, and compare its result with NumPy's"
+    )
     flags.add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     report = Report()
+    if args.check:
+        return _check(report, args)
     if args.model:
         model = saved.load_model(args)
         if model.n_samples_ is not None:
@@ -35,6 +40,32 @@ def run(args: argparse.Namespace) -> int:
         _report_machine(report)
     report.show(args.json)
     return 0
+
+
+def _check(report: Report, args: argparse.Namespace) -> int:
+    """Each line is printed when it is known, so that a crash in the driver leaves those before it."""
+    from gpukern.cli import card_check
+
+    if args.model:
+        raise ValueError("--check tries the GPU, and takes no model")
+    _report_machine(report)
+    software = card_check.software()
+    report.add("software", ", ".join(" ".join(pair) for pair in software.items()), software=software)
+    if not args.json:
+        report.show(False)
+        print(flush=True)
+    findings = []
+    for finding in card_check.findings():
+        findings.append(finding)
+        if not args.json:
+            print(finding, flush=True)
+    failed = sum(finding.verdict == card_check.FAILED for finding in findings)
+    if args.json:
+        report.note(checks=[finding._asdict() for finding in findings], passed=not failed)
+        report.show(True)
+    else:
+        print(f"\n{failed} of {len(findings)} checks FAILED" if failed else "\nThe GPU agrees with NumPy.")
+    return int(failed > 0)
 
 
 def _report_values(report: Report, model: Any) -> None:
