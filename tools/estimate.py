@@ -66,7 +66,9 @@ def _slots(variant: Variant) -> float:
     return max(loop.instructions * (1 if variant.dtype == np.float32 else 2), _SPECIAL * loop.special)
 
 
-def estimate(workload: ledger.Workload, side: int, samples: int, repeats: int) -> Seconds:
+def estimate(
+    workload: ledger.Workload, side: int, samples: int, repeats: int, replay: bool = False
+) -> Seconds:
     launches: list[tuple[Any, ...]] = []
     run = Launcher.run
 
@@ -76,6 +78,8 @@ def estimate(workload: ledger.Workload, side: int, samples: int, repeats: int) -
 
     with mock.patch.object(Launcher, "run", watched):
         counted, host = ledger.measure(workload, side, samples, repeats, launches.clear)
+    if replay:
+        _, host = ledger.measure(workload, side, samples, replay=True)
     arithmetic = 0.0
     for card, variant, planned, arguments in launches:
         work = _work(variant, arguments)
@@ -90,7 +94,7 @@ def main(arguments: list[str] | None = None) -> None:
     print(row("job, in ms", "side", *Seconds._fields, "ESTIMATE"))
     for name in given.jobs:
         workload = ledger.WORKLOADS[name]
-        parts = estimate(workload, given.side, given.samples, given.repeats)
+        parts = estimate(workload, given.side, given.samples, given.repeats, given.replay)
         figures = (f"{1e3 * seconds:.1f}" for seconds in (*parts, sum(parts)))
         print(row(name, given.side // workload.shrink, *figures), flush=True)
 

@@ -14,12 +14,13 @@ import numpy as np
 
 import gpukern as gk
 from tests.cuda.device import emulated
-from tests.cuda.emulator.ledger import Ledger, host_seconds
+from tests.cuda.emulator.ledger import Ledger, host_seconds, replayed
 
 H100 = {"memory": 80 * 10**9, "processors": 132, "clock": 1.98e9}
 #: The kernels that only add up. Unless a job's course depends on its sums, they need not run.
 _SUMMING = ("reduce", "outer", "fill", "matmul", "carry", "scatter", "gather", "factor", "krige")
 _BANDWIDTH = 0.01
+_REPLAYS = 200
 
 
 class Survey(NamedTuple):
@@ -112,9 +113,17 @@ WORKLOADS = {
 
 
 def measure(
-    workload: Workload, side: int, samples: int, repeats: int = 1, begin: Callable[[], Any] = tuple
+    workload: Workload,
+    side: int,
+    samples: int,
+    repeats: int = 1,
+    begin: Callable[[], Any] = tuple,
+    replay: bool = False,
 ) -> tuple[Ledger, float]:
-    """The job's ledger, and the least of its host's CPU seconds over runs that each follow ``begin()``."""
+    """The job's ledger, and the least of its host's CPU seconds over runs that each follow ``begin()``.
+
+    With ``replay``, those seconds are of runs in which the emulator does no work.
+    """
     X = np.random.default_rng(0).random((samples // workload.shrink**2, 2), np.float32)
     arrays, seconds = (X, np.sin(9 * X[:, 0]) + X[:, 1]), []
     with emulated(**H100) as xp:
@@ -128,7 +137,8 @@ def measure(
             result = call()
             seconds.append(host_seconds() - start)
             del result
-        return dataclasses.replace(ledger), min(seconds)
+        counted = dataclasses.replace(ledger)
+        return counted, replayed(call, _REPLAYS) if replay else min(seconds)
 
 
 def parse(program: str, description: str | None, arguments: list[str] | None) -> argparse.Namespace:
@@ -137,6 +147,11 @@ def parse(program: str, description: str | None, arguments: list[str] | None) ->
     parser.add_argument("--side", type=int, default=4096, help="nodes along each axis (default: 4096)")
     parser.add_argument("--samples", type=int, default=10**6, help="default: a million")
     parser.add_argument("--repeats", type=int, default=2, help="runs, of which the quickest is timed")
+    parser.add_argument(
+        "--replay",
+        action="store_true",
+        help="time the host with the emulator's answers repeated from a record",
+    )
     given = parser.parse_args(arguments)
     if unknown := [name for name in given.jobs if name not in WORKLOADS]:
         parser.error(f"there is no job {unknown[0]!r}: choose from {', '.join(WORKLOADS)}")
@@ -152,7 +167,7 @@ def main(arguments: list[str] | None = None) -> None:
     print(row("job", "side", "samples", "bytes up", "bytes down", "waits", "launches", "host ms"))
     for name in given.jobs:
         workload = WORKLOADS[name]
-        ledger, seconds = measure(workload, given.side, given.samples, given.repeats)
+        ledger, seconds = measure(workload, given.side, given.samples, given.repeats, replay=given.replay)
         sizes = given.side // workload.shrink, f"{given.samples // workload.shrink**2:,}"
         counts = (f"{count:,}" for count in (ledger.up, ledger.down, ledger.waits, ledger.launches))
         print(row(name, *sizes, *counts, f"{1e3 * seconds:.1f}"), flush=True)

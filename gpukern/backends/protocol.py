@@ -7,6 +7,7 @@ working type, and are not empty. Nothing here is checked: the operations did tha
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -66,7 +67,7 @@ class Program:
     def offsets(self) -> tuple[int, ...]:
         """Where each metric's features start, and last, the row's length."""
         widths = (m.width * (1 + self.is_split(i)) for i, m in enumerate(self.formula.metrics))
-        return (0, *np.cumsum(list(widths)).tolist())
+        return (0, *itertools.accumulate(map(int, widths)))
 
     @property
     def features(self) -> int:

@@ -69,8 +69,10 @@ def _in_place(backend: str) -> Any:
 
 
 def _kriged(method: str, backend: str) -> Any:
-    model = gk.Kriging(gk.Matern(bandwidth=0.2), 0.01, method=method, backend=backend)
-    return model.fit(_X[:200].astype(np.float64), _Y[:200]).predict(_X[200:300], return_std=True)
+    """A fit on the card would launch no other kernel of ours, and compile dozens of CuPy's."""
+    model = gk.Kriging(gk.Matern(bandwidth=0.2), 0.01, method=method, backend="numpy")
+    model.fit(_X[:200].astype(np.float64), _Y[:200])
+    return model.set_params(backend=backend).predict(_X[200:300], return_std=True)
 
 
 @gk.custom_kernel

@@ -110,6 +110,16 @@ class Sites:
         self._shelf.kept, self.room = {}, 0
 
 
+@functools.lru_cache(64)
+def _terms(dim: int, width: int, moments: bool) -> tuple[tuple[int, tuple[int, ...]], ...]:
+    axes, columns = range(dim), range(width)
+    terms: list[tuple[int, tuple[int, ...]]] = [(column, ()) for column in columns]
+    if moments:
+        terms += [(column, (axis,)) for axis in axes for column in columns]
+        terms += [(0, pair) for pair in itertools.combinations_with_replacement(axes, 2)]
+    return tuple((column, tuple(map(offsets.count, axes))) for column, offsets in terms)
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """Sums of ``kernel`` against ``columns``, to within ``tol``.
@@ -135,28 +145,23 @@ class Problem:
     def samples(self) -> Array:
         return self.sites.samples
 
-    @property
+    @functools.cached_property
     def rows(self) -> int:
         return math.prod(shape_of(self.where))
 
-    @property
+    @functools.cached_property
     def dim(self) -> int:
         return int(self.samples.shape[1])
 
-    @property
+    @functools.cached_property
     def sums(self) -> int:
         """How many sums each row has."""
         return moment_count(self.dim, self.columns.width) if self.moments else self.columns.width
 
     @property
-    def terms(self) -> list[tuple[int, tuple[int, ...]]]:
+    def terms(self) -> tuple[tuple[int, tuple[int, ...]], ...]:
         """For each sum: its column, and the power of the offset along each axis."""
-        axes, columns = range(self.dim), range(self.columns.width)
-        terms: list[tuple[int, tuple[int, ...]]] = [(column, ()) for column in columns]
-        if self.moments:
-            terms += [(column, (axis,)) for axis in axes for column in columns]
-            terms += [(0, pair) for pair in itertools.combinations_with_replacement(axes, 2)]
-        return [(column, tuple(map(offsets.count, axes))) for column, offsets in terms]
+        return _terms(self.dim, self.columns.width, self.moments)
 
     @functools.cached_property
     def traits(self) -> Traits:

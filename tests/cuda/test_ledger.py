@@ -194,6 +194,19 @@ def test_the_tools_print_a_line_for_each_job_asked_for(capsys):
     assert pairs / seconds == pytest.approx(0.7 * 132 * 16 * 1.98e9)  # one special-function result a pair
 
 
+def test_a_replay_runs_the_hosts_code_and_none_of_the_emulators(xp, rng):
+    x, runs = xp.asarray(rng.random((500, 2), "f4")), []
+
+    def job():
+        counted = xp.new_ledger()
+        found = gk.smooth(GAUSSIAN, GRID, x, x[:, 0], method="spread")
+        runs.append((counted.launches > 0, found.shape))
+
+    job()
+    assert ledger.replayed(job, 2) > 0
+    assert runs[1:] == [(True, GRID.shape), (False, GRID.shape), (False, GRID.shape)]
+
+
 @pytest.mark.parametrize("method", ["exact", "patches"])
 def test_a_kriged_grid_uploads_no_nodes_and_comes_down_once(method, xp, rng):
     X, grid = rng.random((90, 2)), gk.Grid([(-0.2, 1.2), (0, 1)], shape=(150, 120))

@@ -46,7 +46,7 @@ class CudaBackend(Backend):
     out_of_memory = (MemoryError,)  # CuPy's pool raises a subclass, and its sort the class itself
 
     def __init__(self, device: Device, device_arrays: Sequence[Any]) -> None:
-        self.device, self.xp, self.pace = device, device.cupy, device.card.pace
+        self.device, self.xp, self.pace = device, device.cupy, device.pace
         self._callers = list(device_arrays)
         self._depth = 0
         self._use(device.callers_stream(self._callers))

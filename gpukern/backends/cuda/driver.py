@@ -6,6 +6,7 @@ import contextlib
 import functools
 import importlib
 import importlib.util
+import math
 import os
 import sys
 import tempfile
@@ -71,6 +72,7 @@ class Device:
             properties["totalGlobalMem"],
             runtime.deviceGetAttribute(runtime.cudaDevAttrSingleToDoublePrecisionPerfRatio, number),
         )
+        self.pace = self.card.pace
         #: Whether another library's array has been read here. That library needs the card's memory too.
         self.is_shared = False
         #: The backends that are at work here, in any thread.
@@ -151,7 +153,7 @@ class Device:
 
     def pinned(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         """Page-locked host memory. It returns to CuPy's pool when dropped, so keep it until its copy ends."""
-        count = int(np.prod(shape))
+        count = math.prod(shape)
         return np.frombuffer(
             self.cupy.cuda.alloc_pinned_memory(count * dtype.itemsize), dtype, count
         ).reshape(shape)

@@ -32,11 +32,19 @@ class Lattice(NamedTuple):
         cls, box: np.ndarray, others: np.ndarray, footprint: Footprint, bandwidths: np.ndarray
     ) -> Lattice:
         """A lattice for the footprints of the points in ``box`` that are within reach of ``others``."""
-        low = np.clip(others[0] - footprint.reach * bandwidths, *box)
-        high = np.clip(others[1] + footprint.reach * bandwidths, *box)
-        step, width = footprint.spacing * bandwidths, footprint.stencil.width
-        shape = tuple(int(cells) + width + 2 for cells in ((high - low) / step).tolist())
-        return cls(low - width // 2 * step, step, shape, bool((low > box[0]).any() or (high < box[1]).any()))
+        origin, shape, partial, width = [], [], False, footprint.stencil.width
+        # In plain floats, which for two or three axes take a fraction of the time of arrays.
+        for start, stop, first, last, h in zip(
+            *box.tolist(), *others.tolist(), bandwidths.tolist(), strict=True
+        ):
+            low, high = (
+                min(max(x, start), stop) for x in (first - footprint.reach * h, last + footprint.reach * h)
+            )
+            step = footprint.spacing * h
+            origin.append(low - width // 2 * step)
+            shape.append(int((high - low) / step) + width + 2)
+            partial = partial or low > start or high < stop
+        return cls(np.array(origin), footprint.spacing * bandwidths, tuple(shape), partial)
 
     @property
     def key(self) -> tuple[bytes, bytes, tuple[int, ...]]:

@@ -141,16 +141,24 @@ def of_gaussians(
 def _gaussian_served(job: Job, problem: Problem) -> float:
     """A lattice that reaches farther costs a little more. That pays where it may save the whole repair, and
     where samples are dense: the farther out a row is, the fewer of them matter to it."""
-    if problem.traits.gaussians is None or len(problem.traits.gaussians) > 1 or problem.labels is not None:
+    return problem.sites.note(("served", problem.key(job)), lambda: _worth_serving(job, problem))
+
+
+def _worth_serving(job: Job, problem: Problem) -> float:
+    if len(problem.traits.gaussians or ()) != 1 or problem.labels is not None:
         return SERVED
     nearest = census(job, problem).nearest.max()
     # In a volume that is full of samples of like weights, less reach saves a third of the lattice.
     if problem.dim == 3 and nearest < SERVED / 6 and problem.columns.lightest > 0.1:
         return SERVED / 2
-    dense = len(problem.samples) > _DENSE * np.prod(
-        np.ptp(problem.sites.box, axis=0) / problem.bandwidths + 1
+    if nearest <= SERVED / 2:
+        return SERVED
+    cells = np.prod(np.ptp(problem.sites.box, axis=0) / problem.bandwidths + 1)
+    return (
+        FARTHEST_SERVED
+        if len(problem.samples) > _DENSE * cells or nearest < 1.2 * FARTHEST_SERVED
+        else SERVED
     )
-    return FARTHEST_SERVED if nearest > SERVED / 2 and (dense or nearest < 1.2 * FARTHEST_SERVED) else SERVED
 
 
 class _Mixture:
