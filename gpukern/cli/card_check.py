@@ -34,7 +34,7 @@ _GRID = gk.Grid([(0, 1), (0, 1)], shape=(70, 50))
 _GAUSSIAN, _BROAD = gk.Gaussian(bandwidth=0.1), gk.Gaussian(bandwidth=2.0)
 
 
-class Trial(NamedTuple):
+class CardTrial(NamedTuple):
     """``run(backend)`` launches ``kernels``, among others that earlier trials have tried."""
 
     name: str
@@ -81,25 +81,25 @@ def _bell(x: Any, y: Any) -> float:
 
 
 TRIALS = (
-    Trial("matrix", ("pack", "fill"), lambda b: gk.kernel_matrix(_GAUSSIAN, _X[:300], backend=b)),
-    Trial("direct sums", ("reduce", "merge"), _smooth(_GAUSSIAN, _X[:100], "direct")),
-    Trial("spread to a grid", ("cells", "scatter", "carry"), _smooth(_GAUSSIAN, _GRID, "spread")),
-    Trial("spread to points", ("gather",), _smooth(_GAUSSIAN, _X[:500], "spread")),
-    Trial("nearby", ("curve", "boxes", "search"), _smooth(gk.Wendland(bandwidth=0.1), _GRID, "nearby")),
-    Trial("separable", ("outer",), _smooth(_GAUSSIAN, _GRID, "separable")),
-    Trial("wide matrix", ("fill_wide",), lambda b: gk.kernel_matrix(_BROAD, _WIDE, backend=b)),
-    Trial("wide sums", ("reduce_wide",), lambda b: gk.smooth(_BROAD, _WIDE, _WIDE, _Y[:300], backend=b)),
-    Trial("nearest", ("nearest",), lambda b: gk.nearest(_X[:300], _X, 3, backend=b)[0]),
-    Trial("wide nearest", ("sift",), lambda b: gk.nearest(_WIDE, _WIDE, 3, backend=b)[0]),
-    Trial("map on the card", ("look_up",), _in_place),
-    Trial("exact kriging", ("matmul",), functools.partial(_kriged, "exact"), _FLOAT64),
-    Trial(
+    CardTrial("matrix", ("pack", "fill"), lambda b: gk.kernel_matrix(_GAUSSIAN, _X[:300], backend=b)),
+    CardTrial("direct sums", ("reduce", "merge"), _smooth(_GAUSSIAN, _X[:100], "direct")),
+    CardTrial("spread to a grid", ("cells", "scatter", "carry"), _smooth(_GAUSSIAN, _GRID, "spread")),
+    CardTrial("spread to points", ("gather",), _smooth(_GAUSSIAN, _X[:500], "spread")),
+    CardTrial("nearby", ("curve", "boxes", "search"), _smooth(gk.Wendland(bandwidth=0.1), _GRID, "nearby")),
+    CardTrial("separable", ("outer",), _smooth(_GAUSSIAN, _GRID, "separable")),
+    CardTrial("wide matrix", ("fill_wide",), lambda b: gk.kernel_matrix(_BROAD, _WIDE, backend=b)),
+    CardTrial("wide sums", ("reduce_wide",), lambda b: gk.smooth(_BROAD, _WIDE, _WIDE, _Y[:300], backend=b)),
+    CardTrial("nearest", ("nearest",), lambda b: gk.nearest(_X[:300], _X, 3, backend=b)[0]),
+    CardTrial("wide nearest", ("sift",), lambda b: gk.nearest(_WIDE, _WIDE, 3, backend=b)[0]),
+    CardTrial("map on the card", ("look_up",), _in_place),
+    CardTrial("exact kriging", ("matmul",), functools.partial(_kriged, "exact"), _FLOAT64),
+    CardTrial(
         "kriging by patches",
         ("factor", "krige", "cover", "distinct", "totals"),
         functools.partial(_kriged, "patches"),
         _FLOAT64,
     ),
-    Trial(
+    CardTrial(
         "custom kernel",
         (),
         lambda b: gk.kernel_sum(_bell(), _X[:9], _X[:40], _Y[:40], backend=b),
@@ -121,7 +121,7 @@ def software() -> dict[str, str]:
     return found
 
 
-def _judged(trial: Trial) -> tuple[str, str]:
+def _judged(trial: CardTrial) -> tuple[str, str]:
     if reason := trial.obstacle():
         return SKIPPED, reason
     kernels = f" ({', '.join(trial.kernels)})" if trial.kernels else ""

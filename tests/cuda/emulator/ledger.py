@@ -21,7 +21,7 @@ class Ledger:
 
 class _Stopwatch(threading.local):
     seconds, running = 0.0, False
-    #: While `replayed` lasts: the list that takes the emulator's answers, or the iterator that gives them back.
+    #: While `replayed` lasts: the list that takes the emulator's answers, or the iterator over them.
     recording = replaying = None
 
 
