@@ -11,8 +11,8 @@ import scipy.io
 import xarray as xr
 
 import gpukern as gk
-from gpukern.io import crs, rasters
-from gpukern.io.names import map_axes
+from gpukern.io import crs, geotiff, rasters
+from gpukern.io.compass import map_axes
 from gpukern.io.options import ReadOptions
 from gpukern.io.rasters import to_xarray, write_grid
 from gpukern.io.samples import Roles, read_samples
@@ -35,7 +35,7 @@ def grid(request):
 
 
 def test_geotiff_is_north_up_with_pixel_centres_on_the_nodes(tmp_path, grid, monkeypatch):
-    monkeypatch.setattr(rasters, "_TILE", 3)
+    monkeypatch.setattr(geotiff, "_TILE", 3)
     write_grid(tmp_path / "g.tif", *grid, crs="EPSG:4326", nodata=-9999)
     with rasterio.open(tmp_path / "g.tif") as raster:
         assert raster.shape == (4, 7)
@@ -91,6 +91,7 @@ def test_tables_have_a_row_for_each_node(tmp_path, name, reader, monkeypatch):
 
 def test_awkward_names_stay_text_and_stay_apart(tmp_path):
     grid = [LON, LAT], np.ones((7, 4, 2)), ["=1+1", "@a, b"], ["m/s", "m_s"]
+    write_grid(tmp_path / "g.nc", *grid[:3], ["höhe", "a b"])  # it knows these for its own, and replaces them
     for suffix in ("csv", "nc", "mat"):
         write_grid(tmp_path / f"g.{suffix}", *grid)
     with open(tmp_path / "g.csv", newline="") as file:
