@@ -33,7 +33,10 @@ class Absent:
         self._package, self._plugin = package, plugin
 
     def _skip(self, *_):
-        pytest.skip(f"needs {self._package}", allow_module_level=True)
+        if self._plugin.collecting:  # the module cannot load, and is skipped under its own name
+            self._plugin.used = self._package
+            raise ImportError(f"needs {self._package}")
+        pytest.skip(f"needs {self._package}")
 
     def _derived(self, *_):
         if not self._plugin.collecting:
