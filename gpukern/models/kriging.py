@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -161,7 +161,7 @@ class Kriging(Regressor):
         return given, kernels, noise
 
     def _run(
-        self, X: Array, kernel: Kernel | None, searches: int, work: Callable[[Job, _Training], None]
+        self, X: Array, kernels: Sequence[Kernel | None], searches: int, work: Callable[[Job, _Training], None]
     ) -> None:
         def placed(job: Job, training: _Training) -> None:
             self._space = KrigingSpace.of(job.backend, self._geometry, training[0])
@@ -169,7 +169,7 @@ class Kriging(Regressor):
 
         with Call((X,), **self._settings()) as call:
             call.points("X", X)
-            self._with_samples(self._start(call, kernel, len(X) * _FITTING_WORK * searches), placed)
+            self._with_samples(self._start(call, kernels, len(X) * _FITTING_WORK * searches), placed)
 
     def _fit(self, found: tuple[Any, Any] | None, X: Array, y: Array, weights: Array | None) -> None:
         given, kernels, noise = self._take(X, y, weights)
@@ -189,7 +189,7 @@ class Kriging(Regressor):
             self._condition(job.part(1 - _SEARCH_SHARE * searching), training)
             self._warn_of_missed_samples(job.part(0), training)
 
-        self._run(X, kernels[0], searching, fit)
+        self._run(X, kernels, searching, fit)
         trends = np.vstack([part.posterior.trend.in_data_units().T for part in self._parts])
         self.trend_ = trends[0] if self._targets == 1 else trends
 
@@ -236,7 +236,7 @@ class Kriging(Regressor):
             )
             found[:] = fit_fields(job, fields, self._request(job, basis, kernel, largest))
 
-        self._run(X, kernel, y.shape[1], fit)
+        self._run(X, [kernel], y.shape[1], fit)
         return found
 
     def _request(self, job: Job, basis: TrendBasis, kernel: Kernel | None, data: Measurements) -> Request:
@@ -279,9 +279,9 @@ class Kriging(Regressor):
     def _targets(self) -> int:
         return math.prod(self.training[1].shape[1:])
 
-    def _start(self, call: Call, kernel: Kernel | None, work: float) -> Job:
+    def _start(self, call: Call, kernels: Sequence[Kernel | None], work: float) -> Job:
         work += self._count * min(self._count, arguments.EXACT_UP_TO) * _PAIR_WORK
-        return call.start(kernel, self.n_features_in_, work, needs_float64=True)
+        return call.start(kernels[0], self.n_features_in_, work, needs_float64=True, factored=kernels)
 
     def _with_samples(self, job: Job, work: Callable[[Job, _Training], None]) -> None:
         """Do ``work`` with the training data as a backend's arrays: the host's, if a device has no room."""
@@ -365,7 +365,7 @@ class Kriging(Regressor):
 
     def prediction_job(self, call: Call, rows: int) -> Job:
         """The backend and threads that so many rows are worth. It is for gpukern's own use."""
-        return self._start(call, self._model()[0][0], rows * min(self._count, 256) * _PAIR_WORK)
+        return self._start(call, self._model()[0], rows * min(self._count, 256) * _PAIR_WORK)
 
     def sample_noise(self) -> np.ndarray:
         """Each sample's noise variance, shaped like the targets. It is infinite where the weight is 0."""

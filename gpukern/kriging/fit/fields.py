@@ -31,6 +31,8 @@ _FEWEST = 4
 #: A field leaves a pool if it would gain more log-likelihood than this for each number that the samples can
 #: tell, which is twice what chance gives, and than this for each sample, which is its share off the error.
 _CHANCE, _WORTH = 1.0, 0.01
+#: Or more than this from any one number, which is three standard deviations of chance.
+_CHANCE_OF_ONE = 4.5
 #: A number that is told this much less well than the best is not told at all.
 _UNTOLD = 1e-4
 #: The fields that leave a pool make another, if it held at least this share of those that were asked.
@@ -46,7 +48,8 @@ def _differs(climber: Climber, guess: Guess, evidence: Evidence) -> bool:
     strengths, ways = np.linalg.eigh(information / sizes / sizes[:, None])
     told = strengths > _UNTOLD * strengths[-1]
     gain = float(((slope / sizes) @ ways[:, told]) ** 2 @ (1 / strengths[told])) / 2
-    return not gain <= _CHANCE * told.sum() + _WORTH * len(evidence)
+    alone, worth = float(((slope / sizes) ** 2).max()) / 2, _WORTH * len(evidence)
+    return not (gain <= _CHANCE * told.sum() + worth and alone <= _CHANCE_OF_ONE + worth)
 
 
 def fit_fields(job: Job, fields: Sequence[Measurements], request: Request) -> list[tuple[Kernel, float]]:
