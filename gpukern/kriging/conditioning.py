@@ -28,7 +28,7 @@ _LOCAL_SHARE = 0.3
 
 
 class Alike(NamedTuple):
-    """Columns whose kernel and noise are the same but for a factor each, so that they share factorisations."""
+    """Columns whose kernel and noise are the same but for a factor each. They share factorisations."""
 
     columns: slice
     kernel: Kernel

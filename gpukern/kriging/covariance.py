@@ -82,7 +82,7 @@ def states_variance(kernel: Kernel) -> bool:
 
 
 def split_factor(kernel: Kernel) -> tuple[float, Kernel]:
-    """A factor outside terms that have variances of their own, as a pooled field's kernel has, and the rest."""
+    """Any factor outside terms with variances of their own, as a pooled field's kernel has; and the rest."""
     if isinstance(kernel, Scaled) and kernel.scale and states_variance(kernel.kernel):
         return kernel.scale, kernel.kernel
     return 1.0, kernel

@@ -15,8 +15,8 @@ from gpukern.kriging.covariance import semivariances
 from gpukern.kriging.ellipsoid import principal
 from gpukern.kriging.holding import HOST
 
-#: Directions are compared over a cell that holds this many samples: about a patch's own.
-_PER_CELL = 16
+#: About the samples of a patch's own box.
+PER_CELL = 16
 #: The skew that makes one diagonal three times as long as the other. Boxes then come three times as many.
 _MOST_SKEW = 0.8
 #: From this skew towards the third axis on, layers dip. So many sweeps then square a frame up to 100 to 1.
@@ -73,7 +73,8 @@ class Frame(NamedTuple):
         return out
 
     @classmethod
-    def of(cls, kernel: Kernel, points: Array) -> Frame:
+    def of(cls, kernel: Kernel, points: Array, per_cell: int = PER_CELL) -> Frame:
+        """Directions are compared over a cell that holds about so many samples."""
         low, high = column_ranges(points)
         extents, centre = high - low, (low + high) / 2
         if np.count_nonzero(extents) < 2:
@@ -92,7 +93,7 @@ class Frame(NamedTuple):
         if not changes[-1] > 0:
             return cls(centre, extents)
         lengths = np.array([steps_to(changes, curve) for curve in curves])
-        chosen = np.abs(np.log(np.maximum(1 / lengths, 1).prod(axis=0) * _PER_CELL / len(points))).argmin()
+        chosen = np.abs(np.log(np.maximum(1 / lengths, 1).prod(axis=0) * per_cell / len(points))).argmin()
 
         def length(step: np.ndarray) -> float:
             return float(steps_to(changes[chosen], curve(step)))

@@ -57,7 +57,8 @@ class Gaps:
         some, most = points[backend.upload(rng.integers(count, size=_MEASURED))], min(_NEIGHBOURS, count)
         chosen = backend.upload(rng.integers(most, size=(_MEASURED, 1)))
         others = backend.xp.take_along_axis(nearest_to(job, search, some, most).index, chosen, axis=1)
-        anywhere = backend.upload(rng.uniform(*column_ranges(points), (_MEASURED, dim)))
+        low, high = column_ranges(points)
+        anywhere = backend.upload(rng.uniform(low, high, (_MEASURED, dim)))
         places = backend.xp.stack([(some + points[others[:, 0]]) / 2, anywhere])
         between, away = np.sqrt(fetched(backend, nearest_to(job, search, places).squared[..., 0]))
         #: How far from a sample a node among them usually is, and the greatest radius of a trial.
@@ -93,7 +94,7 @@ class Gaps:
             return (offsets * backend.upload(self._series)).sum(axis=2) ** 2
         if dim == 1:
             return 0.0
-        # The sample and its two nearest. Among scattered samples they line up only by chance, which is harmless.
+        # The sample and its two nearest. Scattered ones line up only by chance, which does no harm.
         three = self.points[near[:, :3]] - self.points[near[:, :3]].mean(axis=1, keepdims=True)
         three /= backend.xp.sqrt((three * three).sum(axis=(1, 2), keepdims=True)) + 1e-300
         products = (three[:, :, None] * three[:, None]).sum(axis=3)

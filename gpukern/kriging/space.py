@@ -24,7 +24,7 @@ from gpukern.geometry.spaces import Geometry, Sphere, measured_in
 from gpukern.kernels.angles import Angle
 from gpukern.kernels.base import Kernel, with_bandwidths
 from gpukern.kernels.formula import Metric, Term, Tracer
-from gpukern.kriging.frame import Frame
+from gpukern.kriging.frame import PER_CELL, Frame
 
 #: The projection sends the point opposite its centre to infinity. A point less than this many diameters
 #: above it goes far away instead, which on the Earth moves it by a hundredth of a millimetre.
@@ -88,9 +88,9 @@ class KrigingSpace:
         sources = np.array(self.sources)
         return np.where(sources[:, None] == sources, lengths, 0).max(axis=1)
 
-    def frame(self, covariance: Kernel, points: Array) -> Frame:
+    def frame(self, covariance: Kernel, points: Array, per_cell: int = PER_CELL) -> Frame:
         """That of a covariance here, with one unit for axes that share a bandwidth."""
-        frame = Frame.of(covariance, points)
+        frame = Frame.of(covariance, points, per_cell)
         return frame._replace(units=self.tied(frame.units))
 
     def placed(self, xp: Any, points: Array) -> Array:

@@ -28,9 +28,9 @@ class Whitener:
         self._columns = xp.ascontiguousarray(xp.concatenate([values, functions.transpose(1, 0, 2)], axis=1))
 
     def __call__(self, covariance: Covariance, factor: float = 1.0) -> Array:
-        """Whitened values and basis, and then the pivot, (P, m, C + size + 1), with the noise times ``factor``.
+        """Whitened values and basis, and then the pivot: (P, m, C + size + 1).
 
-        The covariance is about the basis's centre.
+        The covariance is about the basis's centre, and the noise is times ``factor``.
         """
         backend, xp, (count, columns, size) = self._backend, self._backend.xp, self._columns.shape
         found = xp.empty((count, size, columns + 1))

@@ -19,7 +19,7 @@ from gpukern.kernels.base import Kernel, restated
 from gpukern.kriging import arguments
 from gpukern.kriging.conditioning import Conditioned, runs_alike
 from gpukern.kriging.fit import search
-from gpukern.kriging.fit.climbing import Request
+from gpukern.kriging.fit.climbing import Question
 from gpukern.kriging.fit.family import MATERNS, given_family
 from gpukern.kriging.fit.fields import fit_fields
 from gpukern.kriging.holding import HOST, holder, on_side
@@ -53,7 +53,8 @@ class Kriging(Regressor):
     ----------
     kernel
         The field's covariance. None fits a sum of Matérn terms, each with its own bandwidths and angle. One
-        that is given is kept, but its variance is fitted if it states none and ``noise`` is None. Several targets take one kernel, or a sequence with one for each.
+        that is given is kept, but its variance is fitted if it states none and ``noise`` is None. Several
+        targets take one kernel, or a sequence with one for each.
     noise
         The variance of a measurement's error: one number, one for each sample (or target), or 0 to pass
         through the samples. None fits it.
@@ -61,7 +62,7 @@ class Kriging(Regressor):
         The field's mean: ``"constant"`` (ordinary kriging), ``"linear"`` (universal kriging), or None for
         zero. Its coefficients are always fitted, and their uncertainty is part of the standard error.
     tune
-        Fit the variance and the bandwidths of the ``kernel`` that is given, which keeps its kind and its angle.
+        Fit the variance and the bandwidths of the ``kernel`` that is given, which keeps its kind and angle.
     stationary
         One variance everywhere, as in the textbook. By default, standard errors are wider where the ground is
         rough, unless the kernel and the noise are both given.
@@ -161,7 +162,11 @@ class Kriging(Regressor):
         return given, kernels, noise
 
     def _run(
-        self, X: Array, kernels: Sequence[Kernel | None], searches: int, work: Callable[[Job, _Training], None]
+        self,
+        X: Array,
+        kernels: Sequence[Kernel | None],
+        searches: int,
+        work: Callable[[Job, _Training], None],
     ) -> None:
         def placed(job: Job, training: _Training) -> None:
             self._space = KrigingSpace.of(job.backend, self._geometry, training[0])
@@ -205,7 +210,7 @@ class Kriging(Regressor):
         job, found = job.part(_SEARCH_SHARE / len(kernels)), []
         for c, kernel in enumerate(kernels):
             data = self._placed(job, training, noise[:, c % noise.shape[1]], slice(c, c + 1))
-            found.append(search.fit(job, data, self._request(job, basis, kernel, data)))
+            found.append(search.fit(job, data, self._question(job, basis, kernel, data)))
         return tuple(zip(*found, strict=True))
 
     def _settle(self, given: Any, kernels: Any, factors: Any) -> None:
@@ -234,15 +239,15 @@ class Kriging(Regressor):
             arguments.check_trend(
                 job.backend, basis := TrendBasis.over(self.trend, largest.points), largest.points, True
             )
-            found[:] = fit_fields(job, fields, self._request(job, basis, kernel, largest))
+            found[:] = fit_fields(job, fields, self._question(job, basis, kernel, largest))
 
         self._run(X, [kernel], y.shape[1], fit)
         return found
 
-    def _request(self, job: Job, basis: TrendBasis, kernel: Kernel | None, data: Measurements) -> Request:
+    def _question(self, job: Job, basis: TrendBasis, kernel: Kernel | None, data: Measurements) -> Question:
         some = fetched(job.backend, data.points[:: len(data.noise) // 64 + 1])
         family = MATERNS if kernel is None else given_family(kernel, self.tune, some)
-        return Request(self.space, basis, family, self.noise is None)
+        return Question(self.space, basis, family, self.noise is None)
 
     def _measurements(self, job: Job, training: _Training, noise: np.ndarray, columns: slice) -> Measurements:
         """The samples that count, for targets that share their ``noise``."""

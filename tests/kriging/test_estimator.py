@@ -22,7 +22,9 @@ from tests.kriging.fields import KERNEL
 @pytest.mark.filterwarnings("ignore")
 def test_passes_scikit_learns_checks(model):
     results = check_estimator(model, on_fail=None)
-    assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
+    failed = {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
+    # Where something is fitted, a row that is listed twice counts once, and so is no row of weight 2.
+    assert list(failed) == ([] if model.kernel else ["check_sample_weight_equivalence_on_dense_data"]), failed
 
 
 @pytest.mark.parametrize("method", ["exact", "patches"])

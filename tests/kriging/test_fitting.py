@@ -5,8 +5,8 @@ import pytest
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 import gpukern as gk
-from bench.case import Absent
-from bench.surveys import SURVEYS, griddata
+from gpukern.cli import main
+from gpukern.kriging.fit import search
 from tests.kriging.fields import KERNEL, field, rms, textbook
 
 
@@ -57,16 +57,16 @@ def test_the_fit_serves_any_dimension_and_several_scales(rng, count, dim, kernel
 
 def test_noise_alone_is_fitted_as_scikit_learn_fits_it(patch_backend, rng):
     X, y, *_ = draw(rng, 120, 1, gk.Matern(bandwidth=0.2))
-    ours = gk.Kriging(gk.Matern(bandwidth=0.2), trend=None, backend=patch_backend).fit(X, y - 10)
+    ours = gk.Kriging(1.0 * gk.Matern(bandwidth=0.2), trend=None, backend=patch_backend).fit(X, y - 10)
     theirs = GaussianProcessRegressor(kernels.Matern(0.2, "fixed") + kernels.WhiteKernel()).fit(X, y - 10)
-    assert ours.kernel_ == gk.Matern(bandwidth=0.2)
+    assert ours.kernel_ == 1.0 * gk.Matern(bandwidth=0.2)
     assert ours.noise_ == pytest.approx(theirs.kernel_.k2.noise_level, rel=0.03)
 
 
 def test_given_noise_is_kept_and_the_fit_can_be_passed_back(rng):
     X, y, points, _ = draw(rng, 80)
     noise = rng.uniform(0.02, 0.06, 80)
-    model = gk.Kriging(noise=noise, backend="numba").fit(X, y)
+    model = gk.Kriging(noise=noise, stationary=True, backend="numba").fit(X, y)
     np.testing.assert_array_equal(model.noise_, noise)
     again = gk.Kriging(model.kernel_, model.noise_, backend="numba").fit(X, y)
     np.testing.assert_array_equal(again.predict(points, True), model.predict(points, True))
@@ -101,13 +101,90 @@ def test_many_readings_at_each_station_still_give_a_map_between_stations(rng):
     assert rms(found - truth[60:]) < 1.15 * rms(best - truth[60:])
 
 
-@pytest.mark.full
-@pytest.mark.parametrize("name", SURVEYS)
-def test_a_real_survey_is_mapped_as_well_as_by_triangles_with_honest_intervals(name):
-    try:
-        survey = SURVEYS[name][1](0)
-    except Absent as why:
-        pytest.skip(str(why))
-    mean, std = gk.Kriging().fit(survey.samples, survey.values).predict(survey.held_out, return_std=True)
-    assert survey.error(mean) < 1.03 * survey.error(griddata(*survey[:3]))
-    assert 0.92 <= survey.coverage(mean, std) <= 0.98
+@pytest.mark.parametrize("copies", ["twelve", "any number"])
+def test_rows_that_are_listed_again_change_nothing(rng, copies):
+    X, y, points, _ = draw(rng, 100)
+    rows = rng.permutation(np.arange(100).repeat(12 if copies == "twelve" else rng.integers(1, 9, 100)))
+    once, again = gk.Kriging().fit(X, y), gk.Kriging().fit(X[rows], y[rows])
+    assert (again.kernel_, again.noise_) == (once.kernel_, once.noise_)
+    np.testing.assert_allclose(again.predict(points, True), once.predict(points, True), rtol=1e-9)
+
+
+def test_readings_that_are_equal_by_chance_are_no_copies(rng):
+    stations = np.linspace(0, 1, 12)[:, None]
+    chances = 0.1 + 0.3 * stations[:, 0]
+    y = rng.random((12, 101)) < chances[:, None]
+    found = gk.Kriging().fit(stations.repeat(101, axis=0), 1.0 * y.ravel()).predict(stations)
+    assert rms(found - chances) < 0.05
+
+
+def test_far_from_a_cluster_the_map_is_no_worse_than_the_mean():
+    ratios = []
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        X, points = 0.5 + 0.06 * rng.normal(size=(180, 2)), rng.uniform(-0.5, 1.5, (500, 2))
+        y, truth = (np.sin(6 * own[:, 0] + seed) * np.cos(5 * own[:, 1]) for own in (X, points))
+        found = gk.Kriging().fit(X, y + 0.02 * rng.normal(size=len(X))).predict(points)
+        ratios.append(rms(found - truth) / rms(y.mean() - truth))
+    assert np.mean(ratios) < 1 and max(ratios) < 1.25
+
+
+def test_a_search_that_fails_its_check_is_started_again(rng, monkeypatch):
+    X, y, points, truth = draw(rng, 150)
+    expected, climbed, starts = gk.Kriging().fit(X, y).predict(points), search.climbed, []
+
+    def stuck_at_first(climber, *start):
+        guess = climbed(climber, *start)
+        starts.append(start)
+        if len(starts) == 1:
+            guess.numbers[[own.start for own in guess.places]] = -25  # the noise then takes everything
+        return guess
+
+    monkeypatch.setattr(search, "climbed", stuck_at_first)
+    monkeypatch.setattr(search, "finished", lambda climber, guess: guess)
+    assert rms(gk.Kriging().fit(X, y).predict(points) - truth) < 1.03 * rms(expected - truth)
+    assert len(starts) == 2
+
+
+def test_a_named_kernel_gets_its_variance_as_scikit_learn_finds_it(patch_backend, rng):
+    X, y, *_ = draw(rng, 120, 1, 9 * gk.Matern(bandwidth=0.2))
+    ours = gk.Kriging(gk.Matern(bandwidth=0.2), trend=None, backend=patch_backend).fit(X, y - 10)
+    form = kernels.ConstantKernel() * kernels.Matern(0.2, "fixed") + kernels.WhiteKernel()
+    theirs = GaussianProcessRegressor(form).fit(X, y - 10).kernel_
+    assert ours.kernel_.kernel == gk.Matern(bandwidth=0.2)
+    assert ours.kernel_.scale == pytest.approx(theirs.k1.k1.constant_value, rel=0.1)
+    assert ours.noise_ == pytest.approx(theirs.k2.noise_level, rel=0.03)
+
+
+def test_tune_fits_the_width_as_scikit_learn_does_and_keeps_the_kind(rng):
+    X, y, *_ = draw(rng, 180, 2, 9 * gk.Matern(bandwidth=0.2))
+    ours = gk.Kriging(gk.Matern(bandwidth=5000), trend=None, tune=True).fit(X, y - 10)
+    form = kernels.ConstantKernel() * kernels.Matern() + kernels.WhiteKernel()
+    theirs = GaussianProcessRegressor(form).fit(X, y - 10).kernel_
+    assert ours.kernel_.kernel.bandwidth == pytest.approx(theirs.k1.k2.length_scale, rel=0.1)
+    assert ours.kernel_.scale == pytest.approx(theirs.k1.k1.constant_value, rel=0.25)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "units"),
+    [
+        (gk.Matern(bandwidth=(1,), angle=30), 1.0),
+        pytest.param(gk.Matern(bandwidth=1), [1e-3, 1e4], marks=pytest.mark.full),
+        pytest.param(gk.Spherical(bandwidth=1) + 5 * gk.Gaussian(bandwidth=9), 1.0, marks=pytest.mark.full),
+    ],
+    ids=["angle", "units", "sum"],
+)
+def test_a_tuned_kernel_maps_nearly_as_well_as_the_true_one(rng, kernel, units):
+    X, y, points, truth = draw(rng, 180)
+    found = gk.Kriging(kernel, tune=True).fit(X * units, y).predict(points * units)
+    slack = 1.04 if kernel.get_params().get("angle") else 1.2  # the others cannot turn
+    assert rms(found - truth) < slack * rms(textbook(KERNEL, 0.04, "constant", X, y, points)[0] - truth)
+
+
+@pytest.mark.parametrize("flags", ["--kernel exponential --bandwidth 400", "--kernel spherical"])
+def test_a_named_variogram_maps_the_zinc_of_the_meuse(flags, data_dir, tmp_path):
+    common = f"--inputs x,y --targets zinc --interpolator kriging --shape 40 -o {tmp_path / 'm.npz'}"
+    assert main(["build", str(data_dir / "meuse.csv"), *common.split(), *flags.split()]) == 0
+    model = gk.load(tmp_path / "m.npz")
+    assert model.values_.min() < 200 and model.values_.max() > 1200  # the samples run from 113 to 1,839
+    assert model.held_out_.rmse[0] < 250  # their standard deviation is 367

@@ -6,6 +6,7 @@ import pytest
 import xarray as xr
 
 import gpukern as gk
+from tests import oracle
 
 XY, TIMES = ["x", "y"], np.datetime64("2024-03-01T00", "ns") + np.arange(4) * np.timedelta64(6, "h")
 GRID = {"bounds": [(0, 2), (0, 1)], "shape": (11, 6), "backend": "numpy"}
@@ -75,12 +76,45 @@ def test_predict_and_score_give_each_row_of_a_long_table_its_own_hour(cli):
     assert "no map for hour 2024-03-01 01:00" in cli.error("predict m.zarr later.csv")
 
 
-def test_fields_share_one_fitted_covariance_and_scale_their_standard_errors():
-    y = WIDE[:, :1] * [1, 0, 10, 3]  # one is an hour without rain
+def test_fields_that_are_alike_share_a_covariance_and_scale_their_standard_errors():
+    y = WIDE[:, :1] * [1, 0, 2, 1.5]  # one is an hour without rain
     model = gk.GridRegressor(interpolator="kriging", **GRID).fit(STATIONS, y, by="columns")
-    typical = gk.GridRegressor(interpolator="kriging", **GRID).fit(STATIONS, y[:, 3])
-    assert model.kernel_ == typical.kernel_
-    np.testing.assert_allclose(model.std_, typical.std_[..., None] * [1, 0, 10, 3] / 3, atol=1e-9)
+    assert len({kernel.kernel for kernel in model.kernel_}) == 1
+    assert model.provenance()["kernel"].startswith("1 for 4 fields")
+    np.testing.assert_allclose(model.std_, model.std_[..., :1] * [1, 0, 2, 1.5], atol=1e-9)
+    np.testing.assert_allclose(model.values_, model.values_[..., :1] * [1, 0, 2, 1.5], atol=1e-9)
+
+
+def errors_beside_fits_alone(X, y, grid, truth, columns):
+    options = {"interpolator": "kriging", "bounds": grid.bounds, "shape": grid.shape, "assess": False}
+    together = gk.GridRegressor(**options).fit(X, y, by="columns").values_.reshape(truth.shape)
+    alone = np.column_stack(
+        [gk.Kriging(stationary=True).fit(X, y[:, c]).predict(grid).ravel() for c in columns]
+    )
+    return (
+        np.sqrt(np.mean((found - truth[:, columns]) ** 2, axis=0)) for found in (together[:, columns], alone)
+    )
+
+
+@pytest.mark.parametrize("gauges", [80, pytest.param(600, marks=pytest.mark.full)])
+def test_dry_hours_do_not_erase_the_storms(gauges, rng):
+    X, grid, stormy = rng.random((gauges, 2)), gk.Grid([(0, 1)] * 2, shape=25), [2, 9, 10, 15, 16, 23]
+    places = np.r_[X, grid.points()]
+    rain = np.zeros((len(places), 24))
+    rain[:, stormy] = 20 * np.exp(
+        -((places[:, None] - rng.uniform(0.3, 0.7, (6, 2))) ** 2).sum(axis=2) / 0.03
+    )
+    y = np.maximum(rain[:gauges] + 0.05 * rng.normal(size=(gauges, 24)), 0)
+    together, alone = errors_beside_fits_alone(X, y, grid, rain[gauges:], stormy)
+    assert (together < 1.1 * alone).all() and together.max() < 1
+
+
+def test_fields_of_few_stations_gain_by_being_pooled(rng):
+    X, grid = rng.random((15, 2)), gk.Grid([(0, 1)] * 2, shape=12)
+    K = oracle.matrix(gk.Matern(bandwidth=0.4), *[np.r_[X, grid.points()]] * 2)
+    values = np.linalg.cholesky(K + 1e-9 * np.eye(len(K))) @ rng.normal(size=(len(K), 16))
+    together, alone = errors_beside_fits_alone(X, values[:15], grid, values[15:], range(16))
+    assert np.sum(together**2) < 0.95 * np.sum(alone**2)
 
 
 @pytest.mark.parametrize(

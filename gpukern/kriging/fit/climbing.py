@@ -16,7 +16,7 @@ from gpukern.engine.rows import column_ranges, fetched
 from gpukern.kernels.base import Kernel
 from gpukern.kriging.covariance import Covariance
 from gpukern.kriging.fit.evidence import Evidence, variance_of
-from gpukern.kriging.fit.family import Family, Layout, Term
+from gpukern.kriging.fit.family import Family, FamilyTerm, Scales
 from gpukern.kriging.fit.scoring import Errors, Unknown, climb, slope_and_information
 from gpukern.kriging.frame import Frame
 from gpukern.kriging.measurements import Measurements
@@ -33,7 +33,7 @@ _FREEDOM, _NORMAL = 4, 1e9
 _NOISE_DOUBT = 6.0
 
 
-class Request(NamedTuple):
+class Question(NamedTuple):
     """What is to be fitted: a kernel of the ``family``, and if ``noisy`` a factor for the samples' noise."""
 
     space: KrigingSpace
@@ -49,7 +49,7 @@ class Request(NamedTuple):
 class Guess(NamedTuple):
     """The ``numbers`` are each term's in turn, and then the log of the noise's factor if that is fitted."""
 
-    terms: Sequence[Term]
+    terms: Sequence[FamilyTerm]
     numbers: np.ndarray
     misfit: float = math.inf
 
@@ -60,45 +60,47 @@ class Guess(NamedTuple):
 
 
 class Climber:
-    """For ``fields`` in the request's space, which it first groups with each axis in units of its spread."""
+    """For ``fields`` in the question's space, which it first groups with each axis in units of its spread."""
 
     def __init__(
-        self, job: Job, fields: Sequence[Measurements], request: Request, report: Callable[[], None]
+        self, job: Job, fields: Sequence[Measurements], question: Question, report: Callable[[], None]
     ) -> None:
-        self.job, self.fields, self.request, self._report = job, fields, request, report
+        self.job, self.fields, self.question, self._report = job, fields, question, report
         backend, (points, _, noise) = job.backend, fields[0]
-        self.variance, self.flat = variance_of(backend, fields[0], request.basis)
-        self._series = series_axis(backend, points, request.space)
+        self.variance, self.flat = variance_of(backend, fields[0], question.basis)
+        self._series = series_axis(backend, points, question.space)
         self._varying = np.ptp(column_ranges(points), axis=0) > 0
-        spreads = request.space.tied(fetched(backend, (points - points[0]).std(axis=0)))
+        spreads = question.space.tied(fetched(backend, (points - points[0]).std(axis=0)))
         self.spreads = np.where(spreads > 0, spreads, spreads.max() or 1.0)
-        self.evidence = self.grouped(fields, Frame(request.basis.centre, self.spreads))
+        self.evidence = self.grouped(fields, Frame(question.basis.centre, self.spreads))
         self._noise: list[Unknown] = []
-        if request.noisy:
+        if question.noisy:
             whole = math.log(self.variance / float(backend.xp.median(noise)))
             self._noise.append(Unknown(whole - 4, _NOISE_DOUBT, whole - 35, whole + 10))
 
     def grouped(self, fields: Sequence[Measurements], frame: Frame) -> Evidence:
-        return Evidence(self.job, fields, self.request.basis, frame, self._series)
+        return Evidence(self.job, fields, self.question.basis, frame, self._series)
 
     def regroup(self, frame: Frame, most: float) -> bool:
-        """Group the samples in another frame, if that is over ``most`` times out of shape in the present one."""
+        """Group the samples in another frame, if that is over ``most`` times out of shape in this one."""
         if changed := self.evidence.frame.distortion(frame, self._varying) > most:
             self.evidence = self.grouped(self.fields, frame)
         return changed
 
-    def layout(self, shape: np.ndarray) -> Layout:
+    def scales(self, shape: np.ndarray) -> Scales:
         """With lengths in the columns of ``shape``, which are brought to the size of the evidence's units."""
         evidence, dim = self.evidence, len(shape)
         rows = np.linalg.norm(shape, axis=1)
         size = np.log(evidence.frame.units[:dim] / rows).sum() - np.linalg.slogdet(shape / rows[:, None])[1]
         lengths = evidence.spacing, evidence.extent, evidence.longest
-        return Layout(self.request.space, shape * math.exp(size / dim), *lengths, self.variance, self._series)
+        return Scales(
+            self.question.space, shape * math.exp(size / dim), *lengths, self.variance, self._series
+        )
 
-    def unknowns(self, terms: Sequence[Term]) -> list[Unknown]:
+    def unknowns(self, terms: Sequence[FamilyTerm]) -> list[Unknown]:
         return [unknown for term in terms for unknown in term.unknowns] + self._noise
 
-    def start(self, terms: Sequence[Term]) -> Guess:
+    def start(self, terms: Sequence[FamilyTerm]) -> Guess:
         return Guess(terms, np.array([unknown.mean for unknown in self.unknowns(terms)]))
 
     def model(self, guess: Guess) -> tuple[Kernel, float]:
@@ -107,12 +109,14 @@ class Climber:
         return functools.reduce(operator.add, parts), math.exp(guess.numbers[-1]) if self._noise else 1.0
 
     def traced(self, guess: Guess) -> tuple[Covariance, float]:
-        (kernel, factor), (space, basis, *_) = self.model(guess), self.request
+        (kernel, factor), (space, basis, *_) = self.model(guess), self.question
         return Covariance(self.job.backend, space.covariance(kernel), basis.centre), factor
 
-    def errors(self, terms: Sequence[Term], numbers: np.ndarray, evidence: Evidence | None = None) -> Errors:
+    def errors(
+        self, terms: Sequence[FamilyTerm], numbers: np.ndarray, evidence: Evidence | None = None
+    ) -> Errors:
         self._report()
-        freedom = _FREEDOM if self.request.scale_free else _NORMAL
+        freedom = _FREEDOM if self.question.scale_free else _NORMAL
         return (evidence or self.evidence).errors(*self.traced(Guess(terms, numbers)), freedom)
 
     def climb(self, guess: Guess, steps: int = STEPS) -> Guess:

@@ -21,7 +21,7 @@ from gpukern.kriging.measurements import Measurements
 from gpukern.kriging.trend import TrendBasis
 from gpukern.kriging.whitening import Whitener
 
-#: Groups of 16 samples in the likelihood that most of a search uses; and the groups and trials that finish it.
+#: Groups of 16 samples in the likelihood that most of a search uses; the groups and trials that end it.
 _FIRST_GROUPS, _GROUPS, _TRIALS = 100, 300, 2000
 #: The most times that a coarse level's groups are drawn again.
 _REDRAWS = 15
@@ -69,7 +69,7 @@ class Trials:
         offsets = field.levels.points[members[:, :-1]] - field.levels.points[members[:, -1:]]
         weights = xp.where(members[:, :-1] < 0, 0, 1 / (offsets * offsets).sum(axis=2))
         misses = field.data.values[members[:, :-1], 0] - field.data.values[members[:, -1:], 0]
-        #: Each one's error by inverse distances from its ring, which any fit should match. NaN if it has none.
+        #: Each one's error by inverse distances from its ring, which a fit should match. NaN for no ring.
         self.plain_errors = fetched(backend, (weights * misses).sum(axis=1) / weights.sum(axis=1))
 
     def whiten(self, covariance: Covariance, factor: float) -> tuple[np.ndarray, np.ndarray]:

@@ -1,8 +1,8 @@
 """The covariances that a fit chooses among.
 
-A *family* gives, for the layout of some samples, the *terms* whose sum is the kernel. A term is a few numbers,
-all logarithms: its variance first, then its size and how it is stretched. A stretch is the exponential of a
-symmetric matrix, which is smooth where the term is round, as an angle is not.
+A *family* gives, for the scales of some samples, the *terms* whose sum is the kernel. A term is a few
+numbers, all logarithms: its variance first, then its size and how it is stretched. A stretch is the
+exponential of a symmetric matrix, which is smooth where the term is round, as an angle is not.
 """
 
 from __future__ import annotations
@@ -28,10 +28,10 @@ _TERMS = ((0.5, 0.6), (1.5, 0.15), (1.5, 0.7))
 MOST_TURNED_AXES = 3
 #: The prior's standard deviations. They are wide, and matter only where the data say little.
 _VARIANCE_DOUBT, _SIZE_DOUBT, _STRETCH_DOUBT = 5.0, 2.5, 0.7
-#: The most that a term is longer than it is wide, by the number of axes. Beyond this it draws streaks.
-_MOST_RATIO = {2: 10.0, 3: 100.0}
-#: The log of a smooth term's greatest variance, over the values' own. With more it is the same among the samples,
-#: but carries their slopes on beyond them, and has done twice as badly there as their plain mean.
+#: The most that a term is longer than it is wide, in the scales' shape. Beyond this it draws streaks.
+_MOST_RATIO = 10.0
+#: The log of a smooth term's greatest variance, over the values' own. With more it is the same among the
+#: samples, but carries their slopes on beyond them, and has done twice as badly there as their plain mean.
 _MOST_SMOOTH = 0.35
 #: The longest size, in the samples' longest sides. Longer ones give the same map, and lose digits.
 _LONGEST = 5.0
@@ -41,7 +41,7 @@ _ALIKE = 3.0
 _ENDLESS = 1e6
 
 
-class Layout(NamedTuple):
+class Scales(NamedTuple):
     """What a family knows of the samples. The columns of ``shape`` are the units of its lengths."""
 
     space: KrigingSpace
@@ -66,7 +66,7 @@ class Layout(NamedTuple):
         return Unknown(own + start, _VARIANCE_DOUBT, own - 35, own + most)
 
 
-class Term(Protocol):
+class FamilyTerm(Protocol):
     @property
     def unknowns(self) -> list[Unknown]: ...
 
@@ -74,8 +74,8 @@ class Term(Protocol):
 
 
 class Family(NamedTuple):
-    terms: Callable[[Layout], Sequence[Term]]
-    #: Whether its terms take their shape from the layout, whose units must then be found first.
+    terms: Callable[[Scales], Sequence[FamilyTerm]]
+    #: Whether its terms take their shape from the scales, whose units must then be found first.
     shaped: bool = True
     #: Whether a term that adds nothing may be left out.
     pruned: bool = True
@@ -109,7 +109,7 @@ def _exponential(matrix: np.ndarray, most_ratio: float | None) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class MaternTerm:
-    layout: Layout
+    scales: Scales
     nu: float
     place: float
     ways: np.ndarray
@@ -118,15 +118,15 @@ class MaternTerm:
 
     @property
     def unknowns(self) -> list[Unknown]:
-        size = self.layout.size(self.place)
-        start = self.nu * (size.mean - math.log(self.layout.extent)) / 2 - 1
-        sill = self.layout.sill(start, _MOST_SMOOTH) if self.nu > 1 else self.layout.sill(start)
+        size = self.scales.size(self.place)
+        start = self.nu * (size.mean - math.log(self.scales.extent)) / 2 - 1
+        sill = self.scales.sill(start, _MOST_SMOOTH) if self.nu > 1 else self.scales.sill(start)
         stretch = Unknown(0.0, self.stretch_doubt, -8.0, 8.0)
         return [sill, size, *[stretch] * len(self.ways)]
 
     def shape(self, numbers: np.ndarray) -> np.ndarray:
         stretching = _exponential(np.tensordot(numbers[2:], self.ways, 1), self.most_ratio)
-        return math.exp(numbers[1]) * self.layout.shape @ stretching
+        return math.exp(numbers[1]) * self.scales.shape @ stretching
 
     def kernel(self, numbers: np.ndarray) -> Kernel:
         widths, angle = principal(self.shape(numbers))
@@ -143,21 +143,22 @@ def turned_axes(space: KrigingSpace) -> int:
     return space.dim if space.geometry is None and space.dim <= MOST_TURNED_AXES else 0
 
 
-def _matern_terms(layout: Layout) -> list[Term]:
-    space, turned = layout.space, turned_axes(layout.space)
-    level = np.count_nonzero(layout.shape) == space.dim  # layers that do not dip are turned only on the map
+def _matern_terms(scales: Scales) -> list[FamilyTerm]:
+    space, turned = scales.space, turned_axes(scales.space)
+    level = np.count_nonzero(scales.shape) == space.dim  # layers that do not dip are turned only on the map
     ways = stretches(space, space.sources, min(turned, 2) if level else turned)
     if space.dim > MOST_TURNED_AXES:
-        return [MaternTerm(layout, 1.5, 1.0, ways)]
-    terms: list[Term] = [
-        MaternTerm(layout, nu, place, ways, most_ratio=_MOST_RATIO.get(turned)) for nu, place in _TERMS
+        return [MaternTerm(scales, 1.5, 1.0, ways)]
+    terms: list[FamilyTerm] = [
+        MaternTerm(scales, nu, place, ways, most_ratio=_MOST_RATIO if turned else None)
+        for nu, place in _TERMS
     ]
-    if layout.series is None:
+    if scales.series is None:
         return terms
     # What lasts at each station, and what all the stations share.
-    units, along = np.linalg.norm(layout.shape, axis=1), np.arange(space.dim) == layout.series
+    units, along = np.linalg.norm(scales.shape, axis=1), np.arange(space.dim) == scales.series
     lasting, shared = (
-        MaternTerm(layout._replace(shape=np.diag(units * np.where(axes, _ENDLESS, 1))), nu, 0.15, ways[:0])
+        MaternTerm(scales._replace(shape=np.diag(units * np.where(axes, _ENDLESS, 1))), nu, 0.15, ways[:0])
         for nu, axes in ((0.5, along), (1.5, ~along))
     )
     return [lasting, *terms, shared]
@@ -181,17 +182,17 @@ class _KeptTerm(NamedTuple):
         return math.exp(numbers[0]) * self.given if len(numbers) else self.given
 
 
-def _kept(kernel: Kernel, layout: Layout, places: np.ndarray) -> _KeptTerm:
+def _kept(kernel: Kernel, scales: Scales, places: np.ndarray) -> _KeptTerm:
     """With its variance to be fitted. That of a dot product is taken at some ``places``."""
-    own = small_matrix(layout.space.covariance(kernel), places).diagonal().mean()
-    return _KeptTerm(kernel, [layout._replace(variance=layout.variance / (own or 1)).sill()])
+    own = small_matrix(scales.space.covariance(kernel), places).diagonal().mean()
+    return _KeptTerm(kernel, [scales._replace(variance=scales.variance / (own or 1)).sill()])
 
 
 class _TunedTerm(NamedTuple):
-    """A kernel whose bandwidths are times the layout's units, and times what is fitted."""
+    """A kernel whose bandwidths are times the scales' units, and times what is fitted."""
 
     kept: _KeptTerm
-    layout: Layout
+    scales: Scales
     place: float
     ways: np.ndarray
     #: Of the kernel as it was given. The factors of a product keep their shares of it.
@@ -200,11 +201,11 @@ class _TunedTerm(NamedTuple):
     @property
     def unknowns(self) -> list[Unknown]:
         stretch = Unknown(0.0, 2 * _STRETCH_DOUBT, -8.0, 8.0)
-        return [*self.kept.unknowns, self.layout.size(self.place), *[stretch] * len(self.ways)]
+        return [*self.kept.unknowns, self.scales.size(self.place), *[stretch] * len(self.ways)]
 
     def kernel(self, numbers: np.ndarray) -> Kernel:
         stretching = np.exp(numbers[1] + np.tensordot(numbers[2:], self.ways, 1).diagonal())
-        widths = self.layout.shape.diagonal() * stretching
+        widths = self.scales.shape.diagonal() * stretching
 
         def resized(part: Kernel) -> Kernel:
             arguments = part.get_params(deep=False)
@@ -222,21 +223,21 @@ def given_family(kernel: Kernel, tune: bool, places: np.ndarray) -> Family:
     if states_variance(kernel) and not tune:
         return Family(lambda _: [_KeptTerm(kernel, [])], shaped=False, pruned=False, scaled=False)
 
-    def terms(layout: Layout) -> list[Term]:
-        space, found, units = layout.space, list[Term](), np.linalg.norm(layout.shape, axis=1)
+    def terms(scales: Scales) -> list[FamilyTerm]:
+        space, found, units = scales.space, list[FamilyTerm](), np.linalg.norm(scales.shape, axis=1)
         alike = np.maximum.accumulate(units) < _ALIKE * np.minimum.accumulate(units)
-        layout = layout._replace(shape=np.diag(units := with_one_unit(units, int(alike.sum()))))
+        scales = scales._replace(shape=np.diag(units := with_one_unit(units, int(alike.sum()))))
         summands = [(part, upright(part).bandwidths(space.dim)) for part in _summands(kernel)]
         sizes = [0 if widths is None else widths.max() for _, widths in summands]
         for (part, widths), rank in zip(summands, np.argsort(np.argsort(sizes)), strict=True):
-            kept = _kept(part, layout, places)
+            kept = _kept(part, scales, places)
             if not tune or widths is None:
                 found.append(kept)
                 continue
             per_axis = any(isinstance(value, tuple) for value in part.get_params().values())
             groups = space.sources if per_axis else units.tolist()
             place = (rank + 1) / (len(sizes) + 1)
-            found.append(_TunedTerm(kept, layout, place, stretches(space, groups), widths.max()))
+            found.append(_TunedTerm(kept, scales, place, stretches(space, groups), widths.max()))
         return found
 
     return Family(terms, shaped=tune, pruned=False)

@@ -1,6 +1,6 @@
 """Many fields of one quantity, such as each hour's rain: pooled where they are alike, and alone where not.
 
-Each field is brought to one variance, and some of them are fitted together. Every field is then asked how
+Fields of like variance are brought to one, and some of them are fitted together. Each is then asked how
 much more probable its values would be under numbers of its own. If that is no more than chance would give,
 it takes the pooled kernel and noise, times its own variance. So a field of few stations borrows from the
 others, and a storm does not take the covariance of a dry hour.
@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from gpukern.engine.job import Job
 from gpukern.kernels.base import Kernel
 from gpukern.kriging.covariance import split_factor
 from gpukern.kriging.fit import search
-from gpukern.kriging.fit.climbing import Climber, Guess, Request
+from gpukern.kriging.fit.climbing import Climber, Guess, Question
 from gpukern.kriging.fit.evidence import Evidence, variance_of
 from gpukern.kriging.fit.scoring import slope_and_information
 from gpukern.kriging.measurements import Measurements
@@ -28,6 +28,8 @@ from gpukern.sizes import some_rows
 _POOLED_SAMPLES, _POOLED_FIELDS = 1000, (3, 12)
 #: A field with fewer samples than this beyond its trend's says nothing of a kernel, or of its own variance.
 _FEWEST = 4
+#: A pool takes fields whose variance is within this factor of the median's. A calm hour is no stormy one.
+_ALIKE = 5.0
 #: A field leaves a pool if it would gain more log-likelihood than this for each number that the samples can
 #: tell, which is twice what chance gives, and than this for each sample, which is its share off the error.
 _CHANCE, _WORTH = 1.0, 0.01
@@ -52,37 +54,47 @@ def _differs(climber: Climber, guess: Guess, evidence: Evidence) -> bool:
     return not (gain <= _CHANCE * told.sum() + worth and alone <= _CHANCE_OF_ONE + worth)
 
 
-def fit_fields(job: Job, fields: Sequence[Measurements], request: Request) -> list[tuple[Kernel, float]]:
+def _pooled(
+    job: Job, fields: Mapping[int, tuple[Measurements, float]], question: Question
+) -> dict[int, tuple[Kernel, float]]:
+    """From fields and their variances, the kernel and the noise's factor of each that does not differ."""
+    levelled = [data._replace(values=data.values / math.sqrt(own)) for data, own in fields.values()]
+    wanted = np.clip(_POOLED_SAMPLES // np.median([len(data.noise) for data in levelled]), *_POOLED_FIELDS)
+    some = sorted((levelled[i] for i in some_rows(len(levelled), int(wanted))), key=lambda d: -len(d.noise))
+    climber, found = Climber(job, some, question, job.advance), {}
+    whole = search.climbed(climber)
+    kernel, noise = climber.model(pooled := search.finished(climber, whole))
+    for (f, (_, variance)), data in zip(fields.items(), levelled, strict=True):
+        if not _differs(climber, whole, evidence := climber.grouped([data], climber.evidence.frame)):
+            squares = climber.errors(*pooled[:2], evidence).squares
+            factor = variance * float(squares.sum()) / (len(squares) - question.basis.size)
+            found[f] = factor * kernel, factor * noise
+    return found
+
+
+def fit_fields(job: Job, fields: Sequence[Measurements], question: Question) -> list[tuple[Kernel, float]]:
     """`search.fit` of each. Those of one pool have one kernel and noise but for a factor."""
-    spreads = [variance_of(job.backend, data, request.basis) for data in fields]
-    enough = [len(data.noise) >= request.basis.size + _FEWEST for data in fields]
-    telling = [f for f, (_, flat) in enumerate(spreads) if enough[f] and not flat]
-    left = telling = telling or [max(range(len(fields)), key=lambda f: len(fields[f].noise))]
-    levelled = {f: fields[f]._replace(values=fields[f].values / math.sqrt(spreads[f][0])) for f in left}
+    variances, flat = zip(*(variance_of(job.backend, data, question.basis) for data in fields), strict=True)
+    counts = [len(data.noise) - question.basis.size for data in fields]
+    telling = [f for f, count in enumerate(counts) if count >= _FEWEST and not flat[f]]
+    left = telling = sorted(telling, key=variances.__getitem__) or [int(np.argmax(counts))]
     found: dict[int, tuple[Kernel, float]] = {}
-    while request.scale_free and len(left) > 1:
-        wanted = np.clip(_POOLED_SAMPLES // np.median([len(fields[f].noise) for f in left]), *_POOLED_FIELDS)
-        some = sorted(
-            (levelled[left[i]] for i in some_rows(len(left), int(wanted))), key=lambda d: -len(d.noise)
-        )
-        climber = Climber(job, some, request, job.advance)
-        whole = search.climbed(climber)
-        kernel, noise = climber.model(pooled := search.finished(climber, whole))
-        for f in left:
-            evidence = climber.grouped([levelled[f]], climber.evidence.frame)
-            if not _differs(climber, whole, evidence):
-                squares = climber.errors(*pooled[:2], evidence).squares
-                factor = spreads[f][0] * float(squares.sum()) / (len(squares) - request.basis.size)
-                found[f] = factor * kernel, factor * noise
-                job.advance(1 / len(fields))
-        asked, left = len(left), [f for f in left if f not in found]
-        if asked - len(left) < _GOING_ON * asked:
-            break
-    found |= {f: search.fit(job.part(1 / len(fields)), fields[f], request) for f in left}
+    while left:
+        middle = variances[left[len(left) // 2]]
+        asked = [f for f in left if middle / _ALIKE <= variances[f] <= middle * _ALIKE]
+        pool: dict[int, tuple[Kernel, float]] = {}
+        if question.scale_free and len(asked) > 1:
+            pool = _pooled(job, {f: (fields[f], variances[f]) for f in asked}, question)
+            job.advance(len(pool) / len(fields))
+        if len(pool) < _GOING_ON * len(asked):
+            share = job.part(1 / len(fields))
+            pool |= {f: search.fit(share, fields[f], question) for f in asked if f not in pool}
+        found |= pool
+        left = [f for f in left if f not in found]
     # The others take a typical field's kernel. One value everywhere has no variance to speak of.
-    typical = sorted(telling, key=lambda f: spreads[f][0])[len(telling) // 2]
+    typical = telling[len(telling) // 2]
     (own, shared), (kernel, noise) = split_factor(found[typical][0]), found[typical]
     for f in set(range(len(fields))) - found.keys():
-        factor = spreads[f][0] / spreads[typical][0] if enough[f] and request.scale_free else 1.0
+        factor = variances[f] / variances[typical] if counts[f] >= _FEWEST and question.scale_free else 1.0
         found[f] = kernel if factor == 1 else factor * own * shared, factor * noise
     return [found[f] for f in range(len(fields))]

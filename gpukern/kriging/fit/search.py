@@ -10,7 +10,7 @@ import numpy as np
 
 from gpukern.engine.job import Job
 from gpukern.kernels.base import Kernel
-from gpukern.kriging.fit.climbing import FURTHER_STEPS, Climber, Guess, Request
+from gpukern.kriging.fit.climbing import FURTHER_STEPS, Climber, Guess, Question
 from gpukern.kriging.fit.evidence import Trials, errors_of
 from gpukern.kriging.fit.units import shape_of
 from gpukern.kriging.measurements import Measurements
@@ -19,7 +19,7 @@ from gpukern.kriging.measurements import Measurements
 _WORTH = 0.006
 #: The samples are grouped again if the whole kernel's shape is out by more than this factor.
 _OUT_OF_SHAPE = 4.0
-#: Where each search starts: whether with one unit for all the axes, and at what size. See `Layout.size`.
+#: Where each search starts: whether with one unit for all the axes, and at what size. See `Scales.size`.
 STARTS = ((False, 0.4), (True, 0.1), (False, 0.8))
 #: A search fails if, in so many trials, it errs by this factor more than inverse distances do.
 _CHECKS, _FAILING = 1000, 1.03
@@ -52,10 +52,10 @@ def _pruned(climber: Climber, guess: Guess) -> Guess:
 
 def climbed(climber: Climber, common: bool = False, place: float = STARTS[0][1]) -> Guess:
     """With every term of the family, on the first evidence."""
-    space, _, family, _ = climber.request
+    space, _, family, _ = climber.question
     units = np.full_like(climber.spreads, climber.spreads.max()) if common else climber.spreads
     shape = shape_of(climber, units, place) if family.shaped else np.diag(units[: space.dim])
-    guess = climber.start(family.terms(climber.layout(shape)))
+    guess = climber.start(family.terms(climber.scales(shape)))
     if climber.flat:
         return climber.start(guess.terms[:1]) if family.pruned else guess
 
@@ -72,13 +72,13 @@ def climbed(climber: Climber, common: bool = False, place: float = STARTS[0][1])
 def finished(climber: Climber, guess: Guess) -> Guess:
     if climber.flat:
         return guess
-    guess = _pruned(climber, guess) if climber.request.family.pruned else guess
+    guess = _pruned(climber, guess) if climber.question.family.pruned else guess
     guess = climber.climb(guess, FURTHER_STEPS) if climber.evidence.widen() else guess
-    if not climber.request.scale_free:
+    if not climber.question.scale_free:
         return guess
     # Student's errors give the variance of usual ground. A kernel is to state that of all the ground.
     squares = climber.errors(*guess[:2]).squares
-    spare = len(squares) - climber.request.basis.size * len(climber.fields)
+    spare = len(squares) - climber.question.basis.size * len(climber.fields)
     return climber.rescaled(guess, float(squares.sum()) / max(spare, 1) or 1.0)
 
 
@@ -90,11 +90,11 @@ def _shortfall(climber: Climber, guess: Guess, checks: Sequence[Trials]) -> floa
     return float(ours / plain) if plain else 0.0
 
 
-def fit(job: Job, data: Measurements, request: Request) -> tuple[Kernel, float]:
-    """The kernel, and the factor for ``data.noise``. ``data`` is one column, in the request's space."""
+def fit(job: Job, data: Measurements, question: Question) -> tuple[Kernel, float]:
+    """The kernel, and the factor for ``data.noise``. ``data`` is one column, in the question's space."""
     with reporting(job) as report:
-        climber, tried = Climber(job, [data], request, report), []
-        if not request.family.shaped:
+        climber, tried = Climber(job, [data], question, report), []
+        if not question.family.shaped:
             return climber.model(finished(climber, climbed(climber)))
         checks = climber.evidence.trials(_CHECKS)
         for start in STARTS:
@@ -102,5 +102,5 @@ def fit(job: Job, data: Measurements, request: Request) -> tuple[Kernel, float]:
             tried.append((_shortfall(climber, guess, checks), guess))
             if tried[-1][0] <= _FAILING:
                 break
-            climber = Climber(job, [data], request, report)
+            climber = Climber(job, [data], question, report)
         return climber.model(min(tried, key=lambda both: both[0])[1])

@@ -2,7 +2,7 @@
 
 One Matérn term is fitted, which may stretch any distance from the axes' own spreads, and the samples are
 grouped again in its shape until that settles. Nothing in that depends on their units. Their numbers are
-looked at only if the values cannot tell: axes are then given one unit, as on a map, where the values allow it.
+looked at only if the values cannot tell: axes are then given one unit, as on a map, unless that fits worse.
 """
 
 from __future__ import annotations
@@ -29,11 +29,11 @@ class _Pilot:
     """The one term, whose size starts at ``place``."""
 
     def __init__(self, climber: Climber, place: float) -> None:
-        self.climber, self.space, self.place = climber, climber.request.space, place
+        self.climber, self.space, self.place = climber, climber.question.space, place
 
     def start(self, units: np.ndarray, groups: Sequence[int], turned: int = 0) -> Guess:
-        layout, ways = self.climber.layout(np.diag(units)), stretches(self.space, groups, turned)
-        return self.climber.start([MaternTerm(layout, 1.5, self.place, ways, _DOUBT)])
+        scales, ways = self.climber.scales(np.diag(units)), stretches(self.space, groups, turned)
+        return self.climber.start([MaternTerm(scales, 1.5, self.place, ways, _DOUBT)])
 
     def shape(self, guess: Guess) -> np.ndarray:
         (term,), (own,) = guess.terms, guess.places
@@ -41,7 +41,7 @@ class _Pilot:
         return term.shape(guess.numbers[own])
 
     def regroup(self, shape: np.ndarray) -> bool:
-        centre, flat = self.climber.request.basis.centre, self.space.geometry is None
+        centre, flat = self.climber.question.basis.centre, self.space.geometry is None
         frame = Frame.shaped(centre, shape) if flat else Frame(centre, shape.diagonal()[self.space.sources])
         return self.climber.regroup(frame, _OUT_OF_SHAPE)
 
@@ -61,8 +61,8 @@ class _Pilot:
 def shape_of(climber: Climber, units: np.ndarray, place: float) -> np.ndarray:
     """A matrix whose columns are steps over which the field changes alike. The search starts from ``units``,
     and leaves the samples grouped in about that shape."""
-    pilot, dim = _Pilot(climber, place), climber.request.space.dim
-    units, groups = units[:dim], climber.request.space.sources[:dim]
+    pilot, dim = _Pilot(climber, place), climber.question.space.dim
+    units, groups = units[:dim], climber.question.space.sources[:dim]
     pilot.regroup(np.diag(units))
     if len(set(groups)) < 2 or dim > MOST_TURNED_AXES or climber.flat:
         return np.diag(units)

@@ -8,31 +8,29 @@ from typing import NamedTuple
 import numpy as np
 
 #: No ground is taken to have less than this share of the usual roughness, since a ring may be flat by chance.
-_CALMEST = 0.02
+_CALMEST = 0.005
 #: The factor is free at these quantiles of the trials' log variances, and linear between them.
 _KNOTS = (0.05, 0.5, 0.95)
 #: The trials that each coefficient's prior of 0 is worth: the level's, each knot's, and the roughness's.
 _PRIORS = np.array([1.0, 10.0, 10.0, 10.0, 4.0])
 #: Newton's steps for them.
 _STEPS = 20
-#: The mean size of a normal error, and the size that 95% of them are within.
-_MEAN_SIZE, _COVERING = math.sqrt(2 / math.pi), 1.959964
-#: The share of the trials that 95% intervals are to cover. It is more, as the kernel was fitted to such trials.
-_COVERED = 0.955
+#: An error counts for no more than one of so many standard deviations, or a few blunders would decide.
+_LARGEST = 4.0
+#: 95% of normal errors are within this size. It is to cover a little more of the trials, as the kernel has
+#: been fitted to such trials: on real surveys, 0.95 left lines short and 0.96 made scattered samples wide.
+_COVERING, _COVERED = 1.959964, 0.957
 #: With so many samples, that quantile of the trials is half believed.
 _DOUBTING_SAMPLES = 100
 
 
 def _regressed(terms: np.ndarray, sizes: np.ndarray, weight: float) -> np.ndarray:
-    """Coefficients under which ``sizes / exp(terms @ them)`` are on average those of normal errors.
-
-    Their squares would let a few blunders decide.
-    """
+    """Coefficients under which ``sizes / exp(terms @ them)`` have a mean square of 1."""
     found = np.zeros(terms.shape[1])
     for _ in range(_STEPS):
-        ratios = sizes * np.exp(-terms @ found) / _MEAN_SIZE
-        curvature = weight * terms.T * np.maximum(ratios, 0.5) @ terms + np.diag(_PRIORS)
-        step = np.linalg.solve(curvature, weight * terms.T @ (1 - ratios) + _PRIORS * found)
+        squares = np.minimum(sizes * np.exp(-terms @ found), _LARGEST) ** 2
+        curvature = 2 * weight * terms.T * np.maximum(squares, 0.5) @ terms + np.diag(_PRIORS)
+        step = np.linalg.solve(curvature, weight * terms.T @ (1 - squares) + _PRIORS * found)
         found -= step / max(1, np.abs(step).max())
     return found
 
@@ -63,12 +61,13 @@ class Calibration(NamedTuple):
         shares = [np.interp(gaps, knots, one) for one in np.eye(len(knots))]
         terms = np.column_stack([np.ones(len(gaps)), *shares, logs - logs.mean()])
         found = _regressed(terms, sizes, min(samples / len(errors), 1))
-        # Errors with long tails are on average smaller than the normal ones that the same intervals cover.
+        # Errors need not be normal, so the level is then set by what the intervals cover.
         covering = np.quantile(sizes * np.exp(-terms @ found), _COVERED) / _COVERING
         levels = found[0] + found[1:-1] + math.log(covering or 1) * samples / (samples + _DOUBTING_SAMPLES)
-        # Well beyond the trials on either side, the kernel's own variance is all that is known.
-        least, greatest = np.log(ends)
-        before = [least] if least < knots[0] - 1 else []
-        after = [greatest] if greatest > knots[-1] + 1 else []
-        knots, levels = np.r_[before, knots, after], np.pad(levels, (len(before), len(after)))
-        return cls(floor, float(logs.mean()), float(found[-1]), knots, levels)
+        usual, trust, (least, greatest) = float(logs.mean()), float(found[-1]), np.log(ends)
+        # Well beyond the trials, the kernel is right wherever it is right of the ring; far off, as it is.
+        if least < knots[0] - 1:
+            knots, levels = np.r_[least, knots], np.r_[trust * usual, levels]
+        if greatest > knots[-1] + 1:
+            knots, levels = np.r_[knots, greatest], np.r_[levels, 0]
+        return cls(floor, usual, trust, knots, levels)

@@ -29,6 +29,8 @@ LEAST_SAMPLES = 20
 _TRIALS_EACH, _TRIALS = 4, (256, 4000)
 #: The weight of a ring's samples falls by e with each so many, outwards. From 6 to 30 did about equally well.
 _NEAR_SAMPLES = 12
+#: A ring takes the kernel's shape among so few samples. A long, thin term would draw it out of the place.
+_PER_CELL = 4
 #: Roughness is kept in a table, with so many nodes for each sample, within these limits, on up to three axes.
 _NODES_EACH, _NODES, _TABLE_AXES = 4, (256, 1 << 16), 3
 #: Rings in one task on the host, and what one takes on a device.
@@ -58,7 +60,10 @@ class LocalFactor:
         self, job: Job, kernel: Kernel, data: Measurements, noise: float, space: KrigingSpace, places: Array
     ) -> None:
         self._kernel, self._noise, self._space = kernel, max(noise, _NO_NOISE), space
-        self._frame, self._basis = space.frame(kernel, data.points), TrendBasis.over(None, data.points)
+        self._frame, self._basis = (
+            space.frame(kernel, data.points, _PER_CELL),
+            TrendBasis.over(None, data.points),
+        )
         gaps = self._gaps(job, data)
         self._calibration = self._calibrated(gaps, data)
         #: On many axes no table would do. The samples are few then, and each place gets its own ring.

@@ -13,7 +13,7 @@ from gpukern.functions import nearest
 from gpukern.geometry.spaces import Geometry
 from gpukern.kriging.covariance import Covariance
 from gpukern.kriging.fit import search
-from gpukern.kriging.fit.climbing import Request
+from gpukern.kriging.fit.climbing import Question
 from gpukern.kriging.fit.family import MATERNS
 from gpukern.kriging.holding import HOST
 from gpukern.kriging.measurements import Measurements
@@ -85,7 +85,9 @@ class Judge:
     def fit(self, trusted: np.ndarray) -> None:
         own = self.data.take(np.flatnonzero(trusted))
         own = own._replace(points=self.space.placed(np, own.points)).on(self.job.backend)
-        kernel, self._noise = search.fit(self.job, own, Request(self.space, self._basis, MATERNS, noisy=True))
+        kernel, self._noise = search.fit(
+            self.job, own, Question(self.space, self._basis, MATERNS, noisy=True)
+        )
         self._kernel = self.space.unprojected().covariance(kernel)
 
     def nearest(self, points: np.ndarray, among: np.ndarray, count: int) -> Any:

@@ -42,8 +42,8 @@ def require_same_parameters(store: StoreBuild, model: Any, sides: Any) -> None:
     fitted = model.std or (model.interpolator == "kriging" and (model.kernel is None or model.noise is None))
     if fitted and "stationary" not in store.header["parameters"]:
         raise ValueError(
-            f"{store.label} was begun by a release whose standard errors differ, so its chunks would not join "
-            "these: finish it with that release, or build it again"
+            f"{store.label} was begun by a release whose standard errors differ, so its chunks would not "
+            "join these: finish it with that release, or build it again"
         )
     # A parameter that the store's version lacked had its default.
     before, now = _parameters(type(model)()) | store.header["parameters"], _parameters(model)

@@ -37,7 +37,7 @@ class Kriged:
         return KrigedSurface(recipe, self.models[number])
 
     def without(self, held: np.ndarray) -> Kriged:
-        """With the same covariance, given all the samples but a mask of them. It is for their values alone."""
+        """With the same covariance, given all the samples but a mask of them. It is for values alone."""
         models = []
         for model in self.models:
             own = Kriging(**model.get_params(deep=False) | {"stationary": True})
@@ -98,7 +98,7 @@ def kriged(
             known = ~np.isnan(y[:, own_columns[0]])
             own_weights = known.astype(y.dtype) if weights is None else weights * known
             one = unfitted(*given[own_columns[0] // each], bar.part((1 - _SEARCH_SHARE) / len(sets)))
-            settled = tuple(zip(*(found[c] for c in own_columns), strict=True))
+            settled = [found[c][0] for c in own_columns], [found[c][1] for c in own_columns]
             one.fit_with(settled, X, np.nan_to_num(y[:, own_columns]), own_weights)
             models.append(one.set_params(progress=False))
     trends = np.vstack([np.atleast_2d(one.trend_) for one in models])[np.argsort(np.concatenate(columns))]
