@@ -22,6 +22,7 @@ import numpy as np
 from gpukern.geometry.grid import Grid
 from gpukern.io.many import require_alike
 from gpukern.io.samples import Samples
+from gpukern.messages import warn, with_warnings
 from gpukern.operations.arguments import ShowProgress
 from gpukern.operations.plan import PlanSummary
 from gpukern.scale.accumulator import Accumulator
@@ -189,14 +190,15 @@ def spill_files(
     if client is None or len(groups) == 1 or not all(map(os.path.isfile, paths)):
         return functools.reduce(Spill.then, map(spill, groups))
 
-    next(read(paths[:1]))  # the workers' warnings do not reach the user, and those of the first rows should
+    def start(number: int) -> Any:
+        return submit(client, with_warnings, spill, [*map(os.path.abspath, groups[number])])
 
     def in_order() -> Iterator[Spill]:
         early: dict[int, Spill] = {}
         due = 0
-        for number, found in results(
-            client, lambda n: submit(client, spill, [*map(os.path.abspath, groups[n])]), range(len(groups))
-        ):
+        for number, (found, messages) in results(client, start, range(len(groups))):
+            for message in messages:
+                warn(*message)
             early[number] = found
             while due in early:
                 yield early.pop(due)

@@ -205,6 +205,14 @@ def test_workers_read_the_files_and_write_the_very_store_that_one_process_does(c
     assert "2.csv: row 3" in cli.error(f"{build} -o bad.zarr --scheduler {client.scheduler.address}")
 
 
+def test_a_guess_that_a_worker_makes_reaches_the_user(client, cli, monkeypatch):
+    monkeypatch.setattr("gpukern.scale.spill._GROUP_BYTES", 1)
+    for seed in range(2):
+        table(50, seed).set_axis(["a", "b", "z"], axis=1).to_csv(f"{seed}.csv", index=False)
+    build = "build 0.csv 1.csv --bandwidth 0.1 --shape 5 --backend numpy --crs EPSG:4326 -o m.zarr"
+    assert cli.ok(f"{build} --scheduler {client.scheduler.address}").err.count("'a' is taken as x") == 1
+
+
 @pytest.mark.full
 def test_workers_starts_a_cluster_and_ends_it(cli):
     frame = table(300)

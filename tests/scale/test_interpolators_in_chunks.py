@@ -54,10 +54,9 @@ def test_patches_do_not_depend_on_the_chunks():
 
 def test_a_resumed_store_keeps_the_covariance_that_it_was_begun_with(cli, monkeypatch):
     begun = cli.json(f"{KRIGE} --chunks 8 -o g.zarr")
-    given, fit = [], gk.Kriging.fit
-    monkeypatch.setattr(gk.Kriging, "fit", lambda self, *a: given.append(repr(self.kernel)) or fit(self, *a))
-    assert cli.json(f"{KRIGE} --chunks 8 -o g.zarr --resume")["noise"] == begun["noise"]
-    assert given == [begun["kernel"]]
+    monkeypatch.setattr("gpukern.kriging.fit.search.fit", lambda *_: pytest.fail("it searched again"))
+    again = cli.json(f"{KRIGE} --chunks 8 -o g.zarr --resume")
+    assert (again["kernel"], again["noise"]) == (begun["kernel"], begun["noise"])
     assert "interpolator" in cli.error("build s.csv --shape 21,11 --chunks 8 -o g.zarr --resume")
 
 

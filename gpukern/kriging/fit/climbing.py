@@ -29,6 +29,9 @@ STEPS, FURTHER_STEPS = 25, 5
 #: The degrees of freedom of a group's errors. With few, a bad track or a rich vein cannot decide the kernel.
 #: That needs a free scale, so where a variance or the noise is given, they are as good as normal.
 _FREEDOM, _NORMAL = 4, 1e9
+#: But the map of a hill on a plain, or of one shower, is all in its unusual ground. Real surveys came to 4.1 at
+#: most by this measure, and such maps to 30 or more.
+_MOST_UNEVEN = 8.0
 #: The prior's standard deviation for the log of the noise.
 _NOISE_DOUBT = 6.0
 
@@ -73,6 +76,7 @@ class Climber:
         spreads = question.space.tied(fetched(backend, (points - points[0]).std(axis=0)))
         self.spreads = np.where(spreads > 0, spreads, spreads.max() or 1.0)
         self.evidence = self.grouped(fields, Frame(question.basis.centre, self.spreads))
+        self._freedom = _FREEDOM if question.scale_free else _NORMAL
         self._noise: list[Unknown] = []
         if question.noisy:
             whole = math.log(self.variance / float(backend.xp.median(noise)))
@@ -92,7 +96,7 @@ class Climber:
         evidence, dim = self.evidence, len(shape)
         rows = np.linalg.norm(shape, axis=1)
         size = np.log(evidence.frame.units[:dim] / rows).sum() - np.linalg.slogdet(shape / rows[:, None])[1]
-        lengths = evidence.spacing, evidence.extent, evidence.longest
+        lengths = evidence.spacing, evidence.extent, evidence.longest, len(self.fields[0].noise)
         return Scales(
             self.question.space, shape * math.exp(size / dim), *lengths, self.variance, self._series
         )
@@ -116,12 +120,23 @@ class Climber:
         self, terms: Sequence[FamilyTerm], numbers: np.ndarray, evidence: Evidence | None = None
     ) -> Errors:
         self._report()
-        freedom = _FREEDOM if self.question.scale_free else _NORMAL
-        return (evidence or self.evidence).errors(*self.traced(Guess(terms, numbers)), freedom)
+        return (evidence or self.evidence).errors(*self.traced(Guess(terms, numbers)), self._freedom)
 
     def climb(self, guess: Guess, steps: int = STEPS) -> Guess:
         measure = functools.partial(self.errors, guess.terms)
         return Guess(guess.terms, *climb(self.job, measure, self.unknowns(guess.terms), guess.numbers, steps))
+
+    def unevenness(self, guess: Guess, evidence: Evidence | None = None) -> float:
+        """The variance of all the ground over that of usual ground, which is what Student's errors fit."""
+        squares = self.errors(*guess[:2], evidence).squares
+        trends = self.question.basis.size * (len(self.fields) if evidence is None else 1)
+        return float(squares.sum()) / max(len(squares) - trends, 1) or 1.0
+
+    def turns_normal(self, guess: Guess) -> bool:
+        """Take errors as normal from now on, if nearly all the variance is in ground that is not usual."""
+        if turns := self._freedom != _NORMAL and self.unevenness(guess) > _MOST_UNEVEN:
+            self._freedom = _NORMAL
+        return turns
 
     def doubts(self, guess: Guess) -> np.ndarray:
         """The standard deviation of each of its numbers."""

@@ -33,6 +33,8 @@ _MOST_RATIO = 10.0
 #: The log of a smooth term's greatest variance, over the values' own. With more it is the same among the
 #: samples, but carries their slopes on beyond them, and has done twice as badly there as their plain mean.
 _MOST_SMOOTH = 0.35
+#: A few samples are no cluster, and say little of their own variance. So it is raised by this / count.
+_FEW_SAMPLES = 40
 #: The longest size, in the samples' longest sides. Longer ones give the same map, and lose digits.
 _LONGEST = 5.0
 #: Axes along which the field changes within this factor of equally fast are taken to share a unit.
@@ -49,6 +51,7 @@ class Scales(NamedTuple):
     spacing: float
     extent: float
     longest: float
+    count: int
     #: Of the values about their trend.
     variance: float
     #: The axis along which the samples lie in series, such as time at stations, if there is one.
@@ -120,7 +123,8 @@ class MaternTerm:
     def unknowns(self) -> list[Unknown]:
         size = self.scales.size(self.place)
         start = self.nu * (size.mean - math.log(self.scales.extent)) / 2 - 1
-        sill = self.scales.sill(start, _MOST_SMOOTH) if self.nu > 1 else self.scales.sill(start)
+        most = _MOST_SMOOTH + _FEW_SAMPLES / self.scales.count
+        sill = self.scales.sill(start, most) if self.nu > 1 else self.scales.sill(start)
         stretch = Unknown(0.0, self.stretch_doubt, -8.0, 8.0)
         return [sill, size, *[stretch] * len(self.ways)]
 

@@ -43,7 +43,7 @@ _GOING_ON = 0.2
 
 def _differs(climber: Climber, guess: Guess, evidence: Evidence) -> bool:
     """Rao's score test, which needs only the slopes at the pool's numbers."""
-    guess = climber.rescaled(guess, float(climber.errors(*guess[:2], evidence).squares.mean()))
+    guess = climber.rescaled(guess, climber.unevenness(guess, evidence))
     measure = functools.partial(climber.errors, guess.terms, evidence=evidence)
     slope, information = slope_and_information(climber.job, measure, guess.numbers, measure(guess.numbers))
     sizes = np.sqrt(np.maximum(information.diagonal(), 1e-18))
@@ -66,8 +66,7 @@ def _pooled(
     kernel, noise = climber.model(pooled := search.finished(climber, whole))
     for (f, (_, variance)), data in zip(fields.items(), levelled, strict=True):
         if not _differs(climber, whole, evidence := climber.grouped([data], climber.evidence.frame)):
-            squares = climber.errors(*pooled[:2], evidence).squares
-            factor = variance * float(squares.sum()) / (len(squares) - question.basis.size)
+            factor = variance * climber.unevenness(pooled, evidence)
             found[f] = factor * kernel, factor * noise
     return found
 

@@ -66,6 +66,8 @@ def climbed(climber: Climber, common: bool = False, place: float = STARTS[0][1])
     if not family.shaped:
         regroup()
     guess = climber.climb(guess)
+    if climber.turns_normal(guess):
+        return climbed(climber, common, place)
     return climber.climb(guess) if family.shaped and regroup() else guess
 
 
@@ -74,12 +76,8 @@ def finished(climber: Climber, guess: Guess) -> Guess:
         return guess
     guess = _pruned(climber, guess) if climber.question.family.pruned else guess
     guess = climber.climb(guess, FURTHER_STEPS) if climber.evidence.widen() else guess
-    if not climber.question.scale_free:
-        return guess
-    # Student's errors give the variance of usual ground. A kernel is to state that of all the ground.
-    squares = climber.errors(*guess[:2]).squares
-    spare = len(squares) - climber.question.basis.size * len(climber.fields)
-    return climber.rescaled(guess, float(squares.sum()) / max(spare, 1) or 1.0)
+    # A kernel is to state the variance of all the ground.
+    return climber.rescaled(guess, climber.unevenness(guess)) if climber.question.scale_free else guess
 
 
 def _shortfall(climber: Climber, guess: Guess, checks: Sequence[Trials]) -> float:

@@ -20,6 +20,8 @@ _LARGEST = 4.0
 #: 95% of normal errors are within this size. It is to cover a little more of the trials, as the kernel has
 #: been fitted to such trials: on real surveys, 0.95 left lines short and 0.96 made scattered samples wide.
 _COVERING, _COVERED = 1.959964, 0.957
+#: A fit spends about so many degrees of freedom, so the samples' own errors are this / samples too small.
+_FITTED = 5
 #: With so many samples, that quantile of the trials is half believed.
 _DOUBTING_SAMPLES = 100
 
@@ -64,6 +66,7 @@ class Calibration(NamedTuple):
         # Errors need not be normal, so the level is then set by what the intervals cover.
         covering = np.quantile(sizes * np.exp(-terms @ found), _COVERED) / _COVERING
         levels = found[0] + found[1:-1] + math.log(covering or 1) * samples / (samples + _DOUBTING_SAMPLES)
+        levels += _FITTED / samples
         usual, trust, (least, greatest) = float(logs.mean()), float(found[-1]), np.log(ends)
         # Well beyond the trials, the kernel is right wherever it is right of the ring; far off, as it is.
         if least < knots[0] - 1:

@@ -102,14 +102,17 @@ class LocalFactor:
         return Calibration.of(last[:, :-1], roughness, last[:, -1], count, np.array([self._noise, sill]))
 
     def _logs(self, gaps: Gaps, data: Measurements, places: Array) -> Array:
-        """The log of what roughness multiplies by, (n, C). It fades beyond the widest gap that was tried."""
+        """The log of what roughness multiplies by, (n, C).
+
+        Beyond the widest gap that was tried, the whole factor fades to 1.
+        """
         job, backend, xp, (count, columns) = (
             gaps.job,
             gaps.job.backend,
             gaps.job.backend.xp,
             data.values.shape,
         )
-        points, (floor, usual, trust, *_) = self._space.placed(xp, places), self._calibration
+        points, (floor, usual, trust, _, levels) = self._space.placed(xp, places), self._calibration
         asked = points, xp.zeros((len(points), columns)), xp.full(len(points), self._noise)
         both = Measurements(*(xp.concatenate(pair) for pair in zip(data, asked, strict=True)))
 
@@ -120,11 +123,8 @@ class LocalFactor:
                 backend, self._whitened(backend, both, xp.concatenate([rings, own], axis=1))
             )
             job.advance()
-            return (
-                trust
-                / (1 + (distances[:, None] / gaps.widest) ** 2)
-                * (xp.log(roughness + floor) / 2 - usual)
-            )
+            near = 1 / (1 + (distances[:, None] / gaps.widest) ** 2)
+            return near * trust * (xp.log(roughness + floor) / 2 - usual) - (1 - near) * float(levels[-1])
 
         at_once = _AT_ONCE // columns if backend.on_host else job.memory // (_RING_BYTES * columns)
         return xp.concatenate(job.map(some, pieces(len(points), at_once + 1)))
