@@ -29,8 +29,8 @@ STEPS, FURTHER_STEPS = 25, 5
 #: The degrees of freedom of a group's errors. With few, a bad track or a rich vein cannot decide the kernel.
 #: That needs a free scale, so where a variance or the noise is given, they are as good as normal.
 _FREEDOM, _NORMAL = 4, 1e9
-#: But the map of a hill on a plain, or of one shower, is all in its unusual ground. Real surveys came to 4.1 at
-#: most by this measure, and such maps to 30 or more.
+#: But the map of a hill on a plain, or of one shower, is all in its unusual ground. Real surveys came to 4.1
+#: at most by this measure, and such maps to 30 or more.
 _MOST_UNEVEN = 8.0
 #: The prior's standard deviation for the log of the noise.
 _NOISE_DOUBT = 6.0
@@ -60,6 +60,12 @@ class Guess(NamedTuple):
     def places(self) -> list[slice]:
         ends = itertools.accumulate((len(term.unknowns) for term in self.terms), initial=0)
         return [slice(*pair) for pair in itertools.pairwise(ends)]
+
+
+@functools.lru_cache(16)
+def _kernel_of(term: FamilyTerm, *numbers: float) -> Kernel:
+    """A nudge changes one term, and leaves the others as they were."""
+    return term.kernel(np.array(numbers))
 
 
 class Climber:
@@ -109,7 +115,10 @@ class Climber:
 
     def model(self, guess: Guess) -> tuple[Kernel, float]:
         """The kernel, and the factor for the noise."""
-        parts = [term.kernel(guess.numbers[own]) for term, own in zip(guess.terms, guess.places, strict=True)]
+        parts = [
+            _kernel_of(term, *guess.numbers[own].tolist())
+            for term, own in zip(guess.terms, guess.places, strict=True)
+        ]
         return functools.reduce(operator.add, parts), math.exp(guess.numbers[-1]) if self._noise else 1.0
 
     def traced(self, guess: Guess) -> tuple[Covariance, float]:

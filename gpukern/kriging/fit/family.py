@@ -7,9 +7,10 @@ exponential of a symmetric matrix, which is smooth where the term is round, as a
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -69,7 +70,7 @@ class Scales(NamedTuple):
         return Unknown(own + start, _VARIANCE_DOUBT, own - 35, own + most)
 
 
-class FamilyTerm(Protocol):
+class FamilyTerm(Hashable, Protocol):
     @property
     def unknowns(self) -> list[Unknown]: ...
 
@@ -119,7 +120,7 @@ class MaternTerm:
     stretch_doubt: float = _STRETCH_DOUBT
     most_ratio: float | None = None
 
-    @property
+    @functools.cached_property
     def unknowns(self) -> list[Unknown]:
         size = self.scales.size(self.place)
         start = self.nu * (size.mean - math.log(self.scales.extent)) / 2 - 1
@@ -178,7 +179,8 @@ def _summands(kernel: Kernel) -> list[Kernel]:
     return _summands(kernel.left) + _summands(kernel.right) if isinstance(kernel, Sum) else [kernel]
 
 
-class _KeptTerm(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _KeptTerm:
     given: Kernel
     unknowns: list[Unknown]
 
@@ -192,7 +194,8 @@ def _kept(kernel: Kernel, scales: Scales, places: np.ndarray) -> _KeptTerm:
     return _KeptTerm(kernel, [scales._replace(variance=scales.variance / (own or 1)).sill()])
 
 
-class _TunedTerm(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _TunedTerm:
     """A kernel whose bandwidths are times the scales' units, and times what is fitted."""
 
     kept: _KeptTerm
@@ -202,7 +205,7 @@ class _TunedTerm(NamedTuple):
     #: Of the kernel as it was given. The factors of a product keep their shares of it.
     widest: float
 
-    @property
+    @functools.cached_property
     def unknowns(self) -> list[Unknown]:
         stretch = Unknown(0.0, 2 * _STRETCH_DOUBT, -8.0, 8.0)
         return [*self.kept.unknowns, self.scales.size(self.place), *[stretch] * len(self.ways)]

@@ -15,6 +15,8 @@ _NUDGE = 0.01
 _STRIDE = 1.5
 #: A gain in log-likelihood below which a search ends. One standard error in one unknown is 0.5.
 _SETTLED = 0.3
+#: Or this gain for each sample, which is about its share off the error.
+_SETTLED_EACH = 0.0005
 #: The ridge on the information that each failed step tries next, as a share of its diagonal.
 _DAMPING = (0.0, 0.003, 0.03, 0.3, 3.0)
 
@@ -93,12 +95,13 @@ def climb(
         information, before = information[np.ix_(free, free)], best
         for damping in _DAMPING:
             step = np.zeros(len(numbers))
-            step[free] = _bounded_step(information + damping * np.diag(information.diagonal()), slope[free])
+            damped = information + damping * np.diag(information.diagonal())
+            step[free] = _bounded_step(damped, slope[free])
             trial = np.clip(numbers + step, low, high)
             if (misfit := total(trial, there := measure(trial))) < best:
                 numbers, here, best = trial, there, misfit
                 break
-        if before - best < _SETTLED:
+        if before - best < max(_SETTLED, _SETTLED_EACH * len(here.errors)):
             break
     return numbers, best
 

@@ -32,7 +32,7 @@ _NEAR_SAMPLES = 12
 #: A ring takes the kernel's shape among so few samples. A long, thin term would draw it out of the place.
 _PER_CELL = 4
 #: Roughness is kept in a table, with so many nodes for each sample, within these limits, on up to three axes.
-_NODES_EACH, _NODES, _TABLE_AXES = 4, (256, 1 << 16), 3
+_NODES_EACH, _NODES, _TABLE_AXES = 4, (256, 1 << 15), 3
 #: Rings in one task on the host, and what one takes on a device.
 _AT_ONCE, _RING_BYTES = 2048, 1 << 15
 #: Stands for a noise of 0 in logarithms.
