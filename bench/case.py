@@ -77,6 +77,8 @@ class Case:
     #: The most that a plain number from ``error`` may be, for our tools.
     tolerance: float | None = None
     targets: Sequence[Target] = ()
+    #: The first tool's facts that the performance page shows beside its error.
+    shown: Sequence[str] = ()
     #: The tools share a process and take turns, which evens out noise but leaves memory unmeasured.
     together: bool = False
     #: Calls of ours to time even if they are slow, and the seconds for which quick ones are repeated.

@@ -225,7 +225,8 @@ def _row(run: Results, case: Case) -> tuple[str, ...]:
         for aim in case.targets
     )
     time = _time(ours) + _share_of_limit(case, ours, run["limits"])
-    return case.title, time, error_text(ours), beside, "<br>".join(targets)
+    facts = [f"{name} {figure(value)}" for name, value in ours.get("facts", {}).items() if name in case.shown]
+    return case.title, time, "<br>".join([error_text(ours), *facts]), beside, "<br>".join(targets)
 
 
 def _share_of_limit(case: Case, record: Record, limits: Mapping[str, float]) -> str:

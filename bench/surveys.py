@@ -191,6 +191,14 @@ def griddata(samples: np.ndarray, values: np.ndarray, points: np.ndarray) -> np.
     return found
 
 
+def inverse_distance(samples: np.ndarray, values: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Weights of one over the squared distance, for the ten nearest samples."""
+    from scipy.spatial import KDTree
+
+    distances, nearest = KDTree(samples).query(points, 10)
+    return np.average(values[nearest], axis=1, weights=1 / np.maximum(distances**2, 1e-100))
+
+
 def gpboost(samples: np.ndarray, values: np.ndarray, points: np.ndarray, nu: float = 1.5) -> np.ndarray:
     """GPBoost's Vecchia fit and prediction, with 20 neighbours, a Matérn kernel and a constant mean."""
     from gpboost import GPModel

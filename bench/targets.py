@@ -202,4 +202,26 @@ class Under(_Target):
         return f"{_words(self.measure)} {measured}", f"≤ {self._text(self.limit)}"
 
 
-Target = Faster | Within | Under
+@dataclass(frozen=True)
+class Between(_Target):
+    """``tool``'s measure is from ``low`` to ``high``, which are positive."""
+
+    low: float
+    high: float
+    measure: str
+    tool: str = "gpukern"
+
+    def __str__(self) -> str:
+        return f"{self.tool}: {_words(self.measure)} from {self.low:g} to {self.high:g}"
+
+    def _strain(self, value: float) -> float:
+        return max(_ratio(self.low, value), value / self.high)
+
+    def _text(self, value: float) -> str:
+        return figure(value)
+
+    def _words(self, measured: str, other: str) -> tuple[str, str]:
+        return f"{_words(self.measure)} {measured}", f"{self.low:g} to {self.high:g}"
+
+
+Target = Faster | Within | Under | Between

@@ -6,7 +6,6 @@ Many formats round values, drop bands or lose their place without a word. So eac
 from __future__ import annotations
 
 import contextlib
-import importlib.util
 import math
 import os
 import tempfile
@@ -39,11 +38,10 @@ _WITH_PRJ = (".shp", ".asc", ".bil", ".sdat", ".bt")
 
 
 def driver_for(path: str | os.PathLike[str]) -> str | None:
-    """GDAL's name for the format with this suffix, if rasterio is installed and can write it."""
-    if importlib.util.find_spec("rasterio") is None:
-        return None
-    drivers = require("rasterio", "Writing a raster").drivers.raster_driver_extensions() | _MEANT
-    return drivers.get(Path(path).suffix.lower()[1:])
+    """GDAL's name for the format with this suffix, if it can write one."""
+    suffix = Path(path).suffix.lower()
+    rasterio = require("rasterio", f"Writing {suffix}, if that is a raster format,")
+    return (rasterio.drivers.raster_driver_extensions() | _MEANT).get(suffix[1:])
 
 
 def write_by_driver(

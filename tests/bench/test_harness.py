@@ -13,7 +13,7 @@ import pytest
 from bench import cases, machine, measure, oracle, page, peak, runner
 from bench.__main__ import main
 from bench.case import Case, Tool
-from bench.targets import Faster, Under, Within
+from bench.targets import Between, Faster, Under, Within
 from tests.bench import toy
 
 
@@ -125,6 +125,9 @@ def test_the_first_call_is_reported_apart_from_the_median(monkeypatch):
         (Within(1.5, of="other:gpukern"), False, "2x"),
         (Under(1e9), True, "500 MB"),
         (Under(0, "compilations"), False, "2"),
+        (Between(1, 3, "compilations"), True, "2"),
+        (Between(3, 4, "compilations"), False, "2"),
+        (Between(0.5, 1, "compilations"), False, "2"),
     ],
 )
 def test_targets_are_judged_from_the_records(target, met, measured):

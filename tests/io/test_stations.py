@@ -31,7 +31,7 @@ def numbers(samples):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_each_reading_is_a_row_with_its_station_and_its_time(tmp_path, layout, kind):
     packed = {"t": {"dtype": "int16", "scale_factor": 0.5, "_FillValue": -99}}
-    xr.Dataset(STATIONS | LAYOUTS[layout]).to_netcdf(path := tmp_path / "a.nc", format=kind, encoding=packed)
+    xr.Dataset(STATIONS | LAYOUTS[layout]).to_netcdf(path := tmp_path / "a.nc", engine="netcdf4", format=kind, encoding=packed)
     roles = Roles(["lam", "phi", "time"], ["t"], groups="name")
     samples = read_samples(path, roles, ReadOptions(drop_missing=True))
     assert numbers(samples) == [[10, 50, 0, 1.5], [10, 50, 3600, 2.5], [11, 51, 3600, 3.5]]
@@ -74,7 +74,7 @@ def test_a_file_that_is_cut_short_is_refused(tmp_path, kind, share):
 
 def test_a_classic_file_that_is_nearly_all_header_is_read_unless_it_is_cut_short(tmp_path):
     dataset = xr.Dataset({name: ("obs", [1.0, 2]) for name in "xyz"}, attrs={"history": "." * 5000})
-    dataset.to_netcdf(path := tmp_path / "a.nc", format="NETCDF3_CLASSIC")
+    dataset.to_netcdf(path := tmp_path / "a.nc", engine="netcdf4", format="NETCDF3_CLASSIC")
     assert numbers(read_samples(path, Roles())) == [[1, 1, 1], [2, 2, 2]]
     path.write_bytes(path.read_bytes()[:-8])
     with pytest.raises(ValueError, match="cut short"):

@@ -1,6 +1,7 @@
 """`Kriging` behaves as the other estimators do, and can be pictured."""
 
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -73,3 +74,11 @@ def test_an_argument_that_another_overrides_is_warned_of(rng):
         model.fit(X, X[:, 0], sample_weight=1 + X[:, 1])
     with pytest.warns(UserWarning, match="include_noise.* has no effect with return_std=False"):
         model.predict(X, include_noise=False)
+
+
+def test_a_model_of_an_earlier_release_predicts_as_it_did():
+    """It was fitted by patches in 3-D, to samples of which some are listed twice. The figures are its own."""
+    model = gk.load(Path(__file__).with_name("version-2.npz"))
+    found = model.predict([[0.5, 0.5, 0.5], [0.1, 0.9, 0.3], [1.2, 0, 0.7]], return_std=True)
+    expected = [[0.2658329434, 0.0082576029, 0.8829488674], [0.0583675954, 0.0559874295, 0.080822196]]
+    np.testing.assert_allclose(found, expected, atol=1e-8)
