@@ -39,7 +39,10 @@ def _workload(name: str, quick: bool) -> Survey:
 
 
 def _ours(stationary: bool, survey: Survey) -> Callable[[], Any]:
-    backend, geometry = "numpy" if len(survey.samples) <= _QUICK else None, gk.Sphere() if survey.global_ else None
+    backend, geometry = (
+        "numpy" if len(survey.samples) <= _QUICK else None,
+        gk.Sphere() if survey.global_ else None,
+    )
     model = gk.Kriging(stationary=stationary, backend=backend, geometry=geometry)
     return lambda: model.fit(survey.samples, survey.values).predict(survey.held_out, return_std=True)
 
@@ -50,7 +53,9 @@ def _honesty(survey: Survey, result: tuple[np.ndarray, np.ndarray]) -> dict[str,
     return {name: round(value, 3) for name, value in found.items()} | {"CRPS": survey.crps(*result)}
 
 
-def _peer(predict: Callable[..., np.ndarray], units: Any, survey: Survey, **options: Any) -> Callable[[], Any]:
+def _peer(
+    predict: Callable[..., np.ndarray], units: Any, survey: Survey, **options: Any
+) -> Callable[[], Any]:
     samples, values, held_out, *_ = survey.in_space()
     return partial(predict, samples * units, values, held_out * units, **options)
 
@@ -86,11 +91,27 @@ def _case(name: str, title: str) -> Case:
         Tool("griddata", _triangles, note="SciPy, linear; nearest outside the hull", once=True),
         Tool("gmt", _gmt, note="blockmean, then surface -T0.25 on 1024 cells", once=True, spawns=True),
         *(
-            Tool(f"gpboost-{nu}", partial(_gpboost, nu), needs="gpboost", note=f"Vecchia, 20 neighbours, Matérn {nu}", once=True)
+            Tool(
+                f"gpboost-{nu}",
+                partial(_gpboost, nu),
+                needs="gpboost",
+                note=f"Vecchia, 20 neighbours, Matérn {nu}",
+                once=True,
+            )
             for nu in (0.5, 1.5)
         ),
-        Tool("idw", partial(_peer, surveys.inverse_distance, units), note="from ten neighbours; PM10 in 100 km and days", once=True),
-        Tool("smooth", partial(_peer, _smooth, 1), note="our own, with the bandwidths that it chooses", once=True),
+        Tool(
+            "idw",
+            partial(_peer, surveys.inverse_distance, units),
+            note="from ten neighbours; PM10 in 100 km and days",
+            once=True,
+        ),
+        Tool(
+            "smooth",
+            partial(_peer, _smooth, 1),
+            note="our own, with the bandwidths that it chooses",
+            once=True,
+        ),
     ]
     targets: list[Target] = [
         Within(1.03, [peer.name for peer in peers], "error"),

@@ -1,1 +1,6 @@
-"""Kriging: one dense factorisation for few samples, and many small ones, called patches, for any number."""
+"""Kriging, below its estimator.
+
+`fit` chooses a covariance and a noise. `conditioning` then joins them to the samples and a `trend`, by one
+factorisation (`exact`) or by many small ones (`patches`), and `local` makes the standard errors follow the
+ground.
+"""

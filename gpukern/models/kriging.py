@@ -12,20 +12,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpukern.backends.protocol import Array
 from gpukern.engine.job import Job
-from gpukern.engine.rows import column_ranges, fetched
+from gpukern.engine.rows import column_ranges
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.spaces import Geometry
 from gpukern.kernels.base import Kernel, restated
 from gpukern.kriging import arguments
 from gpukern.kriging.conditioning import Conditioned, runs_alike
-from gpukern.kriging.fit import search
-from gpukern.kriging.fit.climbing import Question
-from gpukern.kriging.fit.family import MATERNS, given_family
-from gpukern.kriging.fit.fields import fit_fields
 from gpukern.kriging.holding import HOST, holder, on_side
-from gpukern.kriging.measurements import Measurements, without_copies
 from gpukern.kriging.space import KrigingSpace
 from gpukern.kriging.summary import describe_target
+from gpukern.kriging.training import Found, Training, Wanted
 from gpukern.kriging.trend import TrendBasis
 from gpukern.messages import warn
 from gpukern.models.base import Estimator, Regressor, all_or_nothing, check_weights, length_units_of, typed_by
@@ -41,9 +37,6 @@ _SEARCH_SHARE = 0.7
 _SAMPLE_BYTES = 300
 #: With no noise, a map that misses a sample by this share of the values' range is warned of.
 _MISSED = 1e-3
-
-
-_Training = tuple[Array, Array, Array | None]
 
 
 class Kriging(Regressor):
@@ -147,6 +140,7 @@ class Kriging(Regressor):
         """Keep the samples. It returns the kernel as given, each target's, and the table of noise."""
         arguments.check_choices(self.trend, self.method, tune=self.tune, stationary=self.stationary)
         self.samples_, self.targets_ = X.copy(), y.copy()
+        vars(self).pop("_space", None)
         self.sample_weight_ = None if weights is None else weights.copy()
         given = restated(self.kernel, length_units_of(self, X.shape[1]))
         self._geometry = self._settings()["geometry"]
@@ -161,57 +155,40 @@ class Kriging(Regressor):
         self._local = self._distinct and not self.stationary
         return given, kernels, noise
 
-    def _run(
-        self,
-        X: Array,
-        kernels: Sequence[Kernel | None],
-        searches: int,
-        work: Callable[[Job, _Training], None],
-    ) -> None:
-        def placed(job: Job, training: _Training) -> None:
-            self._space = KrigingSpace.of(job.backend, self._geometry, training[0])
-            work(job, training)
-
-        with Call((X,), **self._settings()) as call:
+    def _run(self, kernels: Sequence[Kernel | None], searches: int, work: Callable[[Training], None]) -> None:
+        with Call((X := self.training[0],), **self._settings()) as call:
             call.points("X", X)
-            self._with_samples(self._start(call, kernels, len(X) * _FITTING_WORK * searches), placed)
+            self._with_samples(self._start(call, kernels, len(X) * _FITTING_WORK * searches), work)
 
     def _fit(self, found: tuple[Any, Any] | None, X: Array, y: Array, weights: Array | None) -> None:
         given, kernels, noise = self._take(X, y, weights)
         searching = self._distinct and found is None
 
-        def fit(job: Job, training: _Training) -> None:
-            first = self._measurements(job, training, noise[:, 0], slice(1))
-            locations = arguments.by_location(job.backend, first, self.space).points
-            basis = TrendBasis.over(self.trend, locations)
+        def fit(training: Training) -> None:
+            job, space, first = training.job, training.space, training.measurements(noise[:, 0], slice(1))
+            locations = arguments.by_location(job.backend, first, space).points
             arguments.check_trend(
-                job.backend, basis, self.space.placed(job.backend.xp, first.points), searching
+                job.backend, TrendBasis.over(self.trend, locations), locations, fitting=False
             )
-            self.method_ = arguments.method_for(self.method, len(locations), self.space)
+            self.method_ = arguments.method_for(self.method, len(locations), space)
             del first, locations
-            settled = self._search(job, training, basis, kernels, noise) if searching else found
-            self._settle(given, *settled or (None, None))
-            self._condition(job.part(1 - _SEARCH_SHARE * searching), training)
-            self._warn_of_missed_samples(job.part(0), training)
+            if searching:
+                each = training._replace(job=job.part(_SEARCH_SHARE)).search_each(
+                    self._wanted, kernels, noise
+                )
+                self._settle(given, *zip(*each, strict=True))
+            else:
+                self._settle(given, *found or (None, None))
+            self._condition(training._replace(job=job.part(1 - _SEARCH_SHARE * searching)))
+            self._warn_of_missed_samples(training._replace(job=job.part(0)))
 
-        self._run(X, kernels, searching, fit)
+        self._run(kernels, searching, fit)
         trends = np.vstack([part.posterior.trend.in_data_units().T for part in self._parts])
         self.trend_ = trends[0] if self._targets == 1 else trends
 
-    def _search(
-        self,
-        job: Job,
-        training: _Training,
-        basis: TrendBasis,
-        kernels: list[Kernel | None],
-        noise: np.ndarray,
-    ) -> tuple[Any, ...]:
-        """Each target's kernel, and each one's factor for its noise."""
-        job, found = job.part(_SEARCH_SHARE / len(kernels)), []
-        for c, kernel in enumerate(kernels):
-            data = self._placed(job, training, noise[:, c % noise.shape[1]], slice(c, c + 1))
-            found.append(search.fit(job, data, self._question(job, basis, kernel, data)))
-        return tuple(zip(*found, strict=True))
+    @property
+    def _wanted(self) -> Wanted:
+        return Wanted(self.trend, self.tune, self.noise is None)
 
     def _settle(self, given: Any, kernels: Any, factors: Any) -> None:
         """Keep what was given, and else what was found: for the one target, or for each."""
@@ -220,52 +197,18 @@ class Kriging(Regressor):
         noise = on_host("noise", self.noise) if self._choices[2] else np.ravel(factors)[0] if one else factors
         self.noise_: Any = float(noise) if np.ndim(noise) == 0 else np.array(noise, float)
 
-    def search_fields(
-        self, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None
-    ) -> list[tuple[Kernel, float]]:
+    def search_fields(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> list[Found]:
         """The kernel and the noise's factor for each column of ``y``, which may have gaps, pooled where they
         are alike. It leaves the model unfitted, and is for gpukern's own use."""
-        self.n_features_in_ = X.shape[1]
         _, (kernel,), noise = self._take(X, y[:, 0], weights)
-        found: list[tuple[Kernel, float]] = []
-
-        def fit(job: Job, _: _Training) -> None:
-            fields = []
-            for values in y.T:
-                counted = ~np.isnan(values) * (1.0 if weights is None else weights)
-                own = tuple(map(job.backend.upload, (X, values, counted)))
-                fields.append(self._placed(job, own, noise[:, 0], slice(1)))
-            largest = max(fields, key=lambda data: len(data.noise))
-            arguments.check_trend(
-                job.backend, basis := TrendBasis.over(self.trend, largest.points), largest.points, True
-            )
-            found[:] = fit_fields(job, fields, self._question(job, basis, kernel, largest))
-
-        self._run(X, [kernel], y.shape[1], fit)
-        return found
-
-    def _question(self, job: Job, basis: TrendBasis, kernel: Kernel | None, data: Measurements) -> Question:
-        some = fetched(job.backend, data.points[:: len(data.noise) // 64 + 1])
-        family = MATERNS if kernel is None else given_family(kernel, self.tune, some)
-        return Question(self.space, basis, family, self.noise is None)
-
-    def _measurements(self, job: Job, training: _Training, noise: np.ndarray, columns: slice) -> Measurements:
-        """The samples that count, for targets that share their ``noise``."""
-        xp, (X, y, weights) = job.backend.xp, training
-        own = xp.broadcast_to(job.backend.upload(noise), (len(X),))
-        data = Measurements(
-            *(a.astype(np.float64, copy=False) for a in (X, y.reshape(len(y), -1)[:, columns], own))
+        self.n_features_in_, self.targets_, found = X.shape[1], y, list[list[Found]]()
+        self._run(
+            [kernel], y.shape[1], lambda own: found.append(own.search_fields(self._wanted, kernel, noise))
         )
-        if weights is not None:
-            data = data._replace(noise=own / weights).take(xp.flatnonzero(weights))
-        return without_copies(job.backend, data) if self._distinct else data
-
-    def _placed(self, job: Job, training: _Training, noise: np.ndarray, columns: slice) -> Measurements:
-        data = self._measurements(job, training, noise, columns)
-        return data._replace(points=self.space.placed(job.backend.xp, data.points))
+        return found[-1]
 
     @property
-    def training(self) -> _Training:
+    def training(self) -> tuple[Array, Array, Array | None]:
         """The samples, the targets and any weights, wherever they are. It is for gpukern's own use."""
         return stored(self, "samples_"), stored(self, "targets_"), stored(self, "sample_weight_")
 
@@ -288,7 +231,7 @@ class Kriging(Regressor):
         work += self._count * min(self._count, arguments.EXACT_UP_TO) * _PAIR_WORK
         return call.start(kernels[0], self.n_features_in_, work, needs_float64=True, factored=kernels)
 
-    def _with_samples(self, job: Job, work: Callable[[Job, _Training], None]) -> None:
+    def _with_samples(self, job: Job, work: Callable[[Training], None]) -> None:
         """Do ``work`` with the training data as a backend's arrays: the host's, if a device has no room."""
         size = self._count * max(_SAMPLE_BYTES, 64 * (self.n_features_in_ + self._targets))
 
@@ -297,7 +240,9 @@ class Kriging(Regressor):
             X, y, weights = (
                 None if array is None else on_side(own.backend, array) for array in self.training
             )
-            work(own, (X, y, weights))
+            if not hasattr(self, "_space"):
+                self._space = KrigingSpace.of(own.backend, self._geometry, X)
+            work(Training(own, self._space, X, y, weights, self._distinct))
 
         job.shrinking(attempt, lambda: None)
 
@@ -308,19 +253,19 @@ class Kriging(Regressor):
             return kernels, np.reshape(self.noise_, (1, -1))
         return kernels, arguments.noise_table(self.noise_, self._count, self._targets)
 
-    def _condition(self, job: Job, training: _Training) -> None:
+    def _condition(self, training: Training) -> None:
         runs, how = runs_alike(*self._model()), (self.space, self._choices[0], self.method_, self._local)
-        job = job.part(1 / len(runs))
+        job = training.job.part(1 / len(runs))
         self._parts = [
-            Conditioned.on(job, run, self._measurements(job, training, run.noise, run.columns), *how)
-            for run in runs
+            Conditioned.on(job, run, training.measurements(run.noise, run.columns), *how) for run in runs
         ]
 
-    def _warn_of_missed_samples(self, job: Job, training: _Training) -> None:
+    def _warn_of_missed_samples(self, training: Training) -> None:
+        job = training.job
         for alike, posterior, _ in self._parts:
             if alike.noise.all():
                 continue
-            data = self._measurements(job, training, alike.noise, alike.columns)
+            data = training.measurements(alike.noise, alike.columns)
             spans, exact = (
                 np.ptp(column_ranges(data.values), axis=0),
                 job.backend.xp.flatnonzero(data.noise == 0),

@@ -31,7 +31,9 @@ def numbers(samples):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_each_reading_is_a_row_with_its_station_and_its_time(tmp_path, layout, kind):
     packed = {"t": {"dtype": "int16", "scale_factor": 0.5, "_FillValue": -99}}
-    xr.Dataset(STATIONS | LAYOUTS[layout]).to_netcdf(path := tmp_path / "a.nc", engine="netcdf4", format=kind, encoding=packed)
+    xr.Dataset(STATIONS | LAYOUTS[layout]).to_netcdf(
+        path := tmp_path / "a.nc", engine="netcdf4", format=kind, encoding=packed
+    )
     roles = Roles(["lam", "phi", "time"], ["t"], groups="name")
     samples = read_samples(path, roles, ReadOptions(drop_missing=True))
     assert numbers(samples) == [[10, 50, 0, 1.5], [10, 50, 3600, 2.5], [11, 51, 3600, 3.5]]
@@ -42,7 +44,7 @@ def test_each_reading_is_a_row_with_its_station_and_its_time(tmp_path, layout, k
 
 def test_a_variable_of_the_stations_alone_has_a_row_for_each(tmp_path):
     xr.Dataset(STATIONS | LAYOUTS["orthogonal"] | {"height": ("station", [7, 8])}).to_netcdf(
-        tmp_path / "a.nc"
+        tmp_path / "a.nc", engine="netcdf4"
     )
     samples = read_samples(tmp_path / "a.nc", Roles(), ReadOptions(variables=("height",)))
     assert numbers(samples) == [[10, 50, 7], [11, 51, 8]]
@@ -65,7 +67,7 @@ def test_points_bring_their_crs_and_a_value_that_was_never_written_is_missing(tm
 @pytest.mark.parametrize("share", [0, 0.1, 0.9])
 def test_a_file_that_is_cut_short_is_refused(tmp_path, kind, share):
     xr.Dataset({name: ("obs", np.ones(500)) for name in "xyz"}).to_netcdf(
-        path := tmp_path / "a.nc", format=kind
+        path := tmp_path / "a.nc", engine="netcdf4", format=kind
     )
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
     with pytest.raises(ValueError, match=r"a\.nc: the file is damaged, cut short or not NetCDF"):

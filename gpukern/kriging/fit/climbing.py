@@ -25,7 +25,7 @@ from gpukern.kriging.space import KrigingSpace
 from gpukern.kriging.trend import TrendBasis
 
 #: The most steps of a climb, and of one that starts from another's end.
-STEPS, FURTHER_STEPS = 25, 5
+_STEPS, FURTHER_STEPS = 25, 5
 #: The degrees of freedom of a group's errors. With few, a bad track or a rich vein cannot decide the kernel.
 #: That needs a free scale, so where a variance or the noise is given, they are as good as normal.
 _FREEDOM, _NORMAL = 4, 1e9
@@ -131,7 +131,7 @@ class Climber:
         self._report()
         return (evidence or self.evidence).errors(*self.traced(Guess(terms, numbers)), self._freedom)
 
-    def climb(self, guess: Guess, steps: int = STEPS) -> Guess:
+    def climb(self, guess: Guess, steps: int = _STEPS) -> Guess:
         measure = functools.partial(self.errors, guess.terms)
         return Guess(guess.terms, *climb(self.job, measure, self.unknowns(guess.terms), guess.numbers, steps))
 

@@ -20,7 +20,7 @@ _WORTH = 0.006
 #: The samples are grouped again if the whole kernel's shape is out by more than this factor.
 _OUT_OF_SHAPE = 4.0
 #: Where each search starts: whether with one unit for all the axes, and at what size. See `Scales.size`.
-STARTS = ((False, 0.4), (True, 0.1), (False, 0.8))
+_STARTS = ((False, 0.4), (True, 0.1), (False, 0.8))
 #: A search fails if, in so many trials, it errs by this factor more than inverse distances do.
 _CHECKS, _FAILING = 1000, 1.03
 #: The share of what is left of the progress bar that one likelihood fills. A fit takes some 400.
@@ -28,7 +28,7 @@ _PROGRESS = 0.004
 
 
 @contextmanager
-def reporting(job: Job) -> Iterator[Callable[[], None]]:
+def _reporting(job: Job) -> Iterator[Callable[[], None]]:
     """What to call for each likelihood, of which nobody knows the number."""
     measured = itertools.count()
     yield lambda: job.advance(_PROGRESS * (1 - _PROGRESS) ** next(measured))
@@ -50,7 +50,7 @@ def _pruned(climber: Climber, guess: Guess) -> Guess:
     return guess
 
 
-def climbed(climber: Climber, common: bool = False, place: float = STARTS[0][1]) -> Guess:
+def climbed(climber: Climber, common: bool = False, place: float = _STARTS[0][1]) -> Guess:
     """With every term of the family, on the first evidence."""
     space, _, family, _ = climber.question
     units = np.full_like(climber.spreads, climber.spreads.max()) if common else climber.spreads
@@ -90,15 +90,15 @@ def _shortfall(climber: Climber, guess: Guess, checks: Sequence[Trials]) -> floa
 
 def fit(job: Job, data: Measurements, question: Question) -> tuple[Kernel, float]:
     """The kernel, and the factor for ``data.noise``. ``data`` is one column, in the question's space."""
-    with reporting(job) as report:
-        climber, tried = Climber(job, [data], question, report), []
+    with _reporting(job) as report:
+        climber = Climber(job, [data], question, report)
         if not question.family.shaped:
             return climber.model(finished(climber, climbed(climber)))
-        checks = climber.evidence.trials(_CHECKS)
-        for start in STARTS:
+        checks, tried = climber.evidence.trials(_CHECKS), list[tuple[float, Guess]]()
+        for start in _STARTS:
+            climber = Climber(job, [data], question, report) if tried else climber
             guess = finished(climber, climbed(climber, *start))
             tried.append((_shortfall(climber, guess, checks), guess))
             if tried[-1][0] <= _FAILING:
                 break
-            climber = Climber(job, [data], question, report)
         return climber.model(min(tried, key=lambda both: both[0])[1])

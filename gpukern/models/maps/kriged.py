@@ -78,10 +78,8 @@ def kriged(
         (own, None if table is None else table[:, t % table.shape[1]].squeeze())
         for t, own in enumerate(kernels)
     ]
-    kept, columns = (
-        is_kept(kernels, model.noise, model.tune),
-        [targets or range(y.shape[1]) for targets in sets],
-    )
+    kept = is_kept(kernels, model.noise, model.tune)
+    columns = [targets or range(y.shape[1]) for targets in sets]
     with Progress(progress) as bar:
         found: Any = [(None, None)] * y.shape[1]
         if earlier is not None:

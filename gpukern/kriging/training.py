@@ -1,0 +1,82 @@
+"""The samples that a model is fitted to, and the searches for their kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gpukern.backends.protocol import Array
+from gpukern.engine.job import Job
+from gpukern.engine.rows import fetched
+from gpukern.kernels.base import Kernel
+from gpukern.kriging import arguments
+from gpukern.kriging.fit import search
+from gpukern.kriging.fit.climbing import Question
+from gpukern.kriging.fit.family import MATERNS, given_family
+from gpukern.kriging.fit.fields import fit_fields
+from gpukern.kriging.measurements import Measurements, without_copies
+from gpukern.kriging.space import KrigingSpace
+from gpukern.kriging.trend import TrendBasis
+
+#: The samples at which a given kernel's own variance is taken.
+_SOME = 64
+#: A kernel, and the factor for the noise.
+Found = tuple[Kernel, float]
+
+
+class Wanted(NamedTuple):
+    """What the user has asked for: the trend, whether to ``tune`` a kernel, and whether to fit the noise."""
+
+    trend: str | None
+    tune: bool
+    noisy: bool
+
+
+class Training(NamedTuple):
+    """Arrays of the job's backend. If ``distinct``, rows that are listed again count once."""
+
+    job: Job
+    space: KrigingSpace
+    X: Array
+    y: Array
+    weights: Array | None
+    distinct: bool
+
+    def measurements(self, noise: np.ndarray, columns: slice) -> Measurements:
+        """The samples that count, in the user's coordinates, for targets that share their ``noise``."""
+        backend, X, weights = self.job.backend, self.X, self.weights
+        own = backend.xp.broadcast_to(backend.upload(noise), (len(X),))
+        arrays = X, self.y.reshape(len(X), -1)[:, columns], own
+        data = Measurements(*(array.astype(np.float64, copy=False) for array in arrays))
+        if weights is not None:
+            data = data._replace(noise=own / weights).take(backend.xp.flatnonzero(weights))
+        return without_copies(backend, data) if self.distinct else data
+
+    def placed(self, noise: np.ndarray, column: int) -> Measurements:
+        data = self.measurements(noise[:, column % noise.shape[1]], slice(column, column + 1))
+        return data._replace(points=self.space.placed(self.job.backend.xp, data.points))
+
+    def _question(self, wanted: Wanted, kernel: Kernel | None, data: Measurements) -> Question:
+        basis = TrendBasis.over(wanted.trend, data.points)
+        arguments.check_trend(self.job.backend, basis, data.points, fitting=True)
+        some = fetched(self.job.backend, data.points[:: len(data.noise) // _SOME + 1])
+        family = MATERNS if kernel is None else given_family(kernel, wanted.tune, some)
+        return Question(self.space, basis, family, wanted.noisy)
+
+    def search_each(self, wanted: Wanted, kernels: Sequence[Kernel | None], noise: np.ndarray) -> list[Found]:
+        """For each target alone, from any kernel that is given for it and the table of ``noise``."""
+        job, found = self.job.part(1 / len(kernels)), []
+        for column, kernel in enumerate(kernels):
+            data = self.placed(noise, column)
+            found.append(search.fit(job, data, self._question(wanted, kernel, data)))
+        return found
+
+    def search_fields(self, wanted: Wanted, kernel: Kernel | None, noise: np.ndarray) -> list[Found]:
+        """For each column of one quantity, which may have gaps, pooled where they are alike."""
+        xp, weights, fields = self.job.backend.xp, 1.0 if self.weights is None else self.weights, []
+        for column in range(self.y.shape[1]):
+            fields.append(self._replace(weights=~xp.isnan(self.y[:, column]) * weights).placed(noise, column))
+        largest = max(fields, key=lambda data: len(data.noise))
+        return fit_fields(self.job, fields, self._question(wanted, kernel, largest))
