@@ -18,6 +18,7 @@ from gpukern.kriging.local.factor import LEAST_SAMPLES, LocalFactor
 from gpukern.kriging.measurements import Measurements
 from gpukern.kriging.patches.blended import BlendedPosterior
 from gpukern.kriging.posterior import Posterior
+from gpukern.kriging.series import series_of
 from gpukern.kriging.space import KrigingSpace
 from gpukern.kriging.trend import TrendBasis
 
@@ -68,17 +69,19 @@ class Conditioned(NamedTuple):
         trend: str | None,
         method: str,
         local: bool,
+        in_series: bool,
     ) -> Conditioned:
-        """``given`` is in the user's coordinates."""
+        """``given`` is in the user's coordinates. With ``in_series``, any series in it are looked for."""
         data, kernel = arguments.by_location(job.backend, given, space), space.covariance(alike.kernel)
         local = local and len(data.noise) >= LEAST_SAMPLES
         basis = TrendBasis.over(trend, data.points)
-        posterior = POSTERIORS[method](job.part(1 - _LOCAL_SHARE * local), kernel, data, basis)
+        series = series_of(job.backend, data.points, space) if in_series else None
+        posterior = POSTERIORS[method](job.part(1 - _LOCAL_SHARE * local), kernel, data, basis, series)
         if not local:
             return cls(alike, posterior, None)
         left = data.values - posterior.trend.at(data.points, job.backend.xp).T
         data = data._replace(values=left / job.backend.upload(np.sqrt(alike.factors)))
-        factor = LocalFactor(job, kernel, data, float(alike.noise.mean()), space, given.points)
+        factor = LocalFactor(job, kernel, data, float(alike.noise.mean()), space, series, given.points)
         job.advance(_LOCAL_SHARE)
         return cls(alike, posterior, factor)
 

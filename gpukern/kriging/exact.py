@@ -13,6 +13,7 @@ from gpukern.kriging.covariance import Covariance
 from gpukern.kriging.holding import HOST, Mirror
 from gpukern.kriging.measurements import Measurements
 from gpukern.kriging.posterior import Posterior
+from gpukern.kriging.series import Series
 from gpukern.kriging.trend import Trend, TrendBasis
 from gpukern.sizes import pieces
 
@@ -27,8 +28,10 @@ _DEVICE_ENTRIES = 1 << 28
 
 
 class ExactPosterior(Posterior):
-    def __init__(self, job: Job, kernel: Kernel, data: Measurements, basis: TrendBasis) -> None:
-        """The samples are few, and are factored on the host."""
+    def __init__(
+        self, job: Job, kernel: Kernel, data: Measurements, basis: TrendBasis, series: Series | None
+    ) -> None:
+        """The samples are few, and are factored on the host. All are neighbours, in series or not."""
         self.kernel, self.centre, self.units, data = kernel, basis.centre, basis.units, data.on(HOST)
         factor, level, self._count = self._factor(job, data), basis.level(HOST, data.values), len(data.noise)
         given = np.hstack([data.values - level, basis.at(data.points).T])

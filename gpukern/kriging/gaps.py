@@ -16,6 +16,7 @@ from gpukern.engine.job import Job
 from gpukern.engine.rows import column_ranges, fetched
 from gpukern.kriging.frame import Frame
 from gpukern.kriging.holding import HOST
+from gpukern.kriging.series import Series
 from gpukern.methods.neighbours import Search, nearest_to
 
 #: The samples of a ring. With the place that they surround, they make the smallest patch.
@@ -45,14 +46,16 @@ def _probes(dim: int) -> np.ndarray:
 
 
 class Gaps:
-    """Among ``points`` in the round coordinates of a ``frame``, which may lie in ``series`` along an axis."""
+    """Among ``points`` in the round coordinates of a ``frame``, which may lie in ``series``."""
 
-    def __init__(self, job: Job, points: Array, search: Search, frame: Frame, series: int | None) -> None:
+    def __init__(self, job: Job, points: Array, search: Search, frame: Frame, series: Series | None) -> None:
         self.job, self.points, self.search = job, points, search
         backend, (count, dim), rng = job.backend, points.shape, np.random.default_rng(0)
         self._series = None
         if series is not None:
-            way = frame.rounded(frame._replace(centre=np.zeros(dim)).scaled(HOST, np.eye(dim)[[series]]))[0]
+            way = frame.rounded(
+                frame._replace(centre=np.zeros(dim)).scaled(HOST, np.eye(dim)[[series.axis]])
+            )[0]
             self._series = way / np.linalg.norm(way)
         some, most = points[backend.upload(rng.integers(count, size=_MEASURED))], min(_NEIGHBOURS, count)
         chosen = backend.upload(rng.integers(most, size=(_MEASURED, 1)))

@@ -37,6 +37,8 @@ _SEARCH_SHARE = 0.7
 _SAMPLE_BYTES = 300
 #: With no noise, a map that misses a sample by this share of the values' range is warned of.
 _MISSED = 1e-3
+#: Stored attributes that a file may lack, so that it predicts as it did when it was saved.
+_HABITS = ("_local", "_distinct", "_in_series")
 
 
 class Kriging(Regressor):
@@ -81,11 +83,11 @@ class Kriging(Regressor):
     """
 
     _fitted = ("kernel_", "noise_", "trend_", "method_", "samples_", "targets_", "sample_weight_", "_choices")
-    _optional = (*Estimator._optional, "_geometry", "_local", "_distinct")  # noqa: SLF001
+    _optional = (*Estimator._optional, "_geometry", *_HABITS)  # noqa: SLF001
     #: The geometry of the fit, in the samples' units.
     _geometry: Geometry | None = None
-    #: Whether standard errors follow the ground, and whether rows that are listed again count once.
-    _local = _distinct = False
+    #: Whether standard errors follow the ground, rows listed again count once, and patches heed series.
+    _local = _distinct = _in_series = False
     samples_: Any = TableAttribute()
     targets_: Any = TableAttribute()
     sample_weight_: Any = TableAttribute()
@@ -140,7 +142,7 @@ class Kriging(Regressor):
         """Keep the samples. It returns the kernel as given, each target's, and the table of noise."""
         arguments.check_choices(self.trend, self.method, tune=self.tune, stationary=self.stationary)
         self.samples_, self.targets_ = X.copy(), y.copy()
-        vars(self).pop("_space", None)
+        self.__dict__.pop("_space", None)
         self.sample_weight_ = None if weights is None else weights.copy()
         given = restated(self.kernel, length_units_of(self, X.shape[1]))
         self._geometry = self._settings()["geometry"]
@@ -152,7 +154,7 @@ class Kriging(Regressor):
         #: What `set_params` must not change under a fitted model: its trend, and what was given.
         self._choices = (self.trend, kept, self.noise is not None)
         self._distinct = not (kept and self.noise is not None)
-        self._local = self._distinct and not self.stationary
+        self._local, self._in_series = self._distinct and not self.stationary, True
         return given, kernels, noise
 
     def _run(self, kernels: Sequence[Kernel | None], searches: int, work: Callable[[Training], None]) -> None:
@@ -254,7 +256,8 @@ class Kriging(Regressor):
         return kernels, arguments.noise_table(self.noise_, self._count, self._targets)
 
     def _condition(self, training: Training) -> None:
-        runs, how = runs_alike(*self._model()), (self.space, self._choices[0], self.method_, self._local)
+        runs = runs_alike(*self._model())
+        how = self.space, self._choices[0], self.method_, self._local, self._in_series
         job = training.job.part(1 / len(runs))
         self._parts = [
             Conditioned.on(job, run, training.measurements(run.noise, run.columns), *how) for run in runs

@@ -5,7 +5,7 @@ import pytest
 
 import gpukern as gk
 from gpukern.kriging.holding import HOST
-from gpukern.kriging.series import series_axis
+from gpukern.kriging.series import series_of
 from gpukern.kriging.space import KrigingSpace
 from tests.kriging.fields import KERNEL, field, rms, textbook
 
@@ -64,19 +64,20 @@ def test_an_axis_in_another_unit_gives_the_same_map(layout, share, factors, rng)
 def test_series_are_found_in_any_units(layout, axis, rng):
     X = layout(rng)[0]
     space = KrigingSpace(None, X.shape[1])
-    assert (
-        series_axis(HOST, X, space) == series_axis(HOST, X * 1e4 ** rng.normal(size=space.dim), space) == axis
-    )
+    found, again = (series_of(HOST, X * units, space) for units in (1, 1e4 ** rng.normal(size=space.dim)))
+    assert (found and found.axis) == (again and again.axis) == axis
 
 
 @full
-def test_a_lasting_offset_and_a_pattern_that_all_stations_share_are_told_apart(rng):
-    X = in_series(1e5 * rng.random((30, 2)), np.arange(40.0))
+@pytest.mark.parametrize(("count", "days", "offsets"), [(30, 40, 3), (30, 40, 0.7), (40, 150, 3)])
+def test_a_lasting_offset_and_a_pattern_that_all_stations_share_are_told_apart(count, days, offsets, rng):
+    X = in_series(1e5 * rng.random((count, 2)), np.arange(days))
     y = (
-        3 * rng.normal(size=30).repeat(40)
-        + 2 * np.tile(rng.normal(size=40), 30)
-        + 0.1 * rng.normal(size=1200)
+        offsets * rng.normal(size=(count, 1))
+        + 2 * rng.normal(size=days)
+        + 0.1 * rng.normal(size=(count, days))
     )
+    y = y.ravel()
     missing = rng.random(len(X)) < 0.2
     found = gk.Kriging().fit(X[~missing], y[~missing]).predict(X[missing])
     assert rms(found - y[missing]) < 0.12  # the noise is 0.1

@@ -241,7 +241,7 @@ def test_what_cannot_be_checked_is_refused(count, options, message, survey):
 @pytest.mark.full
 @pytest.mark.parametrize("count", [5_000, 60_000])
 def test_without_its_suspects_terrain_with_gross_errors_maps_as_well_as_clean(count, rng):
-    X, y, held_out, _ = terrain = surveys.terrain(count)
+    X, y, held_out, *_ = terrain = surveys.terrain(count)
     spoiled = np.where(rng.random(count) < 0.01, rng.uniform(y.min(), y.max(), count), y)
 
     def error(values, weights=None):

@@ -85,7 +85,9 @@ def test_a_grid_fades_alike_at_once_and_in_batches(hills):
 
 
 @pytest.mark.full_unless(cell=lambda name: name == "pressure")
-@pytest.mark.parametrize("name", SURVEYS)
+@pytest.mark.parametrize(
+    "name", ["terrain-sparse", "terrain-dense", "pressure", "baja", "modis", "terrain-lines"]
+)
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_on_a_real_survey_planes_are_at_most_a_tenth_worse_than_means(name):
     try:

@@ -20,7 +20,7 @@ from gpukern.kriging.fit.family import Family, FamilyTerm, Scales
 from gpukern.kriging.fit.scoring import Errors, Unknown, climb, slope_and_information
 from gpukern.kriging.frame import Frame
 from gpukern.kriging.measurements import Measurements
-from gpukern.kriging.series import series_axis
+from gpukern.kriging.series import series_of
 from gpukern.kriging.space import KrigingSpace
 from gpukern.kriging.trend import TrendBasis
 
@@ -77,7 +77,7 @@ class Climber:
         self.job, self.fields, self.question, self._report = job, fields, question, report
         backend, (points, _, noise) = job.backend, fields[0]
         self.variance, self.flat = variance_of(backend, fields[0], question.basis)
-        self._series = series_axis(backend, points, question.space)
+        self._series = series_of(backend, points, question.space)
         self._varying = np.ptp(column_ranges(points), axis=0) > 0
         spreads = question.space.tied(fetched(backend, (points - points[0]).std(axis=0)))
         self.spreads = np.where(spreads > 0, spreads, spreads.max() or 1.0)
@@ -93,6 +93,7 @@ class Climber:
 
     def regroup(self, frame: Frame, most: float) -> bool:
         """Group the samples in another frame, if that is over ``most`` times out of shape in this one."""
+        frame = frame if self._series is None else self._series.bridged(frame)
         if changed := self.evidence.frame.distortion(frame, self._varying) > most:
             self.evidence = self.grouped(self.fields, frame)
         return changed
@@ -103,9 +104,8 @@ class Climber:
         rows = np.linalg.norm(shape, axis=1)
         size = np.log(evidence.frame.units[:dim] / rows).sum() - np.linalg.slogdet(shape / rows[:, None])[1]
         lengths = evidence.spacing, evidence.extent, evidence.longest, len(self.fields[0].noise)
-        return Scales(
-            self.question.space, shape * math.exp(size / dim), *lengths, self.variance, self._series
-        )
+        shape, units = shape * math.exp(size / dim), evidence.frame.reaches[:dim]
+        return Scales(self.question.space, shape, *lengths, self.variance, self._series, units)
 
     def unknowns(self, terms: Sequence[FamilyTerm]) -> list[Unknown]:
         return [unknown for term in terms for unknown in term.unknowns] + self._noise

@@ -18,6 +18,7 @@ from gpukern.kriging.holding import product
 from gpukern.kriging.levels import Levels
 from gpukern.kriging.likelihood import WHOLE, Likelihood
 from gpukern.kriging.measurements import Measurements
+from gpukern.kriging.series import Series
 from gpukern.kriging.trend import TrendBasis
 from gpukern.kriging.whitening import Whitener
 
@@ -49,7 +50,7 @@ def variance_of(backend: Backend, data: Measurements, basis: TrendBasis) -> tupl
 class _Field:
     """One column of values, in the order of its levels in a frame."""
 
-    def __init__(self, job: Job, data: Measurements, frame: Frame, series: int | None) -> None:
+    def __init__(self, job: Job, data: Measurements, frame: Frame, series: Series | None) -> None:
         self.levels = Levels(job, frame.scaled(job.backend, data.points))
         self.data, self._frame, self._series = data.take(self.levels.order), frame, series
 
@@ -105,7 +106,7 @@ class Evidence:
     """Each of the ``fields`` is one column of values, whose samples are grouped by nearness in ``frame``."""
 
     def __init__(
-        self, job: Job, fields: Sequence[Measurements], basis: TrendBasis, frame: Frame, series: int | None
+        self, job: Job, fields: Sequence[Measurements], basis: TrendBasis, frame: Frame, series: Series | None
     ) -> None:
         self.frame, self._basis = frame, basis
         self._fields = [_Field(job, data, frame, series) for data in fields]

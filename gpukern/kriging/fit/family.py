@@ -21,6 +21,7 @@ from gpukern.kernels.stationary import Matern
 from gpukern.kriging.covariance import small_matrix, states_variance
 from gpukern.kriging.ellipsoid import principal
 from gpukern.kriging.fit.scoring import Unknown
+from gpukern.kriging.series import Series
 from gpukern.kriging.space import KrigingSpace
 
 #: Each term's smoothness, and where its size starts: from 0 at the samples' spacing to 1 at their extent.
@@ -34,8 +35,8 @@ _MOST_RATIO = 10.0
 #: The log of a smooth term's greatest variance, over the values' own. With more it is the same among the
 #: samples, but carries their slopes on beyond them, and has done twice as badly there as their plain mean.
 _MOST_SMOOTH = 0.35
-#: A few samples are no cluster, and say little of their own variance. So it is raised by this / count.
-_FEW_SAMPLES = 40
+#: A few samples are no cluster, and say little of their own variance. So it gains (this / count)².
+_FEW_SAMPLES = 20
 #: The longest size, in the samples' longest sides. Longer ones give the same map, and lose digits.
 _LONGEST = 5.0
 #: Axes along which the field changes within this factor of equally fast are taken to share a unit.
@@ -52,11 +53,12 @@ class Scales(NamedTuple):
     spacing: float
     extent: float
     longest: float
-    count: int
+    samples: int
     #: Of the values about their trend.
     variance: float
-    #: The axis along which the samples lie in series, such as time at stations, if there is one.
-    series: int | None
+    series: Series | None
+    #: The units along the axes in which the samples are grouped.
+    units: np.ndarray
 
     def size(self, place: float) -> Unknown:
         """The log of a length that starts at ``place``, from 0 at the spacing to 1 at the extent."""
@@ -124,7 +126,7 @@ class MaternTerm:
     def unknowns(self) -> list[Unknown]:
         size = self.scales.size(self.place)
         start = self.nu * (size.mean - math.log(self.scales.extent)) / 2 - 1
-        most = _MOST_SMOOTH + _FEW_SAMPLES / self.scales.count
+        most = _MOST_SMOOTH + min(_FEW_SAMPLES / self.scales.samples, 3) ** 2
         sill = self.scales.sill(start, most) if self.nu > 1 else self.scales.sill(start)
         stretch = Unknown(0.0, self.stretch_doubt, -8.0, 8.0)
         return [sill, size, *[stretch] * len(self.ways)]
@@ -161,7 +163,7 @@ def _matern_terms(scales: Scales) -> list[FamilyTerm]:
     if scales.series is None:
         return terms
     # What lasts at each station, and what all the stations share.
-    units, along = np.linalg.norm(scales.shape, axis=1), np.arange(space.dim) == scales.series
+    units, along = scales.units, np.arange(space.dim) == scales.series.axis
     lasting, shared = (
         MaternTerm(scales._replace(shape=np.diag(units * np.where(axes, _ENDLESS, 1))), nu, 0.15, ways[:0])
         for nu, axes in ((0.5, along), (1.5, ~along))

@@ -16,7 +16,7 @@ from gpukern.kriging.holding import Mirror
 from gpukern.kriging.local.calibration import Calibration
 from gpukern.kriging.local.table import PlaceTable
 from gpukern.kriging.measurements import Measurements
-from gpukern.kriging.series import series_axis
+from gpukern.kriging.series import Series
 from gpukern.kriging.space import KrigingSpace
 from gpukern.kriging.trend import TrendBasis
 from gpukern.kriging.whitening import Whitener
@@ -57,13 +57,21 @@ class LocalFactor:
     """
 
     def __init__(
-        self, job: Job, kernel: Kernel, data: Measurements, noise: float, space: KrigingSpace, places: Array
+        self,
+        job: Job,
+        kernel: Kernel,
+        data: Measurements,
+        noise: float,
+        space: KrigingSpace,
+        series: Series | None,
+        places: Array,
     ) -> None:
         self._kernel, self._noise, self._space = kernel, max(noise, _NO_NOISE), space
         self._frame, self._basis = (
             space.frame(kernel, data.points, _PER_CELL),
             TrendBasis.over(None, data.points),
         )
+        self._series = series
         gaps = self._gaps(job, data)
         self._calibration = self._calibrated(gaps, data)
         #: On many axes no table would do. The samples are few then, and each place gets its own ring.
@@ -82,11 +90,8 @@ class LocalFactor:
         return self._frame.rounded(self._frame.scaled(backend, points))
 
     def _gaps(self, job: Job, data: Measurements) -> Gaps:
-        points, series = (
-            self._round(job.backend, data.points),
-            series_axis(job.backend, data.points, self._space),
-        )
-        return Gaps(job, points, search_among(job, points, column_ranges(points)), self._frame, series)
+        points = self._round(job.backend, data.points)
+        return Gaps(job, points, search_among(job, points, column_ranges(points)), self._frame, self._series)
 
     def _whitened(self, backend: Backend, data: Measurements, members: Array) -> Array:
         return Whitener(backend, data, members, self._basis)(

@@ -25,6 +25,7 @@ from gpukern.kriging.patches.boxes import halved_round
 from gpukern.kriging.patches.members import Neighbours, Surroundings, corners
 from gpukern.kriging.patches.pooling import pooled
 from gpukern.kriging.posterior import Posterior
+from gpukern.kriging.series import Series
 from gpukern.kriging.spans import Spans, running_totals
 from gpukern.kriging.trend import TrendBasis
 from gpukern.methods.neighbours import TreeSearch
@@ -68,9 +69,12 @@ class _Patchwork(NamedTuple):
 
 
 class BlendedPosterior(Posterior):
-    def __init__(self, job: Job, kernel: Kernel, data: Measurements, basis: TrendBasis) -> None:
+    def __init__(
+        self, job: Job, kernel: Kernel, data: Measurements, basis: TrendBasis, series: Series | None
+    ) -> None:
         backend, xp = job.backend, job.backend.xp
-        self.kernel, self.frame = kernel, Frame.of(kernel, data.points)
+        frame = Frame.of(kernel, data.points)
+        self.kernel, self.frame = kernel, frame if series is None else series.bridged(frame)
         self.centre = self.frame.centre
         self.units, covariance = self.frame.reaches, Covariance(backend, kernel, self.frame.centre)
         data = data._replace(noise=xp.maximum(data.noise, covariance.least_noise(data.points)))

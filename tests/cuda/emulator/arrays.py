@@ -27,8 +27,8 @@ _GIVE_HOST_VALUES = {"shape", "ndim", "size", "result_type", "can_cast", "may_sh
 _BASIC_INDICES = (int, np.integer, slice, types.NoneType, types.EllipsisType)
 #: CuPy's source reads a number back from the device in each of these: a result's size, or a check's outcome.
 _WAIT = {
-    "argwhere", "bincount", "compress", "extract", "flatnonzero", "histogram", "nanmax", "nanmin", "nonzero",
-    "place", "ravel_multi_index", "unique", "unravel_index",
+    "argwhere", "bincount", "compress", "extract", "flatnonzero", "histogram", "interp", "nanmax", "nanmin",
+    "nonzero", "place", "ravel_multi_index", "unique", "unravel_index",
 }  # fmt: skip
 
 
