@@ -118,7 +118,7 @@ def _comparisons(run: Results, cases: Iterable[Case]) -> Iterator[tuple[Case, Re
 
 def _headline(run: Results, cases: Sequence[Case], folder: Path) -> Iterator[str]:
     yield (
-        f"Every figure is from one run of `python -m bench` on {machine_name(run)}. To time your own machine "
+        f"Every figure is from `python -m bench` on {machine_name(run)}. To time your own machine "
         "in under a minute, run `gpukern bench`."
     )
     found = list(_comparisons(run, [case for name in HEADLINE for case in cases if case.name == name]))

@@ -21,6 +21,8 @@ from gpukern.sizes import some_rows
 
 _MOST_SAMPLES = 20_000  # beside a curve; more take longer to draw than it does
 _SLICES = 3
+#: The widest gaps would otherwise take most of the colours, and hide which ground is rough.
+_ERRORS_TOP = 0.98
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class _Look:
     title: str | None = None
     #: The most nodes that are drawn along a side.
     pixels: int = PIXELS
+    #: The quantile of the values at which the colours end.
+    top: float = 1.0
 
 
 def grid(
@@ -117,7 +121,7 @@ def grid(
         look = replace(look, pixels=max(PIXELS, round(across)))
     values = _Maps(model, model.values_, column, cuts, drawn[: len(cuts)], look)
     if both:
-        errors = _Look(f"standard error of {name}", "magma", log=False, pixels=look.pixels)
+        errors = _Look(f"standard error of {name}", "magma", log=False, pixels=look.pixels, top=_ERRORS_TOP)
         _Maps(model, model.std_, column, cuts, drawn[len(cuts) :], errors)
     if ax is None:
         figure.get_layout_engine().execute(figure)  # dots and contours' labels are fitted to the page
@@ -159,6 +163,8 @@ class _Maps:
         self.nodes = [on_page(grid, a, grid.axes[a][shown[a]]) for a in plane]
         x, y = (on_page(grid, a, _edges(grid.axes[a][shown[a]], grid.resolution[a])) for a in plane)
         norm = colours.colour_scale(self.images, look.limits, look.log, look.name)
+        if look.top < 1 and norm.scaled() and (top := np.nanquantile(self.images, look.top)) > norm.vmin:
+            norm.vmax = top
         aspect = aspect_of(model, east, north)
         tall = aspect * np.ptp(y) / np.ptp(x) if aspect else 1.0
         for panel, image, cut in zip(drawn, colours.drawable(self.images, norm), cuts, strict=True):

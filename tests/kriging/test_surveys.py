@@ -45,6 +45,13 @@ def test_pm10_is_mapped_as_well_in_any_units(units):
     assert survey.error(mean) <= 6.3
 
 
+def test_scattered_blunders_are_taken_for_noise_and_not_passed_through(rng):
+    X, y, held_out, *_ = terrain = surveys.terrain(60_000)
+    spoiled = np.where(rng.random(len(y)) < 0.01, rng.uniform(y.min(), y.max(), len(y)), y)
+    found = gk.Kriging(stationary=True).fit(X, spoiled).predict(held_out)
+    assert terrain.error(found) < terrain.error(surveys.griddata(X, spoiled, held_out))
+
+
 def test_the_map_of_pm10_changes_from_day_to_day(data_dir, tmp_path):
     flags = f"--inputs x,y,date --targets PM10 --interpolator kriging --shape 8,8,365 -o {tmp_path / 'm.npz'}"
     assert main(["build", str(data_dir / "pm10-germany.csv.xz"), *flags.split(), "--no-assess"]) == 0

@@ -29,9 +29,12 @@ _STEPS, FURTHER_STEPS = 25, 5
 #: The degrees of freedom of a group's errors. With few, a bad track or a rich vein cannot decide the kernel.
 #: That needs a free scale, so where a variance or the noise is given, they are as good as normal.
 _FREEDOM, _NORMAL = 4, 1e9
-#: But the map of a hill on a plain, or of one shower, is all in its unusual ground. Real surveys came to 4.1
+#: But the map of a hill on a plain, or of one shower, is all in its unusual ground. Real surveys came to 7
 #: at most by this measure, and such maps to 30 or more.
 _MOST_UNEVEN = 8.0
+#: And a map passes through blunders that the fit has ignored. They show if the noise times e to one of these
+#: takes the squared errors below this share. Real surveys came to 0.98 at least, and 1% of blunders to 0.93.
+_MORE_NOISE, _BLUNDERS = (3.0, 6.0, 9.0), 0.96
 #: The prior's standard deviation for the log of the noise.
 _NOISE_DOUBT = 6.0
 
@@ -141,9 +144,19 @@ class Climber:
         trends = self.question.basis.size * (len(self.fields) if evidence is None else 1)
         return float(squares.sum()) / max(len(squares) - trends, 1) or 1.0
 
-    def turns_normal(self, guess: Guess) -> bool:
-        """Take errors as normal from now on, if nearly all the variance is in ground that is not usual."""
-        if turns := self._freedom != _NORMAL and self.unevenness(guess) > _MOST_UNEVEN:
+    def _has_blunders(self, guess: Guess) -> bool:
+        at, last = self.errors(*guess[:2]), np.eye(len(guess.numbers))[-1]
+        noisier = (self.errors(guess.terms, guess.numbers + more * last).errors for more in _MORE_NOISE)
+        return any(at._replace(errors=own).squares.sum() < _BLUNDERS * at.squares.sum() for own in noisier)
+
+    def turns_normal(self, guess: Guess, *, pilot: bool = False) -> bool:
+        """Take errors as normal from now on, if what Student's pass over is what decides the map.
+
+        A ``pilot`` has one term, which may want more noise for lack of the others.
+        """
+        if self._freedom == _NORMAL:
+            return False
+        if turns := self.unevenness(guess) > _MOST_UNEVEN or (not pilot and self._has_blunders(guess)):
             self._freedom = _NORMAL
         return turns
 

@@ -67,7 +67,7 @@ def shape_of(climber: Climber, units: np.ndarray, place: float) -> np.ndarray:
     if len(set(groups)) < 2 or dim > MOST_TURNED_AXES or climber.flat:
         return np.diag(units)
     upright = pilot.settled(pilot.start(units, groups))
-    if climber.turns_normal(upright):
+    if climber.turns_normal(upright, pilot=True):
         upright = pilot.settled(upright)
     units = pilot.shape(upright).diagonal()
     if turned_axes(pilot.space) == 3:
