@@ -12,8 +12,8 @@ import numpy as np
 from bench.case import Case
 from bench.results import Results
 from bench.units import duration
+from gpukern.extras import require
 from gpukern.io.atomic import atomic_path
-from gpukern.io.extras import require
 
 _MEASURES = (("seconds", "seconds", 1.0), ("call_memory", "MB added by the call", 1e6))
 _OURS, _THEIRS = "#1b6ca8", "0.45"

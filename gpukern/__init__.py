@@ -49,11 +49,11 @@ if TYPE_CHECKING:
     from gpukern.models.maps.check import check
     from gpukern.models.maps.comparison import compare
     from gpukern.models.maps.regressor import GridRegressor
-    from gpukern.models.selection.bandwidth import select_bandwidth
     from gpukern.models.smoothing.density import KernelDensity
     from gpukern.models.smoothing.regressor import KernelRegressor
     from gpukern.models.storage import load
     from gpukern.operations.operator import KernelOperator
+    from gpukern.validation.bandwidth.selection import select_bandwidth
 
 __version__ = "0.1.0"
 
@@ -69,7 +69,7 @@ _LAZY = {
     "KernelRegressor": "models.smoothing.regressor",
     "KernelDensity": "models.smoothing.density",
     "BayesianLinearRegression": "models.linear.bayesian",
-    "select_bandwidth": "models.selection.bandwidth",
+    "select_bandwidth": "validation.bandwidth.selection",
     "KernelExpansion": "models.machines.expansion",
     "SVC": "models.machines.svc",
     "KernelPerceptron": "models.machines.perceptron",

@@ -16,15 +16,15 @@ from typing import Any
 import numpy as np
 
 from gpukern import plot as pictures
-from gpukern.io import many
 from gpukern.io.archive import FilePath
 from gpukern.io.atomic import check_output, tidied
 from gpukern.io.fields import COLUMNS
 from gpukern.io.names import split_names
-from gpukern.io.options import ReadOptions
-from gpukern.io.rasters import check_raster, is_raster, write_model
-from gpukern.io.samples import Roles, Samples
+from gpukern.io.read import many
+from gpukern.io.read.options import ReadOptions
+from gpukern.io.read.samples import Roles, Samples
 from gpukern.io.store import StoreBuild
+from gpukern.io.write.rasters import check_raster, is_raster, write_model
 from gpukern.kernels.base import Kernel
 from gpukern.models.base import result_type, settings_of
 from gpukern.models.maps import header

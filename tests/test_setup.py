@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from gpukern.io.extras import _EXTRA_OF
+from gpukern.extras import _EXTRA_OF
 
 ROOT = Path(__file__).parent.parent
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]

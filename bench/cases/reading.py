@@ -29,7 +29,7 @@ def _table(quick: bool) -> SimpleNamespace:
 
 
 def _ours(data: SimpleNamespace) -> Callable[[], Any]:
-    from gpukern.io.samples import Roles, read_samples
+    from gpukern.io.read.samples import Roles, read_samples
 
     def read() -> list[np.ndarray]:
         samples = read_samples(data.path, Roles(["x", "y"], ["z"]))

@@ -19,7 +19,7 @@ from gpukern.backends.protocol import Array
 from gpukern.engine.stack import ITSELF, Factor, Stack, Summed
 from gpukern.kernels.angles import axes_turned, rates
 from gpukern.kernels.derivative import LN2
-from gpukern.kernels.formula import Origin, Step
+from gpukern.kernels.formula import FormulaStep, Origin
 
 
 def squares_reach(dtype: np.dtype, tol: float) -> float:
@@ -93,7 +93,7 @@ class Chain:
     def _slope_sums(self, contract: Contraction, side: int, index: int) -> Array:
         """The sums of W against `_powers`."""
         if (side, index) not in self._moments:
-            summed = ITSELF if self._is_gaussian else Summed(Step("metric", (index,)))
+            summed = ITSELF if self._is_gaussian else Summed(FormulaStep("metric", (index,)))
             sums = contract(side, summed, self._powers(side, index))
             self._moments[side, index] = sums * -LN2 if self._is_gaussian else sums
         return self._moments[side, index]
@@ -105,7 +105,7 @@ class Chain:
         return Factor(role, (join([-x, self._ones(0)], axis=2), join([self._ones(1), y], axis=2)))
 
     def _by_features(self, contract: Contraction, side: int, index: int) -> Array:
-        own, source = self._features(side, index), Step("metric", (index,))
+        own, source = self._features(side, index), FormulaStep("metric", (index,))
         if self._kind(index) == "l1":  # the sign of u is no polynomial, so each axis takes a sum of its own
             each = (
                 Summed(source, factors=[self._offset("sign", index, axis)]) for axis in range(own.shape[2])
@@ -133,7 +133,9 @@ class Chain:
             self._offset("sign" if is_l1 else "factor", index, axis),
             self._offset("factor", index, by),
         ]
-        return self._total(contract, Summed(Step("metric", (index,)), factors=factors)) * (1 if is_l1 else 2)
+        return self._total(contract, Summed(FormulaStep("metric", (index,)), factors=factors)) * (
+            1 if is_l1 else 2
+        )
 
     def _by_log_scale(self, contract: Contraction, index: int, per_axis: bool) -> Array:
         side, kind = self._side, self._kind(index)
@@ -148,7 +150,9 @@ class Chain:
         if per_axis:
             each = [self._shear(contract, index, axis, axis) for axis in range(own.shape[2])]
             return self.xp.concatenate(each, axis=2)
-        return self._total(contract, Summed(Step("metric", (index,)), True)) * (1 if kind == "l1" else 2)
+        return self._total(contract, Summed(FormulaStep("metric", (index,)), True)) * (
+            1 if kind == "l1" else 2
+        )
 
     def _by_angle(self, contract: Contraction, origin: Origin) -> Array:
         index, count = origin.leaves[-1], axes_turned(origin.kernel.angle)
@@ -167,7 +171,7 @@ class Chain:
             sums = contract(self._side, ITSELF, self._powers(self._side, 0))
             return _added(sums[..., :1]) / float(value[0])
         if origin.parameter is not None:
-            return self._total(contract, Summed(Step("parameter", (origin.parameter,))))
+            return self._total(contract, Summed(FormulaStep("parameter", (origin.parameter,))))
         if not origin.power:
             return self._by_angle(contract, origin)
         stretch = 0

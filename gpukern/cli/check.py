@@ -44,9 +44,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from gpukern.io.compass import map_axes
-    from gpukern.io.samples import Roles, samples_and_rows
-    from gpukern.io.sheets import SHEET_SUFFIXES, is_sheet
-    from gpukern.io.sources import open_table
+    from gpukern.io.read.samples import Roles, samples_and_rows
+    from gpukern.io.read.sources import open_table
+    from gpukern.io.write.sheets import SHEET_SUFFIXES, is_sheet
     from gpukern.models.maps.placement import require_degrees
     from gpukern.models.maps.reading import degrees_first
     from gpukern.models.maps.transforms import require_positive

@@ -12,9 +12,9 @@ from gpukern.cli import flags, lines
 from gpukern.cli.plot import fit_to_draw
 from gpukern.cli.report import Report
 from gpukern.cli.samples import read_whole
+from gpukern.geometry.text import lengths_text
 from gpukern.io.names import split_names
 from gpukern.models.maps.choices import INTERPOLATORS
-from gpukern.models.maps.text import lengths_text
 from gpukern.plot.files import save_picture
 
 

@@ -12,7 +12,7 @@ from gpukern.cli import flags
 from gpukern.cli.build import report_build
 from gpukern.cli.report import Report
 from gpukern.cli.score import report_errors
-from gpukern.io.extras import require
+from gpukern.extras import require
 from gpukern.models.maps.choices import INTERPOLATORS
 from gpukern.plot.files import save_picture
 
@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import pyarrow as pa
 
-    from gpukern.io.sheets import write_sheet
+    from gpukern.io.write.sheets import write_sheet
 
     terrain = _terrain()
     if args.samples > len(terrain) - _HELD_OUT:

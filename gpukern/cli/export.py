@@ -7,7 +7,7 @@ from gpukern.cli import flags, saved
 from gpukern.cli.report import Report
 from gpukern.io.atomic import check_output
 from gpukern.io.names import model_names
-from gpukern.io.rasters import write_model
+from gpukern.io.write.rasters import write_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from gpukern.extras import require
 from gpukern.geometry.spaces import Geometry, Periodic, Sphere
-from gpukern.io.extras import require
 from gpukern.io.names import split_names
-from gpukern.io.options import FORMATS, WHITESPACE, ReadOptions
+from gpukern.io.read.options import FORMATS, WHITESPACE, ReadOptions
 from gpukern.kernels.units import ISO_DATE, amount_of, has_amounts
 from gpukern.models.maps.choices import MISSING, TRANSFORMS
 

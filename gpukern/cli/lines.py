@@ -6,16 +6,16 @@ from typing import Any
 
 import gpukern
 from gpukern.cli.report import Report
+from gpukern.geometry.crs import crs_label, is_geographic
+from gpukern.geometry.text import lengths_text, spans_text
 from gpukern.io.compass import is_latitude, is_longitude
-from gpukern.io.crs import crs_label, is_geographic
 from gpukern.io.names import model_names, stored_names
 from gpukern.kernels.base import upright
 from gpukern.kernels.units import Units
-from gpukern.models.maps.text import lengths_text, spans_text
 
 
 def report_rows(report: Report, label: str, rows: int, left_out: Counter[str]) -> None:
-    from gpukern.io.table import DROPPED, left_out_text
+    from gpukern.io.read.table import DROPPED, left_out_text
 
     note = f" ({left_out_text(left_out)})" if left_out else ""
     report.add(label, f"{rows:,}{note}", **{label: rows, DROPPED: 0, **left_out})

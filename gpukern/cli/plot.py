@@ -11,7 +11,7 @@ import gpukern
 from gpukern.cli import flags, saved
 from gpukern.cli.export import add_contours, target_of
 from gpukern.cli.report import Report
-from gpukern.io.extras import require
+from gpukern.extras import require
 from gpukern.io.names import model_names, target_column
 from gpukern.kernels.units import ISO_DATE, Units
 from gpukern.models.maps.transforms import is_logged

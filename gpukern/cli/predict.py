@@ -63,8 +63,8 @@ def _columns(
 
 
 def run(args: argparse.Namespace) -> int:
-    from gpukern.io.sheets import SHEET_SUFFIXES, is_sheet
-    from gpukern.io.table import left_out_text
+    from gpukern.io.read.table import left_out_text
+    from gpukern.io.write.sheets import SHEET_SUFFIXES, is_sheet
 
     bare = Path(args.output).suffix.lower() == ".npy"
     if not bare and not is_sheet(args.output):

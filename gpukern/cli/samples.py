@@ -12,16 +12,16 @@ from gpukern.kernels.base import restated
 from gpukern.kernels.units import Units, column_units, in_units
 
 if TYPE_CHECKING:
-    from gpukern.io.samples import Samples
-    from gpukern.io.table import Records, Table
+    from gpukern.io.read.samples import Samples
+    from gpukern.io.read.table import Records, Table
 
 
 def read_whole(
     args: argparse.Namespace, paths: list[str], need: str, options: dict[str, Any]
 ) -> tuple["Samples", Units]:
     """The samples, and the units of lengths between them. Durations among ``options`` become seconds."""
-    from gpukern.io import many
-    from gpukern.io.samples import Roles
+    from gpukern.io.read import many
+    from gpukern.io.read.samples import Roles
     from gpukern.models.maps.placement import require_degrees
     from gpukern.models.maps.reading import SampleReader
 
@@ -50,7 +50,7 @@ def write_beside(path: str, table: "Table", rows: "Records", names: list[str], c
     """Write a table's kept rows with more columns, whose names give way to the table's own."""
     import pyarrow as pa
 
-    from gpukern.io.sheets import write_sheet
+    from gpukern.io.write.sheets import write_sheet
 
     assert rows.cells is not None
     cells = table.typed(rows.cells) if Path(path).suffix.lower() == ".parquet" else rows.cells

@@ -16,7 +16,7 @@ from gpukern.kernels.units import SECONDS, dates_of, in_ticks
 from gpukern.operations.overrides import warn_overridden
 
 if TYPE_CHECKING:
-    from gpukern.io.table import Records, Table
+    from gpukern.io.read.table import Records, Table
 
 
 def load_model(args: argparse.Namespace) -> Any:
@@ -34,7 +34,7 @@ def load_model(args: argparse.Namespace) -> Any:
 
 @contextmanager
 def open_for(model: Any, path: str, args: argparse.Namespace) -> Iterator["Table"]:
-    from gpukern.io.sources import open_table
+    from gpukern.io.read.sources import open_table
 
     options = dataclasses.replace(read_options(args), to_crs_if_known=model.crs_)
     with open_table(path, options, args.inputs or [*input_names(model), *model_names(model)[1]]) as table:
@@ -92,7 +92,7 @@ def by_column(model: Any, table: "Table") -> int | None:
 
 def row_fields(model: Any, table: "Table", rows: "Records") -> np.ndarray | None:
     """That column, as ``by`` takes it."""
-    from gpukern.io.samples import labels_in
+    from gpukern.io.read.samples import labels_in
 
     return None if (column := by_column(model, table)) is None else labels_in(rows, column)
 

@@ -10,7 +10,7 @@ from gpukern.cli import flags, lines
 from gpukern.cli.kernel_flags import add_shape, kernel_options
 from gpukern.cli.report import Report
 from gpukern.cli.samples import read_whole
-from gpukern.models.maps.text import lengths_text, rounded
+from gpukern.geometry.text import lengths_text, rounded
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -21,7 +21,7 @@ from gpukern.engine.reduction import TASKS_PER_THREAD, Reduction, too_small
 from gpukern.engine.result import Collector
 from gpukern.kernels.base import Kernel
 from gpukern.kernels.derivative import LN2, Derived, Extra
-from gpukern.kernels.formula import Step
+from gpukern.kernels.formula import FormulaStep
 from gpukern.sizes import pieces, round_up
 
 #: About what one call of a primitive costs, before any pair.
@@ -38,7 +38,7 @@ class Factor(NamedTuple):
 class Summed(NamedTuple):
     """What is summed over pairs: the arguments of `Derived`. By default it is the kernel itself."""
 
-    source: Step | None = None
+    source: FormulaStep | None = None
     relative: bool = False
     factors: Sequence[Factor] = ()
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from gpukern.geometry.crs import check_coordinates, is_geographic, unit_of
 from gpukern.geometry.grid import Grid
 from gpukern.io.compass import is_latitude, is_longitude, map_axes
-from gpukern.io.crs import check_coordinates, is_geographic, unit_of
 from gpukern.kernels.units import SECONDS, Unit, dates_of, in_ticks
 
 #: The name that GDAL's Python users expect of the variable that holds the CRS.

@@ -7,7 +7,7 @@ import re
 import zipfile
 from pathlib import Path
 
-from gpukern.io.extras import require
+from gpukern.extras import require
 
 #: The attribute in which a NetCDF file of ours lists its variables, with slashes between: no name has one.
 OWN_VARIABLES = "gpukern_variables"

@@ -104,8 +104,8 @@ def _spelled(texts: np.ndarray) -> np.ndarray:
     """Dates are read as in any other column of a table."""
     import pyarrow as pa
 
-    from gpukern.io.cells import look_like_times, to_times
-    from gpukern.io.options import ReadOptions
+    from gpukern.io.read.cells import look_like_times, to_times
+    from gpukern.io.read.options import ReadOptions
 
     cells = pa.array(texts, pa.string())
     with contextlib.suppress(ValueError):

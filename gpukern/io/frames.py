@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from gpukern.geometry.crs import crs_label, file_crs, parse_crs, project, turned
 from gpukern.io.compass import map_axes
-from gpukern.io.crs import crs_label, file_crs, parse_crs, project, turned
 from gpukern.io.names import stored_names
 from gpukern.operations.arguments import on_host
 

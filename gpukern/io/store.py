@@ -21,13 +21,13 @@ from typing import Any
 
 import numpy as np
 
+from gpukern.extras import require
+from gpukern.geometry.crs import grid_mapping
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.tiles import Tile
 from gpukern.io.archive import FilePath, damaged
 from gpukern.io.atomic import tidied
 from gpukern.io.cf import MAPPING, MapFrame, global_attributes
-from gpukern.io.crs import grid_mapping
-from gpukern.io.extras import require
 from gpukern.io.names import distinct
 from gpukern.io.planes import Slot, StoredPlane, layouts_of, slots_of
 from gpukern.sizes import format_bytes

@@ -8,7 +8,7 @@ import operator
 from typing import Literal, NamedTuple
 
 from gpukern.kernels.base import Kernel
-from gpukern.kernels.formula import Form, Metric, Step, Term, Tracer, maximum, minimum
+from gpukern.kernels.formula import Form, FormulaStep, Metric, Term, Tracer, maximum, minimum
 
 LN2 = math.log(2)
 #: Times this, any difference that matters is at least 1 in magnitude. It and its inverse fit float32.
@@ -45,7 +45,7 @@ def _slopes(operation: str, result: Term, a: Term, b: Term) -> tuple[Term | floa
     raise NotImplementedError(f"the operation {operation} has no derivative")
 
 
-def derivative(term: Term, source: Step) -> Term:
+def derivative(term: Term, source: FormulaStep) -> Term:
     """The derivative of a traced value by one of its metrics or parameters."""
     tracer = term.tracer
     found = {tracer.steps[source]: tracer.term(1)}
@@ -75,7 +75,7 @@ class Derived(Kernel):
     """
 
     kernel: Kernel
-    source: Step | None
+    source: FormulaStep | None
     relative: bool
     extras: tuple[Extra, ...]
 

@@ -22,7 +22,7 @@ OPERATIONS = ("add", "sub", "mul", "div", "min", "max", "sqrt", "decay", "log2",
 _SOURCES = ("constant", "parameter", "metric")
 
 
-class Step(NamedTuple):
+class FormulaStep(NamedTuple):
     """An operation on earlier steps, or a source with its value or number as the only argument."""
 
     operation: str
@@ -50,7 +50,7 @@ class Formula:
     """
 
     metrics: tuple[Metric, ...]
-    steps: tuple[Step, ...]
+    steps: tuple[FormulaStep, ...]
     parameter_count: int
     value: int
     depth: int | None = None
@@ -89,7 +89,7 @@ class Term:
         return self.apply("add", other)
 
     def __mul__(self, other: Term | float) -> Term:
-        one = Step("constant", (1.0,))
+        one = FormulaStep("constant", (1.0,))
         other = self.tracer.term(other)
         if self.tracer.steps.get(one) in (self.index, other.index):
             return other if self.tracer.steps[one] == self.index else self
@@ -190,7 +190,7 @@ class Tracer:
     """Collects one kernel's steps, leaves and parameters. ``example`` is one point, shaped (1, d)."""
 
     example: Any
-    steps: dict[Step, int] = field(default_factory=dict)
+    steps: dict[FormulaStep, int] = field(default_factory=dict)
     leaves: list[Leaf] = field(default_factory=list)
     parameters: list[float] = field(default_factory=list)
     origins: list[Origin] = field(default_factory=list)
@@ -200,7 +200,7 @@ class Tracer:
         return int(self.example.shape[1])
 
     def step(self, operation: str, *arguments: Any) -> Term:
-        return Term(self, self.steps.setdefault(Step(operation, arguments), len(self.steps)))
+        return Term(self, self.steps.setdefault(FormulaStep(operation, arguments), len(self.steps)))
 
     def term(self, value: Term | float) -> Term:
         return value if isinstance(value, Term) else self.step("constant", float(value))

@@ -28,8 +28,9 @@ from gpukern.io.names import stored_names
 from gpukern.kernels.base import Kernel
 from gpukern.kernels.units import Units
 from gpukern.models import storage
-from gpukern.operations.arguments import Call, Settings, on_host
+from gpukern.operations.arguments import Call, Settings, as_floats, on_host, typed_by
 from gpukern.operations.overrides import warn_overridden
+from gpukern.operations.training import with_gaps
 
 Fit = TypeVar("Fit", bound=Callable[..., Any])
 
@@ -50,32 +51,6 @@ def all_or_nothing(fit: Fit) -> Fit:
             raise
 
     return cast(Fit, guarded)
-
-
-def as_floats(array: np.ndarray) -> np.ndarray:
-    """In float32 if that holds every value of the array's type, else in float64."""
-    return array.astype(np.float32 if np.can_cast(array.dtype, np.float32) else np.float64, copy=False)
-
-
-def check_weights(sample_weight: Any, count: int) -> np.ndarray | None:
-    if sample_weight is None:
-        return None
-    weights = np.asarray(on_host("sample_weight", sample_weight))
-    weights = np.full(count, weights) if weights.ndim == 0 else weights
-    if weights.shape != (count,):
-        raise ValueError(f"sample_weight must have shape {(count,)}, one per sample, not {weights.shape}")
-    weights = as_floats(check_array(weights, ensure_2d=False, input_name="sample_weight"))
-    if weights.min() < 0:
-        raise ValueError(f"sample_weight must not be negative, but holds {weights.min():g}")
-    if not weights.any():
-        raise ValueError("sample_weight is zero for every sample: at least one weight must be positive")
-    return weights
-
-
-def typed_by(call: Call, *arrays: np.ndarray | None) -> Call:
-    """``call``, whose ``result_type`` is now that of a result computed from ``arrays``."""
-    call.narrow = all(array is None or array.dtype == np.float32 for array in arrays)
-    return call
 
 
 def settings_of(model: Any, **changes: Any) -> Any:
@@ -103,13 +78,6 @@ def take_names(model: Any, attribute: str, names: Iterable[Any]) -> None:
     vars(model).pop(attribute, None)
     if (names := list(names)) and all(isinstance(name, str) and name for name in names):
         setattr(model, attribute, np.array(names, dtype=object))
-
-
-def with_gaps(y: Any) -> np.ndarray:
-    """Targets in which NaN, None or a mask says that a value is missing."""
-    if isinstance(y, np.ma.MaskedArray):
-        y = np.ma.filled(as_floats(y), np.nan)
-    return check_array(on_host("y", y), ensure_2d=False, ensure_all_finite="allow-nan", input_name="y")
 
 
 class Estimator(BaseEstimator):

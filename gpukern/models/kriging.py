@@ -24,10 +24,11 @@ from gpukern.kriging.summary import describe_target
 from gpukern.kriging.training import Found, Training, Wanted
 from gpukern.kriging.trend import TrendBasis
 from gpukern.messages import warn
-from gpukern.models.base import Estimator, Regressor, all_or_nothing, check_weights, length_units_of, typed_by
+from gpukern.models.base import Estimator, Regressor, all_or_nothing, length_units_of
 from gpukern.models.residence import DeviceTable, TableAttribute, fitted_in_place, stored, wants_device
-from gpukern.operations.arguments import Call, ShowProgress, on_host
+from gpukern.operations.arguments import Call, ShowProgress, on_host, typed_by
 from gpukern.operations.overrides import warn_overridden
+from gpukern.operations.training import check_weights
 
 #: Work, in the Gaussian pairs by which a backend is chosen: of a sample in a fit, and of one covariance.
 _FITTING_WORK, _PAIR_WORK = 100_000, 10

@@ -12,8 +12,8 @@ from sklearn.utils.validation import validate_data
 
 from gpukern import backends
 from gpukern.backends.protocol import Array
-from gpukern.models.base import as_floats, settings_of, take_names
-from gpukern.operations.arguments import Call, on_host
+from gpukern.models.base import settings_of, take_names
+from gpukern.operations.arguments import Call, as_floats, on_host
 
 
 class DeviceTable:

@@ -369,6 +369,17 @@ def on_host(name: str, value: Any) -> Any:
         return call.open_backend().to_host(call.open_backend().adopt(value))
 
 
+def as_floats(array: np.ndarray) -> np.ndarray:
+    """In float32 if that holds every value of the array's type, else in float64."""
+    return array.astype(np.float32 if np.can_cast(array.dtype, np.float32) else np.float64, copy=False)
+
+
+def typed_by(call: Call, *arrays: np.ndarray | None) -> Call:
+    """``call``, whose ``result_type`` is now that of a result computed from ``arrays``."""
+    call.narrow = all(array is None or array.dtype == np.float32 for array in arrays)
+    return call
+
+
 def match_axes(name: str, dim: int, other: str, other_dim: int, hint: str = "") -> None:
     if dim != other_dim:
         raise ValueError(f"mismatched shapes: {name} has {dim} axes, {other} has {other_dim}{hint}")

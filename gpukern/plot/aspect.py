@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from gpukern.geometry.crs import is_geographic
 from gpukern.geometry.spaces import Sphere
 from gpukern.io.compass import is_latitude, is_longitude, words_of
-from gpukern.io.crs import is_geographic
 from gpukern.io.frames import map_axes_of
 from gpukern.io.names import position_in, stored_names
 from gpukern.kernels.units import Units

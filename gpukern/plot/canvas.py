@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from gpukern.extras import require
 from gpukern.geometry.coordinates import plain_numbers
-from gpukern.io.extras import require
 from gpukern.io.frames import coordinates_of, crs_of, in_model_crs
 from gpukern.io.names import stored_names
 from gpukern.kernels.units import Units

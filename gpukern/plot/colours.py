@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.io.extras import require
+from gpukern.extras import require
 from gpukern.io.levels import round_numbers, value_range
 from gpukern.messages import warn
 from gpukern.plot.canvas import PLAIN

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from gpukern.extras import require
 from gpukern.geometry.grid import Grid
-from gpukern.io.extras import require
 from gpukern.kernels.units import dates_of
 
 

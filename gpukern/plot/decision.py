@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from gpukern.extras import require
 from gpukern.geometry.grid import Grid
-from gpukern.io.extras import require
 from gpukern.plot.canvas import PLAIN, label, panels, points_for
 from gpukern.sizes import some_rows
 

@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukern.geometry.spaces import Sphere
+from gpukern.geometry.text import lengths_text
 from gpukern.io.compass import is_latitude, is_longitude, map_axes
 from gpukern.kernels.angles import rotation
 from gpukern.kernels.base import finite_number
 from gpukern.kernels.units import Units
 from gpukern.kriging.space import KrigingSpace
-from gpukern.models.maps.text import lengths_text
 from gpukern.plot.aspect import unit_ratio
 
 #: Degrees to either side of a direction within which a pair counts.

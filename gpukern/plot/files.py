@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from gpukern.extras import require
 from gpukern.io.atomic import atomic_path, check_output
-from gpukern.io.extras import require
 from gpukern.plot.canvas import DOTS_PER_INCH, PLAIN
 
 _FORMATS = ("png", "pdf", "svg", "jpg", "jpeg")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.io.extras import require
+from gpukern.extras import require
 from gpukern.plot.colours import number_text
 
 _LABELLED_LEVELS = 14  # with more, only every second, fifth or tenth is heavy and labelled

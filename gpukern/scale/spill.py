@@ -20,8 +20,8 @@ from typing import Any
 import numpy as np
 
 from gpukern.geometry.grid import Grid
-from gpukern.io.many import require_alike
-from gpukern.io.samples import Samples
+from gpukern.io.read.many import require_alike
+from gpukern.io.read.samples import Samples
 from gpukern.messages import warn, with_warnings
 from gpukern.operations.arguments import ShowProgress
 from gpukern.operations.plan import PlanSummary

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from gpukern.extras import require
 from gpukern.io.archive import damaged
-from gpukern.io.extras import require
 from gpukern.io.planes import StoredPlane
 from gpukern.operations.arguments import Call
 

@@ -18,10 +18,10 @@ import rasterio.warp
 import shapely
 
 import gpukern as gk
+from gpukern.geometry.crs import parse_crs, project, same_crs
 from gpukern.io.compass import is_latitude, is_longitude, map_axes
-from gpukern.io.crs import parse_crs, project, same_crs
-from gpukern.io.options import ReadOptions
-from gpukern.io.samples import Roles, read_samples
+from gpukern.io.read.options import ReadOptions
+from gpukern.io.read.samples import Roles, read_samples
 
 QUICK = "--bandwidth 1 --backend numpy --no-assess"
 US_FOOT = 1200 / 3937

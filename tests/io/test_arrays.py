@@ -10,9 +10,9 @@ import scipy.io
 import scipy.sparse
 from sklearn.datasets import dump_svmlight_file
 
-from gpukern.io import table
-from gpukern.io.options import ReadOptions
-from gpukern.io.samples import Roles, read_samples, sample_batches
+from gpukern.io.read import table
+from gpukern.io.read.options import ReadOptions
+from gpukern.io.read.samples import Roles, read_samples, sample_batches
 
 DATA = np.arange(15.0).reshape(5, 3) ** 2 + 0.5
 FRAME = pd.DataFrame(DATA, columns=list("xyz"))

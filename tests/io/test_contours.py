@@ -8,7 +8,7 @@ import shapely
 
 import gpukern as gk
 from gpukern.cli import main
-from gpukern.io.rasters import write_model
+from gpukern.io.write.rasters import write_model
 
 EAST, NORTH, UTM = 500_000, 4_000_000, "EPSG:32633"
 

@@ -10,12 +10,12 @@ import shapely
 
 import gpukern as gk
 from gpukern.cli import main
-from gpukern.io import many
+from gpukern.geometry.crs import check_coordinates, parse_crs, project, same_crs
 from gpukern.io.compass import is_longitude, map_axes
-from gpukern.io.crs import check_coordinates, parse_crs, project, same_crs
-from gpukern.io.options import ReadOptions
-from gpukern.io.samples import Roles, read_samples
-from gpukern.io.vectors import Region, read_region
+from gpukern.io.read import many
+from gpukern.io.read.options import ReadOptions
+from gpukern.io.read.samples import Roles, read_samples
+from gpukern.io.read.vectors import Region, read_region
 
 RADIUS = 6378137
 

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gpukern.io import table, text
-from gpukern.io.options import ReadOptions
-from gpukern.io.samples import Roles, read_samples
+from gpukern.io.read import table, text
+from gpukern.io.read.options import ReadOptions
+from gpukern.io.read.samples import Roles, read_samples
 
 ROWS = [[1, 2, 3], [4, 5, 6]]
 GEOSOFT = """/ XYZ EXPORT

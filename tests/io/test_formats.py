@@ -10,7 +10,7 @@ import rasterio
 import shapely
 
 import gpukern as gk
-from gpukern.io.rasters import write_grid
+from gpukern.io.write.rasters import write_grid
 
 X, Y = 500_000 + 30 * np.arange(4.0), 5_000_000 + 30 * np.arange(3.0)
 VALUES = np.float32([[1.5, 2, 3], [4, np.nan, 6], [7, 8, 9], [10, 11, -12]])

@@ -10,8 +10,8 @@ import xarray as xr
 
 import gpukern as gk
 from gpukern.geometry.tiles import tiles_of
-from gpukern.io.rasters import to_xarray, write_grid
 from gpukern.io.store import StoreBuild, open_store
+from gpukern.io.write.rasters import to_xarray, write_grid
 from gpukern.scale.stored_table import StoredTable
 
 TAGS = {"interpolator": "smooth", "held_out_error": "0.7 °C"}

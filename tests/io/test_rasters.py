@@ -11,11 +11,12 @@ import scipy.io
 import xarray as xr
 
 import gpukern as gk
-from gpukern.io import crs, geotiff, rasters
+from gpukern.geometry import crs
 from gpukern.io.compass import map_axes
-from gpukern.io.options import ReadOptions
-from gpukern.io.rasters import to_xarray, write_grid
-from gpukern.io.samples import Roles, read_samples
+from gpukern.io.read.options import ReadOptions
+from gpukern.io.read.samples import Roles, read_samples
+from gpukern.io.write import geotiff, rasters
+from gpukern.io.write.rasters import to_xarray, write_grid
 
 LON, LAT = np.linspace(10, 13, 7), np.linspace(50, 50.75, 4)
 

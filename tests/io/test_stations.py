@@ -6,8 +6,8 @@ import pyproj
 import pytest
 import xarray as xr
 
-from gpukern.io.options import ReadOptions
-from gpukern.io.samples import Roles, read_samples
+from gpukern.io.read.options import ReadOptions
+from gpukern.io.read.samples import Roles, read_samples
 
 STATIONS = {
     "phi": ("station", [50.0, 51], {"standard_name": "latitude"}),

@@ -16,10 +16,10 @@ import pytest
 import shapely
 import xlsxwriter
 
-from gpukern.io import many, table
-from gpukern.io.options import ReadOptions
-from gpukern.io.samples import Roles, read_samples, sample_batches
-from gpukern.io.sources import open_table
+from gpukern.io.read import many, table
+from gpukern.io.read.options import ReadOptions
+from gpukern.io.read.samples import Roles, read_samples, sample_batches
+from gpukern.io.read.sources import open_table
 
 XYZ = np.random.default_rng(0).integers(0, 4000, (300, 3)) / 4 + [500_000, 5_600_000, 0]
 CLASSES = np.arange(300) % 3 + 1

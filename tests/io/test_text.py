@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpukern.io import table, text
-from gpukern.io.options import ReadOptions
-from gpukern.io.samples import Roles, read_samples, sample_batches
-from gpukern.io.sources import open_table
+from gpukern.io.read import table, text
+from gpukern.io.read.options import ReadOptions
+from gpukern.io.read.samples import Roles, read_samples, sample_batches
+from gpukern.io.read.sources import open_table
 
 VALUES = [[1.5, -2.25, 1030], [2.5, 3, 1040.5], [4, 5.75, 1050]]
 CLEAN = "x,y,z\n1.5,-2.25,1030\n2.5,3,1040.5\n4,5.75,1050\n"

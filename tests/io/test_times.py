@@ -11,11 +11,11 @@ import shapely
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpukern.io import many
-from gpukern.io.cells import to_times
-from gpukern.io.options import ReadOptions
-from gpukern.io.samples import Roles, read_samples
-from gpukern.io.sources import open_table
+from gpukern.io.read import many
+from gpukern.io.read.cells import to_times
+from gpukern.io.read.options import ReadOptions
+from gpukern.io.read.samples import Roles, read_samples
+from gpukern.io.read.sources import open_table
 
 DAYS = pd.to_datetime(["1969-12-31", "2024-02-29", "2024-07-01"])
 MOMENTS = DAYS + pd.Timedelta("13h 30min 15.25s")

@@ -7,8 +7,8 @@ import pytest
 import gpukern as gk
 from bench import surveys
 from gpukern.kriging.measurements import Measurements
-from gpukern.models.checking.judge import Judge
 from gpukern.operations.arguments import Call
+from gpukern.validation.suspects.judge import Judge
 from tests import oracle
 
 

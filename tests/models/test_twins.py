@@ -5,7 +5,7 @@ import pytest
 from scipy.signal import lfilter
 
 import gpukern as gk
-from gpukern.models.selection import twins
+from gpukern.validation import twins
 from tests.models.test_bandwidth import held_out_error
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*disagree widely")

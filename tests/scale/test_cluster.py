@@ -197,7 +197,9 @@ def test_workers_read_the_files_and_write_the_very_store_that_one_process_does(c
         table(1500, seed).to_csv(f"{seed}.csv", index=False)
     build = "build 0.csv 1.csv 2.csv --bandwidth 0.1 --shape 31,17 --chunks 12 --backend numpy --memory 400kB"
     cli.ok(f"{build} --threads 1 -o here.zarr")
-    monkeypatch.setattr("gpukern.io.many.sample_batches", lambda *_: pytest.fail("the client read a file"))
+    monkeypatch.setattr(
+        "gpukern.io.read.many.sample_batches", lambda *_: pytest.fail("the client read a file")
+    )
     cli.ok(f"{build} -o there.zarr --scheduler {client.scheduler.address}")
     np.testing.assert_array_equal(gk.load("there.zarr").values_, gk.load("here.zarr").values_)
     assert Path("there.zarr/zarr.json").read_bytes() == Path("here.zarr/zarr.json").read_bytes()

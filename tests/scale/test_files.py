@@ -119,7 +119,7 @@ def test_the_grid_is_paid_for_once_however_many_batches_there_are(cli, monkeypat
 @pytest.mark.parametrize("flags", ["", "--bounds 0:1,0:1"])
 def test_memory_does_not_grow_with_the_rows(flags, cli, rng, monkeypatch):
     set_leaf(monkeypatch, 1024)
-    monkeypatch.setattr("gpukern.io.table.BATCH_BYTES", 1 << 17)
+    monkeypatch.setattr("gpukern.io.read.table.BATCH_BYTES", 1 << 17)
     peaks = []
     for rows in (20_000, 20_000, 200_000):  # the first also pays for imports
         pd.DataFrame(rng.random((rows, 3)), columns=["x", "y", "z"]).to_parquet("s.parquet")
@@ -228,5 +228,5 @@ def test_a_build_that_is_refused_leaves_nothing_behind(cli, output, rest, messag
 
 def test_samples_that_must_be_in_memory_and_do_not_fit_are_refused(cli, monkeypatch):
     table(500).to_csv("s.csv", index=False)
-    monkeypatch.setattr("gpukern.io.many.free_host_memory", lambda: 10_000)
+    monkeypatch.setattr("gpukern.io.read.many.free_host_memory", lambda: 10_000)
     assert "give --bandwidth" in cli.error("build s.csv -o m.npz")

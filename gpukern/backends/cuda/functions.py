@@ -103,7 +103,7 @@ def _weigh(program: Program) -> Any:
     return _jit(names["weigh"])
 
 
-class Source(NamedTuple):
+class DeviceSource(NamedTuple):
     function: Callable[..., None]
     signature: str
 
@@ -112,7 +112,7 @@ def _signature(program: Program, arguments: str) -> str:
     return f"void(int64, {arguments.replace('real', program.dtype.name)})"
 
 
-def fill_source(program: Program) -> Source:
+def fill_source(program: Program) -> DeviceSource:
     weigh, real, narrow = _weigh(program), program.dtype.type, program.features <= _NARROW
     kept = program.features if narrow else 1
 
@@ -134,10 +134,10 @@ def fill_source(program: Program) -> Source:
                 else:
                     out[first_row + i, column] = weigh(rows[first_row + i], samples[column], parameters)
 
-    return Source(fill, _signature(program, "real[::1], real[:, ::1], real[:, ::1], real[:, :]"))
+    return DeviceSource(fill, _signature(program, "real[::1], real[:, ::1], real[:, ::1], real[:, :]"))
 
 
-def reduce_source(program: Program) -> Source:
+def reduce_source(program: Program) -> DeviceSource:
     weigh, real, narrow = _weigh(program), program.dtype.type, program.features <= _NARROW
     kept = program.features if narrow else 1
 
@@ -216,11 +216,11 @@ def reduce_source(program: Program) -> Source:
 
     floats = "real[::1], real[:, ::1], real[:, ::1], real[:, ::1]"
     integers = "int32, int32[::1], int32[::1], int64[::1], int64[::1], int64[::1]"
-    return Source(reduce, _signature(program, f"{floats}, {integers}, real[:, :, ::1]"))
+    return DeviceSource(reduce, _signature(program, f"{floats}, {integers}, real[:, :, ::1]"))
 
 
 @functools.lru_cache(64)
-def _compiled(write: Callable[[Program], Source], program: Program, device: Any) -> Any:
+def _compiled(write: Callable[[Program], DeviceSource], program: Program, device: Any) -> Any:
     """Compiled code is for one device's architecture."""
     try:
         return _jit(*write(program))
@@ -231,7 +231,7 @@ def _compiled(write: Callable[[Program], Source], program: Program, device: Any)
 
 def run(
     launcher: Launcher,
-    write: Callable[[Program], Source],
+    write: Callable[[Program], DeviceSource],
     program: Program,
     blocks: int,
     block_seconds: float,

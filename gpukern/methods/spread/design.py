@@ -55,7 +55,7 @@ _USUAL_STAMP = 16
 _WORTH_TRYING = 0.9
 
 
-class Layer(NamedTuple):
+class LatticeLayer(NamedTuple):
     """``weight`` times the sums of what ``make`` gives. Their moments times ``unit`` are the kernel's own."""
 
     weight: float
@@ -66,12 +66,12 @@ class Layer(NamedTuple):
     held: int
 
     @classmethod
-    def of(cls, c: Convolution, weight: float, unit: float = 1.0) -> Layer:
+    def of(cls, c: Convolution, weight: float, unit: float = 1.0) -> LatticeLayer:
         make = functools.partial(Convolution, bandwidths=c.bandwidths, footprint=c.footprint)
         return cls(weight, unit, make, c.job.dtype, c.estimate, c.held)
 
     @classmethod
-    def made(cls, job: Job, problem: Problem, weight: float, kind: Any, **arguments: Any) -> Layer:
+    def made(cls, job: Job, problem: Problem, weight: float, kind: Any, **arguments: Any) -> LatticeLayer:
         found = (make := functools.partial(kind, **arguments))(job, problem)
         return cls(weight, 1.0, make, job.dtype, found.estimate, found.held)
 
@@ -82,7 +82,7 @@ class Layer(NamedTuple):
 
 
 class NearField(NamedTuple):
-    """As a `Layer`, for a kernel that is made only when it is needed."""
+    """As a `LatticeLayer`, for a kernel that is made only when it is needed."""
 
     weight: float
     unit: float
@@ -93,7 +93,7 @@ class NearField(NamedTuple):
 class Design(NamedTuple):
     """A row's sums are trusted if its mass is ``least`` or more."""
 
-    layers: list[Layer]
+    layers: list[LatticeLayer]
     near: list[NearField]
     least: float
 
@@ -133,7 +133,8 @@ def of_gaussians(
     """For at most ``count`` samples. Each of ``terms`` is a weight and bandwidths."""
     reach, tol = gaussian_reach(count, problem.tol, served), problem.tol
     layers = [
-        Layer.of(Convolution.best(job, problem, h, reach, tol, fades=True), weight) for weight, h in terms
+        LatticeLayer.of(Convolution.best(job, problem, h, reach, tol, fades=True), weight)
+        for weight, h in terms
     ]
     return Design(layers, [], math.exp(-(served**2) / 2) * sum(weight for weight, _ in terms))
 
@@ -187,11 +188,11 @@ class _Mixture:
             reached = np.ptp(problem.sites.row_box, axis=0) / self.lengths + _FLOAT32_FARTHEST / 4
             if np.prod(np.maximum(np.ptp(problem.sites.box, axis=0) / self.lengths / reached, 1)) < 2:
                 return ladder
-        known: dict[float, Layer] = {}
+        known: dict[float, LatticeLayer] = {}
         apart = self._search(self.needed, functools.partial(self._layers, known))
         return min(filter(None, [ladder, apart]), key=lambda design: design.rank(job, problem))
 
-    def _search(self, needed: float, lattices: Callable[..., list[Layer] | None]) -> Design | None:
+    def _search(self, needed: float, lattices: Callable[..., list[LatticeLayer] | None]) -> Design | None:
         """Move Gaussians from the near field to ``lattices``, widest first, while that may save time."""
         job, problem, needed = self.job, self.problem, min(needed, self.diameter)
         farthest = min(
@@ -220,18 +221,20 @@ class _Mixture:
                 break
         return best
 
-    def _ladder(self, widths: np.ndarray, weights: np.ndarray, farthest: float) -> list[Layer] | None:
+    def _ladder(self, widths: np.ndarray, weights: np.ndarray, farthest: float) -> list[LatticeLayer] | None:
         job, problem = self.job, self.problem
         rungs = Rungs.of(widths, weights, problem.tol * (1 - 3 * _SHARE), problem.dim)
         if rungs.footprint() is None:
             return None
         own = job if farthest <= _FLOAT32_FARTHEST else job.part(1.0, dtype=np.dtype(np.float64))
         weight = self.weight * float(weights[0])
-        return [Layer.made(own, problem, weight, Ladder, lengths=self.lengths, rungs=rungs, reach=farthest)]
+        return [
+            LatticeLayer.made(own, problem, weight, Ladder, lengths=self.lengths, rungs=rungs, reach=farthest)
+        ]
 
     def _layers(
-        self, known: dict[float, Layer], widths: np.ndarray, weights: np.ndarray, farthest: float
-    ) -> list[Layer]:
+        self, known: dict[float, LatticeLayer], widths: np.ndarray, weights: np.ndarray, farthest: float
+    ) -> list[LatticeLayer]:
         """Each Gaussian on a lattice of its own. ``known`` holds those of earlier calls."""
         job, problem, gaussian = self.job, self.problem, self.gaussian
         for width, weight in zip(widths.tolist(), weights.tolist(), strict=True):
@@ -246,12 +249,14 @@ class _Mixture:
                 reach = math.hypot(reach, gaussian_reach(len(problem.samples), problem.tol))
             own = job if reach <= _FLOAT32_REACH else job.part(1.0, dtype=np.dtype(np.float64))
             convolution = Convolution.best(own, problem, bandwidths, reach, problem.tol * (1 - 3 * _SHARE))
-            known[width] = Layer.of(convolution, self.weight * weight, self.unit * width / Gaussian.unit)
+            known[width] = LatticeLayer.of(
+                convolution, self.weight * weight, self.unit * width / Gaussian.unit
+            )
         return [known[width] for width in widths[::-1].tolist()]
 
     def _near_fields(
         self, farthest: float, phase: float, count: int
-    ) -> list[tuple[list[Layer], list[NearField]]]:
+    ) -> list[tuple[list[LatticeLayer], list[NearField]]]:
         """The ways to sum the ``count`` narrowest Gaussians. There are none if those are negligible."""
         job, problem, gaussian = self.job, self.problem, self.gaussian
         which = self.nu, self.error, farthest, phase, count
@@ -269,11 +274,13 @@ class _Mixture:
         visited = nearby.visits(job, problem, support=float((radii / problem.bandwidths).max()))
         each = costs.NEAR_FIELD_BLOCK * nearby.block_seconds(job, problem, visited).mean() / job.threads
         seconds = nearby.preparation_seconds(job, problem) + each * math.ceil(problem.rows / BLOCK)
-        options: list[tuple[list[Layer], list[NearField]]] = [
+        options: list[tuple[list[LatticeLayer], list[NearField]]] = [
             ([], [NearField(self.weight, self.unit * radius, kernel, seconds)])
         ]
         if gaussian is None and self.even and (stencil := stamp.stencil_for(problem, radii)):
-            layer = Layer.made(job, problem, self.weight, Stamp, stencil=stencil, polynomial=polynomial)
+            layer = LatticeLayer.made(
+                job, problem, self.weight, Stamp, stencil=stencil, polynomial=polynomial
+            )
             return [*options, ([layer], [])]
         return options
 

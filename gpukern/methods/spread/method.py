@@ -25,7 +25,7 @@ from gpukern.methods.lattice.footprint import SERVED
 from gpukern.methods.protocol import Estimate
 from gpukern.methods.spread.design import (
     Design,
-    Layer,
+    LatticeLayer,
     NearField,
     design_for,
     of_gaussians,
@@ -124,7 +124,7 @@ def run_streamed(
     return fetched(job.backend, screen.weak)
 
 
-def _scales(problem: Problem, part: Layer | NearField) -> list[float]:
+def _scales(problem: Problem, part: LatticeLayer | NearField) -> list[float]:
     return [part.weight * part.unit ** sum(powers) for _, powers in problem.terms]
 
 

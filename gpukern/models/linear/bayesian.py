@@ -14,10 +14,11 @@ from sklearn.base import clone
 from gpukern.engine.job import Progress
 from gpukern.kernels.base import finite_number
 from gpukern.kernels.dot import FeatureKernel
-from gpukern.models.base import Regressor, all_or_nothing, check_weights, result_type
+from gpukern.models.base import Regressor, all_or_nothing, result_type
 from gpukern.models.linear.bases import Basis, PolynomialBasis, require_few_features
 from gpukern.models.linear.evidence import Spectrum
 from gpukern.operations.arguments import Settings, ShowProgress, on_host
+from gpukern.operations.training import check_weights
 from gpukern.sizes import parse_bytes, pieces
 
 #: Features are made this many bytes at a time unless ``memory`` is less: enough for LAPACK's full speed.

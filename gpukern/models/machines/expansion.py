@@ -14,8 +14,7 @@ from gpukern.geometry.spaces import Geometry, length_units, measured_in
 from gpukern.io.archive import FilePath
 from gpukern.kernels.base import Kernel, finite_number, require_kernel, restated
 from gpukern.models import storage
-from gpukern.models.base import as_floats
-from gpukern.operations.arguments import DEFAULT_TOL, FLOAT64, Call, Settings, on_host
+from gpukern.operations.arguments import DEFAULT_TOL, FLOAT64, Call, Settings, as_floats, on_host
 from gpukern.operations.matrices import KernelRows
 
 

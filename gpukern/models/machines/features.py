@@ -15,8 +15,7 @@ from sklearn.utils.validation import check_array, validate_data
 
 from gpukern.kernels.base import spread_over_axes
 from gpukern.kernels.dot import Polynomial
-from gpukern.models.base import as_floats
-from gpukern.operations.arguments import ResultTooLarge, on_host
+from gpukern.operations.arguments import ResultTooLarge, as_floats, on_host
 from gpukern.sizes import format_bytes, free_host_memory
 
 __all__ = ["Bias", "Interactions", "PolynomialMap", "Squares"]

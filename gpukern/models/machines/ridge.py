@@ -14,10 +14,11 @@ from threadpoolctl import threadpool_limits
 from gpukern.engine.job import Progress
 from gpukern.geometry.spaces import Geometry
 from gpukern.kernels.base import Kernel
-from gpukern.models.base import Regressor, all_or_nothing, check_weights
+from gpukern.models.base import Regressor, all_or_nothing
 from gpukern.models.machines.machine import KernelMachine, dense
 from gpukern.operations.arguments import FLOAT32, ShowProgress, positive_number, whole_number
 from gpukern.operations.overrides import changed, warn_overridden
+from gpukern.operations.training import check_weights
 from gpukern.solvers import cholesky, conjugate
 from gpukern.solvers.gram import Gram, too_little_memory
 

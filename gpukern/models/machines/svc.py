@@ -14,7 +14,7 @@ from sklearn.utils.class_weight import compute_class_weight
 
 from gpukern.engine.job import Progress
 from gpukern.geometry.spaces import Geometry
-from gpukern.models.base import all_or_nothing, check_weights
+from gpukern.models.base import all_or_nothing
 from gpukern.models.machines.expansion import KernelExpansion
 from gpukern.models.machines.machine import KernelMachine, dense, encode_classes
 from gpukern.models.machines.validity import dense_size, examine
@@ -28,6 +28,7 @@ from gpukern.operations.arguments import (
     work_of,
 )
 from gpukern.operations.overrides import changed, warn_overridden
+from gpukern.operations.training import check_weights
 from gpukern.solvers.gram import Gram, RowCache
 from gpukern.solvers.smo import Solution, Solver, Task
 

@@ -13,14 +13,18 @@ import numpy as np
 
 from gpukern import backends
 from gpukern.engine.flat import lifted
+from gpukern.geometry.text import lengths_text
 from gpukern.kernels.base import distance_per_axis
 from gpukern.kernels.units import Units
 from gpukern.models.maps.parameters import chooses_kernel, scheme_of
 from gpukern.models.maps.setup import Setup
 from gpukern.models.maps.survey import Survey
-from gpukern.models.maps.text import lengths_text
-from gpukern.models.selection.bandwidth import MOST_SCORED, Selection, numbered_groups
-from gpukern.models.selection.spacing import (
+from gpukern.operations.arguments import FLOAT64, on_host
+from gpukern.operations.estimates import held_out_smooth
+from gpukern.scale.batches import Arrays
+from gpukern.sizes import some_rows
+from gpukern.validation.bandwidth.selection import MOST_SCORED, Selection, numbered_groups
+from gpukern.validation.spacing import (
     RULES,
     block_labels,
     gap_blocks,
@@ -29,11 +33,7 @@ from gpukern.models.selection.spacing import (
     spacing_of,
     units_of,
 )
-from gpukern.models.selection.twins import find_twins
-from gpukern.operations.arguments import FLOAT64, on_host
-from gpukern.operations.estimates import held_out_smooth
-from gpukern.scale.batches import Arrays
-from gpukern.sizes import some_rows
+from gpukern.validation.twins import find_twins
 
 #: What cannot leave one label out at a time leaves out one of this many folds, until it has so many rows.
 _FOLDS, _ENOUGH_ROWS = 10, 1_000

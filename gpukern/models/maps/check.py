@@ -13,13 +13,13 @@ from gpukern.io.compass import map_axes
 from gpukern.io.frames import coordinates_of, crs_of
 from gpukern.io.names import grid_names
 from gpukern.kernels.units import Units
-from gpukern.models.checking.screening import THRESHOLD, screened
 from gpukern.models.maps.choices import MISSING, TRANSFORMS
 from gpukern.models.maps.comparison import checked_with_gaps
 from gpukern.models.maps.placement import require_degrees
 from gpukern.models.maps.transforms import require_positive
 from gpukern.operations.arguments import Call, Settings, positive_number
 from gpukern.scale.batches import Arrays
+from gpukern.validation.suspects.screening import THRESHOLD, screened
 
 
 @dataclass(frozen=True, eq=False, repr=False)

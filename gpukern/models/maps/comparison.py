@@ -20,7 +20,7 @@ from gpukern.geometry.spaces import Sphere
 from gpukern.io.compass import map_axes
 from gpukern.io.frames import coordinates_of
 from gpukern.io.names import grid_names
-from gpukern.models.base import result_type, with_gaps
+from gpukern.models.base import result_type
 from gpukern.models.maps.choices import INTERPOLATORS
 from gpukern.models.maps.parameters import check_choices
 from gpukern.models.maps.placement import Placement, require_degrees
@@ -28,8 +28,12 @@ from gpukern.models.maps.regressor import GridRegressor
 from gpukern.models.maps.setup import Setup
 from gpukern.models.maps.survey import Survey
 from gpukern.models.maps.transforms import require_positive
-from gpukern.models.selection.bandwidth import checked_samples
-from gpukern.models.selection.spacing import (
+from gpukern.operations.arguments import FLOAT64, Call, Settings
+from gpukern.operations.training import with_gaps
+from gpukern.scale.batches import Arrays
+from gpukern.sizes import some_rows
+from gpukern.validation.bandwidth.selection import checked_samples
+from gpukern.validation.spacing import (
     block_labels,
     fill_constant_axes,
     gathered_about,
@@ -37,10 +41,7 @@ from gpukern.models.selection.spacing import (
     shared,
     spacing_of,
 )
-from gpukern.models.selection.twins import centroids, find_twins
-from gpukern.operations.arguments import FLOAT64, Call, Settings
-from gpukern.scale.batches import Arrays
-from gpukern.sizes import some_rows
+from gpukern.validation.twins import centroids, find_twins
 
 #: The samples are dealt into this many folds, of which one is held out at a time.
 _FOLDS = 5

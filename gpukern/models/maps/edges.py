@@ -13,9 +13,9 @@ import numpy as np
 from gpukern.backends.protocol import Array
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.spaces import Geometry, Sphere
+from gpukern.geometry.text import spans_text
 from gpukern.kernels.units import Units
 from gpukern.messages import warn
-from gpukern.models.maps.text import spans_text
 from gpukern.operations.arguments import Call, on_host
 from gpukern.operations.estimates import far_from_samples
 from gpukern.scale.batches import Arrays, Batch, Targets

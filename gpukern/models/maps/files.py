@@ -15,11 +15,11 @@ import numpy as np
 from gpukern.engine.job import Progress
 from gpukern.geometry.grid import Grid, as_plain_grid, window
 from gpukern.geometry.tiles import count_tiles, middle_tile, tiles_of
-from gpukern.io.samples import Samples
+from gpukern.io.read.samples import Samples
+from gpukern.io.read.table import DROPPED
 from gpukern.io.store import StoreBuild
-from gpukern.io.table import DROPPED
 from gpukern.kernels.units import column_units
-from gpukern.models.base import check_weights, result_type, settings_of, take_names
+from gpukern.models.base import result_type, settings_of, take_names
 from gpukern.models.maps import header
 from gpukern.models.maps.assessment import assess
 from gpukern.models.maps.fitting import fit_here, plan_of
@@ -30,6 +30,7 @@ from gpukern.models.maps.regressor import GridRegressor
 from gpukern.models.maps.setup import GridPlanSummary, Setup, far_distance, finish
 from gpukern.models.maps.survey import Survey
 from gpukern.operations.estimates import far_from_samples
+from gpukern.operations.training import check_weights
 from gpukern.scale.batches import Arrays, require_samples
 from gpukern.scale.chunks import Maker, chunks
 from gpukern.scale.cluster.blocks import TASKS_PER_SLOT

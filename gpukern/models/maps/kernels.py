@@ -11,11 +11,11 @@ import numpy as np
 from gpukern.engine.job import Progress
 from gpukern.kernels.base import Kernel, require_kernel, stretched, upright
 from gpukern.models.maps.parameters import scheme_of
-from gpukern.models.selection.bandwidth import select_bandwidth, with_widths
 from gpukern.models.smoothing.smoother import smooth_options
 from gpukern.operations.arguments import ShowProgress
 from gpukern.scale.batches import Arrays, Targets
 from gpukern.sizes import some_rows
+from gpukern.validation.bandwidth.selection import select_bandwidth, with_widths
 
 _log = logging.getLogger("gpukern")
 #: Of targets with gaps, so many have their bandwidths searched for. The mean of more would hardly differ.

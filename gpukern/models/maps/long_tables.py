@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpukern.io.options import MOST_COLUMNS
-from gpukern.models.selection.twins import hashed
+from gpukern.io.read.options import MOST_COLUMNS
 from gpukern.operations.arguments import Call
 from gpukern.scale.batches import Arrays
+from gpukern.validation.twins import hashed
 
 
 def widened(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpukern.models.selection.twins import hashed
+from gpukern.validation.twins import hashed
 
 #: So many show a table that holds a hundredth of the training rows, 99 times in 100.
 MARKS = 512

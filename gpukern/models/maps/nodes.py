@@ -17,9 +17,9 @@ from gpukern.models.base import settings_of
 from gpukern.models.maps import layout
 from gpukern.models.maps.placement import Placement
 from gpukern.models.maps.survey import Survey
-from gpukern.models.selection.spacing import strays_of
 from gpukern.operations.arguments import on_host
 from gpukern.operations.overrides import changed, warn_overridden
+from gpukern.validation.spacing import strays_of
 
 
 def _own_part(placement: Placement, box: np.ndarray) -> np.ndarray:

@@ -16,13 +16,13 @@ from gpukern.kernels.units import amount_of, has_amounts, in_units
 from gpukern.messages import warn
 from gpukern.models.base import length_units_of, settings_of
 from gpukern.models.maps.choices import APPLIES_TO, INTERPOLATORS, MISSING, TRANSFORMS
-from gpukern.models.selection.bandwidth import check_cv, check_degree, check_scheme, of_any_width
-from gpukern.models.selection.spacing import RULES
 from gpukern.operations.arguments import positive_number, whole_number
 from gpukern.operations.estimates import require_unsigned
 from gpukern.operations.lookup import check_lookup
 from gpukern.operations.overrides import changed, warn_overridden
 from gpukern.operations.smooths import require_flat_for
+from gpukern.validation.bandwidth.selection import check_cv, check_degree, check_scheme, of_any_width
+from gpukern.validation.spacing import RULES
 
 #: The parameters that leave a table's values as they are, within ``tol``.
 INCIDENTAL = ("backend", "memory", "threads", "progress", "client", "lookup", "outside")

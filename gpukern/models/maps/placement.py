@@ -11,16 +11,24 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpukern.geometry.crs import (
+    check_coordinates,
+    crs_label,
+    is_geographic,
+    parse_crs,
+    project,
+    same_crs,
+    turned,
+)
 from gpukern.geometry.grid import Grid, as_plain_grid
 from gpukern.geometry.spaces import Sphere
 from gpukern.io.compass import is_longitude, warn_of_guess
-from gpukern.io.crs import check_coordinates, crs_label, is_geographic, parse_crs, project, same_crs, turned
 from gpukern.io.frames import crs_of, has_shapes, map_axes_of
 from gpukern.io.names import distinct, stored_names
 from gpukern.operations.overrides import warn_overridden
 
 if TYPE_CHECKING:
-    from gpukern.io.vectors import Region
+    from gpukern.io.read.vectors import Region
 
 #: The parameters that place a map.
 PLACING = ("crs", "to_crs", "like", "clip")
@@ -35,7 +43,7 @@ def _template(like: Any) -> Grid | None:
 def _region(clip: Any, crs: str | None = None) -> Region | None:
     if clip is None:
         return None
-    from gpukern.io.vectors import Region, read_region, region_of
+    from gpukern.io.read.vectors import Region, read_region, region_of
 
     if isinstance(clip, str | os.PathLike):
         return read_region(clip, crs)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.geometry.spaces import Sphere
+from gpukern.geometry.text import by_name, lengths_text, rounded
 from gpukern.geometry.tiles import halved, tiles_of
 from gpukern.io.names import model_names, stored_names
 from gpukern.kernels.base import upright
@@ -17,9 +18,8 @@ from gpukern.models.base import length_units_of
 from gpukern.models.maps.choices import APPLIES_TO
 from gpukern.models.maps.parameters import chooses_kernel
 from gpukern.models.maps.setup import distance_of
-from gpukern.models.maps.text import by_name, lengths_text, rounded
 from gpukern.models.maps.transforms import is_logged
-from gpukern.models.selection.spacing import RULES
+from gpukern.validation.spacing import RULES
 
 #: Of the parameters that only some interpolators have, those that are stated with the interpolator's name.
 _OWN = ("power", "passes", "convergence", "trend", "degree")

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.io import many
 from gpukern.io.compass import map_axes
-from gpukern.io.options import ReadOptions
-from gpukern.io.samples import Roles, Samples
+from gpukern.io.read import many
+from gpukern.io.read.options import ReadOptions
+from gpukern.io.read.samples import Roles, Samples
 from gpukern.models.maps.placement import Longitudes, Placement
 from gpukern.models.maps.transforms import is_logged, require_positive
 

@@ -18,7 +18,7 @@ from gpukern.io.archive import FilePath
 from gpukern.io.fields import Fields
 from gpukern.kernels.base import Kernel, finite_number
 from gpukern.kernels.units import Units
-from gpukern.models.base import all_or_nothing, check_weights
+from gpukern.models.base import all_or_nothing
 from gpukern.models.maps import fitting, lookups, nodes, state, transforms
 from gpukern.models.maps.assessment import HeldOutError
 from gpukern.models.maps.marks import training_share
@@ -32,6 +32,7 @@ from gpukern.models.maps.survey import Survey
 from gpukern.models.residence import TableAttribute
 from gpukern.models.smoothing.smoother import Smoother
 from gpukern.operations.arguments import ShowProgress, on_host
+from gpukern.operations.training import check_weights
 from gpukern.scale.batches import Arrays, Batch
 from gpukern.scale.cluster.parts import is_dask
 
@@ -345,7 +346,7 @@ class GridRegressor(Smoother):
 
     def export(self, path: FilePath, **options: Any) -> None:
         """Write the map for other programs, as ``gpukern export`` does. Each keyword is one of its flags."""
-        from gpukern.io.rasters import write_model
+        from gpukern.io.write.rasters import write_model
 
         check_is_fitted(self)
         write_model(path, self, **options)
@@ -355,7 +356,7 @@ class GridRegressor(Smoother):
 
         ``north_up`` puts y and then x last, so that xarray's own plots are maps.
         """
-        from gpukern.io.rasters import model_to_xarray
+        from gpukern.io.write.rasters import model_to_xarray
 
         check_is_fitted(self)
         return model_to_xarray(self, north_up)

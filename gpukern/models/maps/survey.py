@@ -14,20 +14,20 @@ import numpy as np
 
 from gpukern.engine.rows import column_ranges
 from gpukern.geometry.spaces import Geometry
+from gpukern.geometry.text import spans_text
 from gpukern.io.fields import COLUMNS, Fields, labels_of
 from gpukern.io.names import grid_names, stored_names
 from gpukern.models.base import settings_of, take_names
-from gpukern.models.checking.screening import THRESHOLD, screened
 from gpukern.models.maps import edges, layout
 from gpukern.models.maps.long_tables import widened
 from gpukern.models.maps.marks import MARKS, marks_of
 from gpukern.models.maps.placement import Placement
-from gpukern.models.maps.text import spans_text
 from gpukern.models.maps.transforms import is_logged, require_positive
-from gpukern.models.selection.bandwidth import numbered_groups
 from gpukern.operations.arguments import on_host
 from gpukern.scale.batches import Arrays, Batch, Outline, Targets, batch_rows
 from gpukern.scale.targets import target_sets
+from gpukern.validation.bandwidth.selection import numbered_groups
+from gpukern.validation.suspects.screening import THRESHOLD, screened
 
 _log = logging.getLogger("gpukern")
 #: So many samples tell the share that is outside the bounds to about a hundredth.

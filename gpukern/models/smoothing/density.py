@@ -16,13 +16,14 @@ from gpukern.kernels.catalogue import DENSITIES
 from gpukern.kernels.units import amount_of, dates_of
 from gpukern.messages import warn
 from gpukern.methods import choice
-from gpukern.models.base import Estimator, all_or_nothing, check_weights, length_units_of, result_type
-from gpukern.models.selection.spacing import RULES, fill_constant_axes, named_inputs, rule_of_thumb
+from gpukern.models.base import Estimator, all_or_nothing, length_units_of, result_type
 from gpukern.models.smoothing.draws import scattered
 from gpukern.models.smoothing.volume import log_volume
 from gpukern.operations.arguments import ShowProgress, on_host, whole_number
 from gpukern.operations.estimates import log_kernel_sum
 from gpukern.operations.overrides import changed, warn_overridden
+from gpukern.operations.training import check_weights
+from gpukern.validation.spacing import RULES, fill_constant_axes, named_inputs, rule_of_thumb
 
 
 def _by_rule(rule: str, X: np.ndarray, weights: np.ndarray | None, geometry: Geometry | None) -> np.ndarray:

@@ -11,11 +11,12 @@ from gpukern.functions import smooth
 from gpukern.geometry.spaces import Geometry
 from gpukern.kernels.base import Kernel, restated
 from gpukern.kernels.units import in_units
-from gpukern.models.base import all_or_nothing, check_weights, length_units_of, result_type
-from gpukern.models.selection.bandwidth import Selection
+from gpukern.models.base import all_or_nothing, length_units_of, result_type
 from gpukern.models.smoothing.smoother import Smoother, check_smoother, select_for, smooth_options
 from gpukern.operations.arguments import ShowProgress, on_host
 from gpukern.operations.estimates import effective_sizes, local_linear, require_unsigned, size_logs
+from gpukern.operations.training import check_weights
+from gpukern.validation.bandwidth.selection import Selection
 
 
 class KernelRegressor(Smoother):

@@ -10,10 +10,11 @@ from sklearn.utils.validation import check_array
 
 from gpukern.kernels.base import Kernel, require_kernel, restated
 from gpukern.messages import warn
-from gpukern.models.base import Regressor, check_weights, length_units_of, settings_of, with_gaps
-from gpukern.models.selection.bandwidth import Selection, check_cv, select_bandwidth
+from gpukern.models.base import Regressor, length_units_of, settings_of
 from gpukern.operations.arguments import ShowProgress, check_degree, on_host
 from gpukern.operations.overrides import changed, warn_overridden
+from gpukern.operations.training import check_weights, with_gaps
+from gpukern.validation.bandwidth.selection import Selection, check_cv, select_bandwidth
 
 
 class Smoother(Regressor):

@@ -7,7 +7,7 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
-from gpukern.io.extras import require
+from gpukern.extras import require
 
 _SETTINGS = {
     # Dask has the allocator hand back all it frees, so that every array of a task is faulted in anew.

@@ -1,0 +1,1 @@
+"""Files to samples: a module for each format."""

@@ -1,0 +1,139 @@
+"""Samples from a file: inputs, targets, and optionally weights and groups, whole or in batches."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from gpukern.io.read.options import ReadOptions
+from gpukern.io.read.sources import open_table
+from gpukern.io.read.table import Records, Table
+
+_DEFAULTS = ReadOptions()
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Columns by name, position from 1 or range. Inputs or targets left empty are the remaining ones."""
+
+    inputs: Sequence[str] = ()
+    targets: Sequence[str] = ()
+    weights: str | None = None
+    groups: str | None = None
+    by: str | None = None
+
+
+@dataclass
+class Samples:
+    inputs: np.ndarray  # (N, d), float64, finite
+    targets: np.ndarray  # (N, C), float64, finite, or NaN under missing="skip"
+    weights: np.ndarray | None
+    groups: np.ndarray | None
+    input_names: list[str]
+    target_names: list[str]
+    left_out: Counter[str]  # rows, by reason
+    crs: str | None = None  # of the inputs, as they now are
+    times: tuple[bool, ...] = ()  # for each input, whether it is a time, in seconds since 1970-01-01 UTC
+    by: np.ndarray | None = None  # each row's field, as text
+    by_name: str = ""
+
+    def first(self, rows: int) -> "Samples":
+        arrays: Any = {
+            name: value[:rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)
+        }
+        return Samples(**vars(self) | arrays)
+
+
+def read_samples(path: str | os.PathLike[str], roles: Roles, options: ReadOptions = _DEFAULTS) -> Samples:
+    """Every sample in the file at `path`."""
+    with open_table(path, options, [*roles.inputs, *roles.targets]) as table:
+        cast = _Cast(table, roles)
+        return cast.samples(table.read(cast.numeric, bool(cast.groups or cast.by), cast.gaps))
+
+
+def samples_and_rows(table: Table, roles: Roles) -> tuple[Samples, Records]:
+    """Every sample in an open table, and the rows that they are in, with all their cells."""
+    cast = _Cast(table, roles)
+    rows = table.read(cast.numeric, True, cast.gaps)
+    return cast.samples(rows), rows
+
+
+def sample_batches(
+    path: str | os.PathLike[str], roles: Roles, options: ReadOptions = _DEFAULTS
+) -> Iterator[Samples]:
+    """The same samples a batch at a time; one may be empty. Most formats take bounded memory."""
+    with open_table(path, options, [*roles.inputs, *roles.targets]) as table:
+        cast = _Cast(table, roles)
+        for rows in table.batches(cast.numeric, bool(cast.groups or cast.by), cast.gaps):
+            yield cast.samples(rows)
+
+
+def labels_in(rows: Records, column: int) -> np.ndarray:
+    """A column of rows whose cells were kept, as text."""
+    assert rows.cells is not None
+    return rows.cells[column].cast("string").fill_null("").to_numpy().astype(str)
+
+
+class _Cast:
+    """The columns of one table that play each role."""
+
+    def __init__(self, table: Table, roles: Roles) -> None:
+        self.table, self.names = table, table.names
+        self.inputs = table.find(roles.inputs, "--inputs")
+        self.targets = table.find(roles.targets, "--targets")
+        self.weights = table.find([roles.weights] if roles.weights else [], "--weights")
+        self.groups = table.find([roles.groups] if roles.groups else [], "--groups")
+        self.by = table.find([roles.by] if roles.by else [], "--by")
+        if max(map(len, (self.weights, self.groups, self.by))) > 1:
+            raise ValueError("--weights, --groups and --by each take one column, not a range")
+        for column in set(self.by) & {*self.inputs, *self.targets}:
+            raise ValueError(f"{table.label}: column {table.names[column]!r} is --by, so no input or target")
+        taken = {*self.inputs, *self.targets, *self.weights, *self.groups, *self.by, *table.labels}
+        rest = [c for c in range(len(table.names)) if c not in taken]
+        if table.position:
+            self.inputs = self.inputs or list(table.position)
+            if not self.targets and table.usual_target in rest:
+                self.targets = [table.usual_target]
+        elif not self.inputs and not self.targets:
+            if len(rest) in (2, 3):  # "x value" or "x y value"; a fourth column could be either
+                self.inputs, self.targets = rest[:-1], rest[-1:]
+        else:
+            self.inputs, self.targets = self.inputs or rest, self.targets or rest
+        if not self.inputs or not self.targets:
+            raise ValueError(f"{table.label}: {table.describe()}; choose with --inputs and --targets")
+        for column, count in Counter([*self.inputs, *self.targets]).items():
+            if count > 1:
+                raise ValueError(
+                    f"{table.label}: column {table.names[column]!r} is given twice in --inputs and --targets"
+                )
+        table.expect_inputs(self.inputs)
+        self.numeric = self.inputs + self.weights + self.targets
+        for column in compress(self.weights + self.targets, table.are_times(self.weights + self.targets)):
+            raise ValueError(
+                f"{table.label}: column {table.names[column]!r} holds times, which can only be inputs; "
+                "choose with --inputs and --targets"
+            )
+        self.gaps = len(self.targets) * (table.options.missing == "skip")
+        table.skippable = self.targets if len(self.targets) > 1 else ()
+
+    def samples(self, rows: Records) -> Samples:
+        d, c = len(self.inputs), len(self.targets)
+        groups, by = (labels_in(rows, columns[0]) if columns else None for columns in (self.groups, self.by))
+        inputs, crs = self.table.placed(self.inputs, rows.values[:, :d])
+        return Samples(
+            inputs,
+            rows.values[:, -c:],
+            rows.values[:, d] if self.weights else None,
+            groups,
+            [self.names[i] for i in self.inputs],
+            [self.names[i] for i in self.targets],
+            rows.left_out,
+            crs,
+            self.table.are_times(self.inputs),
+            by,
+            self.names[self.by[0]] if self.by else "",
+        )

@@ -1,0 +1,1 @@
+"""Maps to files: a module for each format."""

@@ -1,1 +1,0 @@
-"""Which samples are bad: single rows, and groups that agree with each other alone."""

@@ -1,0 +1,1 @@
+"""Choosing a bandwidth by its held-out error."""

@@ -1,0 +1,1 @@
+"""Finding bad samples by their held-out errors."""
