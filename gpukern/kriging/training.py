@@ -44,6 +44,19 @@ class Training(NamedTuple):
     weights: Array | None
     distinct: bool
 
+    def part(self, share: float) -> Training:
+        """The same, for work that fills a ``share`` of the progress bar."""
+        return self._replace(job=self.job.part(share))
+
+    def field(self, column: int) -> Training:
+        """One column, whose gaps have no weight."""
+        y = self.y[:, column]
+        weights = ~self.job.backend.xp.isnan(y) * (1.0 if self.weights is None else self.weights)
+        return self._replace(y=y, weights=weights)
+
+    def fullest_field(self) -> Training:
+        return self.field(int(self.job.backend.xp.isnan(self.y).sum(axis=0).argmin()))
+
     def measurements(self, noise: np.ndarray, columns: slice) -> Measurements:
         """The samples that count, in the user's coordinates, for targets that share their ``noise``."""
         backend, X, weights = self.job.backend, self.X, self.weights
@@ -75,8 +88,6 @@ class Training(NamedTuple):
 
     def search_fields(self, wanted: Wanted, kernel: Kernel | None, noise: np.ndarray) -> list[Found]:
         """For each column of one quantity, which may have gaps, pooled where they are alike."""
-        xp, weights, fields = self.job.backend.xp, 1.0 if self.weights is None else self.weights, []
-        for column in range(self.y.shape[1]):
-            fields.append(self._replace(weights=~xp.isnan(self.y[:, column]) * weights).placed(noise, column))
+        fields = [self.field(column).placed(noise, 0) for column in range(self.y.shape[1])]
         largest = max(fields, key=lambda data: len(data.noise))
         return fit_fields(self.job, fields, self._question(wanted, kernel, largest))

@@ -2,42 +2,25 @@
 
 from __future__ import annotations
 
-import functools
-import math
-from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from gpukern.backends.protocol import Array
-from gpukern.engine.job import Job
-from gpukern.engine.rows import column_ranges
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.spaces import Geometry
 from gpukern.kernels.base import Kernel, restated
 from gpukern.kriging import arguments
-from gpukern.kriging.conditioning import Conditioned, runs_alike
-from gpukern.kriging.holding import HOST, holder, on_side
+from gpukern.kriging.model import Choices, Habits, KrigingModel, KrigingOptions, Observations
 from gpukern.kriging.space import KrigingSpace
 from gpukern.kriging.summary import describe_target
-from gpukern.kriging.training import Found, Training, Wanted
-from gpukern.kriging.trend import TrendBasis
-from gpukern.messages import warn
 from gpukern.models.base import Estimator, Regressor, all_or_nothing, length_units_of
-from gpukern.models.residence import DeviceTable, TableAttribute, fitted_in_place, stored, wants_device
-from gpukern.operations.arguments import Call, ShowProgress, on_host, typed_by
+from gpukern.models.residence import DeviceTable, TableAttribute, fitted_in_place
+from gpukern.operations.arguments import Call, ShowProgress
 from gpukern.operations.overrides import warn_overridden
 from gpukern.operations.training import check_weights
 
-#: Work, in the Gaussian pairs by which a backend is chosen: of a sample in a fit, and of one covariance.
-_FITTING_WORK, _PAIR_WORK = 100_000, 10
-#: The share of a fit's progress bar that the search for the kernel and the noise fills.
-_SEARCH_SHARE = 0.7
-#: What a fit takes at its peak for each sample of up to three axes and one target.
-_SAMPLE_BYTES = 300
-#: With no noise, a map that misses a sample by this share of the values' range is warned of.
-_MISSED = 1e-3
 #: Stored attributes that a file may lack, so that it predicts as it did when it was saved.
 _HABITS = ("_local", "_distinct", "_in_series")
 
@@ -122,167 +105,28 @@ class Kriging(Regressor):
         self.progress = progress
         self.geometry = geometry
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """A sample's noise is ``noise`` over its weight, and a weight of 0 leaves it out."""
-        return self.fit_with(None, X, y, sample_weight)
-
-    @all_or_nothing
-    def fit_with(self, found: tuple[Any, Any] | None, X: Any, y: Any, sample_weight: Any) -> Self:
-        """`fit`, as if its search had ``found`` this kernel and noise. It is for gpukern's own use."""
         #: One number in an array of the kind that was given, if that was on a GPU.
         self._origin: DeviceTable | None = None
-        if fitted_in_place(self, X, y, sample_weight, functools.partial(self._fit, found)):
+        if fitted_in_place(self, X, y, sample_weight, self._fit):
             with Call((X,)) as call:
                 self._origin = DeviceTable(call.give(call.open_backend().xp.zeros(1)))
         else:
             X, y = self._check_regression(X, y)
-            self._fit(found, X, y, check_weights(sample_weight, len(X)))
+            self._fit(X, y, check_weights(sample_weight, len(X)))
         return self
 
-    def _take(self, X: Array, y: Array, weights: Array | None) -> tuple[Any, list[Kernel | None], np.ndarray]:
-        """Keep the samples. It returns the kernel as given, each target's, and the table of noise."""
-        arguments.check_choices(self.trend, self.method, tune=self.tune, stationary=self.stationary)
-        self.samples_, self.targets_ = X.copy(), y.copy()
-        self.__dict__.pop("_space", None)
-        self.sample_weight_ = None if weights is None else weights.copy()
-        given = restated(self.kernel, length_units_of(self, X.shape[1]))
-        self._geometry = self._settings()["geometry"]
-        kernels = arguments.kernels_for(given, X, self._targets, self._geometry)
-        noise = arguments.noise_table(1 if self.noise is None else self.noise, len(X), self._targets)
-        if weights is not None and not noise.any() and 0 < weights.min() < weights.max():
-            warn_overridden("noise=0, which no weight changes", sample_weight=weights)
-        kept = arguments.is_kept(kernels, self.noise, self.tune)
-        #: What `set_params` must not change under a fitted model: its trend, and what was given.
-        self._choices = (self.trend, kept, self.noise is not None)
-        self._distinct = not (kept and self.noise is not None)
-        self._local, self._in_series = self._distinct and not self.stationary, True
-        return given, kernels, noise
-
-    def _run(self, kernels: Sequence[Kernel | None], searches: int, work: Callable[[Training], None]) -> None:
-        with Call((X := self.training[0],), **self._settings()) as call:
-            call.points("X", X)
-            self._with_samples(self._start(call, kernels, len(X) * _FITTING_WORK * searches), work)
-
-    def _fit(self, found: tuple[Any, Any] | None, X: Array, y: Array, weights: Array | None) -> None:
-        given, kernels, noise = self._take(X, y, weights)
-        searching = self._distinct and found is None
-
-        def fit(training: Training) -> None:
-            job, space, first = training.job, training.space, training.measurements(noise[:, 0], slice(1))
-            locations = arguments.by_location(job.backend, first, space).points
-            arguments.check_trend(
-                job.backend, TrendBasis.over(self.trend, locations), locations, fitting=False
-            )
-            self.method_ = arguments.method_for(self.method, len(locations), space)
-            del first, locations
-            if searching:
-                each = training._replace(job=job.part(_SEARCH_SHARE)).search_each(
-                    self._wanted, kernels, noise
-                )
-                self._settle(given, *zip(*each, strict=True))
-            else:
-                self._settle(given, *found or (None, None))
-            self._condition(training._replace(job=job.part(1 - _SEARCH_SHARE * searching)))
-            self._warn_of_missed_samples(training._replace(job=job.part(0)))
-
-        self._run(kernels, searching, fit)
-        trends = np.vstack([part.posterior.trend.in_data_units().T for part in self._parts])
-        self.trend_ = trends[0] if self._targets == 1 else trends
-
-    @property
-    def _wanted(self) -> Wanted:
-        return Wanted(self.trend, self.tune, self.noise is None)
-
-    def _settle(self, given: Any, kernels: Any, factors: Any) -> None:
-        """Keep what was given, and else what was found: for the one target, or for each."""
-        one = self._targets == 1
-        self.kernel_: Any = given if self._choices[1] else np.ravel(kernels)[0] if one else tuple(kernels)
-        noise = on_host("noise", self.noise) if self._choices[2] else np.ravel(factors)[0] if one else factors
-        self.noise_: Any = float(noise) if np.ndim(noise) == 0 else np.array(noise, float)
-
-    def search_fields(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> list[Found]:
-        """The kernel and the noise's factor for each column of ``y``, which may have gaps, pooled where they
-        are alike. It leaves the model unfitted, and is for gpukern's own use."""
-        _, (kernel,), noise = self._take(X, y[:, 0], weights)
-        self.n_features_in_, self.targets_, found = X.shape[1], y, list[list[Found]]()
-        self._run(
-            [kernel], y.shape[1], lambda own: found.append(own.search_fields(self._wanted, kernel, noise))
-        )
-        return found[-1]
-
-    @property
-    def training(self) -> tuple[Array, Array, Array | None]:
-        """The samples, the targets and any weights, wherever they are. It is for gpukern's own use."""
-        return stored(self, "samples_"), stored(self, "targets_"), stored(self, "sample_weight_")
-
-    @property
-    def space(self) -> KrigingSpace:
-        """The coordinates that it kriges in. It is for gpukern's own use."""
-        if not hasattr(self, "_space"):
-            self._space = KrigingSpace.of(HOST, self._geometry, self.samples_)
-        return self._space
-
-    @property
-    def _count(self) -> int:
-        return len(self.training[0])
-
-    @property
-    def _targets(self) -> int:
-        return math.prod(self.training[1].shape[1:])
-
-    def _start(self, call: Call, kernels: Sequence[Kernel | None], work: float) -> Job:
-        work += self._count * min(self._count, arguments.EXACT_UP_TO) * _PAIR_WORK
-        return call.start(kernels[0], self.n_features_in_, work, needs_float64=True, factored=kernels)
-
-    def _with_samples(self, job: Job, work: Callable[[Training], None]) -> None:
-        """Do ``work`` with the training data as a backend's arrays: the host's, if a device has no room."""
-        size = self._count * max(_SAMPLE_BYTES, 64 * (self.n_features_in_ + self._targets))
-
-        def attempt() -> None:
-            own = holder(job, size)
-            X, y, weights = (
-                None if array is None else on_side(own.backend, array) for array in self.training
-            )
-            if not hasattr(self, "_space"):
-                self._space = KrigingSpace.of(own.backend, self._geometry, X)
-            work(Training(own, self._space, X, y, weights, self._distinct))
-
-        job.shrinking(attempt, lambda: None)
-
-    def _model(self) -> tuple[list[Kernel], np.ndarray]:
-        """Each target's kernel, and the table of noise."""
-        kernels = list(self.kernel_) if isinstance(self.kernel_, tuple) else [self.kernel_] * self._targets
-        if not self._choices[2]:
-            return kernels, np.reshape(self.noise_, (1, -1))
-        return kernels, arguments.noise_table(self.noise_, self._count, self._targets)
-
-    def _condition(self, training: Training) -> None:
-        runs = runs_alike(*self._model())
-        how = self.space, self._choices[0], self.method_, self._local, self._in_series
-        job = training.job.part(1 / len(runs))
-        self._parts = [
-            Conditioned.on(job, run, training.measurements(run.noise, run.columns), *how) for run in runs
-        ]
-
-    def _warn_of_missed_samples(self, training: Training) -> None:
-        job = training.job
-        for alike, posterior, _ in self._parts:
-            if alike.noise.all():
-                continue
-            data = training.measurements(alike.noise, alike.columns)
-            spans, exact = (
-                np.ptp(column_ranges(data.values), axis=0),
-                job.backend.xp.flatnonzero(data.noise == 0),
-            )
-            data = data.take(exact[:: len(exact) // (arguments.EXACT_UP_TO + 1) + 1]).on(HOST)
-            found = np.empty(data.values.shape)
-            posterior.predict(job, self.space.placed(np, data.points), found, None, None)
-            if ((misses := np.abs(found - data.values)) > _MISSED * spans)[:, spans > 0].any():
-                warn(
-                    f"with noise=0 the map still misses a sample by {misses.max():.3g}: float64 cannot "
-                    "pass so smooth a kernel through samples so close. Fit the noise, or use a rougher one",
-                    RuntimeWarning,
-                )
+    def _fit(self, X: Array, y: Array, weights: Array | None) -> None:
+        kernel = restated(self.kernel, length_units_of(self, X.shape[1]))
+        options = KrigingOptions(kernel, self.noise, self.trend, self.tune, self.stationary, self.method)
+        X, y, weights = X.copy(), y.copy(), None if weights is None else weights.copy()
+        self._model = model = options.fit(X, y, weights, self._settings())
+        self.samples_, self.targets_, self.sample_weight_ = X, y, weights
+        self.kernel_, self.noise_, self.method_ = model.kernel, model.noise, model.method
+        self.trend_, self._choices, self._geometry = model.trend, model.choices, model.data.geometry
+        self._local, self._distinct, self._in_series = model.habits
 
     def predict(self, X: Any, return_std: bool = False, include_noise: bool = True) -> Any:
         """The prediction at each row of ``X``, or at each node of a `Grid` and in its shape.
@@ -296,48 +140,36 @@ class Kriging(Regressor):
         if not (return_std or include_noise):
             warn_overridden("return_std=False", include_noise=include_noise)
         X = self._check_grid(X) if isinstance(X, Grid) else self._check_points(X, finite=False)
-        origin = vars(self).get("_origin") if isinstance(X, Grid) and wants_device(self) else None
-        with Call((X, getattr(origin, "array", None)), **self._settings(geometry=self._geometry)) as call:
-            (samples, targets, _) = self.training
-            where = call.where(X, samples)
-            typed_by(call, samples, targets, None if isinstance(where, Grid) else where)
-            shape = where.shape if isinstance(where, Grid) else (len(where),)
-            call.require_room((*shape, self._targets * (1 + return_std)), "predict one window at a time")
-            job = self.prediction_job(call, math.prod(shape))
-            if not hasattr(self, "_parts"):  # a file holds the samples, but not their factorisations
-                self._with_samples(job.part(0), self._condition)
-            results = [call.allocate((*shape, self._targets)) for _ in range(1 + return_std)]
-            job, chart = job.part(1 / len(self._parts)), None if self._geometry is None else self.space
-            for part in self._parts:
-                mean, std = results[0][..., part.alike.columns], results[-1][..., part.alike.columns]
-                errors = functools.partial(
-                    part.standard_errors, include_noise=include_noise, noise_given=self._choices[2]
-                )
-                part.posterior.predict(job, where, mean, std if return_std else None, errors, chart)
-            results = [call.give(result.reshape(shape + targets.shape[1:])) for result in results]
-        return tuple(results) if return_std else results[0]
+        like = getattr(vars(self).get("_origin"), "array", None)
+        found = self._model.predict(X, self._settings(), return_std, include_noise, like=like)
+        return tuple(map(self._like_targets, found)) if return_std else self._like_targets(found)
 
-    def prediction_job(self, call: Call, rows: int) -> Job:
-        """The backend and threads that so many rows are worth. It is for gpukern's own use."""
-        return self._start(call, self._model()[0], rows * min(self._count, 256) * _PAIR_WORK)
+    def _like_targets(self, table: Array) -> Array:
+        """Without its last axis, if the targets were a vector."""
+        return table[..., 0] if self._model.data.y.ndim == 1 else table
+
+    @property
+    def space(self) -> KrigingSpace:
+        """The coordinates that it kriges in. It is for gpukern's own use."""
+        return self._model.data.space
 
     def sample_noise(self) -> np.ndarray:
         """Each sample's noise variance, shaped like the targets. It is infinite where the weight is 0."""
         check_is_fitted(self)
         weights = np.ones(len(self.samples_)) if self.sample_weight_ is None else self.sample_weight_
-        noise = np.full((len(weights), self._targets), np.inf)
-        np.divide(self._model()[1], weights[:, None], out=noise, where=weights[:, None] > 0)
+        noise = np.full((len(weights), self._model.data.targets), np.inf)
+        np.divide(self._model.noise_table, weights[:, None], out=noise, where=weights[:, None] > 0)
         return noise.reshape(self.targets_.shape)
 
     def summary(self) -> str:
         """The kernel, the noise and the trend of each target, as lines of text."""
         check_is_fitted(self)
-        (kernels, noise), trends = self._model(), np.atleast_2d(self.trend_)
+        kernels, noise, trends = self._model.kernels, self._model.noise_table, np.atleast_2d(self.trend_)
         inputs = list(getattr(self, "feature_names_in_", [f"x{axis}" for axis in range(self.n_features_in_)]))
         inputs = self.space.names(inputs)
         names = getattr(self, "target_names_", [f"target {c}" for c in range(len(kernels))])
         how = "exact" if self.method_ == "exact" else "by patches"
-        lines = [f"Kriging of {self._count:,} samples in {self.n_features_in_}-D, {how}"]
+        lines = [f"Kriging of {len(self._model.data.X):,} samples in {self.n_features_in_}-D, {how}"]
         lines += [f"  {'geometry':15}  {self._geometry!r}"] * (self._geometry is not None)
         for c, kernel in enumerate(kernels):
             lines += [str(names[c])] * (len(kernels) > 1)
@@ -347,10 +179,15 @@ class Kriging(Regressor):
         return "\n".join(lines)
 
     def _check_state(self) -> None:
+        """A file holds the samples, but not their factorisations, which the first prediction makes."""
         if self.samples_.shape != (len(self.targets_), self.n_features_in_):
             raise ValueError(
                 f"samples of shape {self.samples_.shape} do not fit {len(self.targets_)} targets"
             )
-        arguments.check_choices(self._choices[0], self.method_)
-        arguments.kernels_for(self.kernel_, self.samples_, self._targets, self._geometry)
-        self._model()
+        data = Observations(self.samples_, self.targets_, self.sample_weight_, self._geometry)
+        choices, habits = Choices(*self._choices), Habits(self._local, self._distinct, self._in_series)
+        arguments.check_choices(choices.trend, self.method_)
+        arguments.kernels_for(self.kernel_, data.X, data.targets, data.geometry)
+        if choices.noise_given:
+            arguments.noise_table(self.noise_, len(data.X), data.targets)
+        self._model = KrigingModel(data, self.kernel_, self.noise_, self.method_, choices, habits)

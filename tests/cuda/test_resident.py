@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import gpukern as gk
+from gpukern.kriging.model import KrigingOptions
 from tests.cuda.device import cuda_device, watched
 
 pytest.importorskip("cupy")
@@ -71,6 +72,14 @@ def test_kriging_moves_no_more_for_more_samples(job):
     few, many = (ledger.measure(workload, 64, samples)[0] for samples in (20_000, 80_000))
     assert many.up + many.down < 1.2 * (few.up + few.down) < 1_200_000
     assert job == "kriging fit" or (many.waits <= 10 and many.launches <= 200)
+
+
+def test_a_kriging_model_on_a_card_leaves_its_grid_there_and_pickles(rng, xp):
+    X, y = xp.asarray(rng.random((30, 2))), xp.asarray(rng.random((30, 1)))
+    model = KrigingOptions(KERNEL, 0.1).condition([], X, y, None, {})
+    twin = pickle.loads(pickle.dumps(model))
+    assert type(twin.data.X) is np.ndarray
+    np.testing.assert_allclose(model.predict(GRID, {}).get(), twin.predict(GRID, {"backend": "numpy"}))
 
 
 def test_host_samples_go_up_once_and_stream_if_they_do_not_fit(xp, rng):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import gpukern as gk
+from gpukern.kriging.model import KrigingOptions
 from tests.kriging.fields import KERNEL, field, rms, textbook
 
 
@@ -87,7 +88,9 @@ def test_local_errors_survive_pickle_and_a_file(model, ground, tmp_path):
 def test_every_backend_gives_the_same_local_errors(patch_backend, model, ground):
     X, y, points, _ = ground
     ours, theirs = (
-        gk.Kriging(backend=name).fit_with((KERNEL, 0.1), X[:30], y[:30], None).predict(points[:40], True)[1]
+        KrigingOptions()
+        .condition([(KERNEL, 0.1)], X[:30], y[:30], None, {"backend": name})
+        .predict(points[:40], {"backend": name}, True)[1]
         for name in (patch_backend, "numpy")
     )
     assert np.ptp(theirs) > 0.3 * theirs.mean()

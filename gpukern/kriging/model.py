@@ -1,0 +1,333 @@
+"""What to krige with, and the model that the samples make of it. The estimator and the map both stand on it.
+
+Arrays are checked already, and are the host's or a card's. Lengths are plain numbers in the samples' units.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from gpukern import backends, costs
+from gpukern.backends.protocol import Array
+from gpukern.engine.job import Job
+from gpukern.engine.problem import Sites
+from gpukern.engine.rows import Where, column_ranges, fetched, shape_of
+from gpukern.geometry.grid import Grid
+from gpukern.geometry.spaces import Geometry
+from gpukern.kernels.base import Kernel
+from gpukern.kriging import arguments
+from gpukern.kriging.conditioning import Conditioned, runs_alike
+from gpukern.kriging.holding import HOST, holder, on_side
+from gpukern.kriging.space import KrigingSpace
+from gpukern.kriging.training import Found, Training, Wanted
+from gpukern.kriging.trend import TrendBasis
+from gpukern.messages import warn
+from gpukern.operations.arguments import Call, Settings, on_host, typed_by
+from gpukern.operations.overrides import warn_overridden
+from gpukern.operations.plan import PlanSummary
+from gpukern.sizes import some_rows
+
+Result = TypeVar("Result")
+
+#: Work, in the Gaussian pairs by which a backend is chosen: of a sample in a fit, and of one covariance.
+_FITTING_WORK, _PAIR_WORK = 100_000, 10
+#: The share of a fit's progress bar that the search for the kernel and the noise fills.
+_SEARCH_SHARE = 0.7
+#: What a fit takes at its peak for each sample of up to three axes and one target.
+_SAMPLE_BYTES = 300
+#: What a model holds for each sample and target: copies of it, its place in the trees, and its patches.
+_HELD_BYTES = 400
+#: With no noise, a map that misses a sample by this share of the values' range is warned of.
+_MISSED = 1e-3
+
+
+class Choices(NamedTuple):
+    """The trend that was asked for, and whether the kernel and the noise are the user's own."""
+
+    trend: str | None
+    kernel_given: bool
+    noise_given: bool
+
+
+class Habits(NamedTuple):
+    """Whether standard errors follow the ground, rows listed again count once, and patches heed series."""
+
+    local: bool
+    distinct: bool
+    in_series: bool
+
+
+@dataclass(eq=False)
+class Observations:
+    """The training arrays, on either side of the bus. They are pickled as the host's."""
+
+    X: Array
+    y: Array
+    weights: Array | None
+    geometry: Geometry | None
+    _space: KrigingSpace | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: on_host(name, value) for name, value in vars(self).items()}
+
+    @property
+    def targets(self) -> int:
+        return math.prod(self.y.shape[1:])
+
+    @property
+    def space(self) -> KrigingSpace:
+        """The coordinates that they are kriged in."""
+        if self._space is None:
+            self._space = KrigingSpace.of(HOST, self.geometry, on_host("X", self.X))
+        return self._space
+
+    def start(self, call: Call, kernels: Sequence[Kernel | None], work: float) -> Job:
+        """The backend and threads for factoring the samples, and so much more ``work``."""
+        count, dim = self.X.shape
+        work += count * min(count, arguments.EXACT_UP_TO) * _PAIR_WORK
+        return call.start(kernels[0], dim, work, needs_float64=True, factored=kernels)
+
+    def worked_on(self, job: Job, distinct: bool, work: Callable[[Training], Result]) -> Result:
+        """``work`` of them as a backend's arrays: the host's, if a device has no room."""
+        count, dim = self.X.shape
+        size, results = count * max(_SAMPLE_BYTES, 64 * (dim + self.targets)), list[Result]()
+
+        def attempt() -> None:
+            own = holder(job, size)
+            X, y, weights = (
+                None if array is None else on_side(own.backend, array)
+                for array in (self.X, self.y, self.weights)
+            )
+            self._space = self._space or KrigingSpace.of(own.backend, self.geometry, X)
+            results.append(work(Training(own, self._space, X, y, weights, distinct)))
+
+        job.shrinking(attempt, lambda: None)
+        return results[-1]
+
+
+@dataclass(frozen=True)
+class KrigingOptions:
+    """The arguments of `gpukern.Kriging` that say what is kriged. ``y`` is (N, C) throughout, or (N,)."""
+
+    kernel: Kernel | Sequence[Kernel] | None = None
+    noise: Any = None
+    trend: str | None = "constant"
+    tune: bool = False
+    stationary: bool = False
+    method: str = "auto"
+
+    def __post_init__(self) -> None:
+        arguments.check_choices(self.trend, self.method, tune=self.tune, stationary=self.stationary)
+
+    def search(self, X: Array, y: Array, weights: Array | None, settings: Settings) -> list[Found]:
+        """The kernel and the noise's factor for each column of ``y``, or none if nothing is left to fit."""
+        fit = _Fit(self, Observations(X, y, weights, settings.get("geometry")))
+
+        def search(training: Training) -> list[Found]:
+            fit.checked_method(training)
+            return training.search_each(fit.wanted, fit.kernels, fit.noise)
+
+        return fit.run(settings, 1, search) if fit.searches else []
+
+    def search_fields(self, X: Array, y: Array, weights: Array | None, settings: Settings) -> list[Found]:
+        """`search` for columns of one quantity, which may have gaps. They are pooled where they are alike."""
+        fit = _Fit(self, Observations(X, y, weights, settings.get("geometry")), targets=1)
+
+        def search(training: Training) -> list[Found]:
+            fit.checked_method(training.fullest_field())
+            return training.search_fields(fit.wanted, fit.kernels[0], fit.noise)
+
+        return fit.run(settings, y.shape[1], search) if fit.searches else []
+
+    def condition(
+        self, found: Sequence[Found], X: Array, y: Array, weights: Array | None, settings: Settings
+    ) -> KrigingModel:
+        """The model of these samples under what a search has ``found``. It keeps the arrays themselves."""
+        return _Fit(self, Observations(X, y, weights, settings.get("geometry"))).model(found, settings)
+
+    def fit(self, X: Array, y: Array, weights: Array | None, settings: Settings) -> KrigingModel:
+        """`search` and `condition` in one job, which checks and uploads the samples once."""
+        return _Fit(self, Observations(X, y, weights, settings.get("geometry"))).model(None, settings)
+
+
+class _Fit:
+    """Options, checked against the samples: a kernel or None for each target, and the table of noise."""
+
+    def __init__(self, options: KrigingOptions, data: Observations, targets: int | None = None) -> None:
+        self.options, self.data, targets = options, data, targets or data.targets
+        noise_given = options.noise is not None
+        self.kernels = arguments.kernels_for(options.kernel, data.X, targets, data.geometry)
+        self.noise = arguments.noise_table(options.noise if noise_given else 1, len(data.X), targets)
+        kernel_given = arguments.is_kept(self.kernels, options.noise, options.tune)
+        self.choices = Choices(options.trend, kernel_given, noise_given)
+        self.wanted = Wanted(options.trend, options.tune, not noise_given)
+        self.searches = not (kernel_given and noise_given)
+
+    def run(self, settings: Settings, searches: int, work: Callable[[Training], Result]) -> Result:
+        with Call((X := self.data.X,), **settings) as call:
+            call.points("X", X)
+            job = self.data.start(call, self.kernels, len(X) * _FITTING_WORK * searches)
+            return self.data.worked_on(job, self.searches, work)
+
+    def checked_method(self, training: Training) -> str:
+        """The method that suits the samples. It refuses any that cannot be kriged, before a search."""
+        backend, space = training.job.backend, training.space
+        first = training.measurements(self.noise[:, 0], slice(1))
+        locations = arguments.by_location(backend, first, space).points
+        basis = TrendBasis.over(self.options.trend, locations)
+        arguments.check_trend(backend, basis, locations, fitting=False)
+        return arguments.method_for(self.options.method, len(locations), space)
+
+    def model(self, found: Sequence[Found] | None, settings: Settings) -> KrigingModel:
+        """With None for ``found``, it searches first."""
+        weights, searching = self.data.weights, self.searches and found is None
+        if weights is not None and not self.noise.any() and 0 < weights.min() < weights.max():
+            warn_overridden("noise=0, which no weight changes", sample_weight=weights)
+        habits = Habits(self.searches and not self.options.stationary, self.searches, in_series=True)
+
+        def fit(training: Training) -> KrigingModel:
+            method, settled = self.checked_method(training), found or []
+            if searching:
+                settled = training.part(_SEARCH_SHARE).search_each(self.wanted, self.kernels, self.noise)
+            kernel, noise = self._kernel(settled), self._noise(settled)
+            model = KrigingModel(self.data, kernel, noise, method, self.choices, habits)
+            model.factor(training.part(1 - _SEARCH_SHARE * searching))
+            _warn_of_missed_samples(model.parts, training.part(0))
+            return model
+
+        return self.run(settings, searching, fit)
+
+    def _kernel(self, found: Sequence[Found]) -> Any:
+        if self.choices.kernel_given:
+            return self.options.kernel
+        return found[0][0] if self.data.targets == 1 else tuple(kernel for kernel, _ in found)
+
+    def _noise(self, found: Sequence[Found]) -> float | np.ndarray:
+        if self.choices.noise_given:
+            noise = on_host("noise", self.options.noise)
+        else:
+            noise = found[0][1] if self.data.targets == 1 else [factor for _, factor in found]
+        return float(noise) if np.ndim(noise) == 0 else np.array(noise, float)
+
+
+@dataclass(eq=False)
+class KrigingModel:
+    """A covariance and a trend, given the samples. A point's result does not depend on the other points."""
+
+    data: Observations
+    #: As given, or as fitted: then for several targets a tuple and an array, with an entry for each.
+    kernel: Any
+    noise: float | np.ndarray
+    method: str
+    choices: Choices
+    habits: Habits
+    #: One for each run of targets that share their factorisations. A loaded model has none until it predicts.
+    parts: list[Conditioned] = field(default_factory=list)
+
+    @property
+    def trend(self) -> np.ndarray:
+        """The mean at the origin, then its slope along each axis. Several targets have a row each."""
+        trends = np.vstack([part.posterior.trend.in_data_units().T for part in self.parts])
+        return trends[0] if self.data.targets == 1 else trends
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        """One for each target."""
+        several = isinstance(self.kernel, list | tuple)
+        return list(self.kernel) if several else [self.kernel] * self.data.targets
+
+    @property
+    def noise_table(self) -> np.ndarray:
+        """With a row for each sample or one for all, and a column for each target or one for all."""
+        if not self.choices.noise_given:
+            return np.reshape(self.noise, (1, -1))
+        return arguments.noise_table(self.noise, len(self.data.X), self.data.targets)
+
+    def factor(self, training: Training) -> None:
+        runs = runs_alike(self.kernels, self.noise_table)
+        how = training.space, self.choices.trend, self.method, self.habits.local, self.habits.in_series
+        job = training.job.part(1 / len(runs))
+        self.parts = [
+            Conditioned.on(job, run, training.measurements(run.noise, run.columns), *how) for run in runs
+        ]
+
+    def predict(
+        self,
+        where: Where,
+        settings: Settings,
+        return_std: bool = False,
+        include_noise: bool = True,
+        *,
+        like: Array | None = None,
+    ) -> Any:
+        """The prediction, (*shape, C), or that and its standard error.
+
+        A grid's results are on a card if the samples are, in the kind of array that ``like`` is.
+        """
+        data, settings = self.data, settings | {"geometry": self.data.geometry}
+        stays = isinstance(where, Grid) and backends.requested(settings.get("backend")) in ("auto", "cuda")
+        like = data.X if like is None else like
+        with Call((where, like if stays else None), **settings) as call:
+            where = call.where(where, data.X)
+            typed_by(call, data.X, data.y, None if isinstance(where, Grid) else where)
+            shape = shape_of(where)
+            call.require_room((*shape, data.targets * (1 + return_std)), "predict one window at a time")
+            job = self._job(call, math.prod(shape))
+            if not self.parts:
+                data.worked_on(job.part(0), self.habits.distinct, self.factor)
+            results = [call.allocate((*shape, data.targets)) for _ in range(1 + return_std)]
+            job, chart = job.part(1 / len(self.parts)), None if data.geometry is None else data.space
+            for part in self.parts:
+                mean, std = results[0][..., part.alike.columns], results[-1][..., part.alike.columns]
+                errors = functools.partial(
+                    part.standard_errors, include_noise=include_noise, noise_given=self.choices.noise_given
+                )
+                part.posterior.predict(job, where, mean, std if return_std else None, errors, chart)
+            results = [call.give(result) for result in results]
+        return tuple(results) if return_std else results[0]
+
+    def describe(self, where: Where, settings: Settings) -> PlanSummary:
+        """What `predict` would take, with standard errors."""
+        data, shape = self.data, shape_of(where)
+        count, rows = len(data.X), math.prod(shape)
+        with Call((data.X,), **settings) as call:
+            job = self._job(typed_by(call, data.X, data.y), rows)
+            some = fetched(job.backend, call.picked(data.X, some_rows(count, 1000)))
+        # A window costs the patches of the samples in it.
+        low, high = Sites(where, data.X).row_box
+        share = float(((low <= some) & (high >= some)).all(axis=1).mean())
+        pairs = count**2 * (self.method == "exact")
+        node = costs.KRIGING_NODE + pairs * costs.KRIGING_PAIR
+        seconds = data.targets * (count * share * costs.KRIGING_SAMPLE + rows * node) / job.threads
+        held = data.targets * (count * _HELD_BYTES + 8 * pairs)
+        result = 2 * rows * data.targets * call.result_type.itemsize
+        how = self.method, job.backend.name, job.dtype.name, job.threads
+        return PlanSummary(*how, shape, 1, held, result, seconds)
+
+    def _job(self, call: Call, rows: int) -> Job:
+        """The backend and threads that so many rows are worth."""
+        return self.data.start(call, self.kernels, rows * min(len(self.data.X), 256) * _PAIR_WORK)
+
+
+def _warn_of_missed_samples(parts: Sequence[Conditioned], training: Training) -> None:
+    job = training.job
+    for alike, posterior, _ in parts:
+        if alike.noise.all():
+            continue
+        data = training.measurements(alike.noise, alike.columns)
+        spans, exact = np.ptp(column_ranges(data.values), axis=0), job.backend.xp.flatnonzero(data.noise == 0)
+        data = data.take(exact[:: len(exact) // (arguments.EXACT_UP_TO + 1) + 1]).on(HOST)
+        found = np.empty(data.values.shape)
+        posterior.predict(job, training.space.placed(np, data.points), found, None, None)
+        if ((misses := np.abs(found - data.values)) > _MISSED * spans)[:, spans > 0].any():
+            warn(
+                f"with noise=0 the map still misses a sample by {misses.max():.3g}: float64 cannot "
+                "pass so smooth a kernel through samples so close. Fit the noise, or use a rougher one",
+                RuntimeWarning,
+            )

@@ -1,0 +1,27 @@
+"""The model below the estimator, as a map uses it."""
+
+import numpy as np
+import pytest
+
+import gpukern as gk
+from gpukern.kriging.model import KrigingOptions
+from tests.kriging.fields import KERNEL
+
+GRID = gk.Grid([(0, 1), (0, 1)], shape=(5, 4))
+
+
+def test_a_search_and_then_conditioning_give_the_estimators_map(rng):
+    X, y, settings = rng.random((30, 2)), rng.random((30, 2)), {"backend": "numpy"}
+    options, expected = KrigingOptions(KERNEL), gk.Kriging(KERNEL, **settings).fit(X, y)
+    model = options.condition(options.search(X, y, None, settings), X, y, None, settings)
+    np.testing.assert_array_equal(model.predict(GRID, settings, True), expected.predict(GRID, True))
+    assert model.data.X is X and model.describe(GRID, settings).method == "exact"
+    assert KrigingOptions(KERNEL, 0.1).search(X, y, None, settings) == []
+
+
+def test_fields_are_refused_before_their_search(rng):
+    X, y = rng.random((30, 4)), rng.random((30, 2))
+    y[:5, 0] = np.nan
+    assert len(KrigingOptions(KERNEL).search_fields(X[:, :2], y, None, {"backend": "numpy"})) == 2
+    with pytest.raises(ValueError, match="patches serve at most"):
+        KrigingOptions(method="patches").search_fields(X, y, None, {"backend": "numpy"})
