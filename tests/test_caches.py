@@ -5,10 +5,14 @@ import errno
 import os
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import numba
 import numpy as np
 import pytest
+from numba.core import caching, codegen
+from packaging.requirements import Requirement
 
 import gpukern as gk
 from gpukern.backends.compiling import CompileNotice
@@ -68,6 +72,40 @@ def test_a_cut_index_that_cannot_be_replaced_costs_only_a_compile(cache):
     with files_stop_at(0):
         counts = [compiles(), compiles()]
     assert counts == [1, 1]
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_a_file_that_names_what_does_not_exist_is_made_again(cache, suffix):
+    compiles()
+    next(cache.rglob(f"*.{suffix}")).write_bytes(b"cos\nnothing\n.")  # unpickling raises AttributeError
+    assert [compiles(), compiles()] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [(caching.FunctionCache, "_load_overload"), (codegen.JITCodeLibrary, "_optimize_functions")],
+)
+def test_a_private_name_that_numba_drops_fails_loudly(cache, monkeypatch, kind, name):
+    for base in kind.__mro__:
+        if name in vars(base):
+            monkeypatch.delattr(base, name)
+    with pytest.raises(ImportError, match=f"Numba .* has no {name}"):
+        compiles()
+
+
+@pytest.mark.parametrize("name", ["_load_overload", "_save_overload"])
+def test_a_private_method_whose_arguments_change_fails_loudly(cache, monkeypatch, name):
+    monkeypatch.setattr(caching.Cache, name, lambda self: None)
+    with pytest.raises(TypeError):
+        compiles()
+
+
+def test_the_numba_under_test_is_below_a_ceiling():
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text(encoding="utf-8"))
+    (allowed,) = (
+        r.specifier for r in map(Requirement, project["project"]["dependencies"]) if r.name == "numba"
+    )
+    assert numba.__version__ in allowed and "99" not in allowed
 
 
 @pytest.mark.parametrize(("terminal", "patience", "lines"), [(True, 0, 1), (True, 60, 0), (False, 0, 0)])

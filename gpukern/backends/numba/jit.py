@@ -48,22 +48,36 @@ def _source_digest(*files: Path) -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
+def _require_names(owner: object, *names: str) -> None:
+    """Without this, to override or to set a private name that Numba has dropped would quietly do nothing."""
+    for name in names:
+        if not hasattr(owner, name):
+            raise ImportError(
+                f"Numba {numba.__version__} has no {name}, which gpukern needs: install gpukern again, so "
+                "that pip chooses a Numba that suits it"
+            )
+
+
 class _ForgivingCache(FunctionCache):
     """A cache only saves time, so a file that cannot be read or written costs a compile and no more."""
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # Numba's own method first imports all that its compiler knows, which takes as long as the rest
+        # of a second process's start. Compiled code needs only the allocator.
+        rtsys.initialize(target_context)
+        # Outside the `try`, so that a change in Numba's method is not taken for damage.
+        inspect.signature(self._load_overload).bind(sig, target_context)
         try:
-            # Numba's own method first imports all that its compiler knows, which takes as long as the rest
-            # of a second process's start. Compiled code needs only the allocator.
-            rtsys.initialize(target_context)
             return self._load_overload(sig, target_context)
-        except Exception:  # unpickling a damaged file can raise nearly anything
-            with contextlib.suppress(OSError):
+        except Exception:  # unpickling a damaged file can raise nearly anything, AttributeError included
+            try:
                 self.flush()  # saving reads the index first
+            except OSError:
+                self.disable()
             return None
 
     def save_overload(self, sig: Any, data: Any) -> None:
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(OSError):
             super().save_overload(sig, data)
 
 
@@ -119,6 +133,10 @@ def build(
     dispatcher = numba.njit(
         nogil=True, error_model="numpy", no_cfunc_wrapper=True, pipeline_class=pipeline, _nrt=counted
     )(copy)
+    _require_names(dispatcher, "_compiler", "_cache")
+    _require_names(FunctionCache, "load_overload", "_load_overload", "save_overload")
+    _require_names(JITCodeLibrary, "_optimize_functions")
+    _require_names(Compiler, "compile_extra")
     compiler = dispatcher._compiler  # noqa: SLF001 (it is called only for what the cache lacks)
     compiler.compile = compiling()(_uncollected()(compiler.compile))
     if cache:
