@@ -4,20 +4,16 @@ from __future__ import annotations
 
 from typing import Any, Unpack
 
-from gpukern.autodiff.door import answered, is_plain
+from gpukern.autodiff.door import answered
 from gpukern.geometry.spaces import Geometry
-from gpukern.kernels.base import Kernel, require_kernel
+from gpukern.kernels.base import Kernel
 from gpukern.kernels.internal import SquaredDistance
-from gpukern.operations.arguments import Call, Settings, ShowProgress, check_degree, required
-from gpukern.operations.kinds import in_kind
-from gpukern.operations.matrices import whole_matrix
+from gpukern.operations.arguments import Call, Settings, ShowProgress, check_degree
 from gpukern.operations.nearest import neighbours_of
 from gpukern.operations.plan import Plan, PlanSummary
 from gpukern.operations.prepared import PreparedPlan
-from gpukern.operations.small import small_plan
 from gpukern.operations.smooths import Smooth
 from gpukern.operations.stacks import Request
-from gpukern.operations.sums import summed
 
 
 def _settings(backend: Any, memory: Any, dtype: Any, threads: Any, progress: Any, geometry: Any) -> Settings:
@@ -30,10 +26,6 @@ def _settings(backend: Any, memory: Any, dtype: Any, threads: Any, progress: Any
         "progress": progress,
         "geometry": geometry,
     }
-
-
-def _given(**arrays: Any) -> dict[str, Any]:
-    return {name: array for name, array in arrays.items() if array is not None}
 
 
 def kernel_sum(
@@ -59,18 +51,8 @@ def kernel_sum(
     ``K @ abs(weights)``. Batches, gradients and ``client`` are as for `smooth`.
     """
     settings = _settings(backend, memory, dtype, threads, progress, geometry)
-    small = client is None and small_plan(k, points, samples, settings, method, tol)
-    if small and (found := small.sum(weights)) is not None:
-        return found
-    if not is_plain(k, inputs := {"points": points, "samples": samples, "weights": weights}):
-        return answered(Request("sum", k, settings, method, tol), inputs, client=client)
-    with Call((points, samples, weights), **settings) as call:
-        if client is not None:
-            from gpukern.scale.cluster import sums
-
-            found = sums.kernel_sum(client, call, k, points, samples, weights, method, tol)
-            return in_kind(found, call.inputs)
-        return summed(call, Plan(call, k, required("points", points), samples, method, tol), weights)
+    inputs = {"points": points, "samples": samples, "weights": weights}
+    return answered(Request("sum", k, settings, method, tol), inputs, client)
 
 
 def smooth(
@@ -109,25 +91,10 @@ def smooth(
     or series. If ``points`` is one, the result is a Dask array, held by the workers.
     """
     settings = _settings(backend, memory, dtype, threads, progress, geometry)
-    bare = client is None is max_distance is sample_weight
-    small = bare and small_plan(k, points, samples, settings, method, tol)
-    if small and (found := small.smooth(values)) is not None:
-        return found
-    inputs = {"points": points, "samples": samples, "values": values} | _given(sample_weight=sample_weight)
-    if not is_plain(k, inputs):
-        return answered(Request("smooth", k, settings, method, tol, max_distance), inputs, client=client)
-    with Call((points, samples, values, sample_weight), **settings) as call:
-        points, values = required("points", points), required("values", values)
-        if client is not None:
-            from gpukern.scale.cluster import sums
-
-            found = sums.smooth(
-                client, call, k, points, samples, values, max_distance, sample_weight, method, tol
-            )
-            return in_kind(found, call.inputs)
-        return Smooth(
-            call, Plan(call, k, points, samples, method, tol), values, sample_weight, max_distance
-        ).result()
+    inputs = {"points": points, "samples": samples, "values": values}
+    if sample_weight is not None:
+        inputs["sample_weight"] = sample_weight
+    return answered(Request("smooth", k, settings, method, tol, max_distance), inputs, client)
 
 
 def log_kernel_sum(
@@ -148,7 +115,8 @@ def log_kernel_sum(
     """
     if weights is not None and log_weights is not None:
         raise TypeError("log_kernel_sum takes weights or log_weights, not both")
-    inputs = {"points": points, "samples": samples} | _given(weights=weights, log_weights=log_weights)
+    given = {"weights": weights} if log_weights is None else {"log_weights": log_weights}
+    inputs = {"points": points, "samples": samples} | ({} if weights is None is log_weights else given)
     return answered(Request("log_sum", k, settings, method, tol), inputs)
 
 
@@ -243,12 +211,4 @@ def kernel_matrix(
     and there is no ``out``, the result is a Dask array that is not yet computed.
     """
     settings = _settings(backend, memory, dtype, threads, progress, geometry)
-    if not is_plain(k, inputs := {"X": X, "Y": X if Y is None else Y}):
-        return answered(Request("matrix", k, settings), inputs, out=out, client=client)
-    call = Call((X, Y, out), **settings)
-    if client is not None:
-        from gpukern.scale.cluster import matrices
-
-        found = matrices.kernel_matrix(client, call, require_kernel("k", k), X, Y, out)
-        return in_kind(found, call.inputs) if out is None else found
-    return whole_matrix(require_kernel("k", k), X, Y, out, call)
+    return answered(Request("matrix", k, settings), {"X": X, "Y": X if Y is None else Y}, client, out)

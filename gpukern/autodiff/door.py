@@ -1,14 +1,16 @@
-"""Calls that have batch dimensions or tracked arrays: who is to compute each."""
+"""Who computes a call: one small matrix, a plan, a cluster, PyTorch or JAX, or a stack of problems."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from gpukern.kernels.base import tracked_arguments
+from gpukern.kernels.base import require_kernel, tracked_arguments
 from gpukern.kernels.tracked import is_tracked, library_of
 from gpukern.operations.arguments import Call, required
+from gpukern.operations.kinds import in_kind
 from gpukern.operations.shapes import Inputs, has_batches, standard
-from gpukern.operations.stacks import Request, adopted, computed, without_units
+from gpukern.operations.small import small_plan
+from gpukern.operations.stacks import Request, adopted, computed, planned, without_units
 
 
 def _is_bfloat16(value: Any) -> bool:
@@ -21,14 +23,38 @@ def _tracked(k: Any, inputs: Inputs) -> list[Any]:
     return own + list(tracked_arguments(k).values())
 
 
-def is_plain(k: Any, inputs: Inputs) -> bool:
-    """Whether a call is one problem, of arrays that nothing tracks."""
-    return not (_tracked(k, inputs) or any(has_batches(value) for value in inputs.values()))
+def _on_cluster(client: Any, request: Request, inputs: Inputs, out: Any) -> Any:
+    from gpukern.scale.cluster import matrices, sums
+
+    operation, k, settings, method, tol, max_distance = request
+    points, samples, *columns = inputs.values()
+    call = Call((*inputs.values(), out), **settings)
+    if operation == "matrix":
+        found = matrices.kernel_matrix(client, call, require_kernel("k", k), points, samples, out)
+        return in_kind(found, call.inputs) if out is None else found
+    with call:
+        if operation == "sum":
+            found = sums.kernel_sum(client, call, k, points, samples, columns[0], method, tol)
+        else:
+            arrays = required("points", points), samples, required("values", columns[0])
+            found = sums.smooth(
+                client, call, k, *arrays, max_distance, inputs.get("sample_weight"), method, tol
+            )
+        return in_kind(found, call.inputs)
 
 
-def answered(request: Request, inputs: Inputs, **unusable: Any) -> Any:
-    """The result of any call. ``unusable`` are arguments that only a plain call may have."""
-    for name, value in unusable.items():
+def answered(request: Request, inputs: Inputs, client: Any = None, out: Any = None) -> Any:
+    """The result of any call of a public function."""
+    operation, k, settings, method, tol, max_distance = request
+    columns = inputs.get("weights" if operation == "sum" else "values")
+    if columns is not None and client is None is max_distance and "sample_weight" not in inputs:
+        small = small_plan(k, inputs["points"], inputs["samples"], settings, method, tol)
+        found = small and (small.sum(columns) if operation == "sum" else small.smooth(columns))
+        if found is not None:
+            return found
+    if operation != "log_sum" and not (_tracked(k, inputs) or any(map(has_batches, inputs.values()))):
+        return planned(request, inputs, out) if client is None else _on_cluster(client, request, inputs, out)
+    for name, value in (("out", out), ("client", client)):
         if value is not None:
             raise ValueError(
                 f"{name}= takes no batch dimensions, and no array that requires gradients or is traced"

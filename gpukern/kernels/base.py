@@ -17,6 +17,7 @@ from gpukern.kernels.units import Units, amount_of, has_amounts, in_units, quant
 from gpukern.messages import warn
 
 PerAxis = float | tuple[float, ...]
+_NUMBERS = (int, float, tuple, type(None))
 
 
 def finite_number(name: str, value: Any) -> float:
@@ -111,6 +112,16 @@ class Kernel(ABC):
     def traits(self, dim: int) -> Traits:
         """What the kernel can do on points of ``dim`` axes. Only gpukern's own code asks this."""
         return Traits(dim)
+
+    def is_bare(self) -> bool:
+        """Whether plain numbers state it in full, and it reads the points along their own axes.
+
+        Unlike `traits`, this can be asked of a kernel whose arguments are still tracked or have units.
+        """
+        return all(
+            k.is_bare() if isinstance(k, Kernel) else isinstance(k, _NUMBERS) and not has_amounts(k)
+            for k in self._arguments.values()
+        ) and not self._arguments.get("angle")
 
     def bandwidths(self, dim: int) -> np.ndarray | None:
         """The bandwidth along each of ``dim`` axes (a combination's widest), or None if there is none."""

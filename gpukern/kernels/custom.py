@@ -49,6 +49,9 @@ class CustomKernel(Kernel):
         if (pair != given).any():
             raise ValueError(f"{name} must not change its points")
 
+    def is_bare(self) -> bool:
+        return False
+
     def traits(self, dim: int) -> Traits:
         return Traits(dim, holds_code=True)
 

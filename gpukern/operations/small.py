@@ -16,8 +16,6 @@ from gpukern.backends.numpy import OPERATIONS, NumpyBackend
 from gpukern.engine.embedding import Embedding, whole_reach
 from gpukern.engine.reduction import too_small
 from gpukern.kernels.base import Kernel
-from gpukern.kernels.catalogue import STORED
-from gpukern.kernels.units import has_amounts
 from gpukern.operations.arguments import DEFAULT_TOL, FLOAT32, FLOAT64, Settings, thread_count
 
 #: Pairs times axes, whose differences stay in a core's own cache.
@@ -43,14 +41,6 @@ def _is_usual(settings: Settings, method: Any, tol: Any) -> bool:
 
 def _is_floats(array: Any) -> bool:
     return type(array) is np.ndarray and array.dtype in DEFAULT_TOL and 0 < array.ndim < 3 and array.size > 0
-
-
-def _is_numbers(value: Any) -> bool:
-    """Whether a kernel is made of the built-in ones and of plain numbers, and has no angle."""
-    if not isinstance(value, Kernel):
-        return isinstance(value, int | float | tuple | None) and not has_amounts(value)
-    parts = value.get_params(deep=False)
-    return type(value) in STORED.values() and not parts.get("angle") and all(map(_is_numbers, parts.values()))
 
 
 @functools.lru_cache(64)
@@ -97,7 +87,7 @@ def small_plan(
     k: Any, points: Any, samples: Any, settings: Settings, method: Any, tol: Any
 ) -> SmallPlan | None:
     is_small = _is_floats(points) and _is_floats(samples) and len(points) * samples.size <= _MOST_DIFFERENCES
-    if is_small and isinstance(k, Kernel) and _is_numbers(k) and _is_usual(settings, method, tol):
+    if is_small and isinstance(k, Kernel) and k.is_bare() and _is_usual(settings, method, tol):
         return _filled(k, points, samples)
     return None
 

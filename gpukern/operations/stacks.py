@@ -24,7 +24,7 @@ from gpukern.kernels.units import in_units, quantity_of
 from gpukern.messages import warn
 from gpukern.methods import choice
 from gpukern.operations import estimates
-from gpukern.operations.arguments import DEFAULT_TOL, FLOAT32, Call, Settings, as_array, work_of
+from gpukern.operations.arguments import DEFAULT_TOL, FLOAT32, Call, Settings, as_array, required, work_of
 from gpukern.operations.matrices import whole_matrix
 from gpukern.operations.plan import Plan
 from gpukern.operations.shapes import Inputs, Operation, core_shape, folded, result_shape
@@ -259,33 +259,42 @@ class _Stacked:
         return stack.weighted(ones, present, True).logs >= -0.5 * (1 + 1e-12)
 
 
-def _planned(request: Request, inputs: Inputs) -> Array:
-    """One problem, as the public functions compute it without batch dimensions. Its arrays are 2-D."""
+def planned(request: Request, inputs: Inputs, out: Any = None) -> Array:
+    """One sum, smooth or matrix by a plan of its own. The inputs are as a user gives them."""
     operation, k, settings, method, tol, max_distance = request
-    (points, samples, *others), call = inputs.values(), Call(tuple(inputs.values()), **settings)
+    points, samples, *columns = inputs.values()
+    call = Call((*inputs.values(), out), **settings)
     if operation == "matrix":
+        return whole_matrix(require_kernel("k", k), points, samples, out, call)
+    with call:
+        plan = Plan(call, k, required("points", points), samples, method, tol)
+        if operation == "sum":
+            return summed(call, plan, columns[0])
+        values = required("values", columns[0])
+        return Smooth(call, plan, values, inputs.get("sample_weight"), max_distance).result()
+
+
+def _one_planned(request: Request, inputs: Inputs) -> Array:
+    """`planned` for one problem in the standard form, whose arrays are all 2-D."""
+    points, samples, *others = inputs.values()
+    if request.operation == "matrix":
         alike = (
             type(points) is type(samples) and points.shape == samples.shape and points.dtype == samples.dtype
         )
-        samples = points if alike and bool((points == samples).all()) else samples  # for exact symmetry
-        return whole_matrix(require_kernel("k", k), points, samples, None, call)
-    with call:
-        if operation == "sum":
-            return summed(call, Plan(call, k, points, samples, method, tol), others[0])
-        if operation == "smooth":
-            plan, weights = (
-                Plan(call, k, points, samples, method, tol),
-                others[1][:, 0] if others[1:] else None,
-            )
-            return Smooth(call, plan, others[0], weights, max_distance).result()
-        weights, offset = others[0][:, 0] if others else None, 0.0
-        if weights is not None and "log_weights" in inputs:
-            offset = float(weights.max())
-            weights = np.exp(weights.astype(np.float64) - (offset if offset > -math.inf else 0))
-        if weights is not None and not bool(weights.any()):
-            weights, offset = None, -math.inf
-        logs = estimates.log_kernel_sum(k, points, samples, weights, method=method, tol=tol, **settings)
-        return logs + offset
+        if alike and bool((points == samples).all()):
+            inputs = dict.fromkeys(inputs, points)  # for exact symmetry
+    elif "sample_weight" in inputs:
+        inputs = inputs | {"sample_weight": inputs["sample_weight"][:, 0]}
+    if request.operation != "log_sum":
+        return planned(request, inputs)
+    weights, offset = others[0][:, 0] if others else None, 0.0
+    if weights is not None and "log_weights" in inputs:
+        offset = float(weights.max())
+        weights = np.exp(weights.astype(np.float64) - (offset if offset > -math.inf else 0))
+    if weights is not None and not bool(weights.any()):
+        weights, offset = None, -math.inf
+    _, k, settings, method, tol, _ = request
+    return estimates.log_kernel_sum(k, points, samples, weights, method=method, tol=tol, **settings) + offset
 
 
 def _each_planned(problems: Problems, job: Job) -> Iterator[tuple[int, Array]]:
@@ -296,7 +305,7 @@ def _each_planned(problems: Problems, job: Job) -> Iterator[tuple[int, Array]]:
             problems.call.result_type,
             job.progress.part(1 / problems.count),
         )
-        yield number, _planned(request._replace(settings=settings), _one_of(problems.given, index))
+        yield number, _one_planned(request._replace(settings=settings), _one_of(problems.given, index))
 
 
 def _one_of(inputs: Inputs, index: tuple[int, ...]) -> Inputs:
@@ -310,7 +319,7 @@ def _one_of(inputs: Inputs, index: tuple[int, ...]) -> Inputs:
 def _computed(call: Call, request: Request, inputs: Inputs) -> Array:
     shape = result_shape(request.operation, inputs)
     if math.prod(shape[:-2]) == 1 and request.operation != "log_sum":
-        return _planned(request, _one_of(inputs, (0,) * (len(shape) - 2))).reshape(shape)
+        return _one_planned(request, _one_of(inputs, (0,) * (len(shape) - 2))).reshape(shape)
     problems = Problems(call, request, inputs, shape[:-2])
     call.require_room(shape, "use fewer problems at a time")
     out = call.allocate((problems.count, *shape[-2:]))
