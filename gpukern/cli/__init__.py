@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import gpukern
+from gpukern.cli.spelling import Flags, in_flags
 
 COMMANDS = {
     "demo": "krige real terrain from scattered samples, score it and draw the map and its errors",
@@ -56,13 +57,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = parser.parse_args(words)
     except SystemExit as stop:
         return int(stop.code or 0)
-    return _run(args)
+    return _run(args, words)
 
 
-def _run(args: argparse.Namespace) -> int:
+def _run(args: argparse.Namespace, words: list[str]) -> int:
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = functools.partial(_show_warning, set())
+            warnings.showwarning = functools.partial(_show_warning, words, set())
             # The commands match columns by name themselves, and hand the model bare arrays.
             warnings.filterwarnings("ignore", "X does not have valid feature names")
             status: int = args.run(args)
@@ -76,7 +77,7 @@ def _run(args: argparse.Namespace) -> int:
     except (ValueError, TypeError, OSError, ImportError, MemoryError, RuntimeError) as error:
         if os.environ.get("GPUKERN_TRACEBACK"):
             raise
-        print(f"gpukern: error: {_one_line(error)}", file=sys.stderr)
+        print(f"gpukern: error: {_one_line(error, words)}", file=sys.stderr)
         return 1
     return status
 
@@ -92,14 +93,25 @@ def _attach_negative_values(argv: Sequence[str]) -> list[str]:
     return words
 
 
-def _one_line(problem: object) -> str:
+@functools.cache
+def all_flags() -> Flags:
+    """Those of every command, since one command's message may advise a flag of another."""
+    flags: dict[str, argparse.Action] = {}
+    for name in COMMANDS:
+        parser = _Parser(add_help=False)
+        importlib.import_module(f"gpukern.cli.{name}").add_arguments(parser)
+        flags = parser._option_string_actions | flags  # noqa: SLF001 (argparse has no public list)
+    return flags
+
+
+def _one_line(problem: object, words: list[str]) -> str:
     if isinstance(problem, OSError) and problem.filename and problem.strerror:
-        return f"{problem.filename}: {problem.strerror}"
-    return " ".join(str(problem).split()) or type(problem).__name__
+        return f"{problem.filename}: {in_flags(problem.strerror, all_flags, words)}"
+    return " ".join(in_flags(str(problem), all_flags, words).split()) or type(problem).__name__
 
 
-def _show_warning(shown: set[str], message: Warning | str, *_: Any, **__: Any) -> None:
+def _show_warning(words: list[str], shown: set[str], message: Warning | str, *_: Any, **__: Any) -> None:
     """Each once, though every file and batch may give it."""
-    if (line := _one_line(message)) not in shown:
+    if (line := _one_line(message, words)) not in shown:
         shown.add(line)
         print(f"gpukern: warning: {line}", file=sys.stderr)

@@ -71,7 +71,7 @@ def read_rows(
         if is_time and unit.name != SECONDS.name:
             points[:, axis] = in_ticks(dates_of(points[:, axis]), unit)
     if model.crs_ is None:
-        warn_overridden(f"{args.model}, which has no CRS", **{"--crs": args.crs})
+        warn_overridden(f"{args.model}, which has no CRS", crs=args.crs)
     elif table.crs and table.position and set(table.position) <= set(inputs):
         points = table.placed(inputs, points)[0]
     else:
@@ -100,20 +100,20 @@ def row_fields(model: Any, table: "Table", rows: "Records") -> np.ndarray | None
 def input_columns(model: Any, table: "Table", args: argparse.Namespace) -> list[int]:
     d, c = map(len, model_names(model))
     if args.inputs:
-        return _exactly(d, table, args.inputs, "--inputs")
-    return table.find_like(stored_names(model)[0], range(d), {d, d + c}, "--inputs")
+        return _exactly(d, table, args.inputs, "inputs")
+    return table.find_like(stored_names(model)[0], range(d), {d, d + c}, "inputs")
 
 
 def target_columns(model: Any, table: "Table", args: argparse.Namespace) -> list[int]:
     d, c = map(len, model_names(model))
     if by_column(model, table) is not None:
         columns = _exactly(
-            len(model.fields_.targets), table, args.targets or model.fields_.targets, "--targets"
+            len(model.fields_.targets), table, args.targets or model.fields_.targets, "targets"
         )
     elif args.targets:
-        columns = _exactly(c, table, args.targets, "--targets")
+        columns = _exactly(c, table, args.targets, "targets")
     else:
-        columns = table.find_like(stored_names(model)[1], range(d, d + c), {d + c}, "--targets")
+        columns = table.find_like(stored_names(model)[1], range(d, d + c), {d + c}, "targets")
     for column in set(columns) & set(input_columns(model, table, args)):
         raise ValueError(
             f"{table.label}: column {table.names[column]!r} would be both an input and a target; "
@@ -122,8 +122,10 @@ def target_columns(model: Any, table: "Table", args: argparse.Namespace) -> list
     return columns
 
 
-def _exactly(count: int, table: "Table", wanted: list[str], flag: str) -> list[int]:
-    columns = table.find(wanted, flag)
+def _exactly(count: int, table: "Table", wanted: list[str], argument: str) -> list[int]:
+    columns = table.find(wanted, argument)
     if len(columns) != count:
-        raise ValueError(f"{flag} must give {count} for this model, not {len(columns)}: {','.join(wanted)}")
+        raise ValueError(
+            f"`{argument}` must give {count} for this model, not {len(columns)}: {','.join(wanted)}"
+        )
     return columns

@@ -33,13 +33,13 @@ def _parsed(text: str) -> Any:
     return require("pyproj", "A CRS").CRS.from_user_input(text)
 
 
-def parse_crs(crs: Any, flag: str = "--crs") -> str:
+def parse_crs(crs: Any, called: str = "`crs`") -> str:
     """A code, WKT, a PROJ string or a library's CRS as its code (EPSG:4326) if it has one, or else as WKT."""
     text = crs.to_wkt() if hasattr(crs, "to_wkt") else str(crs).strip()
     try:
         return _code_or_wkt(f"EPSG:{text}" if text.isdecimal() else text)
     except (ValueError, RuntimeError):
-        raise ValueError(f"{flag} {text[:80]!r} is not a coordinate system, such as EPSG:4326") from None
+        raise ValueError(f"{called} {text[:80]!r} is not a coordinate system, such as EPSG:4326") from None
 
 
 @functools.lru_cache
@@ -190,7 +190,7 @@ def check_coordinates(crs: str, x: Any, y: Any, what: str, slack: float = 0.0) -
             if not (along and area.south <= latitudes[1, 1] <= area.north):
                 warnings.warn(
                     f"{what} look like degrees, but {crs_label(crs)} is projected; "
-                    "for longitudes and latitudes give --crs EPSG:4326, and --to-crs to project them",
+                    "for longitudes and latitudes give `crs='EPSG:4326'`, and `to_crs` to project them",
                     stacklevel=2,
                 )
 

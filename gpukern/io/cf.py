@@ -70,7 +70,7 @@ class MapFrame:
         if self.crs is None:
             return
         if not self.is_map:
-            raise ValueError("--crs applies only to a grid with two inputs that hold x and y")
+            raise ValueError("`crs` applies only to a grid with two inputs that hold x and y")
         x, y = (self.axes[axis] for axis in self.plane)
         step = max(float(np.ptp(axis[:2])) for axis in (x, y))
         named = " and ".join(repr(self.names[axis]) for axis in self.plane)

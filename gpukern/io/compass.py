@@ -41,6 +41,10 @@ _EAST = words_of("x e east este leste est ost oost øst rechts utmx utme xcoord 
 _NORTH = words_of("y n north norte nord noord norr hoch utmy utmn ycoord ylocation север 北")
 _NOT_ON_A_MAP = words_of("time date datetime timestamp year month day hour t")
 _NOT_ON_A_MAP |= words_of("depth height elevation altitude level pressure z")
+#: Words that may stand beside an axis's name without changing what it is.
+UNITS = words_of("m km cm mm ft feet metres meters s sec min h hr hours d days utc utm hpa dbar")
+#: These make a column a remark on a coordinate, and not the coordinate.
+_REMARKS = words_of("id flag qc err error std sd sigma accuracy uncertainty")
 
 
 def _is_called(name: str, calls: set[str]) -> bool:
@@ -62,6 +66,23 @@ def _named_east_and_north(first: str, second: str) -> bool:
         or (_is_called(second, _NORTHING) and not _is_called(first, _NORTHING))
         or (words_of(first) & _EAST and words_of(second) & _NORTH)
     )
+
+
+def east_and_north(names: Sequence[str]) -> tuple[int, int] | None:
+    """Which of a table's columns hold x and y, if their names leave no doubt."""
+
+    def called(strong: set[str], weak: set[str]) -> list[int]:
+        matches = [
+            column
+            for column, (name, words) in enumerate(zip(names, map(words_of, names), strict=True))
+            if (_is_called(name, strong) and not words & _REMARKS)
+            or (words & weak and words <= weak | _OF_A_PLACE | UNITS)
+        ]
+        # Beside a better name, N is a count or nitrogen.
+        return [column for column in matches if names[column].lower() not in ("e", "n")] or matches
+
+    east, north = called(_EASTING, _EAST), called(_NORTHING, _NORTH)
+    return (east[0], north[0]) if len(east) == len(north) == 1 and east != north else None
 
 
 def map_axes(names: Sequence[str], times: Sequence[bool] = ()) -> tuple[int, int]:
@@ -89,5 +110,5 @@ def warn_of_guess(names: Sequence[str], axes: tuple[int, int]) -> None:
     if not _named_east_and_north(east, north):
         warn(
             f"{east!r} is taken as x (east, or longitude) and {north!r} as y (north, or latitude), by their "
-            "order: if that is wrong, swap them in the inputs (--inputs)"
+            "order: if that is wrong, swap them in `inputs`"
         )

@@ -21,7 +21,7 @@ def contour_levels(low: float, high: float, contours: Any, levels: Any, log: boo
     `contours` may be True instead, for about ten round numbers. A blank map's `low` and `high` are NaN.
     """
     if levels is not None:
-        warn_overridden("levels", contours=None if contours is True or contours is False else contours)
+        warn_overridden("`levels`", contours=None if contours is True or contours is False else contours)
         chosen = _given(levels)
     elif contours is not True and not (isinstance(contours, Real) and 0 < float(contours) < math.inf):
         raise ValueError(

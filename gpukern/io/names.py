@@ -21,7 +21,7 @@ def choose(label: str, noun: str, names: list[str], wanted: str | None, likely: 
         raise ValueError(f"{label} has no {noun} to read")
     if wanted is None:
         if len(likely) != 1:
-            raise ValueError(f"{label} has the {noun}s {listed}; choose with --{noun}")
+            raise ValueError(f"{label} has the {noun}s {listed}; choose with `{noun}`")
         return likely[0]
     wanted = str(wanted)
     matches = [name for name in names if name == wanted] or [n for n in names if folded(n) == folded(wanted)]

@@ -292,7 +292,7 @@ def open_store(path: FilePath) -> tuple[Header, dict[str, StoredPlane]]:
     folder = Path(path).absolute()
     if not (folder / _GROUP).exists():
         if (folder / _WORK).is_dir():
-            raise ValueError(f"{os.fspath(path)} is unfinished: run its gpukern build again, with --resume")
+            raise ValueError(f"{os.fspath(path)} is unfinished: run its build again, with `resume=True`")
         raise damaged(path, f"it is a folder with no {_GROUP}")
     header, zarr = _read_header(Path(path), folder / _GROUP), _zarr()
     try:

@@ -10,10 +10,10 @@ from gpukern.messages import warn
 
 
 def warn_overridden(by: str, **given: Any) -> None:
-    """Warn that each of ``given``, unless it is None, has no effect with ``by``, such as ``"kernel='rbf'"``.
+    """Warn that each of ``given``, unless it is None, has no effect with ``by``.
 
-    A name that starts with dashes is a flag. The text holds the values, so Python does not take the
-    candidates of a grid search for repeats of one warning.
+    Any argument in ``by`` goes in backticks, as in "`kernel='rbf'`". The text holds the values, so Python
+    does not take the candidates of a grid search for repeats of one warning.
     """
     named = [_spelled(name, value) for name, value in given.items() if value is not None]
     if named:
@@ -32,7 +32,5 @@ def changed(model: Any, *names: str) -> dict[str, Any]:
 
 
 def _spelled(name: str, value: Any) -> str:
-    if name.startswith("-"):
-        return name if value is True else f"{name} {value}"
     text = repr(value.item() if getattr(value, "shape", None) == () else value)
-    return name if len(text) > 60 or "\n" in text else f"{name}={text}"
+    return f"`{name}`" if len(text) > 60 or "\n" in text else f"`{name}={text}`"

@@ -80,7 +80,7 @@ class TestFilesThatMatlabWrote:
     @pytest.mark.parametrize(
         ("name", "message"),
         [
-            ("testmulti", r"\(3 x 5\).*choose with --variable"),
+            ("testmulti", r"\(3 x 5\).*choose with `variables`"),
             ("test3dmatrix", r"shape \(2, 3, 4\)"),
             ("teststruct", "no numeric matrix"),
             ("testcomplex", "complex128, not real numbers"),
@@ -130,7 +130,7 @@ def test_parquet_batches_are_bounded_and_number_their_rows(tmp_path, monkeypatch
     with pytest.raises(ValueError, match="row 57 has no value in column 'z'"):
         read(path, Roles(["x"], ["z"]))
     with pytest.raises(ValueError, match="row 1 has 'a' in column 'site', which is not a number"):
-        read(path)
+        read(path, Roles(["site", "x"]))
 
 
 @pytest.mark.parametrize("newline", [b"\n", b"\r\n", b"\r"])

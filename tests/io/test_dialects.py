@@ -126,7 +126,7 @@ def test_degrees_without_a_letter_need_a_column_named_for_them(read):
         ("-69.5W,41N,1", "not a number"),
         ("E69W,41N,1", "not a number"),
         ("69W,41N,60W", "'60W' in column 'z', which is not a number"),
-        ("41.5N,69.5W,1", "'41.5N' in column 'x', which is taken as x, or longitude; swap the --inputs"),
+        ("41.5N,69.5W,1", "'41.5N' in column 'x', which is taken as x, or longitude; swap the `inputs`"),
     ],
 )
 def test_what_is_no_angle_or_is_on_the_wrong_axis_is_refused(read, row, message):
@@ -137,10 +137,10 @@ def test_what_is_no_angle_or_is_on_the_wrong_axis_is_refused(read, row, message)
 @pytest.mark.parametrize("header", ["x,cu,zn\n", ""])
 def test_a_value_beyond_a_limit_is_refused_until_a_flag_says_what_to_take(read, header):
     content, columns = f"{header}1,<0.5,< 2\n2,≤0.2,>100\n3,1.5,7\n", (["1"], ["2", "3"])
-    with pytest.raises(ValueError, match=r"'<0\.5' .* below a detection limit.*--below-limit") as refusal:
+    with pytest.raises(ValueError, match=r"'<0\.5' .* below a detection limit.*`below_limit=0.5`") as refusal:
         read(content, *columns, drop_missing=True)
-    assert "--nodata" not in str(refusal.value)
-    with pytest.raises(ValueError, match=r"'>100' .*--above-limit"):
+    assert "`nodata`" not in str(refusal.value)
+    with pytest.raises(ValueError, match=r"'>100' .*`above_limit=1`"):
         read(content, *columns, below_limit=0.5)
     samples = read(content, *columns, below_limit=0.5, above_limit=1)
     assert samples.targets.tolist() == [[0.25, 1], [0.1, 100], [1.5, 7]]
@@ -152,7 +152,7 @@ def test_a_limit_follows_the_tables_marks_and_a_word_for_one_is_named(read, tmp_
         read("x;z\n1;<1,000\n2;3\n", below_limit=1)
     with pytest.raises(ValueError, match=r"'<LOD' .* write that limit"):
         read("x,z\n1,2\n2,<LOD\n", below_limit=1)
-    with pytest.raises(ValueError, match="--below-limit is a share"):
+    with pytest.raises(ValueError, match="`below_limit` is a share"):
         read("", below_limit=50)
     pd.DataFrame({"x": [1, 2], "z": ["<0.5", "3"]}).to_parquet(tmp_path / "a.parquet")
     samples = read_samples(tmp_path / "a.parquet", Roles(), ReadOptions(below_limit=0))

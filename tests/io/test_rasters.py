@@ -108,7 +108,7 @@ def test_awkward_names_stay_text_and_stay_apart(tmp_path):
     [
         ("g.tif", [LON], {}, "two inputs"),
         ("g.tif", [LON, LAT[:1]], {}, "two nodes an axis"),
-        ("g.tif", [LON, LAT], {"crs": "nowhere"}, "--crs 'nowhere'"),
+        ("g.tif", [LON, LAT], {"crs": "nowhere"}, "`crs` 'nowhere'"),
         ("g.nc", [LON], {"crs": "EPSG:4326"}, "two inputs that hold x and y"),
         ("g.nc", [LON * 1e4, LAT], {"crs": "EPSG:4326"}, "cannot be in EPSG:4326"),
         ("g.tif", [LON, LAT], {"crs": "+proj=ob_tran +o_proj=longlat +o_lat_p=40"}, "cannot hold"),

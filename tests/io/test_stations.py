@@ -38,7 +38,7 @@ def test_each_reading_is_a_row_with_its_station_and_its_time(tmp_path, layout, k
     samples = read_samples(path, roles, ReadOptions(drop_missing=True))
     assert numbers(samples) == [[10, 50, 0, 1.5], [10, 50, 3600, 2.5], [11, 51, 3600, 3.5]]
     assert (samples.times, samples.groups.tolist()) == ((False, False, True), ["Aa", "Aa", "B"])
-    with pytest.raises(ValueError, match="choose with --inputs and --targets"):
+    with pytest.raises(ValueError, match="choose with `inputs` and `targets`"):
         read_samples(path, Roles())
 
 

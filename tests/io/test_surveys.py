@@ -104,13 +104,13 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch, name, package, extra):
 
 @pytest.mark.parametrize("option", [{"sheet": "a"}, {"layer": "a"}, {"classes": 2}])
 def test_an_option_of_another_format_is_refused(tmp_path, option):
-    with pytest.raises(ValueError, match=f"--{next(iter(option))} applies to"):
+    with pytest.raises(ValueError, match=f"`{next(iter(option))}` applies to"):
         read(tmp_path / "a.csv", **option)
 
 
 def test_an_option_for_text_says_that_it_does_nothing_for_another_format(tmp_path):
     save_cloud(tmp_path / "a.las")
-    with pytest.warns(UserWarning, match=r"--delimiter.* no effect with .*a\.las"):
+    with pytest.warns(UserWarning, match=r"`delimiter=.* no effect with .*a\.las"):
         read(tmp_path / "a.las", delimiter=";")
 
 
@@ -155,7 +155,7 @@ class TestLayers:
         assert numbers(read(path)).tolist() == [[1, 2, 5], [3, 4, 6]]
         save_layer(path, self.POINTS, 4326, "Springs", flow=[7, 8])
         assert numbers(read(path, layer="springs")).tolist() == [[1, 2, 7], [3, 4, 8]]
-        with pytest.raises(ValueError, match="'Area', 'Wells', 'Springs'; choose with --layer"):
+        with pytest.raises(ValueError, match="'Area', 'Wells', 'Springs'; choose with `layer`"):
             read(path)
         with pytest.raises(ValueError, match="row 1 is a Polygon, and not a point"):
             read(path, targets=["y"], inputs=["x"], layer="Area")
@@ -185,7 +185,7 @@ class TestLayers:
         save_layer(tmp_path / name, flat, 4326, Z=[0, 0], zinc=[5, 6])
         assert read(tmp_path / name).target_names == ["zinc"]
         save_layer(tmp_path / name, flat, 4326, zinc=[5, 6], lead=[7, 8])
-        with pytest.raises(ValueError, match="choose with --inputs and --targets"):
+        with pytest.raises(ValueError, match="choose with `inputs` and `targets`"):
             read(tmp_path / name)
 
     def test_heights_that_are_0_for_a_whole_batch_and_then_vary_are_the_target(self, tmp_path):
@@ -232,13 +232,13 @@ class TestLayers:
     def test_a_model_finds_its_map_in_the_shapes_whatever_it_calls_them(self, tmp_path):
         save_layer(tmp_path / "a.gpkg", self.POINTS, 4326, depth=[5, 6])
         with open_table(tmp_path / "a.gpkg", ReadOptions()) as points:
-            assert points.find_like(["depth", "lat", "lon"], range(3), {3}, "--inputs") == [2, 1, 0]
+            assert points.find_like(["depth", "lat", "lon"], range(3), {3}, "inputs") == [2, 1, 0]
 
     def test_files_in_two_crss_are_refused_until_they_are_projected(self, tmp_path):
         paths = [str(tmp_path / name) for name in ("a.laz", "b.gpkg")]
         save_cloud(paths[0])
         geopandas.GeoSeries(shapely.points(XYZ), crs=32633).to_crs(4326).to_file(paths[1])
-        with pytest.raises(ValueError, match=r"is in EPSG:4326, but .* EPSG:32633; --to-crs"):
+        with pytest.raises(ValueError, match=r"is in EPSG:4326, but .* EPSG:32633; `to_crs`"):
             list(many.read_files(paths, Roles(), ReadOptions()))
         both = many.whole(many.read_files(paths, Roles(), ReadOptions(to_crs="EPSG:32633")), "")
         np.testing.assert_allclose(numbers(both), np.vstack([XYZ, XYZ]), rtol=0, atol=1e-6)
@@ -249,7 +249,7 @@ class TestLayers:
         with pytest.raises(ValueError, match="cannot be in EPSG:4326"):
             read(tmp_path / "wrong.gpkg")
         assert read(tmp_path / "wrong.gpkg", crs="EPSG:32633").crs == "EPSG:32633"
-        with pytest.raises(ValueError, match="is in EPSG:32633, but --crs says EPSG:32634"):
+        with pytest.raises(ValueError, match="is in EPSG:32633, but `crs` says EPSG:32634"):
             read(tmp_path / "right.gpkg", crs="EPSG:32634")
 
 
@@ -260,7 +260,7 @@ class TestWorkbooks:
         assert numbers(read(path)).tolist() == [[1, 2]]
         save_book(path, May=rows, June=[["x", "v"], [3, 4]])
         assert numbers(read(path, sheet="june")).tolist() == [[3, 4]]
-        with pytest.raises(ValueError, match="'May', 'June'; choose with --sheet"):
+        with pytest.raises(ValueError, match="'May', 'June'; choose with `sheet`"):
             read(path)
         with pytest.raises(ValueError, match="no sheet 'July'; its sheets are 'May', 'June'"):
             read(path, sheet="July")

@@ -105,20 +105,20 @@ def test_a_dash_is_standard_input(monkeypatch):
 
 
 AMBIGUOUS = [
-    ("x;y;z\n1,500;2,250;3\n", "--decimal ','", {"decimal": ","}, [[1.5, 2.25, 3]]),
-    ("x;y;z\n1,500;2,250;3\n", "--thousands ','", {"thousands": ","}, [[1500, 2250, 3]]),
-    ("x;y;z\n1.500;2.250;3\n", "--thousands '.'", {"thousands": "."}, [[1500, 2250, 3]]),
-    ('x,y,z\n1.5,2,"1,030.5"\n', "--thousands ','", {"thousands": ","}, [[1.5, 2, 1030.5]]),
-    ("x;y;z\n1,5;2;1.030\n", "--thousands '.'", {"thousands": "."}, [[1.5, 2, 1030]]),
-    ("x;y;z\n1,5;2;1\u00a0030\n", "--thousands space", {"thousands": " "}, [[1.5, 2, 1030]]),
-    ("time,1,2\n" + BODY, "--header", {"header": True}, VALUES),
-    ("0,1,2\n0.5,1.5,2.5\n", "--header", {"header": True}, [[0.5, 1.5, 2.5]]),
-    ("0,1,2\n0.5,1.5,2.5\n", "--no-header", {"header": False}, [[0, 1, 2], [0.5, 1.5, 2.5]]),
-    ("3\n" + BODY, "--skip-rows", {"skip_rows": 1}, VALUES),
-    (CLEAN.replace(",", ":"), "--delimiter", {"delimiter": ":"}, VALUES),
-    (CLEAN.replace("z", "höhe").encode("cp1252"), "--encoding", {"encoding": "cp1252"}, VALUES),
-    (CLEAN.encode("utf-16"), "--encoding", {"encoding": "utf-16"}, VALUES),
-    (CLEAN + "1,2,none yet\n", "--nodata", {"nodata": ("none yet",), "drop_missing": True}, VALUES),
+    ("x;y;z\n1,500;2,250;3\n", "`decimal=','`", {"decimal": ","}, [[1.5, 2.25, 3]]),
+    ("x;y;z\n1,500;2,250;3\n", "`thousands=','`", {"thousands": ","}, [[1500, 2250, 3]]),
+    ("x;y;z\n1.500;2.250;3\n", "`thousands='.'`", {"thousands": "."}, [[1500, 2250, 3]]),
+    ('x,y,z\n1.5,2,"1,030.5"\n', "`thousands=','`", {"thousands": ","}, [[1.5, 2, 1030.5]]),
+    ("x;y;z\n1,5;2;1.030\n", "`thousands='.'`", {"thousands": "."}, [[1.5, 2, 1030]]),
+    ("x;y;z\n1,5;2;1\u00a0030\n", "`thousands=' '`", {"thousands": " "}, [[1.5, 2, 1030]]),
+    ("time,1,2\n" + BODY, "`header=True`", {"header": True}, VALUES),
+    ("0,1,2\n0.5,1.5,2.5\n", "`header=True`", {"header": True}, [[0.5, 1.5, 2.5]]),
+    ("0,1,2\n0.5,1.5,2.5\n", "`header=False`", {"header": False}, [[0, 1, 2], [0.5, 1.5, 2.5]]),
+    ("3\n" + BODY, "`skip_rows`", {"skip_rows": 1}, VALUES),
+    (CLEAN.replace(",", ":"), "`delimiter`", {"delimiter": ":"}, VALUES),
+    (CLEAN.replace("z", "höhe").encode("cp1252"), "`encoding`", {"encoding": "cp1252"}, VALUES),
+    (CLEAN.encode("utf-16"), "`encoding`", {"encoding": "utf-16"}, VALUES),
+    (CLEAN + "1,2,none yet\n", "`nodata`", {"nodata": ("none yet",), "drop_missing": True}, VALUES),
 ]
 
 
@@ -133,7 +133,7 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(read, content, flag, o
 @pytest.mark.parametrize("header", ["", "x,y,z\n"])
 def test_a_missing_value_is_refused_by_row_or_dropped_and_counted(read, header, cell):
     content = f"{header}{cell},1,2\n{BODY}"
-    with pytest.raises(ValueError, match=f"row {1 + bool(header)} has .*--drop-missing"):
+    with pytest.raises(ValueError, match=f"row {1 + bool(header)} has .*`drop_missing=True`"):
         read(content, BY_POSITION, nodata=("-9999",))
     samples = read(content, BY_POSITION, nodata=("-9999",), drop_missing=True)
     assert (numbers(samples), samples.left_out["dropped"]) == (VALUES, 1)
@@ -164,7 +164,7 @@ def test_a_row_with_only_a_label_is_missing_not_empty(read):
         (CLEAN, Roles(["0", "1"], ["3"]), "positions run from 1 to 3"),
         (CLEAN, Roles(["x", "y"], ["2"]), "'y' is given twice"),
         ("x,x,z\n" + BODY, Roles(["x"], ["z"]), "columns 1 and 2 are both called 'x'"),
-        ("a,b,c,d\n1,2,3,4\n", Roles(), "choose with --inputs and --targets"),
+        ("a,b,c,d\n1,2,3,4\n", Roles(), "choose with `inputs` and `targets`"),
     ],
 )
 def test_a_bad_table_is_refused_with_its_name_and_the_cause(read, content, roles, message):
@@ -236,14 +236,14 @@ def test_real_tables_read_as_pandas_reads_them(data_dir, name):
     import pandas as pd
 
     frame = pd.read_csv(data_dir / name)
-    samples = read_samples(data_dir / name, Roles(targets=["3"]))
+    samples = read_samples(data_dir / name, Roles(list(frame.columns.delete(2)), ["3"]))
     assert samples.target_names == [frame.columns[2]]
     np.testing.assert_allclose(samples.inputs, frame.drop(columns=frame.columns[2]), rtol=1e-15)
 
 
 def test_gaps_in_targets_pass_as_nan_only_when_they_are_to_be_skipped(read):
     content, roles = "x,a,b,w\n1,,2,5\n2,3,-9,6\n,4,4,7\n", Roles(["x"], ["a", "b"], "w")
-    with pytest.raises(ValueError, match=r"row 2 has no value in column 'a'.* --missing skip"):
+    with pytest.raises(ValueError, match=r"row 2 has no value in column 'a'.* `missing='skip'`"):
         read(content, roles)
     with pytest.raises(ValueError, match=r"row 4 has no value in column 'x'.* rows out$"):
         read(content, roles, missing="skip")

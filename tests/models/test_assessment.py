@@ -85,9 +85,12 @@ def test_it_is_measured_unasked_only_where_a_kernel_is_not_given():
     ("options", "message"),
     [
         ({"kernel": KERNEL, "limits": (1, 2)}, "limits=.* has no effect with kernel="),
-        ({"kernel": KERNEL, "per_axis": False}, "per_axis=False has no effect"),
-        ({"interpolator": "idw", "cv": "scott"}, "cv='scott' has no effect with idw"),
-        ({"kernel": KERNEL, "cv": "blocks", "assess": False}, "cv='blocks' has no effect with assess=False"),
+        ({"kernel": KERNEL, "per_axis": False}, "`per_axis=False` has no effect"),
+        ({"interpolator": "idw", "cv": "scott"}, "`cv='scott'` has no effect with idw"),
+        (
+            {"kernel": KERNEL, "cv": "blocks", "assess": False},
+            "`cv='blocks'` has no effect with assess=False",
+        ),
     ],
 )
 def test_an_idle_way_of_holding_out_says_so(options, message):

@@ -99,7 +99,7 @@ def test_a_search_over_names_picks_what_scikit_learn_picks():
 
 
 def test_a_trees_arguments_are_taken_with_a_warning_and_another_metric_is_refused():
-    with pytest.warns(UserWarning, match="algorithm='ball_tree' and rtol=0.0001 have no effect"):
+    with pytest.warns(UserWarning, match="`algorithm='ball_tree'` and `rtol=0.0001` have no effect"):
         gk.KernelDensity(algorithm="ball_tree", rtol=1e-4, metric="euclidean").fit(X)
     with pytest.raises(ValueError, match=r"geometry=gk\.Sphere"):
         gk.KernelDensity(metric="haversine").fit(X)

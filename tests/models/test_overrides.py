@@ -29,7 +29,7 @@ def test_a_grid_search_hears_of_every_candidate_and_of_the_remedy():
         make_pipeline(gk.SVC(K, backend="numpy")), {"svc__gamma": np.array([0.1, 1, 9])}, cv=2
     )
     assert set(said(lambda: search.fit(*circles(20)))) == {
-        f"gamma={gamma} has no effect with kernel={K!r}: set kernel__gamma" for gamma in (0.1, 1.0, 9.0)
+        f"`gamma={gamma}` has no effect with `kernel={K!r}`: set kernel__gamma" for gamma in (0.1, 1.0, 9.0)
     }
 
 
@@ -61,7 +61,7 @@ def test_a_machine_warns_exactly_when_its_predictions_do_not_change(kernel, name
 def test_the_warning_names_both_arguments(model, argument, by):
     assert not said(lambda: clone(model).set_params(backend="numpy").fit(*circles(20)))
     (message,) = said(lambda: clone(model).set_params(backend="numpy", **argument).fit(*circles(20)))
-    assert message.startswith(*argument) and by in message
+    assert message.startswith(f"`{next(iter(argument))}=") and by in message
 
 
 def test_a_gamma_that_cannot_be_scaled_says_so():

@@ -174,11 +174,14 @@ def test_a_raster_never_replaces_its_template_and_a_store_keeps_its_clip(cli):
 @pytest.mark.parametrize(
     ("arguments", "warning"),
     [
-        ("--like template.tif --shape 5", "shape=5 has no effect with like"),
-        ("--interpolator barnes --passes 1 --convergence 0.5", "convergence=0.5 has no effect with passes=1"),
+        ("--like template.tif --shape 5", "--shape 5 has no effect with like"),
+        (
+            "--interpolator barnes --passes 1 --convergence 0.5",
+            "--convergence 0.5 has no effect with passes=1",
+        ),
         (
             "--effective-size --lookup linear -o m.tif",
-            "effective_size=True and lookup='linear' have no effect",
+            "--effective-size and --lookup linear have no effect",
         ),
     ],
 )
@@ -199,7 +202,7 @@ def test_a_flag_that_a_model_has_no_use_for_says_so(cli, command, warning):
     FRAME[["x", "y"]].to_csv("s.csv", index=False)
     said = cli.ok(command).err
     assert warning in said
-    assert ("slices=5 has no effect" in said) == ("--slices" in command)
+    assert ("--slices 5 has no effect" in said) == ("--slices" in command)
 
 
 @pytest.mark.parametrize(

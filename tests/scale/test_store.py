@@ -204,7 +204,7 @@ def stopped(here, monkeypatch):
 
 
 def test_a_full_disk_stops_a_build_and_resume_writes_only_the_rest(stopped):
-    with pytest.raises(ValueError, match=r"unfinished.*--resume"):
+    with pytest.raises(ValueError, match=r"unfinished.*`resume=True`"):
         gk.load("g.zarr")
     assert_unfinished("g.zarr")
     assert "go on with --resume" in stopped.error(f"{BUILD} -o g.zarr")

@@ -110,7 +110,7 @@ def _check_present(variables: Sequence[str], names: Sequence[str]) -> None:
         raise ValueError("it holds no numeric matrix (tables, structs and cells must be saved as matrices)")
     for variable in variables:
         if variable not in names:
-            raise ValueError(f"--variable {variable!r} is not among its numeric arrays: {', '.join(names)}")
+            raise ValueError(f"`variables` {variable!r} is not among its numeric arrays: {', '.join(names)}")
 
 
 def _choose(arrays: Mapping[str, np.ndarray], variables: Sequence[str]) -> NamedColumns:
@@ -121,7 +121,7 @@ def _choose(arrays: Mapping[str, np.ndarray], variables: Sequence[str]) -> Named
         chosen = {name: array for name, array in chosen.items() if array.size > 1} or chosen
         vectors = all(max(array.shape, default=1) == array.size for array in chosen.values())
         if len(chosen) > 1 and not (vectors and len({array.size for array in chosen.values()}) == 1):
-            raise ValueError(f"it holds {_shapes(chosen)}; choose with --variable")
+            raise ValueError(f"it holds {_shapes(chosen)}; choose with `variables`")
     columns = []
     for name, array in chosen.items():
         # Beside other variables a 1 x N matrix is MATLAB's row vector; alone it is one row of a table.

@@ -36,6 +36,13 @@ def look_like_times(cells: pa.Array, options: ReadOptions) -> bool:
     return bool(len(dated) and pc.mean(dated).as_py() >= 0.5)
 
 
+def look_like_words(cells: pa.Array, options: ReadOptions) -> bool:
+    """Whether some cells hold anything, and none begins as a number, a limit or an angle does."""
+    text, missing = _trimmed(cells, options)
+    numeric = pc.match_substring_regex(text.filter(pc.invert(missing)), r"^([NSEW] |[NSEW]\d+°|\W*\d)")
+    return bool(len(numeric)) and not pc.any(numeric).as_py()
+
+
 def to_numbers(
     cells: pa.Array, options: ReadOptions, decimal: str, place: Place, hemispheres: str, named: bool
 ) -> np.ndarray:
@@ -55,7 +62,7 @@ def to_numbers(
         numbers[rows], letters = read_angles(given.filter(wrong), named)
         for row in rows[np.isfinite(numbers[rows]) & ~np.isin(letters, ["", *hemispheres])][:1].tolist():
             axis = "x, or longitude" if "E" in hemispheres else "y, or latitude"
-            raise ValueError(f"{place(row, given[row].as_py())}, which is taken as {axis}; swap the --inputs")
+            raise ValueError(f"{place(row, given[row].as_py())}, which is taken as {axis}; swap the `inputs`")
         rows = rows[np.isnan(numbers[rows])]
     for row in rows[:1].tolist():
         cell = cells[row].as_py().strip()
@@ -77,26 +84,26 @@ def _remedy(cell: str, decimal: str, options: ReadOptions) -> str:
     if re.match(_BELOW, cell) and options.below_limit is None:
         return (
             "it is below a detection limit, and to leave such rows out would bias the map upward: "
-            "--below-limit 0.5 takes half of the limit, and --below-limit 1 the limit itself"
+            "`below_limit=0.5` takes half of the limit, and `below_limit=1` the limit itself"
         )
     if re.match(_ABOVE, cell) and options.above_limit is None:
         return (
             "it is above a measuring limit, and to leave such rows out would bias the map downward: "
-            "--above-limit 1 takes the limit itself"
+            "`above_limit=1` takes the limit itself"
         )
     cell = re.sub(f"{_BELOW}|{_ABOVE}", r"\1\2", cell)
     if re.fullmatch(r"[<≤].*|n\.?d\.?|b\.?d\.?l?\.?|lo[dq]|dl", cell, re.IGNORECASE):
-        return "if it is below a detection limit, write that limit, as in <0.5, and give --below-limit"
+        return "if it is below a detection limit, write that limit, as in <0.5, and give `below_limit`"
     if grouped := re.fullmatch(r"[-+−]?\d{1,3}([.,'\s])\d{3}(\1\d{3})*([.,]\d*)?", cell):
-        mark = "space" if grouped[1].isspace() else repr(grouped[1])
-        return f"if that is a thousands separator, give --thousands {mark}"
+        mark = " " if grouped[1].isspace() else grouped[1]
+        return f"if that is a thousands separator, give `thousands={mark!r}`"
     if re.fullmatch(r"[-+−]?\d*[.,]\d+", cell):
-        return f"the decimal mark was taken to be {decimal!r}, and --decimal sets it"
+        return f"the decimal mark was taken to be {decimal!r}, and `decimal` sets it"
     if re.fullmatch(r"\([\d.,]+\)|[\d.,]+-", cell):
         return "write negative numbers with a leading minus sign"
     if re.match(r"\d+([-/. ])\w+\1\d{2}|[A-Za-z]+\.? \d+,? \d{4}|\d+:\d\d", cell):
         return "a column of times must have ISO dates throughout, as in 2024-02-01 or 2024-02-01T13:30"
-    return "correct it, choose other columns, or name it with --nodata if it means no value"
+    return "correct it, choose other columns, or name it with `nodata` if it means no value"
 
 
 def to_times(cells: pa.Array, options: ReadOptions, place: Place) -> np.ndarray:

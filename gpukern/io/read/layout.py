@@ -73,7 +73,7 @@ def find_layout(lines: Sequence[str], options: ReadOptions, expected: Iterable[s
     if not width:
         raise ValueError(
             "no rows of numbers"
-            + ("; if the cells are split in an unusual way, give --delimiter" if len(rows) > 1 else "")
+            + ("; if the cells are split in an unusual way, give `delimiter`" if len(rows) > 1 else "")
         )
     header, first = _find_header(rows, width, options.header, wanted)
     if first == len(rows):
@@ -87,7 +87,7 @@ def find_layout(lines: Sequence[str], options: ReadOptions, expected: Iterable[s
     because = f"row {above.line + 1} has {len(above.cells)} cells, but the rows below have {width}"
     if delimiter != WHITESPACE and 1 < above.kinds.count("w") == len(above.cells) < width:
         # Unquoted decimal commas in a comma-separated file look like this, and would shift every column.
-        raise ValueError(f"{because}; if it is only a title, give --no-header")
+        raise ValueError(f"{because}; if it is only a title, give `header=False`")
     return TextLayout(delimiter, width, rows[first].line, None, sample, f" ({because})")
 
 
@@ -110,7 +110,7 @@ def find_decimal(layout: TextLayout, columns: Sequence[int], options: ReadOption
             if mark in cell and _LOOKS_GROUPED.fullmatch(cell):
                 raise ValueError(
                     f"{cell!r} could be {cell.replace(',', '.')} or {cell.replace(mark, '')}; "
-                    f"give --decimal '{mark}' for the first or --thousands '{mark}' for the second"
+                    f"give `decimal={mark!r}` for the first or `thousands={mark!r}` for the second"
                 )
     return "."
 
@@ -258,7 +258,7 @@ def _find_header(
     if top in mixed or _is_pandas_header(rows[top : top + 2]):
         raise ValueError(
             f"row {rows[top].line + 1} ({', '.join(rows[top].cells[:6])}) could be column names or data; "
-            "give --header or --no-header"
+            "give `header=True` or `header=False`"
         )
     return None, top
 

@@ -38,11 +38,11 @@ def require_alike(first_path: str, first: Any, path: str, other: Any) -> None:
     expected, found = _columns_of(first), _columns_of(other)
     if found != expected:
         raise ValueError(
-            f"{path} gives {found}, but {first_path} gives {expected}; name them with --inputs and --targets"
+            f"{path} gives {found}, but {first_path} gives {expected}; name them with `inputs` and `targets`"
         )
     if first.crs != other.crs and not (first.crs and other.crs and same_crs(first.crs, other.crs)):
         expected, found = (crs_label(part.crs) if part.crs else "no stated CRS" for part in (first, other))
-        remedy = "--to-crs projects them into one" if first.crs and other.crs else "--crs states it"
+        remedy = "`to_crs` projects them into one" if first.crs and other.crs else "`crs` states it"
         raise ValueError(f"{path} is in {found}, but {first_path} is in {expected}; {remedy}")
 
 

@@ -22,7 +22,7 @@ def too_wide(columns: int) -> str:
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """One field for each reading flag of the command line. None leaves the matter to the file."""
+    """The reading arguments of `gpukern.build`. None leaves the matter to the file."""
 
     format: str | None = None
     variables: tuple[str, ...] = ()
@@ -50,28 +50,30 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         if self.format not in (None, *FORMATS):
-            raise ValueError(f"--format must be one of {', '.join(FORMATS)}, got {self.format!r}")
+            raise ValueError(f"`format` must be one of {', '.join(FORMATS)}, got {self.format!r}")
         if self.delimiter is not None and not (len(self.delimiter) == 1 and self.delimiter.isascii()):
-            raise ValueError(f"--delimiter must be one character, 'tab' or 'space', got {self.delimiter!r}")
+            raise ValueError(
+                f"`delimiter` must be one character, such as a tab or a space, got {self.delimiter!r}"
+            )
         if self.decimal not in (None, ".", ","):
-            raise ValueError(f"--decimal must be '.' or ',', got {self.decimal!r}")
+            raise ValueError(f"`decimal` must be '.' or ',', got {self.decimal!r}")
         if self.thousands not in (None, ".", ",", " ", "'"):
-            raise ValueError(f"--thousands must be '.', ',', \"'\" or 'space', got {self.thousands!r}")
+            raise ValueError(f"`thousands` must be '.', ',', \"'\" or a space, got {self.thousands!r}")
         if self.thousands is not None and self.thousands == self.decimal:
-            raise ValueError(f"--decimal and --thousands must differ, got {self.decimal!r} for both")
+            raise ValueError(f"`decimal` and `thousands` must differ, got {self.decimal!r} for both")
         if self.skip_rows < 0:
-            raise ValueError(f"--skip-rows must not be negative, got {self.skip_rows}")
+            raise ValueError(f"`skip_rows` must not be negative, got {self.skip_rows}")
         if self.below_limit is not None and not 0 <= self.below_limit <= 1:
-            raise ValueError(f"--below-limit is a share of the limit, from 0 to 1, got {self.below_limit}")
+            raise ValueError(f"`below_limit` is a share of the limit, from 0 to 1, got {self.below_limit}")
         if self.above_limit is not None and not 1 <= self.above_limit < np.inf:
-            raise ValueError(f"--above-limit is a multiple of the limit, at least 1, got {self.above_limit}")
+            raise ValueError(f"`above_limit` is a multiple of the limit, at least 1, got {self.above_limit}")
         object.__setattr__(self, "classes", tuple(np.atleast_1d(self.classes).tolist()))
         if not all(code in range(256) for code in self.classes):
-            raise ValueError(f"--classes are whole numbers from 0 to 255, got {self.classes}")
-        for name, flag in (("crs", "--crs"), ("to_crs", "--to-crs"), ("to_crs_if_known", "--to-crs")):
+            raise ValueError(f"`classes` are whole numbers from 0 to 255, got {self.classes}")
+        for name, argument in (("crs", "`crs`"), ("to_crs", "`to_crs`"), ("to_crs_if_known", "`to_crs`")):
             if getattr(self, name) is not None:
-                object.__setattr__(self, name, parse_crs(getattr(self, name), flag))
+                object.__setattr__(self, name, parse_crs(getattr(self, name), argument))
         try:
             codecs.lookup(self.encoding)
         except LookupError:
-            raise ValueError(f"--encoding {self.encoding!r} is not a known encoding") from None
+            raise ValueError(f"`encoding` {self.encoding!r} is not a known encoding") from None

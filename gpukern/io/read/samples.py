@@ -12,13 +12,14 @@ import numpy as np
 from gpukern.io.read.options import ReadOptions
 from gpukern.io.read.sources import open_table
 from gpukern.io.read.table import Records, Table
+from gpukern.io.read.unstated import inputs_among, inputs_and_target_among
 
 _DEFAULTS = ReadOptions()
 
 
 @dataclass(frozen=True)
 class Roles:
-    """Columns by name, position from 1 or range. Inputs or targets left empty are the remaining ones."""
+    """Columns by name, position from 1 or range. Inputs or targets left empty are found in the rest."""
 
     inputs: Sequence[str] = ()
     targets: Sequence[str] = ()
@@ -83,15 +84,15 @@ class _Cast:
 
     def __init__(self, table: Table, roles: Roles) -> None:
         self.table, self.names = table, table.names
-        self.inputs = table.find(roles.inputs, "--inputs")
-        self.targets = table.find(roles.targets, "--targets")
-        self.weights = table.find([roles.weights] if roles.weights else [], "--weights")
-        self.groups = table.find([roles.groups] if roles.groups else [], "--groups")
-        self.by = table.find([roles.by] if roles.by else [], "--by")
+        self.inputs = table.find(roles.inputs, "inputs")
+        self.targets = table.find(roles.targets, "targets")
+        self.weights = table.find([roles.weights] if roles.weights else [], "weights")
+        self.groups = table.find([roles.groups] if roles.groups else [], "groups")
+        self.by = table.find([roles.by] if roles.by else [], "by")
         if max(map(len, (self.weights, self.groups, self.by))) > 1:
-            raise ValueError("--weights, --groups and --by each take one column, not a range")
+            raise ValueError("`weights`, `groups` and `by` each take one column, not a range")
         for column in set(self.by) & {*self.inputs, *self.targets}:
-            raise ValueError(f"{table.label}: column {table.names[column]!r} is --by, so no input or target")
+            raise ValueError(f"{table.label}: column {table.names[column]!r} is `by`, so no input or target")
         taken = {*self.inputs, *self.targets, *self.weights, *self.groups, *self.by, *table.labels}
         rest = [c for c in range(len(table.names)) if c not in taken]
         if table.position:
@@ -99,23 +100,26 @@ class _Cast:
             if not self.targets and table.usual_target in rest:
                 self.targets = [table.usual_target]
         elif not self.inputs and not self.targets:
-            if len(rest) in (2, 3):  # "x value" or "x y value"; a fourth column could be either
-                self.inputs, self.targets = rest[:-1], rest[-1:]
+            self.inputs, self.targets = inputs_and_target_among(table, rest)
+        elif not self.inputs:
+            self.inputs = inputs_among(table, rest)
+            if not self.inputs:
+                raise ValueError(f"{table.label}: {table.describe()}; choose the coordinates with `inputs`")
         else:
-            self.inputs, self.targets = self.inputs or rest, self.targets or rest
+            self.targets = self.targets or rest
         if not self.inputs or not self.targets:
-            raise ValueError(f"{table.label}: {table.describe()}; choose with --inputs and --targets")
+            raise ValueError(f"{table.label}: {table.describe()}; choose with `inputs` and `targets`")
         for column, count in Counter([*self.inputs, *self.targets]).items():
             if count > 1:
                 raise ValueError(
-                    f"{table.label}: column {table.names[column]!r} is given twice in --inputs and --targets"
+                    f"{table.label}: column {table.names[column]!r} is given twice in `inputs` and `targets`"
                 )
         table.expect_inputs(self.inputs)
         self.numeric = self.inputs + self.weights + self.targets
         for column in compress(self.weights + self.targets, table.are_times(self.weights + self.targets)):
             raise ValueError(
                 f"{table.label}: column {table.names[column]!r} holds times, which can only be inputs; "
-                "choose with --inputs and --targets"
+                "choose with `inputs` and `targets`"
             )
         self.gaps = len(self.targets) * (table.options.missing == "skip")
         table.skippable = self.targets if len(self.targets) > 1 else ()

@@ -114,8 +114,8 @@ def open_table(
             others = ", ".join(f"{name} ({own})" for name, own, *_ in _FORMATS.values())
             raise ValueError(
                 f"{label} is not a table that gpukern reads: neither {options.encoding} text, nor by its "
-                f"suffix {others}. If it is text, give its --encoding (Windows spreadsheets write cp1252 or "
-                "utf-16); if it is one of the others, give its --format"
+                f"suffix {others}. If it is text, give its `encoding` (Windows spreadsheets write cp1252 or "
+                "utf-16); if it is one of the others, give its `format`"
             ) from None
         except (EOFError, OSError, lzma.LZMAError, zlib.error, pa.ArrowInvalid) as error:
             if getattr(error, "errno", None):  # the system's complaint, not a decompressor's
@@ -154,21 +154,18 @@ def _open_stored(label: str, kind: str, source: Any, options: ReadOptions) -> Ta
 def _check_options(label: str, kind: str | None, options: ReadOptions) -> None:
     """An option that chooses the data must apply. One that only says how it is spelt gets a warning."""
     for given, kinds, rule in (
-        (options.variables, ("mat", "npz", "netcdf"), "--variable applies to .mat, .npz and NetCDF files"),
-        (options.sheet, ("excel",), "--sheet applies to workbooks"),
-        (options.layer, ("vector",), "--layer applies to GeoPackages and other files of shapes"),
-        (options.classes, ("las",), "--classes applies to LAS and LAZ files"),
+        (options.variables, ("mat", "npz", "netcdf"), "`variables` applies to .mat, .npz and NetCDF files"),
+        (options.sheet, ("excel",), "`sheet` applies to workbooks"),
+        (options.layer, ("vector",), "`layer` applies to GeoPackages and other files of shapes"),
+        (options.classes, ("las",), "`classes` applies to LAS and LAZ files"),
     ):
         if given and kind not in kinds:
             raise ValueError(f"{label}: {rule} only")
     if kind not in (None, "text"):
-        idle = {
-            f"--{name.replace('_', '-')}": getattr(options, name)
-            for name in _SPELLING - _HEEDS.get(kind, set())
-        }
+        idle = {name: getattr(options, name) for name in _SPELLING - _HEEDS.get(kind, set())}
         stated = {
-            flag: value
-            for flag, value in sorted(idle.items())
+            name: value
+            for name, value in sorted(idle.items())
             if value is False or value not in (None, 0, "utf-8")
         }
         warn_overridden(f"{label}, which is not text", **stated)

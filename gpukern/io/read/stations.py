@@ -50,7 +50,7 @@ def _opened(content: bytes) -> Any:
 def _table(label: str, variables: _Variables, options: ReadOptions) -> ArrayTable:
     measured = _measured(variables)
     for name in (name for name in options.variables if name not in variables):
-        raise ValueError(f"{label}: --variable {name!r} is not among its variables: {', '.join(measured)}")
+        raise ValueError(f"{label}: `variables` {name!r} is not among its variables: {', '.join(measured)}")
     if not (chosen := options.variables or measured):
         raise ValueError(f"{label}: no rows of numbers")
     largest = max((variables[name] for name in chosen), key=lambda variable: variable.size)

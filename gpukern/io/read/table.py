@@ -17,7 +17,7 @@ from gpukern.io.names import folded, position_in, positional_name
 from gpukern.io.read.cells import to_numbers, to_times
 from gpukern.io.read.options import MOST_COLUMNS, ReadOptions, too_wide
 
-#: Why rows are left out, by the names that `--json` counts them under.
+#: Why rows are left out, by the names that a report counts them under.
 DROPPED, NOISE = "dropped", "noise_points"
 REASONS = {DROPPED: "dropped for a missing value", NOISE: "left out as noise"}
 BATCH_BYTES = 16 << 20  # enough for every core to parse a share, and small beside any grid
@@ -53,9 +53,9 @@ class Table(ABC):
     position: tuple[int, int] | None = None
     crs: str | None = None
     usual_target: int | None = None
-    #: The columns of labels. They stay text, and are no input or target unless a flag says so.
+    #: The columns of labels. They stay text, and are no input or target unless the user says so.
     labels: Sequence[int] = ()
-    #: The columns whose gaps --missing skip would pass, for a refusal to say so.
+    #: The columns whose gaps `missing='skip'` would pass, for a refusal to say so.
     skippable: Sequence[int] = ()
 
     def __init__(self, label: str, names: Sequence[str], options: ReadOptions) -> None:
@@ -79,8 +79,8 @@ class Table(ABC):
     def _parse(self, columns: Sequence[int], keep: bool) -> Iterator[tuple[Records, Sequence[int]]]:
         """Batches with NaN for no value, each with the numbers by which a person would find its rows."""
 
-    def find(self, wanted: Sequence[str], flag: str) -> list[int]:
-        """The columns that a user asked for with `flag`: names, positions from 1, or ranges such as 2-5."""
+    def find(self, wanted: Sequence[str], argument: str) -> list[int]:
+        """The columns given as an `argument`: names, positions from 1, or ranges such as 2-5."""
         columns: list[int] = []
         for item in wanted:
             match = re.fullmatch(r"([0-9]+)(?:[-:]([0-9]+))?", item)
@@ -89,13 +89,14 @@ class Table(ABC):
                 columns.extend(range(low - 1, high))
             elif match and item not in self.names:
                 raise ValueError(
-                    f"{self.label}: {flag} {item} is out of range: positions run from 1 to {len(self.names)}"
+                    f"{self.label}: `{argument}` {item} is out of range: "
+                    f"positions run from 1 to {len(self.names)}"
                 )
             else:
-                columns.append(self.find_name(item, flag))
+                columns.append(self.find_name(item, argument))
         return columns
 
-    def find_name(self, name: str, flag: str) -> int:
+    def find_name(self, name: str, argument: str) -> int:
         """The column called `name`, or failing that the one called so in another case or spacing."""
         matches = [i for i, own in enumerate(self.names) if own == name] or [
             i for i, own in enumerate(self.names) if folded(own) == folded(name)
@@ -105,23 +106,25 @@ class Table(ABC):
         if matches:
             positions = " and ".join(str(i + 1) for i in matches)
             raise ValueError(
-                f"{self.label}: columns {positions} are both called {name!r}; give {flag} by position"
+                f"{self.label}: columns {positions} are both called {name!r}; give `{argument}` by position"
             )
-        raise ValueError(f"{self.label}: no column {name!r}; {self.describe()}; choose with {flag}")
+        raise ValueError(f"{self.label}: no column {name!r}; {self.describe()}; choose with `{argument}`")
 
-    def find_like(self, names: Sequence[str] | None, usual: range, widths: set[int], flag: str) -> list[int]:
+    def find_like(
+        self, names: Sequence[str] | None, usual: range, widths: set[int], argument: str
+    ) -> list[int]:
         """The columns that a model was built from: by name, else by position if the width leaves no doubt."""
-        if flag == "--inputs" and (found := self._position_for(names, len(usual))):
+        if argument == "inputs" and (found := self._position_for(names, len(usual))):
             return found
         positions = [position_in(name) for name in names or ()]
         remembered = [p for p in positions if p is not None and p < len(self.names)]
         if names and len(remembered) == len(names):
             return remembered
         if names and self.named and None in positions:
-            return [self.find_name(name, flag) for name in names]
+            return [self.find_name(name, argument) for name in names]
         if len(self.names) in widths:
             return list(usual)
-        raise ValueError(f"{self.label}: {self.describe()}; say which {len(usual)} to use with {flag}")
+        raise ValueError(f"{self.label}: {self.describe()}; say which {len(usual)} to use with `{argument}`")
 
     def _position_for(self, names: Sequence[str] | None, count: int) -> list[int] | None:
         """A model's inputs, with this table's x and y for the two that make its map, whatever their names."""
@@ -134,11 +137,11 @@ class Table(ABC):
         if names and not placed and {folded(names[i]) for i in own} <= attributes:
             return None  # the model may have been built from these attributes, and not from the shapes
         return [
-            own[i] if i in own else self.find_name(name, "--inputs") for i, name in enumerate(names or "xy")
+            own[i] if i in own else self.find_name(name, "inputs") for i, name in enumerate(names or "xy")
         ]
 
     def _in_degrees(self) -> tuple[int, int] | None:
-        """The columns named as a longitude and a latitude, if --crs says so and a model can project them."""
+        """The columns named as a longitude and a latitude, if `crs` says so and a model can project them."""
         if not (self.options.to_crs_if_known and self.options.crs and is_geographic(self.options.crs)):
             return None
         east, north = (
@@ -216,6 +219,10 @@ class Table(ABC):
     def are_times(self, columns: Sequence[int]) -> tuple[bool, ...]:
         """Which of `columns` hold times. Those are read as seconds since 1970-01-01 UTC."""
 
+    def holds_words(self, column: int) -> bool:
+        """Whether a column begins with text that cannot be read as values, such as stations' names."""
+        return False
+
     def from_text(self, cells: pa.Array, column: int, numbers: Sequence[int]) -> np.ndarray:
         """The values of a `column` whose `cells` are text, in the rows with those `numbers`."""
 
@@ -235,7 +242,7 @@ class Table(ABC):
             if self.options.to_crs:
                 which = f" for {', '.join(self.names[c] for c in inputs)}" * bool(self.crs)
                 raise ValueError(
-                    f"{self.label} names no CRS{which} to project from; give --crs, such as EPSG:4326"
+                    f"{self.label} names no CRS{which} to project from; give `crs`, such as EPSG:4326"
                 )
             return values, wanted
         times = self.are_times(inputs)
@@ -262,11 +269,11 @@ class Table(ABC):
             return stated
         try:
             check_coordinates(own, x, y, self.label)
-        except ValueError:  # the file is labelled wrongly, and --crs corrects it
+        except ValueError:  # the file is labelled wrongly, and `crs` corrects it
             return stated
-        clash = f"{self.label} is in {crs_label(own)}, but --crs says {crs_label(stated)}"
+        clash = f"{self.label} is in {crs_label(own)}, but `crs` says {crs_label(stated)}"
         if not projecting:
-            raise ValueError(f"{clash}; to project it, give --to-crs in place of --crs")
+            raise ValueError(f"{clash}; to project it, give `to_crs` in place of `crs`")
         warnings.warn(f"{clash}, which is taken only for files that name no CRS", stacklevel=2)
         return own
 
@@ -302,7 +309,7 @@ class Table(ABC):
         return (
             f"{self.label}: row {numbers[bad[0]]} has {what} in column {self.names[columns[column]]!r}"
             + (f" (values are also missing in row{'s' * (len(bad) > 2)} {others})" if others else "")
-            + "; --drop-missing leaves such rows out"
-            + ", and --missing skip leaves them out for that target alone"
+            + "; `drop_missing=True` leaves such rows out"
+            + ", and `missing='skip'` leaves them out for that target alone"
             * (columns[column] in self.skippable)
         )

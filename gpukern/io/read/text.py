@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from gpukern.io.read import table
-from gpukern.io.read.cells import look_like_times
+from gpukern.io.read.cells import look_like_times, look_like_words
 from gpukern.io.read.layout import TIME, find_decimal, find_layout
 from gpukern.io.read.options import MOST_COLUMNS, MOST_ROW_BYTES, WHITESPACE, ReadOptions
 from gpukern.io.read.table import Records, Table
@@ -155,6 +155,11 @@ class TextTable(Table):
     def are_times(self, columns: Sequence[int]) -> tuple[bool, ...]:
         return tuple(c in self._times for c in columns)
 
+    def holds_words(self, column: int) -> bool:
+        return look_like_words(
+            pa.array([row[column] for row in self._layout.sample], pa.string()), self.options
+        )
+
     def describe(self) -> str:
         return super().describe() + self._layout.no_header_because
 
@@ -260,7 +265,7 @@ class TextTable(Table):
                     f"{self.label}: row {first + row.number - 1} has {row.actual_columns} cells where the "
                     f"others have {row.expected_columns}: {row.text[:60]!r}"
                     + (
-                        "; --skip-rows passes over rows above the table"
+                        "; `skip_rows` passes over rows above the table"
                         if row.number == 1 and not self.named
                         else ""
                     )

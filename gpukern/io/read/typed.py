@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpukern.io.read import table
-from gpukern.io.read.cells import look_like_times
+from gpukern.io.read.cells import look_like_times, look_like_words
 from gpukern.io.read.options import ReadOptions
 from gpukern.io.read.table import Records, Table
 from gpukern.kernels.units import SECONDS, in_ticks
@@ -48,6 +48,11 @@ class TypedTable(Table):
     def holds_numbers(self, column: int) -> bool:
         tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
         return any(test(self.types[column]) for test in tests)
+
+    def holds_words(self, column: int) -> bool:
+        if not self._holds_text(column):
+            return False
+        return look_like_words(self._first_cells(column)[:_FIRST_ROWS].cast(pa.string()), self.options)
 
     def _holds_text(self, column: int) -> bool:
         return self.types[column] in (pa.string(), pa.large_string(), pa.string_view())

@@ -97,7 +97,7 @@ def _check(frame: MapFrame, driver: str) -> None:
     if frame.crs is not None and crs_label(frame.crs) != frame.crs:
         raise ValueError(f"GeoJSON cannot hold {crs_label(frame.crs)}, which has no code; write a .gpkg")
     if frame.crs is None and frame.attributes(frame.plane[0]).get("standard_name") != "longitude":
-        warn("a GIS takes GeoJSON that names no CRS for longitudes and latitudes: give the map's crs (--crs)")
+        warn("a GIS takes GeoJSON that names no CRS for longitudes and latitudes: give the map's `crs`")
 
 
 def _traced(

@@ -83,7 +83,7 @@ def write_by_driver(
                 f"the {driver} format does not keep the map's CRS: state it in the program that opens {path}"
             )
         if driver == "AAIGrid" and not math.isclose(width, height, abs_tol=1e-7):  # GDAL's own test
-            warn(f"the cells of {path} are not square, which ArcGIS requires: build with one --resolution")
+            warn(f"the cells of {path} are not square, which ArcGIS requires: build with one `resolution`")
         earlier = _files_of(path, driver)
         companions = {path.with_name(file.name): file for file in made.parent.iterdir() if file != made}
         for place, file in companions.items():
@@ -115,7 +115,7 @@ def _copy(tiff: Any, made: Path, driver: str | None) -> tuple[str | None, str | 
 
 def _difference(tiff: Any, copy: Any) -> str | None:
     if copy.count < tiff.count:
-        return f"it keeps {copy.count} of the {tiff.count} bands, and --target chooses one"
+        return f"it keeps {copy.count} of the {tiff.count} bands, and `target` chooses one"
     if any(name.startswith("/vsimem") for name in copy.files):
         return "it only refers to other files"
     if copy.shape != tiff.shape or not np.allclose(

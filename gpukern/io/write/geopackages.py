@@ -58,4 +58,4 @@ def _check(path: str | os.PathLike[str], layer: str, tables: set[str]) -> None:
     for name in (name for name in tables if name.lower() == layer.lower()):
         tags = name in pyogrio.list_layers(source)[:, 0] and pyogrio.read_info(source, name)["layer_metadata"]
         if name != layer or not (tags and tags.get("source", "").startswith("gpukern")):
-            raise ValueError(f"{path} has its own layer {name!r}: give the new one another name with --layer")
+            raise ValueError(f"{path} has its own layer {name!r}: give the new one another name with `layer`")

@@ -139,7 +139,7 @@ class KernelMachine(Estimator, ABC):
         if isinstance(self.kernel, Kernel):
             unused = changed(self, *_TAKEN_BY)
             own = " and ".join(f"kernel__{name}" for name in unused if name in self.kernel.get_params())
-            warn_overridden(f"kernel={self.kernel!r}" + f": set {own}" * bool(own), **unused)
+            warn_overridden(f"`kernel={self.kernel!r}`" + f": set {own}" * bool(own), **unused)
             return restated(self.kernel, length_units_of(self, X.shape[1]))
         if not isinstance(self.kernel, str):
             raise TypeError(
@@ -149,7 +149,7 @@ class KernelMachine(Estimator, ABC):
         if self.kernel not in _NAMED:
             raise ValueError(f"kernel must be a gpukern kernel or {', '.join(_NAMED)}, not {self.kernel!r}")
         unused = changed(self, *(name for name, takers in _TAKEN_BY.items() if self.kernel not in takers))
-        warn_overridden(f"kernel={self.kernel!r}", **unused)
+        warn_overridden(f"`kernel={self.kernel!r}`", **unused)
         whole = (
             isinstance(self.degree, Real) and not isinstance(self.degree, Integral) and self.degree % 1 == 0
         )
@@ -166,7 +166,7 @@ class KernelMachine(Estimator, ABC):
         self._check_domain(X)
         if self.kernel_ is not None:
             return KernelGram(self.kernel_, X, settings), budget
-        warn_overridden("kernel='precomputed'", geometry=settings["geometry"])
+        warn_overridden("`kernel='precomputed'`", geometry=settings["geometry"])
         if X.shape[0] != X.shape[1]:
             raise ValueError(f"with kernel='precomputed', X must be a square matrix, not of shape {X.shape}")
         return PrecomputedGram(X, np.arange(len(X)), np.arange(len(X))), budget

@@ -76,7 +76,7 @@ class KernelPerceptron(ClassifierMixin, KernelMachine):
     def fit(self, X: Any, y: Any) -> Self:
         passes, random = whole_number("max_iter", self.max_iter, 1), check_random_state(self.random_state)
         if not self.shuffle:
-            warn_overridden("shuffle=False", **changed(self, "random_state"))
+            warn_overridden("`shuffle=False`", **changed(self, "random_state"))
         X, y = self._check_labelled(dense(X), y)
         self.classes_, codes = encode_classes(y)
         targets = np.arange(len(self.classes_))[len(self.classes_) == 2 :]

@@ -70,7 +70,7 @@ class KernelRidge(Regressor, KernelMachine):
         kernel = super()._choose_kernel(X)
         if isinstance(kernel, Kernel):
             return kernel.replace(**self.kernel_params or {})
-        warn_overridden(f"kernel={self.kernel!r}", kernel_params=self.kernel_params or None)
+        warn_overridden(f"`kernel={self.kernel!r}`", kernel_params=self.kernel_params or None)
         return kernel
 
     def set_params(self, **params: Any) -> Self:
@@ -79,7 +79,7 @@ class KernelRidge(Regressor, KernelMachine):
         if stated & {"gamma", "bandwidth"}:  # two ways to state one width
             stated |= {"gamma", "bandwidth"}
         hidden = {key: params.get(key) for key in sorted(f"kernel__{name}" for name in stated)}
-        warn_overridden(f"kernel_params={self.kernel_params!r}", **hidden)
+        warn_overridden(f"`kernel_params={self.kernel_params!r}`", **hidden)
         return self
 
     def _alphas(self, columns: int) -> np.ndarray:
@@ -98,7 +98,7 @@ class KernelRidge(Regressor, KernelMachine):
         if self.solver not in ("auto", "cholesky", "cg"):
             raise ValueError(f"solver must be auto, cholesky or cg, not {self.solver!r}")
         if self.solver == "cholesky":
-            warn_overridden("solver='cholesky'", **changed(self, "tol", "max_iter"))
+            warn_overridden("`solver='cholesky'`", **changed(self, "tol", "max_iter"))
         needs = {"cholesky": 8 * count * (count + 4 * columns), "cg": 8 * count * _VECTORS * columns}
         solver = self.solver if self.solver != "auto" else "cholesky" if needs["cholesky"] <= budget else "cg"
         if needs[solver] > budget:

@@ -92,9 +92,9 @@ class SVC(ClassifierMixin, KernelMachine):
         if math.inf != self.C:
             positive_number("C", self.C)
         elif not (isinstance(self.class_weight, dict) and 0 in self.class_weight.values()):
-            warn_overridden("C=inf, which no weight changes", class_weight=self.class_weight)
+            warn_overridden("`C=inf`, which no weight changes", class_weight=self.class_weight)
         if callable(self.progress):
-            warn_overridden("a function as progress", **changed(self, "verbose"))
+            warn_overridden("a function as `progress`", **changed(self, "verbose"))
         positive_number("tol", self.tol)
         whole_number("max_iter", self.max_iter, -1)
         if self.decision_function_shape not in ("ovr", "ovo"):

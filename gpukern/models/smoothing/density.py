@@ -118,7 +118,7 @@ class KernelDensity(DensityMixin, Estimator):
                 "'haversine' give geometry=gk.Sphere(), and for 'manhattan' kernel='laplacian'"
             )
         unused = changed(self, "algorithm", "atol", "rtol", "breadth_first", "leaf_size")
-        warn_overridden("gpukern's sums, which method and tol govern", **unused)
+        warn_overridden("gpukern's sums, which `method` and `tol` govern", **unused)
         self.kernel_ = restated(self._kernel_for(X, weights), length_units_of(self, X.shape[1]))
         log_volume(self.kernel_, X.shape[1], self._settings()["geometry"])
         self.samples_, self.sample_weight_ = X.copy(), None if weights is None else weights.copy()

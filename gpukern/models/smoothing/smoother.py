@@ -62,7 +62,7 @@ def check_smoother(model: Any, dim: int, groups: Any) -> None:
         if groups is not None:
             raise ValueError("groups serve to choose the bandwidth, so they do not apply with a kernel")
         warn_overridden(
-            f"kernel={model.kernel!r}, which leaves no bandwidth to choose", **changed(model, "cv")
+            f"`kernel={model.kernel!r}`, which leaves no bandwidth to choose", **changed(model, "cv")
         )
 
 

@@ -26,9 +26,9 @@ _SETTINGS = {
 @contextlib.contextmanager
 def local_cluster(workers: int) -> Iterator[Any]:
     """Processes that each run one task at a time, and listen on the loopback address alone."""
-    distributed = require("distributed", "--workers")
+    distributed = require("distributed", "`workers`")
     with (
-        require("dask", "--workers").config.set(_SETTINGS),
+        require("dask", "`workers`").config.set(_SETTINGS),
         distributed.LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
@@ -46,10 +46,10 @@ def local_cluster(workers: int) -> Iterator[Any]:
 
 @contextlib.contextmanager
 def scheduler_at(address: str) -> Iterator[Any]:
-    distributed = require("distributed", "--scheduler")
+    distributed = require("distributed", "`scheduler`")
     try:
         client = distributed.Client(address, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise ConnectionError(f"--scheduler {address}: no Dask scheduler answers there ({error})") from None
+        raise ConnectionError(f"`scheduler={address!r}`: no Dask scheduler answers there ({error})") from None
     with client:
         yield client
