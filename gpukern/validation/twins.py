@@ -1,8 +1,8 @@
-"""Twins: samples that lie far closer to each other than a map's nodes lie to them.
+"""Twins: samples that lie far closer to each other than a map's nodes lie to them, and share their errors.
 
-They share their errors, so a sample whose twin stays in is predicted too well, and by too narrow a kernel.
-Repeated rows, visits to one station and neighbours along a dense track are twins. They are found from the
-coordinates alone, and scattered samples have none, however their density varies.
+A sample whose twin stays in is predicted too well, and by too narrow a kernel. Repeated rows, visits to one
+station and neighbours along a dense track may be twins. The coordinates propose such groups, and the values
+decide (`share_errors`), so independent replicates are none. Nor are scattered samples, however they crowd.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from scipy.spatial import KDTree
 
 from gpukern.engine.rows import column_ranges
 from gpukern.sizes import some_rows
+from gpukern.validation.sharing import share_errors
 from gpukern.validation.spacing import spacing_of, units_of
 
 #: Fewer places than this are the levels of an experiment, or separate surveys: none predicts another.
@@ -62,20 +63,30 @@ def find_twins(X: np.ndarray, y: np.ndarray, per_axis: bool = True) -> Twins:
     axes = np.flatnonzero(np.ptp(column_ranges(X), axis=0))
     points = ((X - X[0].astype(np.float64)) / unit)[:, axes]
     places = _stations(points, places)
-    if not 1 < len(axes) <= _MOST_SURVEY_AXES:
-        return Twins(_unless_distinct(places))
-    points = centroids(points, places)
-    side, along = next(filter(None, map(_tracks, _views(points))), (0.0, None))
-    if found := _series(points, along):
-        series, along = found
-        centres = np.delete(centroids(points, series), along, axis=1)
-        narrowest = unit * spacing_of(_views(points)[-1], np.ones(len(axes))).neighbour / 4
-        across = np.delete(axes, along)
-        narrowest[across] = unit[across] * spacing_of(centres, np.ones(len(across))).neighbour / 2
-        return Twins(_unless_distinct(places), series, narrowest)
-    if side and _enough(stretches := _gathered(points, side)):
-        places = stretches[places]
-    return Twins(_unless_distinct(places))
+    if 1 < len(axes) <= _MOST_SURVEY_AXES:
+        centres, means = centroids(points, places), centroids(y, places)
+        side, along = next(filter(None, map(_tracks, _views(centres))), (0.0, None))
+        if found := _series(centres, along):
+            series, along = found
+            if share_errors(centres, means, series, along):
+                return Twins(_unless_distinct(places), series, _narrowest(centres, series, along, unit, axes))
+        elif side and _enough(stretches := _gathered(centres, side)):
+            # The next stretch of a track shares a drift too, and would hide it, so longer ones are judged.
+            longer = _gathered(centres, 2 * side)
+            if share_errors(centres, means, longer if _enough(longer) else stretches):
+                return Twins(_unless_distinct(stretches[places]))
+    return Twins(_unless_distinct(places) if share_errors(points, y, places) else None)
+
+
+def _narrowest(
+    points: np.ndarray, series: np.ndarray, along: int, unit: np.ndarray, axes: np.ndarray
+) -> np.ndarray:
+    """`Twins.narrowest`, from points that have only the ``axes`` that vary, each in its ``unit``."""
+    centres = np.delete(centroids(points, series), along, axis=1)
+    narrowest = unit * spacing_of(_views(points)[-1], np.ones(len(axes))).neighbour / 4
+    across = np.delete(axes, along)
+    narrowest[across] = unit[across] * spacing_of(centres, np.ones(len(across))).neighbour / 2
+    return narrowest
 
 
 def centroids(array: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:

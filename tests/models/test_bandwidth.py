@@ -10,8 +10,8 @@ from scipy.special import softmax
 from scipy.stats import gaussian_kde
 
 import gpukern as gk
-from gpukern.models.selection import search as bandwidth_search
 from gpukern.solvers.descent import descend
+from gpukern.validation.bandwidth import search as bandwidth_search
 from tests.models.test_planes import faded_plane
 
 
@@ -32,10 +32,10 @@ def assert_is_a_minimum(found, *data):
 
 def test_leave_one_out_is_exact_for_isolated_and_duplicated_samples(hills, backend):
     X, y = hills
-    X = np.vstack([X[:60], X[:5], [[40.0, 40.0]]])
-    found = gk.select_bandwidth(X, y[:66], limits=(0.01, 0.4), per_axis=False, backend=backend)
+    X, y = np.vstack([X[:60], X[:5], [[40.0, 40.0]]]), y[np.r_[:60, :5, 65]]
+    found = gk.select_bandwidth(X, y, limits=(0.01, 0.4), per_axis=False, backend=backend)
     expected = [
-        held_out_error(bandwidth, X, y[:66], None, np.r_[:60, :5, 60]) for bandwidth in found.curve.bandwidths
+        held_out_error(bandwidth, X, y, None, np.r_[:60, :5, 60]) for bandwidth in found.curve.bandwidths
     ]
     np.testing.assert_allclose(found.curve.errors, expected, rtol=1e-8)
     assert found.error == min(found.curve.errors)

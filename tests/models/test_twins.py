@@ -1,5 +1,7 @@
 """The bandwidth search holds a sample's twins out with it."""
 
+import warnings
+
 import numpy as np
 import pytest
 from scipy.signal import lfilter
@@ -100,3 +102,84 @@ def test_the_few_levels_of_an_experiment_keep_their_own_means(rng):
     dose, chances = np.repeat([0, 1, 2, 3], 100), np.array([0.1, 0.9, 0.2, 0.8])
     model = gk.KernelRegressor().fit(dose[:, None], rng.random(400) < chances[dose])
     assert model.predict([[0], [1], [2], [3]]) == pytest.approx(chances, abs=0.12)
+
+
+def replicated(layout, rng, offset=0.0):
+    """Readings with independent noise of 0.3, and an offset for each place or series."""
+    if layout == "doses":
+        group = np.repeat(np.arange(30), 5)
+        X = group[:, None] / 29
+    elif layout == "stations":
+        group = np.repeat(np.arange(80), 4)
+        X = rng.random((80, 2))[group]
+    elif layout == "factorial":
+        group = np.repeat(np.arange(64), 4)
+        X = np.column_stack(np.divmod(group, 8)) / 7
+    else:
+        group = rng.integers(30, size=500)
+        X = np.column_stack([group / 29, rng.random(500)])
+    errors = rng.normal(0, 0.3, len(X)) + rng.normal(0, offset, group.max() + 1)[group]
+    return X, surface(X[:, [0, -1]]) + errors
+
+
+def has_twins(X, y):
+    return twins.find_twins(X, y[:, None]).labels(len(X)).max() + 1 < len(X)
+
+
+LAYOUTS = ["doses", "stations", "factorial", "ages with a covariate"]
+
+
+@pytest.mark.full_unless(cell=lambda layout: layout == "doses")
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_replicates_are_twins_only_if_they_share_an_offset(layout):
+    def share(offset):
+        seeds = map(np.random.default_rng, range(100, 140))
+        return np.mean([has_twins(*replicated(layout, rng, offset)) for rng in seeds])
+
+    assert share(0) <= 0.1 and share(0.4) >= 0.9
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_independent_replicates_get_plain_leave_one_out(rng, layout):
+    X, y = replicated(layout, rng)
+    found = gk.select_bandwidth(X, y)
+    assert found.places is None
+    assert found.error == pytest.approx(held_out_error(found.bandwidth, X, y))
+    assert found.bandwidth == pytest.approx(gk.select_bandwidth(X, y, groups=range(len(X))).bandwidth, 1e-3)
+
+
+def test_rare_events_that_tie_are_no_copies_even_in_a_sorted_file(rng):
+    age = rng.integers(18, 80, size=5000)
+    event = (rng.random(5000) < (age / 200) ** 3).astype(float)
+    for rows in (slice(300), np.argsort(event)):
+        assert not has_twins(age[rows, None].astype(float), event[rows])
+
+
+@pytest.mark.parametrize("turn", [0, 0.6], ids=["along an axis", "oblique"])
+def test_tracks_with_independent_noise_have_no_twins(rng, turn):
+    lines = gk.Grid([(-0.6, 0.6)] * 2, shape=(12, 120)).points() @ [1, 1j] * np.exp(1j * turn)
+    X = np.column_stack([lines.real, lines.imag]) + 0.5
+    assert not has_twins(X, surface(X) + rng.normal(0, 0.3, len(X)))
+
+
+@pytest.mark.full_unless(cell=lambda source: source == "mcycle")
+@pytest.mark.parametrize("source", ["mcycle", "survey", "doses"])
+def test_tied_inputs_get_the_bandwidth_of_statsmodels(table, rng, source):
+    from statsmodels.datasets import anes96
+    from statsmodels.nonparametric.kernel_regression import KernelReg
+
+    if source == "mcycle":
+        x, y = table("mcycle.csv", "times", "accel").T
+    elif source == "survey":
+        x, y = anes96.load_pandas().data[["age", "income"]].to_numpy().T
+    else:
+        x, y = replicated("doses", rng)
+    with warnings.catch_warnings(action="ignore"):
+        peer = KernelReg(y, x, "c", reg_type="lc", bw="cv_ls")
+    assert gk.select_bandwidth(x, y).bandwidth == pytest.approx(peer.bw, rel=0.01)
+
+
+@pytest.mark.full
+def test_the_assays_of_a_borehole_share_their_errors(table):
+    data = table("babbitt-boreholes.csv.xz", "x", "y", "z", "cu_percent")
+    assert twins.find_twins(data[:, :3], data[:, 3:]).series is not None

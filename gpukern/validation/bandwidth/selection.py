@@ -159,7 +159,8 @@ def select_bandwidth(
     are rules of thumb, reported with their leave-one-out error.
 
     Leave-one-out holds a sample's twins out with it: repeated rows, other visits to its station, and its
-    neighbours along a dense track. ``groups=range(len(X))`` holds out single rows, whatever their places.
+    neighbours along a dense track, if the values show that they share their errors. Independent replicates
+    are held out singly. ``groups=range(len(X))`` holds out single rows, whatever their places and values.
 
     ``per_axis=False`` finds one bandwidth for all axes. ``limits=(low, high)``, each a number or one per
     axis, is the range to search. ``degree=1`` scores local-linear fits. On a sphere, longitude and latitude
