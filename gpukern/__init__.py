@@ -36,7 +36,9 @@ from gpukern.operations.matrices import tiles
 
 if TYPE_CHECKING:
     from gpukern import plot as plot  # not in __all__: a star import must work without matplotlib
-    from gpukern.building import build
+    from gpukern.building.build import build
+    from gpukern.models.grids.checking import check, compare
+    from gpukern.models.grids.regressor import GridRegressor
     from gpukern.models.kriging import Kriging
     from gpukern.models.linear import bases
     from gpukern.models.linear.bayesian import BayesianLinearRegression
@@ -46,9 +48,6 @@ if TYPE_CHECKING:
     from gpukern.models.machines.ridge import KernelRidge
     from gpukern.models.machines.svc import SVC
     from gpukern.models.machines.validity import check_kernel
-    from gpukern.models.maps.check import check
-    from gpukern.models.maps.comparison import compare
-    from gpukern.models.maps.regressor import GridRegressor
     from gpukern.models.smoothing.density import KernelDensity
     from gpukern.models.smoothing.regressor import KernelRegressor
     from gpukern.models.storage import load
@@ -60,11 +59,11 @@ __version__ = "0.1.0"
 #: Names whose modules import SciPy, scikit-learn or matplotlib, and so load on first use.
 _LAZY = {
     "KernelOperator": "operations.operator",
-    "build": "building",
-    "check": "models.maps.check",
-    "compare": "models.maps.comparison",
+    "build": "building.build",
+    "check": "models.grids.checking",
+    "compare": "models.grids.checking",
     "load": "models.storage",
-    "GridRegressor": "models.maps.regressor",
+    "GridRegressor": "models.grids.regressor",
     "Kriging": "models.kriging",
     "KernelRegressor": "models.smoothing.regressor",
     "KernelDensity": "models.smoothing.density",

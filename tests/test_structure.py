@@ -98,6 +98,6 @@ def test_only_the_command_line_speaks_of_flags():
         for node in ast.walk(tree)
         if isinstance(node, ast.Constant) and isinstance(node.value, str)
         for word in re.findall(r"(?<![\w-])--?[a-z][a-z-]*", node.value)
-        if word in flags and "nvidia-smi" not in node.value  # which has a --format of its own
+        if word in flags and not re.search(r"nvidia-smi|--std=c", node.value)  # other programs' own flags
     ]
     assert spoken == []

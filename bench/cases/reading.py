@@ -33,7 +33,7 @@ def _ours(data: SimpleNamespace) -> Callable[[], Any]:
 
     def read() -> list[np.ndarray]:
         samples = read_samples(data.path, Roles(["x", "y"], ["z"]))
-        return [*samples.inputs.T, *samples.targets.T]
+        return [*samples.points.T, *samples.values.T]
 
     return read
 

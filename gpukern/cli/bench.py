@@ -15,10 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import gpukern as gk
-from gpukern.backends import survey
 from gpukern.cli import flags
 from gpukern.cli.report import Report
-from gpukern.engine.job import default_threads
+from gpukern.interface.card_check import default_threads, survey
 
 _BANDWIDTH = 0.02
 #: Rows of a result that are checked against direct differences in float64.

@@ -1,17 +1,13 @@
 """`gpukern build`: tables of samples in, a grid model out."""
 
 import argparse
-from typing import Any
 
 import gpukern
-from gpukern.cli import flags, lines
+from gpukern.cli import all_flags, flags, lines
 from gpukern.cli.kernel_flags import add_kernel, kernel_options
 from gpukern.cli.report import Report
-from gpukern.cli.score import report_errors
-from gpukern.cli.tune import add_search, search_options
-from gpukern.geometry.grid import REGISTRATIONS
-from gpukern.models.maps.choices import APPLIES_TO, INTERPOLATORS
-from gpukern.operations.overrides import warn_overridden
+from gpukern.cli.spelling import in_flags
+from gpukern.interface import words
 
 _OF_INTERPOLATORS = ("noise", "trend", "stationary", "power", "passes", "convergence")
 #: The flags that are keywords of `gpukern.build` as they stand.
@@ -20,7 +16,7 @@ _KEYWORDS = (
     *("resume", "chunks", "workers", "scheduler", "method", "tol", "lookup", "outside"),
     *("shape", "resolution", "bounds", "normalize", "max_distance", "effective_size", "gradients"),
     *("interpolator", *_OF_INTERPOLATORS),
-    *("registration", "like", "clip", "by", "assess", "std", "robust"),
+    *("registration", "like", "clip", "by", "assess", "std", "robust", "transform"),
 )
 
 
@@ -50,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group(
         "interpolator", "gpukern compare finds the one that suits a table"
     ).add_argument
-    add("--interpolator", choices=INTERPOLATORS, help="default: smooth")
+    add("--interpolator", choices=words.CHOICES["interpolator"], help="default: smooth")
     add(
         "--noise",
         type=flags.per_axis(float),
@@ -87,7 +83,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="LOW:HIGH,...",
         help="in the order of the inputs (default: the box round the samples)",
     )
-    add("--registration", choices=REGISTRATIONS, help="pixel: cells fill the bounds (default: node)")
+    add(
+        "--registration",
+        choices=words.CHOICES["registration"],
+        help="pixel: cells fill the bounds (default: node)",
+    )
     add("--like", metavar="RASTER", help="take the cells and the CRS of this raster")
     add("--clip", metavar="POLYGONS", help="blank nodes outside this file's polygons, or table of corners")
     add("--normalize", action="store_true", help="take widths, cells and distances as shares of the bounds")
@@ -100,7 +100,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--effective-size", action="store_true", help="also store the effective sample size of each node")
     add("--gradients", action="store_true", help="with --degree 1, also store the slopes")
     flags.add_method(group, "exact", "patches")
-    add_search(parser).add_argument(
+    flags.add_search(parser).add_argument(
         "--assess",
         action=argparse.BooleanOptionalAction,
         help="measure the held-out error (default: up to 200,000 samples)",
@@ -123,21 +123,19 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError(
             "give -o MODEL.npz or -o MAP.tif to keep the result (or --plot, --train-rows or --dry-run)"
         )
-    flags.check_plot(args.plot, *args.tables)
-    interpolator, kernel = args.interpolator or "smooth", kernel_options(args)
+    from gpukern.interface import files
+
+    files.check_picture(args.plot, *args.tables)
+    kernel = kernel_options(args)
     for name in flags.given(args, *_OF_INTERPOLATORS, "degree", "per_axis"):
-        if interpolator not in (served := APPLIES_TO[name]):  # even at its default, which a model cannot see
-            flag = "--" + name.replace("_", "-")
-            raise ValueError(
-                f"{flag} applies to the interpolator {' or '.join(served)}, not to {interpolator}"
-            )
+        words.refuse_unless_taken(
+            name, args.interpolator or "smooth"
+        )  # a model cannot see one at its default
     if args.dry_run:
-        idle = {"--plot": args.plot, "--workers": args.workers, "--scheduler": args.scheduler}
-        warn_overridden(
-            "--dry-run", **idle, **{"--resume": args.resume or None, "--assess": args.assess or None}
-        )
-    options = flags.given(args, *_KEYWORDS) | flags.engine_options(args) | vars(flags.read_options(args))
-    options |= kernel | search_options(args) | flags.modelling_options(args)
+        idle = flags.given(args, "plot", "workers", "scheduler")
+        words.warn_overridden("--dry-run", **idle, resume=args.resume or None, assess=args.assess or None)
+    options = flags.given(args, *_KEYWORDS) | flags.engine_options(args) | flags.read_options(args)
+    options |= kernel | flags.search_options(args) | {"geometry": flags.geometry_of(args)}
     if args.trend == "none":
         options["trend"] = None
     model = gpukern.build(args.tables, args.output or None, **options)
@@ -146,46 +144,39 @@ def run(args: argparse.Namespace) -> int:
     report_build(report, model)
     if not args.dry_run:
         if model.build_.held_out is not None:
-            report_errors(report, model, *model.build_.held_out)
+            lines.report_errors(report, model, *model.build_.held_out)
         if args.output:
             kind = "model" if args.output.lower().endswith((".npz", ".zarr")) else "map"
             report.add(kind, args.output, output=args.output)
         if args.plot:
             report.add("picture", args.plot, plot=args.plot)
-    crs = (model.grid_ if model.build_.plan is None else model.build_.plan.grid).crs
-    lines.suggest_sphere(report, args, list(model.feature_names_in_), crs)
+    lines.suggest_sphere(report, args, model.build_.map.legend)
     report.show(args.json)
     return 0
 
 
-def report_build(report: Report, model: Any) -> None:
-    from gpukern.models.maps.setup import FAR_BANDWIDTHS
-
+def report_build(report: Report, model: "gpukern.GridRegressor") -> None:
     built, plan = model.build_, model.build_.plan
     lines.report_rows(report, "samples", built.samples, built.left_out)
-    lines.report_targets(report, model)
-    kernel, grid = (model.kernel_, model.grid_) if plan is None else (plan.kernel, plan.grid)
-    lines.report_method(report, model, kernel)
-    axes = getattr(model, "axis_names_", None)
-    lines.report_grid(report, grid, list(model.feature_names_in_ if axes is None else axes))
+    lines.report_map(report, built.map)
     if plan is None:
-        if model.max_distance is not None or model.std:
-            lines.report_limits(report, model)
-        lines.report_quality(report, model)
+        if model.max_distance is not None:
+            lines.report_reach(report, built.map)
+        lines.report_quality(report, built.map)
     else:
         facts = {key: value for key, value in vars(plan).items() if key not in ("grid", "kernel")}
         for line in str(plan).splitlines():
-            report.add(*line.split(": ", 1), **facts)
+            report.add(*in_flags(line, all_flags).split(": ", 1), **facts)
     if built.method is not None:
         dtype = str(model.values_.dtype)
         report.add("backend", f"{built.backend}, {dtype}", backend=built.backend, dtype=dtype)
         report.add("method", built.method, method=built.method)
         report.add("built in", f"{built.seconds:.2f} s", seconds=built.seconds)
     if built.far_share is not None:
-        text = f"{built.far_share:.1%} are more than {FAR_BANDWIDTHS} bandwidths from any sample"
+        text = f"{built.far_share:.1%} are more than {built.far_bandwidths} bandwidths from any sample"
         report.add("far nodes", text, far_share=built.far_share)
     if built.chunks is not None:
         text = f"{built.chunks:,} of {' x '.join(map(str, built.chunk_shape))} nodes"
-        text += f", {built.resumed:,} written already" * bool(built.resumed)
+        text += f", {built.resumed:,} written already" if built.resumed else ""
         text = f"all {built.chunks:,} were written already" if built.method is None else text
         report.add("chunks", text, chunks=built.chunks, chunk_shape=built.chunk_shape, resumed=built.resumed)

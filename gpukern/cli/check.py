@@ -1,7 +1,6 @@
 """`gpukern check`: each row's held-out residual, and the rows that are suspect."""
 
 import argparse
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,8 @@ import numpy as np
 import gpukern
 from gpukern.cli import flags, lines
 from gpukern.cli.report import Report
-from gpukern.cli.samples import write_beside
-from gpukern.geometry.spaces import Sphere
-from gpukern.io.atomic import check_output
-from gpukern.kernels.units import column_units, date_text
+from gpukern.interface import files
+from gpukern.interface.words import date_text
 
 #: The suspects, and the groups of them, that are printed. JSON and the table have all.
 _LISTED, _LISTED_GROUPS = 20, 5
@@ -43,59 +40,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gpukern.io.compass import map_axes
-    from gpukern.io.read.samples import Roles, samples_and_rows
-    from gpukern.io.read.sources import open_table
-    from gpukern.io.write.sheets import SHEET_SUFFIXES, is_sheet
-    from gpukern.models.maps.placement import require_degrees
-    from gpukern.models.maps.reading import degrees_first
-    from gpukern.models.maps.transforms import require_positive
 
+    if args.output == "-":
+        raise ValueError("-o must be a file, since the report goes to standard output")
     if args.output is not None:
-        if args.output == "-" or not is_sheet(args.output):
-            raise ValueError(f"{args.output}: the suffix must be one of {', '.join(SHEET_SUFFIXES)}")
-        check_output(args.output, args.table)
-    flags.check_plot(args.plot, args.table, args.output)
-    with open_table(args.table, flags.read_options(args), [*args.inputs, *args.targets]) as table:
-        samples, rows = samples_and_rows(table, Roles(args.inputs, args.targets, args.weights))
-    assert rows.numbers is not None
-    numbers = rows.numbers
-    if isinstance(args.geometry, Sphere) and len(samples.input_names) > 1:
-        samples = samples if args.inputs else degrees_first(samples)
-        require_degrees(samples.input_names, map_axes(samples.input_names, samples.times), samples.crs)
-    if args.transform:
-        require_positive(
-            samples.targets, samples.target_names, lambda row: f"{table.label}, row {numbers[row]:,}"
-        )
-    options: Any = flags.given(args, "threshold", "missing") | flags.modelling_options(args)
-    units = column_units(samples.times)
-    options |= {"geometry": options["geometry"].restated(units)} if "geometry" in options else {}
-    found = dataclasses.replace(
-        gpukern.check(
-            samples.inputs, samples.targets, samples.weights, **options, **flags.engine_options(args)
-        ),
-        inputs=tuple(samples.input_names),
-        targets=tuple(samples.target_names),
-        units=units,
-        crs=samples.crs,
-    )
+        files.check_sheet(args.output, args.table)
+    files.check_picture(args.plot, args.table, args.output)
+    geometry, roles = flags.geometry_of(args), files.Roles(args.inputs, args.targets, args.weights)
+    samples, sheet = files.read_sheet(args.table, roles, flags.read_options(args), geometry)
+    options = flags.given(args, "threshold", "missing", "transform") | flags.engine_options(args)
+    columns_apart = samples.with_legend(trailing=(samples.legend.columns,))
+    found, numbers = gpukern.check(columns_apart, None, geometry=geometry, **options), sheet.rows.numbers
+    assert numbers is not None
 
     report = Report()
-    lines.report_rows(report, "samples", len(samples.inputs), samples.left_out)
-    lines.report_names(report, samples.input_names, samples.target_names)
+    lines.report_samples(report, samples)
     _report_verdict(report, found, numbers)
     if args.output is not None:
         parts = {"predicted": found.predicted, "residual": found.residuals, "score": found.scores}
         parts["suspect"] = found.suspect.astype(np.int8)
         columns = {f"{t}_{part}": parts[part][:, c] for c, t in enumerate(found.targets) for part in parts}
-        write_beside(args.output, table, rows, list(columns), list(columns.values()))
+        sheet.write_beside(args.output, columns)
         report.add("wrote", args.output, output=args.output)
     if args.plot:
-        from gpukern.plot.files import save_picture
-
-        save_picture(gpukern.plot.suspects(found), args.plot)
+        files.save_picture(gpukern.plot.suspects(found), args.plot)
         report.add("picture", args.plot, plot=args.plot)
-    lines.suggest_sphere(report, args, samples.input_names, samples.crs)
+    lines.suggest_sphere(report, args, samples.legend)
     report.show(args.json)
     return 0
 

@@ -10,11 +10,10 @@ import numpy as np
 import gpukern
 from gpukern.cli import flags
 from gpukern.cli.build import report_build
+from gpukern.cli.lines import report_errors
 from gpukern.cli.report import Report
-from gpukern.cli.score import report_errors
-from gpukern.extras import require
-from gpukern.models.maps.choices import INTERPOLATORS
-from gpukern.plot.files import save_picture
+from gpukern.interface import files
+from gpukern.interface.words import CHOICES
 
 _NAMES = ["east_km", "north_km", "elevation_m"]
 _HELD_OUT = 10_000
@@ -30,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--shape", type=flags.per_axis(int), default=4096, metavar="N", help="nodes an axis (default: 4096)")
     add(
         "--interpolator",
-        choices=INTERPOLATORS,
+        choices=CHOICES["interpolator"],
         default="kriging",
         help="default: kriging",
     )
@@ -39,9 +38,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    import pyarrow as pa
-
-    from gpukern.io.write.sheets import write_sheet
 
     terrain = _terrain()
     if args.samples > len(terrain) - _HELD_OUT:
@@ -49,13 +45,13 @@ def run(args: argparse.Namespace) -> int:
     folder = Path(args.output)
     folder.mkdir(parents=True, exist_ok=True)
     picture = str(folder / "map.png")
-    flags.check_plot(picture)
+    files.check_picture(picture)
 
     shuffled = np.random.default_rng(0).permutation(terrain)
     test, train = shuffled[:_HELD_OUT], shuffled[_HELD_OUT : _HELD_OUT + args.samples]
     extent = terrain[:, :2].max(axis=0)
     for name, rows in (("samples.csv", train), ("test.csv", test)):
-        write_sheet(folder / name, [pa.table(list(rows.T), _NAMES)])
+        files.write_columns(folder / name, _NAMES, rows)
     spacing, settings = np.sqrt(extent.prod() / len(train)), flags.engine_options(args)
     kernel = gpukern.Gaussian(bandwidth=_SPACINGS * spacing) if args.interpolator == "smooth" else None
     start = time.perf_counter()
@@ -86,7 +82,7 @@ def run(args: argparse.Namespace) -> int:
     )
     nodes = " x ".join(map(str, model.grid_.shape))
     title = f"{len(train):,} scattered samples on {nodes} nodes, by {args.interpolator}"
-    save_picture(gpukern.plot.grid(model, cmap="gist_earth"), picture, title)
+    files.save_picture(gpukern.plot.grid(model, cmap="gist_earth"), picture, title)
     report.add("wrote", f"{picture}, and beside it model.npz, samples.csv and test.csv", plot=picture)
     report.show(args.json)
     return 0
@@ -96,11 +92,8 @@ def _quality(train: np.ndarray, test: np.ndarray, settings: dict[str, Any]) -> t
     """Each interpolator's error at the held-out points, with its defaults, beside SciPy's triangulation."""
     from scipy.interpolate import griddata
 
-    from gpukern.models.maps.comparison import predictions
-    from gpukern.scale.batches import Arrays
-
     X, y, points = train[:, :2], train[:, 2:], test[:, :2]
-    found = {name: predictions(name, Arrays(X, y, None), points, settings) for name in INTERPOLATORS}
+    found = {name: files.values_by(name, X, y, points, settings) for name in CHOICES["interpolator"]}
     linear = griddata(X, y, points)  # which has no value outside the samples' hull
     found["SciPy griddata"] = np.where(np.isnan(linear), griddata(X, y, points, "nearest"), linear)
     errors = {name: float(np.sqrt(np.mean((values - test[:, 2:]) ** 2))) for name, values in found.items()}
@@ -110,7 +103,7 @@ def _quality(train: np.ndarray, test: np.ndarray, settings: dict[str, Any]) -> t
 
 def _terrain() -> np.ndarray:
     """A row for each point of the elevation model: kilometres from its south-west corner, and metres up."""
-    with require("matplotlib.cbook", "The demo").get_sample_data("jacksboro_fault_dem.npz") as model:
+    with files.sample_terrain() as model:
         heights = model["elevation"][::-1]  # stored from the north
         latitude = np.radians((model["ymin"] + model["ymax"]) / 2)
         step = _KM_PER_DEGREE * np.array([model["dx"] * np.cos(latitude), model["dy"]])

@@ -3,11 +3,10 @@
 import argparse
 from typing import Any
 
-from gpukern.cli import flags, saved
+from gpukern.cli import flags
 from gpukern.cli.report import Report
-from gpukern.io.atomic import check_output
-from gpukern.io.names import model_names
-from gpukern.io.write.rasters import write_model
+from gpukern.interface import files
+from gpukern.interface.saved import SavedModel
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--effective-size",
         action="store_true",
+        default=None,
         help="write the effective sample sizes in place of the values",
     )
     add(
@@ -54,23 +54,14 @@ def add_contours(group: Any) -> None:
     )
 
 
-def target_of(text: str | None, model: Any) -> int | str | None:
-    """What --target means: a name or a field's label, or else a position from 1."""
-    targets = model_names(model)[1]
-    if not text or text in targets or (model.fields_ is not None and text in model.fields_.texts):
-        return text
-    return int(text) - 1 if text.isdecimal() and 1 <= int(text) <= len(targets) else text
-
-
 def run(args: argparse.Namespace) -> int:
-    check_output(args.output, args.model)
+    files.check_output(args.output, args.model)
     if args.json and args.output == "-":
         raise ValueError("--json needs -o FILE, since the grid would go to standard output too")
-    model = saved.load_model(args)
-    write_model(
+    saved = SavedModel(args.model)
+    saved.model.export(
         args.output,
-        model,
-        target=target_of(args.target, model),
+        target=saved.target(args.target),
         contours=args.contours,
         levels=args.levels,
         layer=args.layer,

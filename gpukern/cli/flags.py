@@ -5,13 +5,24 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from gpukern.extras import require
-from gpukern.geometry.spaces import Geometry, Periodic, Sphere
-from gpukern.io.names import split_names
-from gpukern.io.read.options import FORMATS, WHITESPACE, ReadOptions
-from gpukern.kernels.units import ISO_DATE, amount_of, has_amounts
-from gpukern.models.maps.choices import MISSING, TRANSFORMS
+from gpukern import Periodic, Sphere
+from gpukern.interface.words import CHOICES, ISO_DATE, WHITESPACE, is_date, is_duration, split_names
 
+#: The flags that say how a table is read, by the library's names for them.
+_READING = (
+    *(
+        "format",
+        "variables",
+        "encoding",
+        "delimiter",
+        "decimal",
+        "thousands",
+        "header",
+        "skip_rows",
+        "nodata",
+    ),
+    *("drop_missing", "below_limit", "above_limit", "sheet", "layer", "classes", "crs", "to_crs", "missing"),
+)
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": WHITESPACE}
 
 
@@ -32,7 +43,7 @@ def per_axis(convert: Callable[[str], Any]) -> Callable[[str], Any]:
 
 
 def _length(text: str) -> float | str:
-    return text.strip() if has_amounts(amount_of(text)) else float(text)
+    return text.strip() if is_duration(text) else float(text)
 
 
 #: An argument type for a distance, or one per axis. Along an axis of times it may be a duration.
@@ -41,8 +52,7 @@ lengths = per_axis(_length)
 
 def bounds(text: str) -> list[tuple[Any, Any]]:
     def pair(span: str) -> tuple[Any, Any]:
-        dated = re.match(ISO_DATE, span)
-        low, high = re.split(f":(?={ISO_DATE})", span) if dated else map(float, span.split(":"))
+        low, high = re.split(f":(?={ISO_DATE})", span) if is_date(span) else map(float, span.split(":"))
         return low, high
 
     try:
@@ -62,7 +72,7 @@ def limits(text: str) -> tuple[Any, Any]:
     return low, high
 
 
-def geometry(text: str) -> Geometry | str:
+def geometry(text: str) -> Sphere | Periodic | str:
     """The plane stays a word, so that it can be told from no flag."""
     name, _, rest = text.lower().partition(":")
     try:
@@ -80,7 +90,7 @@ def geometry(text: str) -> Geometry | str:
     return name
 
 
-def geometry_text(given: Geometry | str) -> str:
+def geometry_text(given: Sphere | Periodic | str) -> str:
     """What `geometry` reads."""
     if isinstance(given, Periodic):
         periods = given.period if isinstance(given.period, tuple) else (given.period,)
@@ -124,14 +134,19 @@ def add_reading(parser: argparse.ArgumentParser, *, projecting: bool = False) ->
         add("--to-crs", metavar="CRS", help="project the samples to this one")
     group = parser.add_argument_group("reading", "needed only where the file leaves room for doubt")
     add = group.add_argument
-    add("--drop-missing", action="store_true", help="leave out rows with a missing value, and count them")
-    add("--nodata", action="append", default=[], metavar="VALUE", help="a value that means none; repeatable")
+    add(
+        "--drop-missing",
+        action="store_true",
+        default=None,
+        help="leave out rows with a missing value, and count them",
+    )
+    add("--nodata", action="append", metavar="VALUE", help="a value that means none; repeatable")
     add("--below-limit", type=float, metavar="SHARE", help="read <0.5 as this share of 0.5, from 0 to 1")
     add("--above-limit", type=float, metavar="FACTOR", help="read >100 as this multiple of 100")
     add(
         "--variable",
+        dest="variables",
         type=split_names,
-        default=(),
         metavar="NAME",
         help="the arrays to take from a .mat, .npz or NetCDF file",
     )
@@ -140,22 +155,23 @@ def add_reading(parser: argparse.ArgumentParser, *, projecting: bool = False) ->
     add(
         "--classes",
         type=per_axis(int),
-        default=(),
         metavar="2,9",
         help="of LAS points to keep (default: all but noise)",
     )
-    add("--format", choices=FORMATS, help="the format, where the suffix does not say")
+    add("--format", choices=CHOICES["format"], help="the format, where the suffix does not say")
     add("--delimiter", type=_character, metavar="CHAR", help="between cells: a character, tab or space")
     add("--decimal", metavar="MARK", help="the decimal mark: . or ,")
     add("--thousands", type=_character, metavar="MARK", help="the thousands separator: , . ' or space")
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row holds names")
-    add("--skip-rows", type=int, default=0, metavar="N", help="ignore the first N lines")
-    add("--encoding", default="utf-8", metavar="NAME", help="of a text file (default: utf-8)")
+    add("--skip-rows", type=int, metavar="N", help="ignore the first N lines")
+    add("--encoding", metavar="NAME", help="of a text file (default: utf-8)")
 
 
 def add_missing(group: Any) -> None:
     group.add_argument(
-        "--missing", choices=MISSING, help="skip: each target uses the rows that have it (default: raise)"
+        "--missing",
+        choices=CHOICES["missing"],
+        help="skip: each target uses the rows that have it (default: raise)",
     )
 
 
@@ -167,44 +183,26 @@ def add_modelling(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="plane (default); sphere, for longitude and latitude, with lengths in km; or periodic:360,none",
     )
-    add("--transform", choices=TRANSFORMS, help="log: fit the logarithms of skewed, positive targets")
-
-
-def modelling_options(args: argparse.Namespace) -> dict[str, Any]:
-    return given(args, "transform") | (
-        {"geometry": args.geometry} if isinstance(args.geometry, Geometry) else {}
+    add(
+        "--transform",
+        choices=CHOICES["transform"],
+        help="log: fit the logarithms of skewed, positive targets",
     )
+
+
+def geometry_of(args: argparse.Namespace) -> Sphere | Periodic | None:
+    return None if isinstance(args.geometry, str) else args.geometry
+
+
+def read_options(args: argparse.Namespace) -> dict[str, Any]:
+    """Those that were given."""
+    return given(args, *(name for name in _READING if hasattr(args, name)))
 
 
 def reading_flags(args: argparse.Namespace) -> dict[str, Any]:
-    """By flag, the columns and the ways of reading that were given."""
-    given = {name: getattr(args, name, None) or None for name in ("inputs", "targets", "weights")}
-    given |= {k: v for k, v in vars(read_options(args)).items() if v != getattr(ReadOptions, k)}
-    spelled = {"--variable" if k == "variables" else "--" + k.replace("_", "-"): v for k, v in given.items()}
-    return {flag: value for flag, value in spelled.items() if value is not None}
-
-
-def read_options(args: argparse.Namespace) -> ReadOptions:
-    return ReadOptions(
-        format=args.format,
-        variables=tuple(args.variable),
-        encoding=args.encoding,
-        delimiter=args.delimiter,
-        decimal=args.decimal,
-        thousands=args.thousands,
-        header=args.header,
-        skip_rows=args.skip_rows,
-        nodata=tuple(args.nodata),
-        drop_missing=args.drop_missing,
-        below_limit=args.below_limit,
-        above_limit=args.above_limit,
-        sheet=args.sheet,
-        layer=args.layer,
-        classes=args.classes,
-        crs=args.crs,
-        to_crs=getattr(args, "to_crs", None),
-        missing=getattr(args, "missing", None) or "raise",
-    )
+    """The columns and the ways of reading that were given."""
+    columns = {name: getattr(args, name, None) for name in ("inputs", "targets", "weights")}
+    return {name: value for name, value in columns.items() if value} | read_options(args)
 
 
 def add_engine(parser: argparse.ArgumentParser) -> None:
@@ -218,18 +216,18 @@ def add_engine(parser: argparse.ArgumentParser) -> None:
 
 def add_method(group: Any, *more: str) -> None:
     add = group.add_argument
-    add("--method", choices=("auto", "direct", "separable", "spread", *more), help="default: auto")
+    add("--method", choices=(*CHOICES["method"], *more), help="default: auto")
     add("--tol", type=float, help="accuracy, as a share of the values' range (default: 1e-5 in float32)")
 
 
-def engine_options(args: argparse.Namespace) -> dict[str, Any]:
+def engine_options(args: argparse.Namespace) -> Any:
     return given(args, "backend", "dtype", "memory", "threads", "progress")
 
 
 def add_lookup(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("looking up").add_argument
-    add("--lookup", choices=("nearest", "linear"), help="take the nearest node, or interpolate between nodes")
-    add("--outside", choices=("warn", "edge", "nan", "raise"), help="what a point outside the grid gets")
+    add("--lookup", choices=CHOICES["lookup"], help="take the nearest node, or interpolate between nodes")
+    add("--outside", choices=CHOICES["outside"], help="what a point outside the grid gets")
 
 
 def given(args: argparse.Namespace, *flags: str) -> dict[str, Any]:
@@ -237,9 +235,26 @@ def given(args: argparse.Namespace, *flags: str) -> dict[str, Any]:
     return {flag: getattr(args, flag) for flag in flags if getattr(args, flag) is not None}
 
 
-def check_plot(path: str | None, *others: str | None) -> None:
-    from gpukern.plot.files import check_picture
+def add_search(parser: argparse.ArgumentParser) -> Any:
+    group = parser.add_argument_group("holding out", "to choose a bandwidth, and to measure the error")
+    add = group.add_argument
+    add(
+        "--cv",
+        choices=("loo", "groups", "blocks", "scott", "silverman"),
+        help="what is held out at a time, or a rule (default: loo, or groups if there are --groups)",
+    )
+    add("--block-size", type=lengths, metavar="SIDE", help="default: that of the gaps in the data")
+    add("--limits", type=limits, metavar="LOW:HIGH", help="the range to search, or one per axis")
+    add(
+        "--per-axis",
+        action=argparse.BooleanOptionalAction,
+        help="a bandwidth for each axis (default), or one",
+    )
+    return group
 
-    check_picture(path, *others)
-    if path is not None:
-        require("matplotlib", "Plotting").use("agg")  # a file needs no window
+
+def search_options(args: argparse.Namespace) -> dict[str, Any]:
+    cv = args.cv or ("groups" if args.groups else "blocks" if args.block_size else "loo")
+    if (cv == "groups") != bool(args.groups):
+        raise ValueError("--cv groups and --groups COLUMN go together")
+    return {"cv": cv} | given(args, "block_size", "limits", "per_axis")

@@ -2,12 +2,11 @@
 
 import argparse
 import platform
-from typing import Any
 
 import gpukern
-from gpukern.cli import flags, lines, saved
+from gpukern.cli import flags, lines
 from gpukern.cli.report import Report
-from gpukern.io.names import model_names
+from gpukern.interface import card_check
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,19 +22,7 @@ def run(args: argparse.Namespace) -> int:
     if args.check:
         return _check(report, args)
     if args.model:
-        model = saved.load_model(args)
-        if model.n_samples_ is not None:
-            report.add("samples", f"{model.n_samples_:,}", samples=model.n_samples_)
-        lines.report_targets(report, model)
-        lines.report_method(report, model, model.kernel_)
-        lines.report_grid(report, model.grid_, model_names(model)[0])
-        lines.report_limits(report, model)
-        lines.report_quality(report, model)
-        _report_values(report, model)
-        report.add("dtype", str(model.values_.dtype), dtype=str(model.values_.dtype))
-        report.add("lookup", model.lookup, lookup=model.lookup)
-        if model.version_ is not None:
-            report.add("made by", f"gpukern {model.version_}", version=model.version_)
+        _report_model(report, args.model)
     else:
         _report_machine(report)
     report.show(args.json)
@@ -44,7 +31,6 @@ def run(args: argparse.Namespace) -> int:
 
 def _check(report: Report, args: argparse.Namespace) -> int:
     """Each line is printed when it is known, so that a crash in the driver leaves those before it."""
-    from gpukern.cli import card_check
 
     if args.model:
         raise ValueError("--check tries the GPU, and takes no model")
@@ -68,20 +54,30 @@ def _check(report: Report, args: argparse.Namespace) -> int:
     return int(failed > 0)
 
 
-def _report_values(report: Report, model: Any) -> None:
-    from gpukern.models.maps.provenance import true_targets, value_ranges
+def _report_model(report: Report, path: str) -> None:
+    from gpukern.interface.saved import SavedModel
 
-    names, (low, high, blank) = true_targets(model), value_ranges(model)
+    saved = SavedModel(path)
+    mapped, model = saved.map, saved.model
+    if model.n_samples_ is not None:
+        report.add("samples", f"{model.n_samples_:,}", samples=model.n_samples_)
+    lines.report_map(report, mapped)
+    lines.report_reach(report, mapped)
+    lines.report_quality(report, mapped)
+    names, (low, high, blank) = mapped.legend.variables, mapped.ranges()
     ranges = dict(zip(names, zip(low, high, strict=True), strict=True))
     text = ", ".join(f"{least:.6g} to {most:.6g} ({name})" for name, (least, most) in ranges.items())
     report.add("values", text, value_range=ranges)
     report.add_by_name("blank", "blank_share", names, blank, ".1%")
+    report.add("dtype", str(model.values_.dtype), dtype=str(model.values_.dtype))
+    report.add("lookup", model.lookup, lookup=model.lookup)
+    if (version := mapped.facts["version_"]) is not None:
+        report.add("made by", f"gpukern {version}", version=version)
 
 
 def _report_machine(report: Report) -> None:
-    from gpukern.backends import survey
 
-    statuses = survey()
+    statuses = card_check.survey()
     report.add(
         "gpukern",
         f"{gpukern.__version__} on Python {platform.python_version()}",

@@ -5,21 +5,17 @@ import ast
 import inspect
 from typing import Any
 
+from gpukern import Kernel
 from gpukern.cli.flags import given, lengths, per_axis
-from gpukern.kernels import stationary
-from gpukern.kernels.base import Kernel
-from gpukern.kernels.catalogue import SIMPLE
-from gpukern.kernels.units import amount_of, has_amounts
-from gpukern.models.maps.choices import APPLIES_TO
+from gpukern.interface.words import KERNELS, has_bandwidth, is_duration, taking
 
-_KERNELS = {name.lower(): kind for name, kind in SIMPLE.items()}
 _EXAMPLE = "'2*gaussian(bandwidth=1) + matern(nu=2.5, bandwidth=5)'"
 
 
 def add_shape(group: Any) -> None:
     """The flags that say all of a kernel but its width."""
     add = group.add_argument
-    add("--kernel", metavar="NAME", help=f"{', '.join(_KERNELS)}; or a formula such as {_EXAMPLE}")
+    add("--kernel", metavar="NAME", help=f"{', '.join(KERNELS)}; or a formula such as {_EXAMPLE}")
     add(
         "--angle",
         type=per_axis(float),
@@ -55,7 +51,7 @@ def kernel_options(args: argparse.Namespace) -> dict[str, Any]:
     """The ``kernel``, whether to ``tune`` it, and the ``degree`` of the local fit."""
     name = (args.kernel or "gaussian").strip().lower()
     arguments, degree = given(args, "bandwidth", "gamma", "nu", "coef0", "angle"), args.degree or 0
-    searching, is_kriging = args.interpolator in (None, *APPLIES_TO["kernel"]), args.interpolator == "kriging"
+    searching, is_kriging = args.interpolator in (None, *taking("kernel")), args.interpolator == "kriging"
     # No kernel means a Gaussian to a smooth, but to kriging a covariance of its own choice.
     if name == "gaussian" and not arguments and (not args.kernel or (searching and not is_kriging)):
         return {"kernel": None, "degree": degree, "tune": args.tune}
@@ -88,14 +84,13 @@ def kernel_options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _lacks_width(name: str, arguments: dict[str, Any]) -> bool:
-    has_one = name in _KERNELS and issubclass(_KERNELS[name], stationary.Stationary)
-    return has_one and not {"bandwidth", "gamma"} & set(arguments)
+    return has_bandwidth(name) and not {"bandwidth", "gamma"} & set(arguments)
 
 
 def _make(name: str, arguments: dict[str, Any], dashes: str = "") -> Kernel:
-    if name not in _KERNELS:
-        raise ValueError(f"--kernel {name!r} is not one of {', '.join(_KERNELS)}")
-    kind = _KERNELS[name]
+    if name not in KERNELS:
+        raise ValueError(f"--kernel {name!r} is not one of {', '.join(KERNELS)}")
+    kind = KERNELS[name]
     for argument in arguments:
         if argument not in inspect.signature(kind).parameters:
             raise ValueError(f"{dashes}{argument} does not apply to the {name} kernel")
@@ -124,7 +119,7 @@ def _number(node: ast.expr) -> Any:
     match node:
         case ast.Constant(int() | float() as value):
             return value
-        case ast.Constant(str() as duration) if has_amounts(amount_of(duration)):
+        case ast.Constant(str() as duration) if is_duration(duration):
             return duration
         case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as value)):
             return -value

@@ -1,4 +1,4 @@
-"""`gpukern plot`: pictures of a model, saved to a file."""
+"""`gpukern plot`: pictures of a model to a file."""
 
 import argparse
 import contextlib
@@ -8,17 +8,12 @@ from typing import Any
 import numpy as np
 
 import gpukern
-from gpukern.cli import flags, saved
-from gpukern.cli.export import add_contours, target_of
+from gpukern.cli import flags
+from gpukern.cli.export import add_contours
 from gpukern.cli.report import Report
-from gpukern.extras import require
-from gpukern.io.names import model_names, target_column
-from gpukern.kernels.units import ISO_DATE, Units
-from gpukern.models.maps.transforms import is_logged
-from gpukern.operations.overrides import warn_overridden
-from gpukern.plot.canvas import DOTS_PER_INCH, check_page, geometry_of
-from gpukern.plot.files import save_picture
-from gpukern.plot.influence import point_for
+from gpukern.interface import files
+from gpukern.interface.saved import SavedModel, point_for
+from gpukern.interface.words import is_date, warn_overridden
 
 # The flag that each kind of picture needs, and those it can use besides.
 _OF_MAPS = ("slices", "along", "at", "contours", "levels", "hillshade", "clim", "log", "label")
@@ -56,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--cmap", metavar="NAME", help="a matplotlib colour map (default: viridis)")
     add("--title", metavar="TEXT")
     add("--size", type=_size, metavar="W,H", help="in inches")
-    add("--dpi", type=float, metavar="N", help=f"pixels an inch (default: {DOTS_PER_INCH})")
+    add("--dpi", type=float, metavar="N", help=f"pixels an inch (default: {files.DOTS_PER_INCH})")
     flags.add_json(parser)
     maps = parser.add_argument_group("maps")
     add_contours(maps)
@@ -87,7 +82,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _coordinate(text: str) -> float | str:
-    return text if re.match(ISO_DATE, text) else float(text)
+    return text if is_date(text) else float(text)
 
 
 def _size(text: str) -> tuple[float, float]:
@@ -113,26 +108,25 @@ def run(args: argparse.Namespace) -> int:
     if needed and getattr(args, needed) is None:
         raise ValueError(f"--kind {args.kind} needs --{needed}")
     options = flags.given(args, "samples", "point", "gammas", "target", "cmap", *_OF_MAPS, *_OF_VARIOGRAMS)
-    for flag in sorted(options.keys() - optional - {needed}):
-        raise ValueError(f"--{flag.replace('_', '-')} does not apply to --kind {args.kind}")
+    if foreign := options.keys() - optional - {needed}:
+        raise ValueError(f"`{min(foreign)}` does not apply to --kind {args.kind}")
     if args.samples is None:
         warn_overridden("no --samples to read", **dict.fromkeys(flags.reading_flags(args), True))
-    flags.check_plot(args.output, args.model, args.samples)
-    check_page(args.size, args.dpi)
-    if args.cmap and args.cmap not in require("matplotlib", "Plotting").colormaps:
-        raise ValueError(f"--cmap {args.cmap!r} is not a matplotlib colour map, such as viridis or terrain")
-    model = saved.load_model(args)
-    save_picture(_draw(model, args, options), args.output, args.title, args.size, args.dpi)
+    files.check_picture(args.output, args.model, args.samples, size=args.size, dpi=args.dpi, cmap=args.cmap)
+    files.save_picture(
+        _draw(SavedModel(args.model), args, options), args.output, args.title, args.size, args.dpi
+    )
     report = Report()
     report.add("wrote", args.output, output=args.output)
     report.show(args.json)
     return 0
 
 
-def _draw(model: Any, args: argparse.Namespace, options: dict[str, Any]) -> Any:
-    inputs, targets = model_names(model)
+def _draw(saved: SavedModel, args: argparse.Namespace, options: dict[str, Any]) -> Any:
+    model, legend = saved.model, saved.legend
+    inputs, targets = legend.axis_names, legend.column_names
     if args.target:
-        options["target"] = target_of(args.target, model)
+        options["target"] = saved.target(args.target)
     if args.along and args.along not in inputs and args.along in ("1", "2", "3"):
         options["along"] = int(args.along) - 1
     if "gammas" in options:
@@ -146,53 +140,44 @@ def _draw(model: Any, args: argparse.Namespace, options: dict[str, Any]) -> Any:
         draw = gpukern.plot.hill if args.kind == "hill" else gpukern.plot.weights
         return draw(model, point, **options)
 
-    c = target_column(model, options.get("target", 0))
+    c = saved.map.column(options.get("target", 0))
     X: Any
     y: Any
-    X, y = _samples(model, args, c) if options.pop("samples", None) else (None, None)
+    X, y = _samples(saved, args, c) if options.pop("samples", None) else (None, None)
     if args.kind == "variogram":
         if model.interpolator != "kriging" or model.kernel_ is None:
             raise ValueError(f"{args.model} has no fitted curve: build it with --interpolator kriging")
         kernel = model.kernel_[c] if isinstance(model.kernel_, tuple) else model.kernel_
         noise = np.ravel(model.noise_)[c] if np.size(model.noise_) == len(targets) else np.mean(model.noise_)
-        kriging = gpukern.Kriging(kernel, noise, model.trend, geometry=geometry_of(model))
-        # A curve that was fitted to logarithms is drawn with them.
-        y, name = (np.log(y), f"log {targets[c]}") if is_logged(model) else (y, targets[c])
-        fit_to_draw(kriging, X, y, None, [*inputs, name], model.grid_.units)
-        return gpukern.plot.variogram(kriging, angle=args.direction, **flags.given(args, "lags", "max_lag"))
+        samples = files.Samples.of(X, y, inputs=inputs, targets=[targets[c]], units=legend.units)
+        mapped = files.as_mapped(samples, model.get_params()["transform"], None)  # as the curve was fitted
+        kriging = gpukern.Kriging(kernel, noise, model.trend, geometry=model.geometry)
+        return files.draw_variogram(
+            kriging, mapped, angle=args.direction, **flags.given(args, "lags", "max_lag")
+        )
     if args.kind == "matrix":
         if isinstance(model.kernel_, tuple):
             raise ValueError(
                 f"{args.model} has a kernel for each target: build one target to draw its matrix"
             )
-        return gpukern.plot.matrix(model.kernel_, X, geometry=geometry_of(model), **options)
+        return gpukern.plot.matrix(model.kernel_, X, geometry=saved.map.geometry, **options)
     if args.kind == "residuals":
         return gpukern.plot.residuals(model, X, y, crs=model.crs_, **options)
     return gpukern.plot.grid(model, X, y, crs=model.crs_, size=args.size, dpi=args.dpi, **options)
 
 
-def _samples(model: Any, args: argparse.Namespace, column: int) -> tuple[Any, Any]:
+def _samples(saved: SavedModel, args: argparse.Namespace, column: int) -> tuple[Any, Any]:
     """The points of --samples, and their values in one of the model's columns if the picture shows those."""
-    with saved.open_for(model, args.samples, args) as table:
-        valued = args.kind in ("residuals", "variogram")
+    with saved.open(args.samples, flags.read_options(args), args.inputs, args.targets) as table:
+        is_valued = args.kind in ("residuals", "variogram")
         if args.kind == "map":
-            model.missing, valued = "skip", model.grid_.ndim == 1 or bool(args.targets)
+            saved.model.missing, is_valued = "skip", saved.legend.dim == 1 or bool(args.targets)
             with contextlib.suppress(ValueError):  # a table of sites alone gives plain dots
-                valued = valued or bool(saved.target_columns(model, table, args))
-        X, y, rows = saved.read_rows(model, table, args, targets=valued)
-        if (labels := saved.row_fields(model, table, rows)) is not None:  # a long table has other fields too
-            own = model.fields_.index_of(labels) == column % len(model.fields_.labels)
-            X, y = X[own], y[own]
-    if not valued:
-        warn_overridden(
-            "a picture that shows no sample's value", **{"--targets": ",".join(args.targets) or None}
-        )
-    return X, y[:, column] if valued else None
-
-
-def fit_to_draw(kriging: Any, X: Any, y: Any, weights: Any, names: list[str], units: Units) -> Any:
-    """Fit the rows where one target has a value. ``names`` are the inputs', and then the target's."""
-    known = ~np.isnan(y)
-    kriging.fit(X[known], y[known], None if weights is None else weights[known])
-    kriging.feature_names_in_, kriging.target_names_, kriging.units_ = names[:-1], names[-1:], units
-    return kriging
+                is_valued = is_valued or bool(table.target_columns())
+        X, y, by, _ = table.read(targets=is_valued)
+    if by is not None and (fields := saved.legend.fields) is not None:  # a long table has other fields too
+        column, field = divmod(column, len(fields.labels))
+        X, y = (array[fields.index_of(by) == field] for array in (X, y))
+    if not is_valued:
+        warn_overridden("a picture that shows no sample's value", targets=",".join(args.targets) or None)
+    return X, y[:, column] if is_valued else None

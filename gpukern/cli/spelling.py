@@ -35,9 +35,12 @@ def in_flags(message: str, flags: Callable[[], Flags], typed: Iterable[str] = ()
     return re.sub("|".join([*users_words, rf"(?<!\w){_QUOTED}", _ARGUMENT]), replacement, message)
 
 
+def flag_for(argument: str) -> str:
+    return _SPELLED_OTHERWISE.get(argument, "--" + argument.replace("_", "-"))
+
+
 def _as_flag(name: str, text: str | None, flags: Flags) -> str | None:
-    flag = _SPELLED_OTHERWISE.get(name, "--" + name.replace("_", "-"))
-    if flag not in flags:
+    if (flag := flag_for(name)) not in flags:
         return None
     if text in (None, "True"):
         return flag

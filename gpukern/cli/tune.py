@@ -3,14 +3,12 @@
 import argparse
 from typing import Any
 
-import numpy as np
-
 import gpukern
 from gpukern.cli import flags, lines
 from gpukern.cli.kernel_flags import add_shape, kernel_options
 from gpukern.cli.report import Report
-from gpukern.cli.samples import read_whole
-from gpukern.geometry.text import lengths_text, rounded
+from gpukern.interface import files
+from gpukern.interface.words import lengths_text, rounded
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_columns(parser, fitting=True)
     add_shape(parser.add_argument_group("kernel", "a Gaussian by default"))
     parser.set_defaults(bandwidth=None, gamma=None, coef0=None, interpolator=None, tune=False)
-    group = add_search(parser)
+    group = flags.add_search(parser)
     add = group.add_argument
     add("--degree", type=int, choices=(0, 1), help="score weighted means (default) or local-linear fits")
     flags.add_method(group)
@@ -29,61 +27,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_reading(parser, projecting=True)
 
 
-def add_search(parser: argparse.ArgumentParser) -> Any:
-    group = parser.add_argument_group("holding out", "to choose a bandwidth, and to measure the error")
-    add = group.add_argument
-    add(
-        "--cv",
-        choices=("loo", "groups", "blocks", "scott", "silverman"),
-        help="what is held out at a time, or a rule (default: loo, or groups if there are --groups)",
-    )
-    add("--block-size", type=flags.lengths, metavar="SIDE", help="default: that of the gaps in the data")
-    add("--limits", type=flags.limits, metavar="LOW:HIGH", help="the range to search, or one per axis")
-    add(
-        "--per-axis",
-        action=argparse.BooleanOptionalAction,
-        help="a bandwidth for each axis (default), or one",
-    )
-    return group
-
-
-def search_options(args: argparse.Namespace) -> dict[str, Any]:
-    cv = args.cv or ("groups" if args.groups else "blocks" if args.block_size else "loo")
-    if (cv == "groups") != bool(args.groups):
-        raise ValueError("--cv groups and --groups COLUMN go together")
-    return {"cv": cv} | flags.given(args, "block_size", "limits", "per_axis")
-
-
 def run(args: argparse.Namespace) -> int:
-    from gpukern.models.maps.assessment import HeldOutError
-    from gpukern.plot.files import save_picture
 
-    flags.check_plot(args.plot, args.table)
-    options = search_options(args) | flags.given(args, "degree", "method", "tol") | flags.engine_options(args)
-    options["kernel"], options["geometry"] = (
-        kernel_options(args)["kernel"],
-        flags.modelling_options(args).get("geometry"),
+    files.check_picture(args.plot, args.table)
+    options = (
+        flags.search_options(args) | flags.given(args, "degree", "method", "tol") | flags.engine_options(args)
     )
-    samples, units = read_whole(args, [args.table], "to choose a bandwidth", options)
-    y = np.log(samples.targets) if args.transform else samples.targets
-    selection = gpukern.select_bandwidth(
-        samples.inputs, y, sample_weight=samples.weights, groups=samples.groups, **options
+    kernel, geometry = kernel_options(args)["kernel"], flags.geometry_of(args)
+    roles = files.Roles(args.inputs, args.targets, args.weights, args.groups)
+    samples = files.read_samples(
+        [args.table], roles, flags.read_options(args), geometry, "to choose a bandwidth"
     )
+    mapped, units = (
+        files.as_mapped(samples, args.transform, geometry),
+        files.units_of_lengths(samples, geometry),
+    )
+    selection, held_out = files.search_bandwidth(mapped, geometry, kernel=kernel, **options)
 
-    report, names = Report(), [f"log {name}" if args.transform else name for name in samples.target_names]
-    lines.report_rows(report, "samples", len(samples.inputs), samples.left_out)
-    lines.report_names(report, samples.input_names, samples.target_names)
+    report = Report()
+    lines.report_samples(report, samples)
     _report_curve(report, selection, units)
     report.add("cv", selection.cv, cv=selection.cv, block_size=selection.block_size, places=selection.places)
     best = f"--bandwidth {lengths_text(selection.bandwidth, units, ',', named=False)}"
     if selection.form is not None and "bandwidth" not in selection.form.get_params(deep=False):
         best = f"--kernel '{rounded(selection.kernel).lower()}'"
     report.add("best", best, bandwidth=selection.bandwidth, at_limit=selection.at_limit)
-    lines.report_held_out(report, HeldOutError.of_search(selection), names, units)
+    lines.report_held_out(report, held_out, mapped.legend.column_names, units)
     report.add("error", f"{selection.error:.6g} (held-out mse_sum)", error=selection.error)
-    lines.suggest_sphere(report, args, samples.input_names, samples.crs)
+    lines.suggest_sphere(report, args, samples.legend)
     if args.plot:
-        save_picture(gpukern.plot.tuning(selection), args.plot)
+        files.save_picture(gpukern.plot.tuning(selection), args.plot)
         report.add("picture", args.plot, plot=args.plot)
     report.show(args.json)
     return 0

@@ -1,4 +1,4 @@
-"""Points as a model takes them: GeoPandas' as plain coordinates, and any in the model's own CRS."""
+"""Points as a map takes them: GeoPandas' as plain coordinates, and any in the map's own CRS."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.geometry.crs import crs_label, file_crs, parse_crs, project, turned
+from gpukern.geometry.crs import crs_label, file_crs, parse_crs, project
 from gpukern.io.compass import map_axes
-from gpukern.io.names import stored_names
+from gpukern.io.samples import Legend
 from gpukern.operations.arguments import on_host
 
 
@@ -48,38 +48,17 @@ def coordinates_of(value: Any, names: Sequence[str] | None = None) -> Any:
     return sys.modules["pandas"].DataFrame(columns)
 
 
-def map_axes_of(model: Any) -> tuple[int, int]:
-    """The inputs that hold x and y, by their names if they have any."""
-    names = stored_names(model)[0]
-    return map_axes(names) if names and len(names) > 1 else (0, 1)
-
-
-def in_model_crs(model: Any, points: Any, crs: Any = None) -> Any:
-    """Points in a fitted model's CRS, if it has one, from ``crs`` or else from the model's ``crs``.
-
-    Longitudes are counted as its grid counts them.
-    """
-    points = _projected(model, points, crs)
-    if (
-        getattr(model, "crs_", None) is None
-        or not hasattr(model, "grid_")
-        or not isinstance(points, np.ndarray)
-    ):
-        return points
-    east = map_axes_of(model)[0]
-    return turned(points, east, model.crs_, None if model.geometry else model.grid_.extent[east])
-
-
-def _projected(model: Any, points: Any, crs: Any) -> Any:
-    source, target = getattr(model, "crs", None) if crs is None else crs, getattr(model, "crs_", None)
-    if source is None or target is None or (source := parse_crs(source, "crs")) == target:
+def in_crs_of(legend: Legend, points: Any, crs: Any, usual: Any = None) -> Any:
+    """Points in a legend's CRS, if it has one, from ``crs`` or else from the ``usual`` one of its samples."""
+    source = usual if crs is None else crs
+    if source is None or legend.crs is None or (source := parse_crs(source)) == legend.crs:
         return points
     try:
-        return project(on_host("X", points), source, target, map_axes_of(model))
+        return project(on_host("X", points), source, legend.crs, legend.plane)
     except ValueError as error:
         if crs is not None:
             raise
         raise ValueError(
-            f"{error}. Points are taken to be in {crs_label(source)}, as the samples were: "
-            "crs (--crs) names another"
+            f"{error}. Points are taken to be in {crs_label(source)}, as the samples were: `crs` names "
+            "another"
         ) from None

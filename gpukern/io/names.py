@@ -1,12 +1,9 @@
 """Column names: matching them as people type them, and telling east from north."""
 
-import contextlib
 import csv
-import math
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import Any
 
 
 def folded(name: str) -> str:
@@ -67,23 +64,6 @@ def grid_names(
     return names[:dim], names[dim:]
 
 
-def stored_names(model: Any) -> tuple[list[str] | None, list[str] | None]:
-    """The names of a fitted model's inputs and targets, where it has them."""
-    inputs, targets = (getattr(model, name, None) for name in ("feature_names_in_", "target_names_"))
-    return None if inputs is None else list(inputs), None if targets is None else list(targets)
-
-
-def model_names(model: Any) -> tuple[list[str], list[str]]:
-    """Those of a grid model, with names made up where it has none."""
-    if not hasattr(model, "grid_"):
-        raise TypeError(f"model must be a fitted GridRegressor, not {model!r}")
-    dim = len(model.grid_.shape)
-    inputs, targets = stored_names(model)
-    if (own := getattr(model, "axis_names_", None)) is not None:  # projected axes are not the input columns
-        inputs = list(own)
-    return grid_names(dim, math.prod(model.values_.shape[dim:]), inputs, targets)
-
-
 def target_index(target: int | str, names: list[str]) -> int:
     """The value column that `target` means: a name, or an index from 0."""
     if isinstance(target, str):
@@ -95,23 +75,6 @@ def target_index(target: int | str, names: list[str]) -> int:
     raise ValueError(f"target {target!r} is not among the model's {len(names)}: {', '.join(names)}")
 
 
-def target_column(model: Any, target: int | str) -> int:
-    """A column of a grid model's table. Of many fields, a label means its own, a variable its first."""
-    fields = getattr(model, "fields_", None)
-    if fields is not None and isinstance(target, str):
-        if target in fields.targets:
-            return int(fields.targets.index(target) * len(fields.labels))
-        with contextlib.suppress(TypeError, ValueError):
-            return int(fields.index_of([target])[0])
-    return target_index(target, model_names(model)[1])
-
-
 def split_names(text: str) -> list[str]:
     """Names with commas between. One that holds a comma goes in double quotes, as in a CSV file."""
     return [name.strip() for name in next(csv.reader([text], skipinitialspace=True), [])]
-
-
-def std_names(model: Any) -> list[str]:
-    """A name for each target's standard error, unlike any of `model_names`."""
-    inputs, targets = model_names(model)
-    return distinct([*inputs, *targets, *(f"{name}_std" for name in targets)])[-len(targets) :]

@@ -28,6 +28,7 @@ from gpukern.geometry.tiles import Tile
 from gpukern.io.archive import FilePath, damaged
 from gpukern.io.atomic import tidied
 from gpukern.io.cf import MAPPING, MapFrame, global_attributes
+from gpukern.io.layers import LAYERS
 from gpukern.io.names import distinct
 from gpukern.io.planes import Slot, StoredPlane, layouts_of, slots_of
 from gpukern.sizes import format_bytes
@@ -74,9 +75,12 @@ def _arrays(header: Header) -> list[str]:
 
 
 def _with_layers(header: Header, frame: MapFrame, variables: Sequence[str]) -> Header:
-    """Each of ``variables``, and its standard error, is then one array of (field, y, x)."""
-    stacked = {"values": list(variables), "std": [f"{name}_std" for name in variables]}
-    stacked = {table: names for table, names in stacked.items() if table in header["tables"]}
+    """Each of ``variables`` is then, in each layer like the values, one array of (field, y, x)."""
+    stacked = {
+        layer.name: layer.names(variables)
+        for layer in LAYERS
+        if layer.is_like_values and layer.name in header["tables"]
+    }
     apart = (entry["arrays"] for table, entry in header["tables"].items() if table not in stacked)
     taken = [*header["axes"], *itertools.chain(*apart)]
     legal = iter(array_names([*taken, frame.names[-1], *itertools.chain(*stacked.values())])[len(taken) :])

@@ -23,8 +23,8 @@ from gpukern.geometry.coordinates import names_of, plain_numbers, row_labels, wa
 from gpukern.geometry.grid import Grid, as_plain_grid
 from gpukern.geometry.spaces import check_geometry, length_units
 from gpukern.io.archive import FilePath
-from gpukern.io.frames import coordinates_of, crs_of, in_model_crs
-from gpukern.io.names import stored_names
+from gpukern.io.frames import coordinates_of, crs_of, in_crs_of
+from gpukern.io.samples import Legend
 from gpukern.kernels.base import Kernel
 from gpukern.kernels.units import Units
 from gpukern.models import storage
@@ -35,7 +35,7 @@ from gpukern.operations.training import with_gaps
 Fit = TypeVar("Fit", bound=Callable[..., Any])
 
 #: These describe a machine, so a file leaves them out: a model fitted on a GPU loads on a laptop.
-_OF_THE_MACHINE = ("backend", "memory", "threads", "progress")
+OF_THE_MACHINE = ("backend", "memory", "threads", "progress")
 
 
 def all_or_nothing(fit: Fit) -> Fit:
@@ -78,6 +78,18 @@ def take_names(model: Any, attribute: str, names: Iterable[Any]) -> None:
     vars(model).pop(attribute, None)
     if (names := list(names)) and all(isinstance(name, str) and name for name in names):
         setattr(model, attribute, np.array(names, dtype=object))
+
+
+def stored_names(model: Any) -> tuple[list[str] | None, list[str] | None]:
+    """The names of a fitted model's inputs and targets, where it has them."""
+    inputs, targets = (getattr(model, name, None) for name in ("feature_names_in_", "target_names_"))
+    return None if inputs is None else list(inputs), None if targets is None else list(targets)
+
+
+def legend_of(model: Any, trailing: tuple[int, ...] = ()) -> Legend:
+    """What a model has kept of its samples' columns."""
+    units, crs = getattr(model, "units_", ()), getattr(model, "crs_", None)
+    return Legend(model.n_features_in_, trailing, *stored_names(model), units, crs)
 
 
 class Estimator(BaseEstimator):
@@ -138,13 +150,22 @@ class Estimator(BaseEstimator):
             validate_data(self, X if names_of(X) else numbers, reset=reset, skip_check_array=True)
         X, *rest = found if y else (found,)
         if reset:
-            if geometry := settings_of(self).get("geometry"):
-                geometry.check("X", column_ranges(X))
+            self._check_geometry(X)
             self.__dict__.pop("crs_", None)
             self.__dict__.update({"crs_": own} if own else {})
         else:
-            X = in_model_crs(self, X, own or crs)
+            X = self.in_own_crs(X, own or crs)
         return (as_floats(X), *rest) if y else as_floats(X)
+
+    def _check_geometry(self, X: np.ndarray) -> None:
+        if geometry := settings_of(self).get("geometry"):
+            geometry.check("X", column_ranges(X))
+
+    def in_own_crs(self, points: Any, crs: Any = None) -> Any:
+        """Plain points in the fit's CRS, if it has one, from ``crs`` or else from that of its samples."""
+        if getattr(self, "crs_", None) is None:
+            return points
+        return in_crs_of(legend_of(self), points, crs, getattr(self, "crs", None))
 
     def _check_samples(self, X: Any, *, reset: bool = True) -> np.ndarray:
         """Training inputs as a finite host array of floats. It may be the caller's own array."""
@@ -188,7 +209,7 @@ class Estimator(BaseEstimator):
         if crs is not None and (crs_of(X) or getattr(self, "crs_", None) is None):
             warn_overridden("points that name their CRS, or a model that has none", crs=crs)
         if is_device_array(X):
-            return in_model_crs(self, validate_data(self, X, reset=False, skip_check_array=True), crs)
+            return self.in_own_crs(validate_data(self, X, reset=False, skip_check_array=True), crs)
         return self._validated(X, reset=False, crs=crs, ensure_min_samples=0, ensure_all_finite=finite)
 
     def _check_grid(self, grid: Grid) -> Grid:
@@ -201,7 +222,7 @@ class Estimator(BaseEstimator):
         storage.save(self, path)
 
     def __gpukern_state__(self) -> dict[str, Any]:
-        state = {k: v for k, v in self.get_params(deep=False).items() if k not in _OF_THE_MACHINE}
+        state = {k: v for k, v in self.get_params(deep=False).items() if k not in OF_THE_MACHINE}
         if state.get("dtype") is not None:
             state["dtype"] = np.dtype(state["dtype"]).name
         if isinstance(state.get("random_state"), np.random.RandomState | np.random.Generator):

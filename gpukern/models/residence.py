@@ -36,6 +36,9 @@ class TableAttribute:
     The reader may change that array, so from then on it is the model's only table.
     """
 
+    def __init__(self, name: str = "") -> None:
+        self.name = name
+
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 

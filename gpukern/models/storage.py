@@ -23,7 +23,7 @@ from gpukern.scale.stored_table import StoredTable
 #: Each stored class and its module. The names are part of the file format. An object's state is its
 #: constructor's arguments, unless it has ``__gpukern_state__()`` and ``__gpukern_from_state__(state)``.
 _CLASSES = {
-    "GridRegressor": "models.maps.regressor",
+    "GridRegressor": "models.grids.regressor",
     "Kriging": "models.kriging",
     "KernelRegressor": "models.smoothing.regressor",
     "KernelDensity": "models.smoothing.density",

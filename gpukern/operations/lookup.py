@@ -19,6 +19,9 @@ LOOKUPS = ("nearest", "linear")
 OUTSIDES = ("warn", "edge", "nan", "raise")
 #: Points looked up together in a table on disk. Each time, the chunks that they are in are read again.
 _STORED_POINTS = 1 << 20
+#: From points that are off a grid, which get NaN and not the value at its edge: a mask with one column, or
+#: with one for each of the values' first columns.
+Blanks = Callable[[np.ndarray], np.ndarray]
 
 
 def check_lookup(lookup: Any, outside: Any) -> None:
@@ -33,7 +36,7 @@ def look_up(
     points: Any,
     lookup: str,
     outside: str,
-    unknown: Callable[[np.ndarray], np.ndarray] | None = None,
+    blanks: Callable[[], Blanks | None] = lambda: None,
     **settings: Unpack[Settings],
 ) -> Any:
     """``values``, a float array shaped like ``grid`` and then any columns, at ``points``, in its own type.
@@ -41,8 +44,7 @@ def look_up(
     It may be on the GPU that holds the points.
     For the ``numpy`` backend it may instead have ``by_node``, which is indexed by flat nodes and a column.
 
-    ``unknown`` is given the points that are off the grid, and says which get NaN and not the value at its
-    edge: a mask with one column, or with one for each of the values' first columns.
+    ``blanks()`` is asked for only if some points are off the grid.
     """
     check_lookup(lookup, outside)
     with Call((points,), **(settings | {"dtype": values.dtype})) as call:  # type: ignore[arg-type]
@@ -87,7 +89,7 @@ def look_up(
         point_bytes = 16 * (2 + 2**grid.ndim if table.linear else 4)
         size = max(job.scratch(4, 1) // point_bytes, 1)
         count = sum(job.map(tile, pieces(len(points), _STORED_POINTS if stored else size)))
-        if count and unknown is not None and outside in ("warn", "edge"):
+        if count and outside in ("warn", "edge") and (unknown := blanks()) is not None:
             here = fetched(backend, points)
             if not call.on_device:
                 backend.to_host(out)  # wait for downloads

@@ -267,11 +267,12 @@ def planned(request: Request, inputs: Inputs, out: Any = None) -> Array:
     if operation == "matrix":
         return whole_matrix(require_kernel("k", k), points, samples, out, call)
     with call:
-        plan = Plan(call, k, required("points", points), samples, method, tol)
+        # No name holds the plan, so that its memory is free by the time the call gives a card's back.
+        plan_for = functools.partial(Plan, call, k, required("points", points), samples, method, tol)
         if operation == "sum":
-            return summed(call, plan, columns[0])
+            return summed(call, plan_for(), columns[0])
         values = required("values", columns[0])
-        return Smooth(call, plan, values, inputs.get("sample_weight"), max_distance).result()
+        return Smooth(call, plan_for(), values, inputs.get("sample_weight"), max_distance).result()
 
 
 def _one_planned(request: Request, inputs: Inputs) -> Array:

@@ -1,14 +1,13 @@
 """A map's proportions."""
 
-from typing import Any
-
 import numpy as np
 
 from gpukern.geometry.crs import is_geographic
-from gpukern.geometry.spaces import Sphere
+from gpukern.geometry.grid import Grid
+from gpukern.geometry.spaces import Geometry, Sphere
 from gpukern.io.compass import is_latitude, is_longitude, words_of
-from gpukern.io.frames import map_axes_of
-from gpukern.io.names import position_in, stored_names
+from gpukern.io.names import position_in
+from gpukern.io.samples import Legend
 from gpukern.kernels.units import Units
 
 _LONGEST = 8  # axes that may be in one unit are taken not to be, if their spans are in a greater ratio
@@ -16,18 +15,17 @@ _PLACES = {"x", "y", "z", "east", "north", "easting", "northing", "row", "col", 
 _PLACES |= {"e", "n", "xcoord", "ycoord", "utmx", "utmy", "utme", "utmn"}
 
 
-def aspect_of(model: Any, east: int, north: int) -> float | None:
+def aspect_of(grid: Grid, legend: Legend, geometry: Geometry | None, east: int, north: int) -> float | None:
     """The length on the page of a unit of y, over that of a unit of x; None where they do not compare."""
-    grid, crs = model.grid_, model.crs_
+    crs, own = legend.crs, legend.inputs
     x, y = grid.extent[east], grid.extent[north]
     if not np.ptp(x) or not np.ptp(y) or grid.times[east] or grid.times[north]:
         return None
-    own = stored_names(model)[0]
-    if (crs or isinstance(model.geometry, Sphere)) and {east, north} != set(map_axes_of(model)):
+    if (crs or isinstance(geometry, Sphere)) and {east, north} != set(legend.plane):
         return None  # a section, whose heights are in a unit of their own
     across, up = (own[east], own[north]) if own else ("x", "y")
     named = is_longitude(across) and is_latitude(up) and np.abs(y).max() <= 91
-    if is_geographic(crs) if crs else named or isinstance(model.geometry, Sphere):
+    if is_geographic(crs) if crs else named or isinstance(geometry, Sphere):
         return 1 / max(np.cos(np.radians(np.mean(y))), 0.02)  # meridians draw together towards the poles
     units = (grid.units[east], grid.units[north]) if grid.units else (None, None)
     return 1.0 if crs else unit_ratio((across, up), units, np.ptp([x, y], axis=1))

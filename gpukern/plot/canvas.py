@@ -7,9 +7,11 @@ import numpy as np
 
 from gpukern.extras import require
 from gpukern.geometry.coordinates import plain_numbers
-from gpukern.io.frames import coordinates_of, crs_of, in_model_crs
-from gpukern.io.names import stored_names
+from gpukern.io.frames import coordinates_of, crs_of
+from gpukern.io.maps import Map
 from gpukern.kernels.units import Units
+from gpukern.models.base import Estimator, stored_names
+from gpukern.models.grids.regressor import GridRegressor
 from gpukern.operations.arguments import positive_number
 from gpukern.operations.overrides import warn_overridden
 
@@ -74,16 +76,17 @@ def stride(count: int, most: int = PIXELS) -> int:
     return max(1, math.ceil(count / most))
 
 
-def geometry_of(model: Any) -> Any:
-    """A grid model's geometry, in the units of its axes."""
-    return None if model.geometry is None else model.geometry.restated(model.grid_.units)
+def map_of(model: GridRegressor) -> Map:
+    if not hasattr(model, "grid_"):
+        raise TypeError(f"model must be a fitted GridRegressor, not {model!r}")
+    return model.to_map()
 
 
 def points_for(model: Any, X: Any, names: list[str], crs: Any = None) -> np.ndarray:
     """``X`` as a model's `predict` would take it. The inputs have the ``names``, if the model kept none."""
     own = stored_names(model)[0]
     points = as_columns("X", coordinates_of(X, own), own or names, getattr(model, "units_", ()))
-    return in_model_crs(model, points, crs_of(X) or crs)
+    return model.in_own_crs(points, crs_of(X) or crs) if isinstance(model, Estimator) else points
 
 
 def values_for(model: Any, y: Any, targets: list[str], column: int) -> np.ndarray:

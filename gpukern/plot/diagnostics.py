@@ -5,18 +5,20 @@ from typing import Any
 import numpy as np
 
 from gpukern.functions import kernel_matrix
-from gpukern.io.names import model_names, target_column
 from gpukern.kernels.base import Kernel
-from gpukern.plot.canvas import label, panels, stride, values_for
+from gpukern.models.grids.regressor import GridRegressor
+from gpukern.plot.canvas import label, map_of, panels, stride, values_for
 from gpukern.sizes import some_rows
 
 _MOST_RESIDUALS = 20_000
 
 
-def residuals(model: Any, X: Any, y: Any, *, target: int | str = 0, crs: Any = None, ax: Any = None) -> Any:
+def residuals(
+    model: GridRegressor, X: Any, y: Any, *, target: int | str = 0, crs: Any = None, ax: Any = None
+) -> Any:
     """Draw observed minus predicted against predicted. The title has the RMSE of every row that has one."""
-    _, targets = model_names(model)
-    column = target_column(model, target)
+    mapped = map_of(model)
+    targets, column = mapped.legend.column_names, mapped.column(target)
     observed = values_for(model, y, targets, column)
     predicted = np.asarray(model.predict(X, crs=crs))
     predicted = predicted.reshape(len(predicted), -1)[:, column]

@@ -9,24 +9,24 @@ from gpukern.functions import kernel_matrix
 from gpukern.geometry.coordinates import plain_numbers
 from gpukern.geometry.spaces import measured_in
 from gpukern.io.compass import map_axes
-from gpukern.io.names import model_names
 from gpukern.kernels.base import Kernel
-from gpukern.plot.canvas import PIXELS, geometry_of, label, panels, stride
+from gpukern.models.grids.regressor import GridRegressor
+from gpukern.plot.canvas import PIXELS, label, map_of, panels, stride
 from gpukern.plot.dates import date_axis, on_page
 
 _MESH = 30  # lines of the mesh across the grid, and as many again across the hill itself
 _HILL_BANDWIDTHS = 4
 
 
-def point_for(model: Any, x: Any) -> np.ndarray:
+def point_for(model: GridRegressor, x: Any) -> np.ndarray:
     """One point as numbers in the grid's units. Along an axis of times it may be a date."""
     rows = [list(x)] if isinstance(x, list | tuple) and not isinstance(x[0] if x else 0, list | tuple) else x
     return np.asarray(plain_numbers("x", rows, model.grid_.units)[0], np.float64).ravel()
 
 
-def weights(model: Any, x: Any, *, ax: Any = None) -> Any:
+def weights(model: GridRegressor, x: Any, *, ax: Any = None) -> Any:
     """Draw `model.node_weights(x)` against node index, from 0 with the last axis fastest."""
-    model_names(model)
+    map_of(model)
     flat = np.asarray(model.node_weights(point_for(model, x))).ravel()
     (ax,) = panels(ax)
     # Each stem stands for a run of nodes and reaches their extremes, so that no peak is lost.
@@ -42,15 +42,20 @@ def weights(model: Any, x: Any, *, ax: Any = None) -> Any:
 
 
 def hill(
-    model: Any, x: Any, *, gammas: Sequence[float] | None = None, cmap: Any = "viridis", ax: Any = None
+    model: GridRegressor,
+    x: Any,
+    *,
+    gammas: Sequence[float] | None = None,
+    cmap: Any = "viridis",
+    ax: Any = None,
 ) -> Any:
     """Draw the weights of the point `x` as a surface over a grid of two inputs. `ax` must be 3-D.
 
     With `gammas`, in the units of the model's own kernel, there is a hill for each, side by side; `ax` and
     the result are then arrays of that many axes.
     """
-    inputs, _ = model_names(model)
-    point = point_for(model, x)
+    mapped = map_of(model)
+    inputs, point = mapped.legend.axis_names, point_for(model, x)
     if len(inputs) != 2:
         raise ValueError(f"a hill needs a model with 2 inputs, and this has {len(inputs)}")
     if len(point) != 2 or not np.isfinite(point).all():
@@ -62,7 +67,7 @@ def hill(
     drawn = panels(ax, len(kernels), projection="3d")
     if any(panel.name != "3d" for panel in drawn):
         raise ValueError('ax must be made with projection="3d"')
-    (east, north), geometry = map_axes(inputs, model.grid_.times), geometry_of(model)
+    (east, north), geometry = map_axes(inputs, model.grid_.times), mapped.geometry
     for i, (panel, kernel) in enumerate(zip(drawn, kernels, strict=True)):
         widths = measured_in(geometry, kernel, 2).bandwidths(2)
         lines = [
@@ -87,7 +92,7 @@ def hill(
     return drawn[0] if gammas is None else np.array(drawn)
 
 
-def _kernels(model: Any, gammas: Sequence[float] | None) -> list[Kernel]:
+def _kernels(model: GridRegressor, gammas: Sequence[float] | None) -> list[Kernel]:
     kernel = model.kernel_
     if model.interpolator != "smooth":
         raise ValueError(f"a hill shows the kernel of a smooth, and this model is {model.interpolator}")

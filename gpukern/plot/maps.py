@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from gpukern.io.cf import MapFrame
+from gpukern.io.layers import STD, VALUES, Layer
 from gpukern.io.levels import contour_levels, value_range
-from gpukern.io.names import model_names, target_column
-from gpukern.models.maps import transforms
+from gpukern.io.maps import Map
+from gpukern.models.grids.regressor import GridRegressor
 from gpukern.operations.overrides import warn_overridden
 from gpukern.plot import canvas, colours
 from gpukern.plot.aspect import aspect_of
-from gpukern.plot.canvas import DOTS_PER_INCH, PIXELS, PLAIN, panels, points_for, stride, values_for
+from gpukern.plot.canvas import DOTS_PER_INCH, PIXELS, PLAIN, map_of, panels, points_for, stride, values_for
 from gpukern.plot.cuts import VolumeCut, cuts_of
 from gpukern.plot.dates import date_axis, on_page
 from gpukern.plot.dots import draw_samples
@@ -44,7 +45,7 @@ class _Look:
 
 
 def grid(
-    model: Any,
+    model: GridRegressor,
     X: Any = None,
     y: Any = None,
     *,
@@ -87,19 +88,20 @@ def grid(
     size, dpi
         A new figure's width and height in inches, and its pixels an inch.
     """
-    inputs, targets = model_names(model)
-    column, dim = target_column(model, target), len(inputs)
+    mapped = map_of(model)
+    inputs, targets = mapped.legend.axis_names, mapped.legend.column_names
+    column, dim = mapped.column(target), len(inputs)
     if dim > 3:
         raise ValueError(f"model has {dim} inputs, and a picture shows at most 3")
-    log = transforms.is_logged(model) if log is None else log
+    log = mapped.is_logarithmic if log is None else log
     name, title = targets[column], None
-    if (fields := model.fields_) is not None:
+    if (fields := mapped.legend.fields) is not None:
         variable, field = divmod(column, len(fields.labels))
         name, title = fields.targets[variable], f"{fields.name} = {fields.texts[field]}"
     name, contours = name if label is None else label, None if contours is False else contours
     look = _Look(name, cmap, log, colours.limits_of(clim, log), contours, levels, hillshade, title)
-    frame = MapFrame.of(model.grid_, inputs)
-    points, heights = _samples(model, X, y, column, crs)
+    frame = MapFrame.of(mapped.grid, inputs)
+    points, heights = _samples(model, mapped, X, y, column, crs)
     if dim < 3:
         unused: dict[str, Any] = {"slices": None if slices == _SLICES else slices, "along": along, "at": at}
         if dim == 1:
@@ -107,22 +109,25 @@ def grid(
             unused |= {"contours": contours, "levels": levels}
         warn_overridden(f"a model of {'one input' if dim == 1 else 'two inputs'}", **unused)
     if dim == 1:
-        return _curve(model, column, points, heights, panels(ax, size=size, dpi=dpi)[0], look)
+        return _curve(mapped, column, points, heights, panels(ax, size=size, dpi=dpi)[0], look)
 
     if dim == 3 and at is not None:
         warn_overridden("at", slices=None if slices == _SLICES else slices)
-    cuts = cuts_of(model.grid_, frame, along, at, slices) if dim == 3 else [VolumeCut(frame.plane)]
-    # Given axes say for themselves whether there is room for the standard errors.
-    both = model.std_ is not None and (ax is None or np.size(ax) != len(cuts))
-    drawn = panels(ax, len(cuts) * (1 + both), 1 + (both and len(cuts) > 1), size, dpi)
+    cuts = cuts_of(mapped.grid, frame, along, at, slices) if dim == 3 else [VolumeCut(frame.plane)]
+    # Given axes say for themselves whether there is room for more than the values.
+    has_room = ax is None or np.size(ax) != len(cuts)
+    beside = [layer for layer in mapped.tables if layer.panel and has_room]
+    drawn = panels(ax, len(cuts) * (1 + len(beside)), 1 + len(beside) if len(cuts) > 1 else 1, size, dpi)
     figure = drawn[0].figure.figure
     if size is not None or dpi is not None or ax is not None:
         across = drawn[0].bbox.size.max() / figure.dpi * (dpi or max(figure.dpi, DOTS_PER_INCH))
         look = replace(look, pixels=max(PIXELS, round(across)))
-    values = _Maps(model, model.values_, column, cuts, drawn[: len(cuts)], look)
-    if both:
-        errors = _Look(f"standard error of {name}", "magma", log=False, pixels=look.pixels, top=_ERRORS_TOP)
-        _Maps(model, model.std_, column, cuts, drawn[len(cuts) :], errors)
+    values = _Maps(mapped, VALUES, column, cuts, drawn[: len(cuts)], look)
+    for number, layer in enumerate(beside, 1):
+        own = _Look(
+            str(layer.panel).format(target=name), "magma", log=False, pixels=look.pixels, top=_ERRORS_TOP
+        )
+        _Maps(mapped, layer, column, cuts, drawn[number * len(cuts) : (number + 1) * len(cuts)], own)
     if ax is None:
         figure.get_layout_engine().execute(figure)  # dots and contours' labels are fitted to the page
     values.add_contours()
@@ -132,16 +137,16 @@ def grid(
 
 
 def _samples(
-    model: Any, X: Any, y: Any, column: int, crs: Any
+    model: GridRegressor, mapped: Map, X: Any, y: Any, column: int, crs: Any
 ) -> tuple[np.ndarray | None, np.ndarray | None]:
     """The points where the grid has them, and their values of the target that is drawn."""
     if X is None:
         warn_overridden("no X", y=y)
         return None, None
-    inputs, targets = model_names(model)
+    inputs, targets = mapped.legend.axis_names, mapped.legend.column_names
     points = points_for(model, X, inputs, crs)
-    if (geometry := canvas.geometry_of(model)) is not None:
-        points = geometry.about(np, points, np.mean(model.grid_.extent, axis=1))
+    if (geometry := mapped.geometry) is not None:
+        points = geometry.about(np, points, np.mean(mapped.grid.extent, axis=1))
     heights = None if y is None else values_for(model, y, targets, column)
     if heights is not None and len(heights) != len(points):
         raise ValueError(f"X has {len(points)} rows but y has {len(heights)}")
@@ -152,9 +157,10 @@ class _Maps:
     """Draws one column of a table at each of ``cuts``, on one colour scale."""
 
     def __init__(
-        self, model: Any, table: Any, column: int, cuts: list[VolumeCut], drawn: list[Any], look: _Look
+        self, mapped: Map, layer: Layer, column: int, cuts: list[VolumeCut], drawn: list[Any], look: _Look
     ) -> None:
-        grid, frame = model.grid_, MapFrame.of(model.grid_, model_names(model)[0])
+        grid, table = mapped.grid, mapped.tables[layer]
+        frame = MapFrame.of(grid, mapped.legend.axis_names)
         self.grid, self.cuts, self.drawn, self.look = grid, cuts, drawn, look
         east, north = plane = cuts[0].plane
         shown = [slice(None, None, stride(count, look.pixels)) for count in grid.shape]
@@ -165,7 +171,7 @@ class _Maps:
         norm = colours.colour_scale(self.images, look.limits, look.log, look.name)
         if look.top < 1 and norm.scaled() and (top := np.nanquantile(self.images, look.top)) > norm.vmin:
             norm.vmax = top
-        aspect = aspect_of(model, east, north)
+        aspect = aspect_of(grid, mapped.legend, mapped.geometry, east, north)
         tall = aspect * np.ptp(y) / np.ptp(x) if aspect else 1.0
         for panel, image, cut in zip(drawn, colours.drawable(self.images, norm), cuts, strict=True):
             self.picture = panel.imshow(
@@ -201,21 +207,24 @@ class _Maps:
 
 
 def _curve(
-    model: Any, column: int, points: np.ndarray | None, heights: np.ndarray | None, ax: Any, look: _Look
+    mapped: Map, column: int, points: np.ndarray | None, heights: np.ndarray | None, ax: Any, look: _Look
 ) -> Any:
-    grid = model.grid_
+    grid = mapped.grid
     shown = slice(None, None, stride(grid.size, 16 * PIXELS))
     if points is not None and heights is not None:
         rows = some_rows(len(points), _MOST_SAMPLES)
         diameter = float(np.clip(60 / np.sqrt(max(len(rows), 1)), 0.7, 5))
         ax.plot(on_page(grid, 0, points[rows, 0]), heights[rows], ".", color="0.55", markersize=diameter)
-    x, values = on_page(grid, 0, grid.axes[0][shown]), np.asarray(model.values_[shown])
-    values = values.reshape(len(values), -1)[:, column]
-    (line,) = ax.plot(x, values, linewidth=2)
-    if model.std_ is not None:
-        std = np.asarray(model.std_[shown]).reshape(len(values), -1)[:, column]
-        ends = transforms.interval(values, std, 2, transforms.is_logged(model))
-        ax.fill_between(x, *ends, color=line.get_color(), alpha=0.2, lw=0)
+    x = on_page(grid, 0, grid.axes[0][shown])
+    curves = {
+        layer: np.asarray(table[shown]).reshape(len(x), -1)[:, column]
+        for layer, table in mapped.tables.items()
+        if layer.is_like_values
+    }
+    (line,) = ax.plot(x, curves[VALUES], linewidth=2)
+    if STD in curves:
+        low, high = (mapped.quantile(curves, z) for z in (-2, 2))
+        ax.fill_between(x, low, high, color=line.get_color(), alpha=0.2, lw=0)
     if look.log:
         ax.set_yscale("log")
     if look.limits != (None, None):
@@ -224,7 +233,7 @@ def _curve(
         date_axis(ax.xaxis)
     if look.title:
         ax.set_title(look.title, **PLAIN)
-    canvas.label(ax, model_names(model)[0][0], look.name)
+    canvas.label(ax, mapped.legend.axis_names[0], look.name)
     return ax
 
 

@@ -1,6 +1,5 @@
 """Where the bad samples are."""
 
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from gpukern.geometry.grid import Grid, counted_in
 from gpukern.io.compass import map_axes
 from gpukern.io.names import target_index
+from gpukern.io.samples import Legend
 from gpukern.plot import colours
 from gpukern.plot.aspect import aspect_of
 from gpukern.plot.canvas import PLAIN, label, panels
@@ -46,11 +46,8 @@ def suspects(
         ax.plot(x[good], y[good], ".", color="0.55", markersize=diameter)
     else:
         dots = ax.scatter(x[good], y[good], diameter**2, values[good], linewidths=0, rasterized=True)
-        names = np.array(check.inputs, dtype=object)
-        drawn = SimpleNamespace(
-            grid_=extent, crs_=check.crs, feature_names_in_=names, geometry=check.geometry
-        )
-        ax.set_aspect((aspect := aspect_of(drawn, *plane)) or "auto")
+        legend = Legend(X.shape[1], (), list(check.inputs), units=check.units, crs=check.crs)
+        ax.set_aspect((aspect := aspect_of(extent, legend, check.geometry, *plane)) or "auto")
         colours.colour_bar(ax, dots, values[good], name, aspect * np.ptp(y) / np.ptp(x) if aspect else 1.0)
     style = {
         "markersize": max(3, 1.5 * diameter),

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.io.names import grid_names, stored_names, target_index
+from gpukern.io.names import grid_names, target_index
 from gpukern.kernels.base import distance_per_axis
 from gpukern.kernels.units import Unit, amount_of, duration_text
-from gpukern.models.base import length_units_of
+from gpukern.models.base import length_units_of, stored_names
 from gpukern.operations.arguments import whole_number
 from gpukern.plot.canvas import PLAIN, label, panels
 from gpukern.plot.directions import Compass, Direction

@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
 from gpukern.geometry.grid import Grid, window
 from gpukern.geometry.tiles import Tile
 from gpukern.io.store import ChunkWriter
-from gpukern.scale.cluster.tasks import results, submit
-from gpukern.scale.recipe import Block
+from gpukern.operations.arguments import ShowProgress
+from gpukern.operations.plan import PlanSummary
+from gpukern.scale.cluster.tasks import results
+from gpukern.scale.surface import Block, Surface
 
-#: Makes the block of any window of a grid. On a cluster, it is pickled.
-Maker = Callable[[Grid], Block]
 
+@dataclass
+class _Writing(Surface):
+    """A surface whose blocks go to a store from the task that makes them."""
 
-def _chunk(shared: tuple[Maker, Grid, ChunkWriter | None], tile: Tile) -> Block:
-    make, grid, writer = shared
-    block = make(window(grid, tile))
-    return block if writer is None else _written(writer, tile, block)
+    surface: Surface
+    writer: ChunkWriter
+
+    def __call__(self, where: Grid, progress: ShowProgress = False) -> Block:
+        tile = tuple(slice(axis.nodes.start, axis.nodes.stop) for axis in where.definition)
+        return _written(self.writer, tile, self.surface(where))
+
+    def describe(self, where: Grid) -> PlanSummary:
+        return self.surface.describe(where)
 
 
 def _written(writer: ChunkWriter, tile: Tile, block: Block) -> Block:
@@ -30,7 +39,7 @@ def _written(writer: ChunkWriter, tile: Tile, block: Block) -> Block:
         "backend": block.backend,
         "method": block.method,
     }
-    writer.write(tile, block.tables, facts)
+    writer.write(tile, {layer.name: table for layer, table in block.tables.items()}, facts)
     return Block({}, **facts)
 
 
@@ -50,12 +59,11 @@ def _written_behind(
 
 
 def chunks(
-    make: Maker, grid: Grid, client: Any, tiles: Iterable[Tile], writer: ChunkWriter | None = None
+    surface: Surface, grid: Grid, client: Any, tiles: Iterable[Tile], writer: ChunkWriter | None = None
 ) -> Iterator[tuple[Tile, Block]]:
     """Each tile's block, as it is finished. With a ``writer``, its tables go to the store, and not back."""
     if client is None:
-        made = ((tile, make(window(grid, tile))) for tile in tiles)
+        made = ((tile, surface(window(grid, tile))) for tile in tiles)
         return made if writer is None else _written_behind(made, writer)
-    # This goes to each worker once. Unlike scattered data, a task's result outlives a worker.
-    shared = submit(client, tuple, [make, grid, writer])
-    return results(client, lambda tile: submit(client, _chunk, shared, tile), tiles)
+    start = (surface if writer is None else _Writing(surface, writer)).starter(client)
+    return results(client, lambda tile: start(window(grid, tile)), tiles)

@@ -14,9 +14,10 @@ import numpy as np
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.spaces import measured_in
 from gpukern.geometry.tiles import any_per_block, block_boxes, halved
+from gpukern.io.samples import Samples
 from gpukern.kernels.base import distance_per_axis
 from gpukern.kernels.traits import Rule
-from gpukern.scale.batches import Batch, Outline, task_memory
+from gpukern.scale.batches import Outline, task_memory
 from gpukern.scale.recipe import Recipe
 from gpukern.sizes import pieces
 
@@ -30,14 +31,16 @@ _SPARE = 100
 _ANY_WITHIN_ONE = Rule(True, 0.0, cap=1.0)
 
 
-def chunk_sides(recipe: Recipe, grid: Grid, columns: int, chunks: int = 1) -> tuple[int, ...]:
-    """The sides of a chunk that fits the budget, and of which the grid has at least so many."""
-    dim, widths = grid.ndim, measured_in(recipe.geometry, recipe.kernel, grid.ndim).bandwidths(grid.ndim)
+def chunk_sides(
+    grid: Grid, planes: int, memory: int | str | None, chunks: int = 1, widths: np.ndarray | None = None
+) -> tuple[int, ...]:
+    """The sides of a chunk whose ``planes`` fit the budget, and of which the grid has at least so many.
+
+    ``widths`` are the bandwidths of a kernel that draws in samples from round the chunk.
+    """
     # A chunk's float64 sums are held up to three times: the lattice's, a batch's and their total.
-    most = min(
-        task_memory(recipe.memory) // (24 * recipe.planes(dim, columns)), _MOST_NODES, -(-grid.size // chunks)
-    )
-    cells = np.ones(dim) if widths is None else np.array(grid.resolution) / widths
+    most = min(task_memory(memory) // (24 * planes), _MOST_NODES, -(-grid.size // chunks))
+    cells = np.ones(grid.ndim) if widths is None else np.array(grid.resolution) / widths
 
     def fits(sides: list[int]) -> bool:
         # A Gaussian reaches some nine bandwidths beyond each side.
@@ -49,6 +52,11 @@ def chunk_sides(recipe: Recipe, grid: Grid, columns: int, chunks: int = 1) -> tu
         )
 
     return halved(grid.shape, cells.tolist(), fits)
+
+
+def recipe_sides(recipe: Recipe, grid: Grid, columns: int, chunks: int) -> tuple[int, ...]:
+    widths = measured_in(recipe.geometry, recipe.kernel, grid.ndim).bandwidths(grid.ndim)
+    return chunk_sides(grid, recipe.planes(grid.ndim, columns), recipe.memory, chunks, widths)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,10 +95,10 @@ class Reach:
                 found[part] |= (np.linalg.norm(gaps.clip(0) / h, order, axis=2) <= radii).any(axis=1)
         return near[found]
 
-    def trimmed(self, batch: Batch) -> Batch:
+    def trimmed(self, batch: Samples) -> Samples:
         """Without the samples outside the box round the whole reach."""
-        inside = self._in_hull(batch.samples, batch.samples)
-        return batch if inside.all() else batch.holding(batch.rows.compress(inside, axis=0))
+        inside = self._in_hull(batch.points, batch.points)
+        return batch if inside.all() else batch.take(inside)
 
 
 class Reaches:
@@ -144,8 +152,8 @@ class Reaches:
 LEAF = 1024
 
 
-def leaves_of(batch: Batch) -> np.ndarray:
+def leaves_of(batch: Samples) -> np.ndarray:
     """The boxes, (2, leaves, d), of each `LEAF` rows of a batch that is in spatial order."""
     starts = np.arange(0, len(batch), LEAF)
-    ends = [[end.reduceat(x, starts) for x in batch.samples.T] for end in (np.minimum, np.maximum)]
+    ends = [[end.reduceat(x, starts) for x in batch.points.T] for end in (np.minimum, np.maximum)]
     return np.ascontiguousarray(np.transpose(ends, (0, 2, 1)), np.float64)

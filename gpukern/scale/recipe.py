@@ -4,36 +4,32 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from gpukern.backends.protocol import moment_count
 from gpukern.engine.rows import Where
+from gpukern.geometry.grid import Grid
 from gpukern.geometry.spaces import Geometry
+from gpukern.io.samples import Samples
 from gpukern.kernels.base import Kernel
 from gpukern.methods import choice
 from gpukern.operations.arguments import Call
 from gpukern.operations.plan import Plan, PlanSummary
 from gpukern.operations.smooths import Smooth
-from gpukern.scale.batches import Arrays, Batch, Outline, task_memory
+from gpukern.scale.batches import Outline, task_memory
+
+Places = TypeVar("Places", Grid, np.ndarray)
 
 
-@dataclass(eq=False)
-class Block:
-    """Finished rows: ``values`` and ``std`` (*rows, C), ``gradients`` (*rows, C, d), ``sizes`` (*rows)."""
-
-    tables: dict[str, np.ndarray]
-    #: Rows that are NaN because their weights sum to zero, and rows beyond the recipe's ``far``.
-    lost: int = 0
-    far: int = 0
-    backend: str | None = None
-    method: str | None = None
-    #: How it was computed, if that was in one go.
-    plan: PlanSummary | None = None
-
-    def __sizeof__(self) -> int:
-        return sum(table.nbytes for table in self.tables.values())
+def in_unit_box(box: np.ndarray, where: Places) -> Places:
+    """``box`` is the origin and the sides."""
+    if isinstance(where, Grid):
+        return Grid(((np.transpose(where.bounds) - box[0]) / box[1]).T, shape=where.shape)
+    # An array on a card takes a number, but not a host's array.
+    columns = [(where[:, a].astype(np.float64) - low) / side for a, (low, side) in enumerate(box.T.tolist())]
+    return np.stack(columns, axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,12 +41,12 @@ class Recipe:
     gradients: bool = False
     #: Whether effective sample sizes are wanted.
     sizes: bool = False
-    #: The origin and sides of the unit box, if the kernel and the rows are in it and the samples are not.
+    #: The origin and sides of the unit box, if the kernel works in it.
     unit_box: np.ndarray | None = None
     #: A distance per axis, beyond which a block counts its rows.
     far: np.ndarray | None = None
     #: If the samples come in batches: an `Outline`'s extremes and count, of all of them so far.
-    extremes: Batch | None = None
+    extremes: Samples | None = None
     count: int = 0
     method: str = "auto"
     tol: float | None = None
@@ -81,13 +77,14 @@ class Recipe:
         sums = moment_count(dim, 1 + columns) if self.degree else 1 + columns
         return sums + 1 + 4 * self.sizes + 2 * self.kernel.traits(dim).signed
 
-    def placed(self, points: np.ndarray) -> np.ndarray:
-        return points if self.unit_box is None else (points - self.unit_box[0]) / self.unit_box[1]
+    def placed(self, where: Places) -> Places:
+        """Points, or a grid, in the coordinates that the kernel works in."""
+        return where if self.unit_box is None else in_unit_box(self.unit_box, where)
 
-    def smooth(self, call: Call, where: Where, batch: Arrays | Batch, *, blanked: bool = True) -> Smooth:
-        """One batch's smooth. Unless it is ``blanked``, it plans for every row."""
-        plan = Plan(call, self.kernel, where, self.placed(batch.samples), self.method, self.tol)
-        box = None if self.extremes is None else self.placed(self.extremes.samples.astype(np.float64))
+    def smooth(self, call: Call, where: Where, batch: Samples, *, blanked: bool = True) -> Smooth:
+        """One batch's smooth, at rows that are `placed`. Unless it is ``blanked``, it plans for every row."""
+        plan = Plan(call, self.kernel, where, self.placed(batch.points), self.method, self.tol)
+        box = None if self.extremes is None else self.placed(self.extremes.points.astype(np.float64))
         distance = self.max_distance if blanked else None
         return Smooth(
             call,
@@ -100,14 +97,14 @@ class Recipe:
             box=box,
         )
 
-    def describe(self, where: Where, batch: Arrays | Batch) -> PlanSummary:
+    def describe(self, where: Where, batch: Samples) -> PlanSummary:
         with Call((), **self.settings()) as call:
-            return self.smooth(call, where, batch).describe()
+            return self.smooth(call, self.placed(where), batch).describe()
 
     def check(self, where: Where) -> None:
         """Refuse, before any work and without starting a backend, what every batch would refuse."""
         assert self.extremes is not None
         with Call((), **self.settings()) as call:
-            smooth = self.smooth(call, where, self.extremes)
+            smooth = self.smooth(call, self.placed(where), self.extremes)
             smooth.finisher()
             choice.require_able(self.method, smooth.problem)

@@ -12,8 +12,9 @@ import numpy as np
 from gpukern.engine.job import Progress
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.tiles import Tile, size_of, tiles_of
+from gpukern.io.layers import Layer
 from gpukern.io.store import StoreBuild
-from gpukern.scale.recipe import Block
+from gpukern.scale.surface import Block
 
 
 @dataclass
@@ -37,13 +38,13 @@ class Totals:
 
 def into_memory(
     shape: tuple[int, ...], blocks: Iterable[tuple[Tile, Block]], bar: Progress
-) -> tuple[dict[str, np.ndarray], Totals]:
-    tables, totals = dict[str, np.ndarray](), Totals()
+) -> tuple[dict[Layer, np.ndarray], Totals]:
+    tables, totals = dict[Layer, np.ndarray](), Totals()
     for tile, block in blocks:
-        for name, part in block.tables.items():
-            if name not in tables:
-                tables[name] = np.empty((*shape, *part.shape[len(shape) :]), part.dtype)
-            tables[name][tile] = part
+        for layer, part in block.tables.items():
+            if layer not in tables:
+                tables[layer] = np.empty((*shape, *part.shape[len(shape) :]), part.dtype)
+            tables[layer][tile] = part
         totals.add(size_of(tile), block)
         bar.advance(size_of(tile) / math.prod(shape))
     return tables, totals

@@ -21,15 +21,16 @@ import numpy as np
 
 from gpukern.geometry.grid import Grid
 from gpukern.io.read.many import require_alike
-from gpukern.io.read.samples import Samples
+from gpukern.io.samples import Legend, Samples, Targets
 from gpukern.messages import warn, with_warnings
 from gpukern.operations.arguments import ShowProgress
 from gpukern.operations.plan import PlanSummary
 from gpukern.scale.accumulator import Accumulator
-from gpukern.scale.batches import Batch, Outline, Targets, batch_rows, regrouped, require_samples
+from gpukern.scale.batches import Outline, as_batch, batch_rows, in_spatial_order, regrouped, require_samples
 from gpukern.scale.cluster.tasks import results, submit
 from gpukern.scale.reach import LEAF, Reach, Reaches, leaves_of
-from gpukern.scale.recipe import Block, Recipe
+from gpukern.scale.recipe import Recipe
+from gpukern.scale.surface import Block, Surface, by_target
 
 #: Files smaller than this are read together, so that their rows fill batches.
 _GROUP_BYTES = 1 << 25
@@ -37,8 +38,8 @@ _GROUP_BYTES = 1 << 25
 Reader = Callable[[Sequence[str]], Iterator[Samples]]
 
 
-def _read(path: Path, rows: int, leaves: np.ndarray, like: Batch) -> Batch:
-    width, start = like.rows.shape[1], 16 * like.dim * math.ceil(rows / LEAF)
+def _read(path: Path, rows: int, leaves: np.ndarray, like: Samples) -> Samples:
+    width, start = like.width, 16 * like.dim * math.ceil(rows / LEAF)
     firsts = leaves.astype(np.int64) * LEAF
     lengths = np.minimum(rows - firsts, LEAF)
     out = np.empty((lengths.sum(), width))
@@ -47,11 +48,11 @@ def _read(path: Path, rows: int, leaves: np.ndarray, like: Batch) -> Batch:
             file.seek(start + 8 * width * first)
             if file.readinto(out[end - length : end].data) != 8 * width * length:
                 raise OSError(f"{path} was cut short while the build was running")
-    return like.holding(out)
+    return like.unpacked(out)
 
 
-class SpillFiles:
-    """A spill as the source of each chunk's samples. It serves one set of ``targets``."""
+class SpillFiles(Surface):
+    """A recipe's surface, which reads each chunk's samples from a spill. It serves one set of ``targets``."""
 
     def __init__(self, recipe: Recipe, spill: Spill, targets: Targets = None) -> None:
         whole = require_samples(spill.outline)
@@ -77,13 +78,13 @@ class SpillFiles:
         shape = 2, math.ceil(rows / LEAF), self.like.dim
         return reach.meets(*np.fromfile(path, np.float64, math.prod(shape)).reshape(shape)).astype(np.int32)
 
-    def batches(self, reach: Reach) -> Iterator[Batch]:
+    def batches(self, reach: Reach) -> Iterator[Samples]:
         """The samples within ``reach``. Each batch is spread over all of it, so leaves few nodes far away."""
-        size = batch_rows(self.recipe.memory, self.like.rows.shape[1])
+        size = batch_rows(self.recipe.memory, self.like.width)
         chosen = [(path, rows, self._leaves(path, rows, reach)) for path, rows in self.files]
         passes = math.ceil(sum(len(leaves) for *_, leaves in chosen) * LEAF / size)
 
-        def parts() -> Iterator[Batch]:
+        def parts() -> Iterator[Samples]:
             for turn in range(passes):
                 for number, (path, rows, leaves) in enumerate(chosen):
                     if len(some := leaves[(turn + number) % passes :: passes]):
@@ -100,24 +101,24 @@ class Spill:
     """
 
     label: str
-    input_names: list[str]
-    target_names: list[str]
+    legend: Legend
     rows: int
     left_out: Counter[str]
     digest: str
     files: list[tuple[Path, int]]
     outline: Outline | None
-    crs: str | None
-    times: tuple[bool, ...]
 
-    def each(self, function: Callable[[Batch], Any]) -> Iterator[Any]:
+    def each(self, function: Callable[[Samples], Any]) -> Iterator[Any]:
         """What ``function`` gives for each batch."""
         like = require_samples(self.outline).extremes
         for path, rows in self.files:
             yield function(_read(path, rows, np.arange(math.ceil(rows / LEAF)), like))
 
+    def means(self, recipe: Recipe, sets: Sequence[Targets]) -> Surface:
+        return by_target(sets, functools.partial(SpillFiles, recipe, self))
+
     def then(self, other: Spill) -> Spill:
-        require_alike(self.label, self, other.label, other)
+        require_alike(self.label, self.legend, other.label, other.legend)
         return dataclasses.replace(
             self,
             rows=self.rows + other.rows,
@@ -132,31 +133,35 @@ def spill_samples(parts: Iterable[Samples], label: str, stem: Path, memory: int 
     """Write ``parts``, of which there is at least one, to files whose names begin as ``stem``."""
     digest, source = hashlib.sha256(), iter(parts)
     first = next(source)
-    names, rows, left_out = (first.input_names, first.target_names), 0, Counter[str]()
-    size = batch_rows(memory, sum(map(len, names)) + (first.weights is not None))
+    rows, left_out, size = 0, Counter[str](), batch_rows(memory, first.width)
 
-    def batches(samples: Samples | None) -> Iterator[Batch]:
+    def batches(samples: Samples | None) -> Iterator[Samples]:
         nonlocal rows, left_out
         while samples is not None:
-            batch = Batch.of(samples.inputs, samples.targets, samples.weights)
-            rows, left_out = rows + len(samples.inputs), left_out + samples.left_out
-            digest.update(batch.rows.reshape(-1).data)
+            batch = as_batch(samples)
+            rows, left_out = rows + len(samples), left_out + samples.left_out
+            digest.update(batch.packed().reshape(-1).data)
             yield batch
             samples = next(source, None)
 
     files: list[tuple[Path, int]] = []
     outline = None
-    for batch in map(Batch.in_spatial_order, regrouped(batches(first), size)):
+    for batch in map(in_spatial_order, regrouped(batches(first), size)):
         path = stem.with_name(f"{stem.name}-{len(files)}")
         try:
             with open(path, "wb") as file:
                 file.write(leaves_of(batch).data)
-                file.write(batch.rows.data)
+                file.write(batch.packed().data)
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(path)) from None
         files.append((path, len(batch)))
         outline = Outline.merged(outline, Outline.of(batch))
-    return Spill(label, *names, rows, left_out, digest.hexdigest(), files, outline, first.crs, first.times)
+    return Spill(label, first.legend, rows, left_out, digest.hexdigest(), files, outline)
+
+
+def digest_of(samples: Samples) -> str:
+    """That which their spill would have."""
+    return hashlib.sha256(as_batch(samples).packed().reshape(-1).data).hexdigest()
 
 
 def _groups(paths: Sequence[str]) -> list[list[str]]:

@@ -51,7 +51,7 @@ class Fold(NamedTuple):
     held: np.ndarray
     #: The rows that are predicted and scored. All of them are held.
     scored: np.ndarray
-    #: The share of the map that each scored row stands for. Over all the folds they sum to 1.
+    #: What each scored row stands for. Of `gap_folds`, it is a share of the map, and they sum to 1 in all.
     weights: np.ndarray
 
 

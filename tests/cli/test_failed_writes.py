@@ -106,7 +106,7 @@ def test_a_resumed_store_needs_room_only_for_what_it_lacks(here, monkeypatch):
 #: Runs each command in a child, which sends itself SIGTERM as it first flushes a file or reads a spill.
 TERMINATED = """
 import os, signal, sys
-import gpukern.building, gpukern.scale.spill
+import gpukern.building.build, gpukern.scale.spill
 from gpukern.cli import main
 
 def end(*_):

@@ -44,7 +44,7 @@ def save_cloud(path, keys, doubles=(), texts=b"", xy=(0, 0), classes=(2, 2, 2)):
 
 
 def degrees_of(path, **options):
-    return read_samples(path, Roles(), ReadOptions(to_crs="EPSG:4269", **options)).inputs[0]
+    return read_samples(path, Roles(), ReadOptions(to_crs="EPSG:4269", **options)).points[0]
 
 
 # New Mexico Central has its origin at 31 N and 106.25 W, with a false easting of 500 km.
@@ -60,7 +60,7 @@ ORIGIN, ORIGIN_IN_FEET = (-106.25, 31), (500_000 / US_FOOT, 0)
 def test_a_cloud_in_feet_with_a_metric_code_is_in_feet(tmp_path, keys, crs):
     save_cloud(tmp_path / "a.las", keys, xy=ORIGIN_IN_FEET)
     np.testing.assert_allclose(degrees_of(tmp_path / "a.las", crs=crs), ORIGIN, atol=1e-7, rtol=0)
-    assert same_crs(read_samples(tmp_path / "a.las", Roles(), ReadOptions(crs=crs)).crs, "EPSG:2258")
+    assert same_crs(read_samples(tmp_path / "a.las", Roles(), ReadOptions(crs=crs)).legend.crs, "EPSG:2258")
 
 
 def test_a_raster_from_a_cloud_in_feet_is_in_feet(cli):
@@ -199,8 +199,8 @@ def test_a_placeholder_is_no_crs(tmp_path, placeholder):
         with contextlib.closing(sqlite3.connect(path)) as database, database:
             for table in ("gpkg_contents", "gpkg_geometry_columns"):
                 database.execute(f"UPDATE {table} SET srs_id = {placeholder}")
-    assert read_samples(path, Roles()).crs is None
-    assert read_samples(path, Roles(), ReadOptions(crs="4258")).crs == "EPSG:4258"
+    assert read_samples(path, Roles()).legend.crs is None
+    assert read_samples(path, Roles(), ReadOptions(crs="4258")).legend.crs == "EPSG:4258"
 
 
 @pytest.mark.parametrize(

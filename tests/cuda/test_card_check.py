@@ -5,7 +5,8 @@ import json
 import pytest
 
 from gpukern.backends.cuda import source
-from gpukern.cli import card_check, main
+from gpukern.cli import main
+from gpukern.interface import card_check
 from tests.cuda.device import emulated, watched
 
 MATRIX = card_check.TRIALS[0]

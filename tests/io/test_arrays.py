@@ -21,7 +21,7 @@ WRITTEN_BY_MATLAB = Path(scipy.io.__file__).parent / "matlab" / "tests" / "data"
 
 def read(path, roles=None, **options):
     samples = read_samples(path, roles or Roles(), ReadOptions(**options))
-    return np.hstack([samples.inputs, samples.targets])
+    return np.hstack([samples.points, samples.values])
 
 
 def save_v73(path, **variables):
@@ -126,7 +126,7 @@ def test_parquet_batches_are_bounded_and_number_their_rows(tmp_path, monkeypatch
     z = pd.array([None if i == 56 else i for i in range(100)], "Int64")
     pd.DataFrame({"site": "a", "x": np.arange(100.0), "z": z}).to_parquet(path)
     batches = list(sample_batches(path, Roles(["x"], ["z"]), ReadOptions(drop_missing=True)))
-    assert [len(batch.inputs) + batch.left_out["dropped"] for batch in batches] == [10] * 10
+    assert [len(batch.points) + batch.left_out["dropped"] for batch in batches] == [10] * 10
     with pytest.raises(ValueError, match="row 57 has no value in column 'z'"):
         read(path, Roles(["x"], ["z"]))
     with pytest.raises(ValueError, match="row 1 has 'a' in column 'site', which is not a number"):
@@ -141,9 +141,9 @@ def test_libsvm_text_takes_any_line_end(tmp_path, newline):
 
 def test_libsvm_features_keep_their_index_and_absent_ones_are_zero(data_dir):
     samples = read_samples(data_dir / "heart_scale", Roles(targets=["label"]))
-    assert samples.inputs.shape == (270, 13)
-    assert samples.inputs[0, [0, 10, 11]].tolist() == [0.708333, 0, 1]
-    assert samples.targets[:2, 0].tolist() == [1, -1]
+    assert samples.points.shape == (270, 13)
+    assert samples.points[0, [0, 10, 11]].tolist() == [0.708333, 0, 1]
+    assert samples.values[:2, 0].tolist() == [1, -1]
 
 
 @pytest.mark.parametrize(

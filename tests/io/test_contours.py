@@ -8,7 +8,6 @@ import shapely
 
 import gpukern as gk
 from gpukern.cli import main
-from gpukern.io.write.rasters import write_model
 
 EAST, NORTH, UTM = 500_000, 4_000_000, "EPSG:32633"
 
@@ -46,7 +45,7 @@ def test_contours_of_a_cone_are_closed_circles_in_the_maps_crs(tmp_path, name, c
 def test_each_target_and_each_level_of_a_third_input_has_its_lines_and_none_enters_a_blank(tmp_path):
     model = survey(("depth", "easting", "northing"))
     model.values_[:, :50] = np.nan
-    write_model(tmp_path / "c.gpkg", model, contours=40)
+    model.export(tmp_path / "c.gpkg", contours=40)
     lines = geopandas.read_file(tmp_path / "c.gpkg")
     assert set(zip(lines.target, lines.depth, strict=True)) == {("a", 0), ("a", 10), ("b", 0), ("b", 10)}
     assert (lines.level % 40 == 0).all()
@@ -58,14 +57,14 @@ def test_each_target_and_each_level_of_a_third_input_has_its_lines_and_none_ente
 
 def test_levels_that_miss_the_map_give_an_empty_layer_and_a_warning(tmp_path):
     with pytest.warns(UserWarning, match="no contour crosses the map, which runs from -80.2776 to 100"):
-        write_model(tmp_path / "c.geojson", survey(), levels=[500], target=0)
+        survey().export(tmp_path / "c.geojson", levels=[500], target=0)
     assert json.loads((tmp_path / "c.geojson").read_text())["features"] == []
 
 
 def test_geojson_never_loses_a_crs_in_silence(tmp_path):
     with pytest.raises(ValueError, match="GeoJSON cannot hold a custom CRS"):
-        write_model(tmp_path / "c.geojson", survey(crs="+proj=tmerc +lon_0=14.5 +x_0=500000"))
+        survey(crs="+proj=tmerc +lon_0=14.5 +x_0=500000").export(tmp_path / "c.geojson")
     with pytest.warns(UserWarning, match="takes GeoJSON that names no CRS for longitudes"):
-        write_model(tmp_path / "c.geojson", survey(crs=None))
+        survey(crs=None).export(tmp_path / "c.geojson")
     with pytest.raises(ValueError, match=r"contours are written to a \.gpkg"):
-        write_model(tmp_path / "c.tif", survey(), contours=10)
+        survey().export(tmp_path / "c.tif", contours=10)

@@ -77,8 +77,8 @@ def test_degrees_called_metres_are_warned_of():
 def test_samples_are_projected_as_they_are_read_and_keep_their_columns(tmp_path):
     (tmp_path / "a.csv").write_text("lat,lon,v\n50,10,1\n51,11,2\n")
     samples = read_samples(tmp_path / "a.csv", Roles(), ReadOptions(crs="4326", to_crs="3857"))
-    np.testing.assert_allclose(samples.inputs.T[::-1], mercator([10, 11], [50, 51]))
-    assert samples.crs == "EPSG:3857"
+    np.testing.assert_allclose(samples.points.T[::-1], mercator([10, 11], [50, 51]))
+    assert samples.legend.crs == "EPSG:3857"
     with pytest.raises(ValueError, match="names no CRS to project from"):
         many.whole(many.read_files([str(tmp_path / "a.csv")], Roles(), ReadOptions(to_crs="3857")), "")
 

@@ -35,7 +35,7 @@ def read(tmp_path):
 
 
 def numbers(samples):
-    return np.hstack([samples.inputs, samples.targets]).tolist()
+    return np.hstack([samples.points, samples.values]).tolist()
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
@@ -50,7 +50,7 @@ def numbers(samples):
 )
 def test_a_heading_gives_the_names_and_the_programs_own_blank_is_missing(read, content, newline):
     samples = read(content.replace("\n", newline), drop_missing=True)
-    assert (samples.input_names, samples.target_names) == (["east", "north"], ["gold grade"])
+    assert (samples.legend.inputs, samples.legend.targets) == (["east", "north"], ["gold grade"])
     assert numbers(samples) == ROWS
     with pytest.raises(ValueError, match=f"row {content.count(chr(10)) - 1} has"):
         read(content)
@@ -63,7 +63,7 @@ def test_geosofts_lines_are_groups_and_no_target(read, newline, monkeypatch):
     content = GEOSOFT.replace("\n", newline)
     assert numbers(read(content, drop_missing=True)) == [*ROWS, [7, 8, 9]]
     samples = read(content, targets=["mag"], groups="line", drop_missing=True)
-    assert (samples.input_names, samples.groups.tolist()) == (["X", "Y"], ["10.1", "10.10", "Tie10.1"])
+    assert (samples.legend.inputs, samples.groups.tolist()) == (["X", "Y"], ["10.1", "10.10", "Tie10.1"])
     with pytest.raises(ValueError, match="row 7 has no value in column 'MAG'"):
         read(content)
 
@@ -72,7 +72,7 @@ def test_geosofts_lines_are_groups_and_no_target(read, newline, monkeypatch):
 def test_a_title_that_resembles_a_heading_is_a_title(read, top):
     body = "\n1 2 3\n4 5 6\n"
     samples = read(top + (body.replace(" ", ",") if "," in top else body))
-    assert (samples.target_names, numbers(samples)) == (["z"], ROWS)
+    assert (samples.legend.targets, numbers(samples)) == (["z"], ROWS)
 
 
 @pytest.mark.parametrize(
@@ -143,7 +143,7 @@ def test_a_value_beyond_a_limit_is_refused_until_a_flag_says_what_to_take(read, 
     with pytest.raises(ValueError, match=r"'>100' .*`above_limit=1`"):
         read(content, *columns, below_limit=0.5)
     samples = read(content, *columns, below_limit=0.5, above_limit=1)
-    assert samples.targets.tolist() == [[0.25, 1], [0.1, 100], [1.5, 7]]
+    assert samples.values.tolist() == [[0.25, 1], [0.1, 100], [1.5, 7]]
 
 
 def test_a_limit_follows_the_tables_marks_and_a_word_for_one_is_named(read, tmp_path):

@@ -97,7 +97,7 @@ def test_awkward_names_stay_text_and_stay_apart(tmp_path):
         write_grid(tmp_path / f"g.{suffix}", *grid)
     with open(tmp_path / "g.csv", newline="") as file:
         assert next(csv.reader(file)) == ["'=1+1", "'@a, b", "m/s", "m_s"]
-    assert len(read_samples(tmp_path / "g.csv", Roles(grid[2], ["m/s"]), ReadOptions()).inputs) == 28
+    assert len(read_samples(tmp_path / "g.csv", Roles(grid[2], ["m/s"]), ReadOptions()).points) == 28
     with xr.open_dataset(tmp_path / "g.nc") as dataset:
         assert [variable.long_name for variable in dataset.values()] == ["m/s", "m_s"]
     assert [name for name, *_ in scipy.io.whosmat(tmp_path / "g.mat")] == ["x_1_1", "x_a__b", "m_s", "m_s_2"]
@@ -112,7 +112,7 @@ def test_awkward_names_stay_text_and_stay_apart(tmp_path):
         ("g.nc", [LON], {"crs": "EPSG:4326"}, "two inputs that hold x and y"),
         ("g.nc", [LON * 1e4, LAT], {"crs": "EPSG:4326"}, "cannot be in EPSG:4326"),
         ("g.tif", [LON, LAT], {"crs": "+proj=ob_tran +o_proj=longlat +o_lat_p=40"}, "cannot hold"),
-        ("g.csv", [LON, LAT], {"crs": "EPSG:4326"}, "--crs applies only"),
+        ("g.csv", [LON, LAT], {"crs": "EPSG:4326"}, "`crs` applies only"),
         ("g.tif", [LON, LAT], {"nodata": 1e300}, "does not fit in float32"),
         ("g.docx", [LON, LAT], {}, "suffix must be one of"),
     ],
@@ -210,8 +210,8 @@ def test_a_third_input_comes_first_and_gdal_reads_a_band_for_each_level(tmp_path
 def test_xarray_draws_north_up_only_when_asked():
     X = pd.DataFrame({"lon": [10, 13], "lat": [50, 51]})
     model = gk.GridRegressor(gk.Gaussian(bandwidth=1), shape=(4, 3), backend="numpy").fit(X, [1, 2])
-    assert rasters.model_to_xarray(model)["value"].dims == ("lon", "lat")
-    assert rasters.model_to_xarray(model, north_up=True)["value"].dims == ("lat", "lon")
+    assert model.to_xarray()["value"].dims == ("lon", "lat")
+    assert model.to_xarray(north_up=True)["value"].dims == ("lat", "lon")
 
 
 @pytest.mark.parametrize("name", ["g.tif", "g.nc"])

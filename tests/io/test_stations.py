@@ -24,7 +24,7 @@ LAYOUTS = {
 
 
 def numbers(samples):
-    return np.hstack([samples.inputs, samples.targets]).tolist()
+    return np.hstack([samples.points, samples.values]).tolist()
 
 
 @pytest.mark.parametrize("kind", ["NETCDF4", "NETCDF3_CLASSIC"])
@@ -37,7 +37,7 @@ def test_each_reading_is_a_row_with_its_station_and_its_time(tmp_path, layout, k
     roles = Roles(["lam", "phi", "time"], ["t"], groups="name")
     samples = read_samples(path, roles, ReadOptions(drop_missing=True))
     assert numbers(samples) == [[10, 50, 0, 1.5], [10, 50, 3600, 2.5], [11, 51, 3600, 3.5]]
-    assert (samples.times, samples.groups.tolist()) == ((False, False, True), ["Aa", "Aa", "B"])
+    assert (samples.legend.times, samples.groups.tolist()) == ((False, False, True), ["Aa", "Aa", "B"])
     with pytest.raises(ValueError, match="choose with `inputs` and `targets`"):
         read_samples(path, Roles())
 
@@ -60,7 +60,7 @@ def test_points_bring_their_crs_and_a_value_that_was_never_written_is_missing(tm
             file.createVariable(name, "f8", "obs")[: len(values)] = values
         file["depth"].grid_mapping = "utm"
     samples = read_samples(tmp_path / "a.nc", Roles(), ReadOptions(drop_missing=True))
-    assert (numbers(samples), samples.crs) == ([[5e5, 5e6, 7]], "EPSG:32633")
+    assert (numbers(samples), samples.legend.crs) == ([[5e5, 5e6, 7]], "EPSG:32633")
 
 
 @pytest.mark.parametrize("kind", ["NETCDF4", "NETCDF3_CLASSIC"])

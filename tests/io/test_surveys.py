@@ -30,7 +30,7 @@ def read(path, inputs=(), targets=(), **options):
 
 
 def numbers(samples):
-    return np.hstack([samples.inputs, samples.targets])
+    return np.hstack([samples.points, samples.values])
 
 
 def save_cloud(path, point_format=6, crs="EPSG:32633"):
@@ -76,8 +76,8 @@ def test_every_format_gives_x_y_and_z_with_no_flags_and_names_its_crs(tmp_path, 
     WRITERS[name](tmp_path / name)
     samples = read(tmp_path / name)
     np.testing.assert_allclose(numbers(samples), XYZ, rtol=1e-15)
-    assert (samples.input_names, samples.target_names) == (["x", "y"], ["z"])
-    assert samples.crs == (None if name == "a.xlsx" else "EPSG:32633")
+    assert (samples.legend.inputs, samples.legend.targets) == (["x", "y"], ["z"])
+    assert samples.legend.crs == (None if name == "a.xlsx" else "EPSG:32633")
 
 
 @pytest.mark.parametrize("share", [0, 0.1, 0.9])
@@ -123,9 +123,7 @@ class TestPointClouds:
             sample_batches(tmp_path / name, Roles(targets=["intensity"]), ReadOptions(classes=(2, 3)))
         )
         assert len(parts) == 3
-        np.testing.assert_array_equal(
-            np.vstack([p.targets for p in parts])[:, 0], np.flatnonzero(CLASSES > 1)
-        )
+        np.testing.assert_array_equal(np.vstack([p.values for p in parts])[:, 0], np.flatnonzero(CLASSES > 1))
 
     def test_a_class_that_is_absent_is_refused_with_those_present(self, tmp_path):
         save_cloud(tmp_path / "a.las")
@@ -181,9 +179,9 @@ class TestLayers:
         flat = shapely.force_3d(self.POINTS, 0)
         save_layer(tmp_path / name, flat, 4326, zinc=[5, 6])
         assert numbers(read(tmp_path / name)).tolist() == [[1, 2, 5], [3, 4, 6]]
-        assert read(tmp_path / name, targets=["z"]).targets.tolist() == [[0], [0]]
+        assert read(tmp_path / name, targets=["z"]).values.tolist() == [[0], [0]]
         save_layer(tmp_path / name, flat, 4326, Z=[0, 0], zinc=[5, 6])
-        assert read(tmp_path / name).target_names == ["zinc"]
+        assert read(tmp_path / name).legend.targets == ["zinc"]
         save_layer(tmp_path / name, flat, 4326, zinc=[5, 6], lead=[7, 8])
         with pytest.raises(ValueError, match="choose with `inputs` and `targets`"):
             read(tmp_path / name)
@@ -195,7 +193,7 @@ class TestLayers:
             tmp_path / "a.pq"
         )
         samples = read(tmp_path / "a.pq")
-        assert (samples.target_names, len(samples.targets)) == (["z"], 70_000)
+        assert (samples.legend.targets, len(samples.values)) == (["z"], 70_000)
 
     @pytest.mark.parametrize("encoding", ["WKB", "geoarrow"])
     @pytest.mark.parametrize("crs", ["EPSG:4326", None])
@@ -203,7 +201,7 @@ class TestLayers:
         frame = geopandas.GeoDataFrame({"v": [5, 6]}, index=[7, 3], geometry=self.POINTS, crs=crs)
         frame.to_parquet(tmp_path / "a.parquet", geometry_encoding=encoding, write_covering_bbox=True)
         samples = read(tmp_path / "a.parquet")
-        assert (numbers(samples).tolist(), samples.crs) == ([[1, 2, 5], [3, 4, 6]], crs)
+        assert (numbers(samples).tolist(), samples.legend.crs) == ([[1, 2, 5], [3, 4, 6]], crs)
 
     def test_geoparquet_of_polygons_is_a_plain_table(self, tmp_path):
         frame = geopandas.GeoDataFrame({"x": [7, 8], "v": [5, 6]}, geometry=shapely.buffer(self.POINTS, 1))
@@ -219,7 +217,7 @@ class TestLayers:
         content = json.dumps({"type": "FeatureCollection", "features": features})
         (tmp_path / "a.geojson.gz").write_bytes(gzip.compress(content.encode()))
         samples = read(tmp_path / "a.geojson.gz", targets=["v"], drop_missing=True)
-        assert (numbers(samples).tolist(), samples.crs) == ([[1, 2, 1.5]], "EPSG:4326")
+        assert (numbers(samples).tolist(), samples.legend.crs) == ([[1, 2, 1.5]], "EPSG:4326")
 
     def test_a_zipped_shapefile_is_read(self, tmp_path):
         save_layer(tmp_path / "a.shp")
@@ -248,7 +246,7 @@ class TestLayers:
         save_layer(tmp_path / "right.gpkg")
         with pytest.raises(ValueError, match="cannot be in EPSG:4326"):
             read(tmp_path / "wrong.gpkg")
-        assert read(tmp_path / "wrong.gpkg", crs="EPSG:32633").crs == "EPSG:32633"
+        assert read(tmp_path / "wrong.gpkg", crs="EPSG:32633").legend.crs == "EPSG:32633"
         with pytest.raises(ValueError, match="is in EPSG:32633, but `crs` says EPSG:32634"):
             read(tmp_path / "right.gpkg", crs="EPSG:32634")
 
@@ -271,7 +269,7 @@ class TestWorkbooks:
         save_book(tmp_path / "a.xlsx", Data=[[None, *row] for row in rows])
         samples = read(tmp_path / "a.xlsx", drop_missing=True)
         assert numbers(samples).tolist() == [[86400, 1.234, 5], [2 * 86400, 1e-20, 7]]
-        assert samples.times == (True, False)
+        assert samples.legend.times == (True, False)
         with pytest.raises(ValueError, match=r"a\.xlsx, sheet 'Data': row 6 has no value"):
             read(tmp_path / "a.xlsx")
 

@@ -39,7 +39,7 @@ def small_blocks(monkeypatch):
 
 
 def numbers(samples):
-    return np.hstack([samples.inputs, samples.targets]).tolist()
+    return np.hstack([samples.points, samples.values]).tolist()
 
 
 SAVED_AS = {
@@ -88,7 +88,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read, form, roles):
 def test_a_table_without_a_header_keeps_its_first_row(read, above, body):
     samples = read(above + body, Roles())
     assert numbers(samples) == VALUES
-    assert samples.input_names == ["column1", "column2"]
+    assert samples.legend.inputs == ["column1", "column2"]
 
 
 @pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("XZ", lzma), ("bz2", bz2)])
@@ -205,7 +205,7 @@ def test_one_named_column_of_decimal_commas_is_not_two_columns(tmp_path):
 
 def test_an_inch_mark_is_not_an_open_quote(read, small_blocks):
     rows = [f"{i},1,2," + ('5" pipe' if i == 40 else "pipe") for i in range(100)]
-    assert read("x,y,z,note\n" + "\n".join(rows)).inputs[:, 0].tolist() == list(range(100))
+    assert read("x,y,z,note\n" + "\n".join(rows)).points[:, 0].tolist() == list(range(100))
 
 
 @settings(max_examples=60, deadline=None, derandomize=True)
@@ -228,7 +228,7 @@ def test_batches_return_exactly_what_the_csv_module_wrote(tmp_path_factory, rows
         patch.setattr(table, "BATCH_BYTES", 257)
         batches = list(sample_batches(path, BY_NAME))
     assert [row for batch in batches for row in numbers(batch)] == [list(row[:3]) for row in rows]
-    assert max(len(batch.inputs) for batch in batches) <= 6
+    assert max(len(batch.points) for batch in batches) <= 6
 
 
 @pytest.mark.parametrize("name", ["meuse.csv", "quakes.csv", "pressure-europe.csv", "baja-bathymetry.csv.xz"])
@@ -237,8 +237,8 @@ def test_real_tables_read_as_pandas_reads_them(data_dir, name):
 
     frame = pd.read_csv(data_dir / name)
     samples = read_samples(data_dir / name, Roles(list(frame.columns.delete(2)), ["3"]))
-    assert samples.target_names == [frame.columns[2]]
-    np.testing.assert_allclose(samples.inputs, frame.drop(columns=frame.columns[2]), rtol=1e-15)
+    assert samples.legend.targets == [frame.columns[2]]
+    np.testing.assert_allclose(samples.points, frame.drop(columns=frame.columns[2]), rtol=1e-15)
 
 
 def test_gaps_in_targets_pass_as_nan_only_when_they_are_to_be_skipped(read):
@@ -259,7 +259,7 @@ def wide(columns, cell="0.123456789012345"):
 
 
 def test_the_widest_table_is_read(read):
-    assert read(wide(16_384), Roles(["1"])).targets.shape == (2, 16_383)
+    assert read(wide(16_384), Roles(["1"])).values.shape == (2, 16_383)
 
 
 @pytest.mark.parametrize(
@@ -289,4 +289,4 @@ def test_a_row_of_dashes_for_units_is_passed_over_and_one_of_totals_is_pointed_o
     (tmp_path / "t.csv").write_text(f"site,x,y,z\n,-,-,-\n{rows}Total,21,39,2.625\n")
     with pytest.warns(UserWarning, match="t.csv: row 9 holds the sums of the rows above"):
         samples = read_samples(tmp_path / "t.csv", Roles(["x", "y"], ["z"]))
-    assert samples.inputs[0].tolist() == [1, 9]
+    assert samples.points[0].tolist() == [1, 9]

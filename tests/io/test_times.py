@@ -50,8 +50,8 @@ NO_ZONES = ("xlsx", "npz")
 def test_times_are_seconds_since_1970(tmp_path, suffix, kind):
     WRITERS[suffix](pd.DataFrame({"when": TIMES[kind], "a": 0.5, "v": 1.5}), tmp_path / f"t.{suffix}")
     samples = read_samples(tmp_path / f"t.{suffix}", Roles(["a", "when"], ["v"]))
-    assert samples.times == (False, True)
-    assert samples.inputs[:, 1].tolist() == [moment.timestamp() for moment in TIMES[kind]]
+    assert samples.legend.times == (False, True)
+    assert samples.points[:, 1].tolist() == [moment.timestamp() for moment in TIMES[kind]]
 
 
 @settings(deadline=None, derandomize=True, max_examples=30)
@@ -79,7 +79,7 @@ def read(tmp_path):
 def test_the_plain_relatives_of_iso_dates_are_read_and_a_gap_is_a_missing_value(read):
     cells = ["1970-02", "1970/1/2 1:00", "1970-01-01 00:00:01 UTC", "1970-01-01T00:00-00:30", "NaT", ""]
     samples = read("t,v\n" + "".join(f"{cell},1\n" for cell in cells), drop_missing=True)
-    assert (samples.inputs[:, 0].tolist(), samples.left_out["dropped"]) == ([31 * 86400, 90000, 1, 1800], 2)
+    assert (samples.points[:, 0].tolist(), samples.left_out["dropped"]) == ([31 * 86400, 90000, 1, 1800], 2)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def test_what_is_not_plainly_a_time_axis_is_refused(read, content, message):
 
 def test_dates_may_head_columns(read):
     samples = read("x,2024-01-01,2024-01-02\n1,2,3\n4,5,6\n", Roles(["x"]))
-    assert (samples.target_names, samples.times) == (["2024-01-01", "2024-01-02"], (False,))
+    assert (samples.legend.targets, samples.legend.times) == (["2024-01-01", "2024-01-02"], (False,))
 
 
 @pytest.mark.parametrize("head", ["when\n", ""])

@@ -19,7 +19,7 @@ def read(request, tmp_path):
         path = tmp_path / f"s.{request.param}"
         getattr(frame, f"to_{request.param}")(path, index=False)
         samples = read_samples(path, Roles(targets=[target] if target else ()))
-        return ",".join(samples.input_names), ",".join(samples.target_names)
+        return ",".join(samples.legend.inputs), ",".join(samples.legend.targets)
 
     return inputs_and_targets
 

@@ -84,12 +84,12 @@ def test_it_is_measured_unasked_only_where_a_kernel_is_not_given():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"kernel": KERNEL, "limits": (1, 2)}, "limits=.* has no effect with kernel="),
+        ({"kernel": KERNEL, "limits": (1, 2)}, "limits=.* has no effect with `kernel="),
         ({"kernel": KERNEL, "per_axis": False}, "`per_axis=False` has no effect"),
         ({"interpolator": "idw", "cv": "scott"}, "`cv='scott'` has no effect with idw"),
         (
             {"kernel": KERNEL, "cv": "blocks", "assess": False},
-            "`cv='blocks'` has no effect with assess=False",
+            "`cv='blocks'` has no effect with `assess=False`",
         ),
     ],
 )

@@ -247,7 +247,7 @@ def test_to_xarray_carries_the_frames_names(hills):
         ({"outside": "wrap"}, "outside must be one of"),
         ({"degree": 2}, "degree must be 0 or 1"),
         ({"degree": 1, "kernel": gk.Linear()}, "degree=1 needs a single kernel"),
-        ({"gradients": True}, "need degree=1"),
+        ({"gradients": True}, "need `degree=1`"),
         ({"normalize": "no"}, "normalize must be True or False"),
         ({"effective_size": True, "kernel": gk.Linear()}, "never negative"),
         ({"cv": 5, "kernel": None}, "cv must be one of"),

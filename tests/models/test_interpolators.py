@@ -157,7 +157,7 @@ def test_defaults_give_a_grid_that_follows_the_samples_as_planned(interpolator):
 def test_a_long_wait_for_the_exact_map_is_announced_and_patches_avoid_it():
     options = {"kernel": gk.Matern(bandwidth=0.5), "noise": 0.01, "shape": 4096, "backend": "numpy"}
     model, samples = gk.GridRegressor(interpolator="kriging", **options), survey(1000)
-    with pytest.warns(UserWarning, match="16,777,216 nodes may take .* minutes; method='patches'"):
+    with pytest.warns(UserWarning, match="16,777,216 nodes may take .* minutes; `method='patches'"):
         exact = model.plan(*samples)
     patches = model.set_params(method="patches").plan(*samples)
     assert (exact.method, patches.method) == ("exact", "patches")
@@ -174,10 +174,10 @@ def test_a_second_panel_shows_the_standard_errors():
     ("interpolator", "options", "message"),
     [
         ("spline", {}, "interpolator must be one of smooth, kriging, idw, barnes, not 'spline'"),
-        ("smooth", {"noise": 0.1}, "noise applies to the interpolator kriging, not to smooth"),
-        ("kriging", {"degree": 1}, "degree applies to the interpolator smooth, not to kriging"),
+        ("smooth", {"noise": 0.1}, "`noise` applies to the interpolator kriging, not to smooth"),
+        ("kriging", {"degree": 1}, "`degree` applies to the interpolator smooth, not to kriging"),
         ("kriging", {"kernel": gk.Sigmoid()}, "Sigmoid.*positive.definite"),
-        ("idw", {"kernel": gk.Gaussian(gamma=1)}, "kernel applies to .* not to idw"),
+        ("idw", {"kernel": gk.Gaussian(gamma=1)}, "`kernel` applies to .* not to idw"),
         ("idw", {"power": 0}, "power must be from 0.1 to 20"),
         ("barnes", {"passes": 0}, "passes must"),
         ("barnes", {"convergence": 2}, "convergence must be at most 1"),

@@ -180,7 +180,7 @@ def test_what_cannot_be_drawn_is_named(rng):
 def test_the_command_line_takes_directions_and_keeps_names_and_dates(rng, tmp_path, monkeypatch, capsys):
     (X, y), drawn = stations(rng), []
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("gpukern.cli.plot.save_picture", lambda axes, *_: drawn.extend(axes))
+    monkeypatch.setattr("gpukern.interface.files.save_picture", lambda axes, *_: drawn.extend(axes))
     days = pd.to_datetime(X[:, 2], unit="D")
     pd.DataFrame({"x": X[:, 0], "y": X[:, 1], "day": days, "pm": y}).to_csv("s.csv", index=False)
     build = (

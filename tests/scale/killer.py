@@ -13,7 +13,7 @@ import sys
 import zarr  # noqa: F401  (what is imported here is not imported again by every child)
 from scipy import spatial  # noqa: F401
 
-import gpukern.building
+import gpukern.building.build
 import gpukern.cli.build
 
 

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import gpukern as gk
+from gpukern.io.layers import VALUES
+from gpukern.io.samples import Samples
 from gpukern.scale.accumulator import Accumulator
-from gpukern.scale.batches import Batch, Outline
+from gpukern.scale.batches import Outline
 from gpukern.scale.recipe import Recipe
 from tests import oracle
 from tests.scale.surveys import BOUNDS, assert_right, survey, table
@@ -84,13 +86,11 @@ def test_bad_arguments_are_named_and_leave_nothing(files, change, message):
 def test_added_merged_and_read_samples_all_count_alike():
     (X, y), grid = survey(900), gk.Grid(BOUNDS, shape=(21, 11))
     weights, kernel = 10 ** (3 * X[:, 0]), KERNEL + gk.Gaussian(bandwidth=0.02)
-    a, b, c, d = (Batch.of(X[rows], y[rows], weights[rows]) for rows in np.array_split(np.argsort(y), 4))
+    a, b, c, d = (Samples.of(X[rows], y[rows], weights[rows]) for rows in np.array_split(np.argsort(y), 4))
     recipe = Recipe(kernel, np.dtype("f8"), backend="numpy").in_batches(
-        Outline.of(Batch.joined([a, b, c, d]))
+        Outline.of(Samples.joined([a, b, c, d]))
     )
     other = Accumulator(recipe, grid).add(b)
     block = Accumulator(recipe, grid).add(a).merge(other).finish(lambda mask: iter([c, d]))
-    oracle.assert_smooth(block.tables["values"], kernel, grid.points(), X, y, weights)
-    oracle.assert_smooth(
-        other.finish().tables["values"], kernel, grid.points(), b.samples, b.values, b.weights
-    )
+    oracle.assert_smooth(block.tables[VALUES], kernel, grid.points(), X, y, weights)
+    oracle.assert_smooth(other.finish().tables[VALUES], kernel, grid.points(), b.points, b.values, b.weights)

@@ -12,10 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpukern as gk
+from gpukern.io.samples import Samples
 from gpukern.methods.lattice.convolution import Convolution
 from gpukern.scale import reach, spill
 from gpukern.scale.accumulator import Accumulator
-from gpukern.scale.batches import Batch, Outline
+from gpukern.scale.batches import Outline, in_spatial_order
 from gpukern.scale.recipe import Recipe
 from tests import oracle
 from tests.scale.surveys import assert_alike, assert_right, table
@@ -156,13 +157,13 @@ def test_the_samples_left_out_of_a_chunk_do_not_matter_to_it(kind, log_width, se
     rng = np.random.default_rng(seed)
     kernel = kind(bandwidth=10**log_width * rng.uniform(0.2, 1, 2))
     X = rng.normal(rng.uniform(-1, 1, (3, 2)).repeat(200, axis=0), 0.2)
-    batch = Batch.of(X, np.zeros(600), 10 ** rng.uniform(-6, 6, 600)).in_spatial_order()
+    batch = in_spatial_order(Samples.of(X, np.zeros(600), 10 ** rng.uniform(-6, 6, 600)))
     chunk = gk.Grid(np.sort(rng.uniform(-2, 2, (2, 1)) + rng.uniform(0, 0.5, (2, 2))), shape=10)
     found = reach.Reaches(Recipe(kernel, np.dtype(np.float32)), Outline.of(batch))(chunk)
-    kept = np.isin(np.arange(600), found.meets(batch.samples, batch.samples))
-    logs = oracle.log_matrix(kernel, chunk.points(), batch.samples)
+    kept = np.isin(np.arange(600), found.meets(batch.points, batch.points))
+    logs = oracle.log_matrix(kernel, chunk.points(), batch.points)
     K = (
-        oracle.matrix(kernel, chunk.points(), batch.samples)
+        oracle.matrix(kernel, chunk.points(), batch.points)
         if logs is None
         else np.exp(logs.T - logs.max(1)).T
     )
@@ -229,4 +230,4 @@ def test_a_build_that_is_refused_leaves_nothing_behind(cli, output, rest, messag
 def test_samples_that_must_be_in_memory_and_do_not_fit_are_refused(cli, monkeypatch):
     table(500).to_csv("s.csv", index=False)
     monkeypatch.setattr("gpukern.io.read.many.free_host_memory", lambda: 10_000)
-    assert "give --bandwidth" in cli.error("build s.csv -o m.npz")
+    assert "give the kernel's --bandwidth" in cli.error("build s.csv -o m.npz")

@@ -1,5 +1,6 @@
 """Batches given to `partial_fit` add up to one fit."""
 
+import gc
 import pickle
 import tracemalloc
 
@@ -118,7 +119,7 @@ def test_fit_and_clone_forget_the_stream():
 def test_it_needs_bounds_and_a_kernel(name):
     lacking = model(**{name: None})
     assert not hasattr(lacking, "partial_fit")
-    with pytest.raises(ValueError, match=f"needs {name}="):
+    with pytest.raises(ValueError, match=f"needs {name}=|give the {name}"):
         lacking.partial_fit(*survey(10))
 
 
@@ -152,6 +153,7 @@ def test_a_stream_keeps_nothing_of_its_samples():
     try:
         for seed in range(10):
             fitted.partial_fit(*survey(20_000, seed))
+        gc.collect()  # which empties Python's lists of spare tuples
         assert tracemalloc.get_traced_memory()[0] < 100_000  # one batch is 480,000 bytes
     finally:
         tracemalloc.stop()

@@ -90,7 +90,7 @@ def test_predict_and_score_project_their_points_to_the_model(cli):
         np.testing.assert_allclose(np.load("p.npy"), expected, atol=1e-5)
         error = cli.json(f"score m.npz {points} --outside edge")["mse_sum"]
         assert error == pytest.approx(np.mean((expected - FRAME.z) ** 2), rel=1e-3)
-    assert "as the samples were: crs (--crs) names another" in cli.error("predict m.npz s.csv --inputs x,y")
+    assert "as the samples were: --crs names another" in cli.error("predict m.npz s.csv --inputs x,y")
     assert cli.json("info m.npz")["inputs"] == ["lon", "lat"]
 
 
@@ -145,7 +145,7 @@ def test_every_estimator_takes_points_and_remembers_their_crs(model):
         ("x y", {"crs": DEGREES}, "the samples cannot be in EPSG:4326"),
         ("lon lat", {"crs": DEGREES, "bounds": [(0, 20), (40, 99)], "shape": 99}, "the bounds cannot be in"),
         ("lon lat", {"to_crs": UTM}, "to_crs needs the CRS that the samples are in"),
-        ("lon lat", {"like": "template.tif"}, "the template .* does not overlap the samples .* give crs"),
+        ("lon lat", {"like": "template.tif"}, "the template .* does not overlap the samples .* give `crs`"),
         ("x y", {"like": "template.tif", "to_crs": 3857}, "but the template is in EPSG:32633"),
         (
             "x y",
@@ -153,7 +153,7 @@ def test_every_estimator_takes_points_and_remembers_their_crs(model):
             "no node .* is inside clip's polygons; if the two are in different",
         ),
         ("x y", {"clip": POINTS}, "clip holds a Point, and only polygons can clip"),
-        ("x y", {"crs": "nonsense"}, "crs 'nonsense' is not a coordinate system"),
+        ("x y", {"crs": "nonsense"}, "`crs` 'nonsense' is not a coordinate system"),
         ("x", {"crs": UTM}, "crs needs two inputs"),
     ],
 )
@@ -174,10 +174,10 @@ def test_a_raster_never_replaces_its_template_and_a_store_keeps_its_clip(cli):
 @pytest.mark.parametrize(
     ("arguments", "warning"),
     [
-        ("--like template.tif --shape 5", "--shape 5 has no effect with like"),
+        ("--like template.tif --shape 5", "--shape 5 has no effect with --like"),
         (
             "--interpolator barnes --passes 1 --convergence 0.5",
-            "--convergence 0.5 has no effect with passes=1",
+            "--convergence 0.5 has no effect with --passes 1",
         ),
         (
             "--effective-size --lookup linear -o m.tif",

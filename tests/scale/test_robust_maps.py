@@ -39,5 +39,5 @@ def test_blunders_are_left_out_and_counted(name, way, targets, request):
 
 
 def test_batches_cannot_be_screened():
-    with pytest.raises(ValueError, match="robust=True needs all the samples"):
+    with pytest.raises(ValueError, match="`robust=True` needs all the samples"):
         gk.GridRegressor(KERNEL, bounds=[(0, 1)] * 2, robust=True).partial_fit(CLEAN[XY], CLEAN.a)

@@ -251,7 +251,7 @@ def test_a_finished_store_is_never_written_again(here):
     assert "is a finished store" in here.error(f"{BUILD} -o plain.zarr")
     assert here.json(f"{BUILD} -o plain.zarr --resume")["resumed"] == 6
     assert contents("plain.zarr") == before
-    assert "-o GRID.zarr" in here.error(f"{BUILD} -o m.npz --resume")
+    assert "--output grid.zarr" in here.error(f"{BUILD} -o m.npz --resume")
 
 
 def test_a_second_build_of_the_same_store_is_refused_while_the_first_runs(here, monkeypatch):
@@ -273,7 +273,8 @@ def test_a_chosen_bandwidth_is_kept_on_resume(here, monkeypatch):
         patch.setattr("gpukern.io.store.StoreBuild.finish", lambda self: os.close(-1))
         here.error(build)
     monkeypatch.setattr(
-        "gpukern.models.maps.setup.chosen_kernel", lambda *_: pytest.fail("it searched again")
+        "gpukern.maps.interpolators.bandwidths.KernelMean.searched",
+        lambda *_: pytest.fail("it searched again"),
     )
     assert here.json(f"{build} --resume")["resumed"] == 4
     assert_right(gk.load("g.zarr"), FRAME[["x", "y"]], FRAME.z)

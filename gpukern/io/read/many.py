@@ -1,19 +1,13 @@
 """Samples from several files as one run of batches, and batches joined where they are few enough."""
 
-import copy
-import dataclasses
 import errno
-import itertools
 import os
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
-
-import numpy as np
 
 from gpukern.geometry.crs import crs_label, same_crs
 from gpukern.io.read.options import ReadOptions
-from gpukern.io.read.samples import Roles, Samples, sample_batches
+from gpukern.io.read.samples import Roles, sample_batches
+from gpukern.io.samples import Legend, Samples, Stretch
 from gpukern.sizes import free_host_memory
 
 #: Copies of the samples that a fit in memory may hold at once: as read, joined, sorted and packed.
@@ -33,8 +27,8 @@ def check_paths(paths: Sequence[str]) -> None:
         seen.add(real)
 
 
-def require_alike(first_path: str, first: Any, path: str, other: Any) -> None:
-    """Refuse samples, or spills, that differ in their columns or in what their coordinates mean."""
+def require_alike(first_path: str, first: Legend, path: str, other: Legend) -> None:
+    """Refuse samples that differ in their columns or in what their coordinates mean."""
     expected, found = _columns_of(first), _columns_of(other)
     if found != expected:
         raise ValueError(
@@ -46,63 +40,54 @@ def require_alike(first_path: str, first: Any, path: str, other: Any) -> None:
         raise ValueError(f"{path} is in {found}, but {first_path} is in {expected}; {remedy}")
 
 
-def _columns_of(samples: Any) -> str:
-    inputs = (name + " (times)" * time for name, time in zip(samples.input_names, samples.times, strict=True))
-    return f"inputs {','.join(inputs)} and targets {','.join(samples.target_names)}"
+def _columns_of(legend: Legend) -> str:
+    inputs = (
+        f"{name} (times)" if time else name
+        for name, time in zip(legend.axis_names, legend.times, strict=True)
+    )
+    return f"inputs {','.join(inputs)} and targets {','.join(legend.column_names)}"
 
 
-def read_files(
-    paths: Sequence[str],
-    roles: Roles,
-    options: ReadOptions,
-    check: Callable[[str, int, Samples], None] | None = None,
-) -> Iterator[Samples]:
-    """Each file's samples in turn, a batch at a time.
-
-    ``check`` is called with the file's path, the count of its rows before the batch, and the batch.
-    """
+def read_files(paths: Sequence[str], roles: Roles, options: ReadOptions) -> Iterator[Samples]:
+    """Each file's samples in turn, a batch at a time."""
     first = None
     for path in paths:
         before = 0
         for samples in sample_batches(path, roles, options):
-            first = first or copy.deepcopy(samples.first(0))  # a view would keep the batch in memory
-            require_alike(paths[0], first, path, samples)
-            if check is not None:
-                check(path, before, samples)
-            before += len(samples.inputs) + samples.left_out.total()
-            yield samples
+            first = first or samples.legend
+            require_alike(paths[0], first, path, samples.legend)
+            yield samples.replace(stretches=(Stretch(path, before, len(samples), bool(samples.left_out)),))
+            before += len(samples) + samples.left_out.total()
 
 
-def _width(samples: Samples) -> int:
-    return len(samples.input_names) + len(samples.target_names) + (samples.weights is not None)
+class Lookahead:
+    """A run of batches, whose first rows can be counted without losing them."""
 
+    def __init__(self, batches: Iterable[Samples]) -> None:
+        self._rest, self.head = iter(batches), list[Samples]()
 
-def _joined(parts: list[Samples]) -> Samples:
-    arrays: dict[str, Any] = {
-        name: np.concatenate([getattr(part, name) for part in parts])
-        for name in ("inputs", "targets", "weights", "groups", "by")
-        if getattr(parts[0], name) is not None
-    }
-    return dataclasses.replace(parts[0], **arrays, left_out=sum((p.left_out for p in parts), Counter()))
+    def has_at_most(self, most: Callable[[int], int]) -> bool:
+        """Whether there are at most ``most(numbers in a row)`` rows. It reads no further than it must."""
+        rows = sum(map(len, self.head))
+        while not self.head or rows <= most(self.head[0].width):
+            if (samples := next(self._rest, None)) is None:
+                return True
+            self.head.append(samples)
+            rows += len(samples)
+        return False
 
+    def fits_in_memory(self) -> bool:
+        free = free_host_memory()
+        return self.has_at_most(lambda width: free // (8 * width * _COPIES))
 
-def few_or_batches(
-    batches: Iterable[Samples], most: Callable[[int], int]
-) -> tuple[Samples | None, Iterator[Samples] | None]:
-    """All the samples, if they have at most ``most(columns)`` rows; or else all their batches."""
-    source, head, rows = iter(batches), [], 0
-    for samples in source:
-        head.append(samples)
-        rows += len(samples.inputs)
-        if rows > most(_width(samples)):
-            return None, itertools.chain((head.pop(0) for _ in range(len(head))), source)
-    return _joined(head), None
+    def __iter__(self) -> Iterator[Samples]:
+        while self.head:
+            yield self.head.pop(0)
+        yield from self._rest
 
 
 def whole(batches: Iterable[Samples], need: str) -> Samples:
     """All the samples, or an error that ends with ``need``, before they fill the memory."""
-    free = free_host_memory()
-    samples, _ = few_or_batches(batches, lambda width: free // (8 * width * _COPIES))
-    if samples is None:
+    if not (ahead := Lookahead(batches)).fits_in_memory():
         raise MemoryError(f"the samples do not fit in memory, as they must {need}")
-    return samples
+    return Samples.joined(ahead.head)

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,8 @@ from gpukern.io.read.options import ReadOptions
 from gpukern.io.read.sources import open_table
 from gpukern.io.read.table import Records, Table
 from gpukern.io.read.unstated import inputs_among, inputs_and_target_among
+from gpukern.io.samples import Legend, Samples
+from gpukern.kernels.units import column_units
 
 _DEFAULTS = ReadOptions()
 
@@ -26,27 +27,6 @@ class Roles:
     weights: str | None = None
     groups: str | None = None
     by: str | None = None
-
-
-@dataclass
-class Samples:
-    inputs: np.ndarray  # (N, d), float64, finite
-    targets: np.ndarray  # (N, C), float64, finite, or NaN under missing="skip"
-    weights: np.ndarray | None
-    groups: np.ndarray | None
-    input_names: list[str]
-    target_names: list[str]
-    left_out: Counter[str]  # rows, by reason
-    crs: str | None = None  # of the inputs, as they now are
-    times: tuple[bool, ...] = ()  # for each input, whether it is a time, in seconds since 1970-01-01 UTC
-    by: np.ndarray | None = None  # each row's field, as text
-    by_name: str = ""
-
-    def first(self, rows: int) -> "Samples":
-        arrays: Any = {
-            name: value[:rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)
-        }
-        return Samples(**vars(self) | arrays)
 
 
 def read_samples(path: str | os.PathLike[str], roles: Roles, options: ReadOptions = _DEFAULTS) -> Samples:
@@ -126,18 +106,20 @@ class _Cast:
 
     def samples(self, rows: Records) -> Samples:
         d, c = len(self.inputs), len(self.targets)
-        groups, by = (labels_in(rows, columns[0]) if columns else None for columns in (self.groups, self.by))
-        inputs, crs = self.table.placed(self.inputs, rows.values[:, :d])
-        return Samples(
-            inputs,
-            rows.values[:, -c:],
-            rows.values[:, d] if self.weights else None,
-            groups,
+        further = {
+            role: labels_in(rows, columns[0])
+            for role, columns in (("groups", self.groups), ("by", self.by))
+            if columns
+        }
+        points, crs = self.table.placed(self.inputs, rows.values[:, :d])
+        legend = Legend(
+            d,
+            (c,) if c > 1 else (),  # a single target is a vector, so that its grid has no last axis of 1
             [self.names[i] for i in self.inputs],
             [self.names[i] for i in self.targets],
-            rows.left_out,
+            column_units(self.table.are_times(self.inputs)),
             crs,
-            self.table.are_times(self.inputs),
-            by,
-            self.names[self.by[0]] if self.by else "",
+            by=self.names[self.by[0]] if self.by else Legend.by,
         )
+        weights = rows.values[:, d] if self.weights else None
+        return Samples(points, rows.values[:, -c:], weights, legend, further, rows.left_out)

@@ -16,7 +16,9 @@ from gpukern.io.atomic import atomic_path, save_array
 from gpukern.io.cf import MapFrame, filled, global_attributes
 from gpukern.io.compass import map_axes, warn_of_guess
 from gpukern.io.containers import MAT_TITLE
-from gpukern.io.names import distinct, grid_names, model_names, std_names, target_column
+from gpukern.io.layers import LAYERS, Layer
+from gpukern.io.maps import LayerTable, Map
+from gpukern.io.names import distinct, grid_names
 from gpukern.io.write.contours import CONTOUR_SUFFIXES, write_contours
 from gpukern.io.write.drivers import driver_for, write_by_driver
 from gpukern.io.write.geotiff import geotiff_of
@@ -94,108 +96,128 @@ def _holds_crs(path: str | os.PathLike[str]) -> bool:
     return is_raster(path) and Path(path).suffix.lower() != _VTI
 
 
-def write_model(
+def write_map(
     path: str | os.PathLike[str],
-    model: Any,
+    mapped: Map,
     *,
     target: int | str | None = None,
     crs: str | None = None,
     nodata: float | None = None,
-    std: bool | None = None,
-    effective_size: bool = False,
     contours: bool | float | None = None,
     levels: Any = None,
     layer: str | None = None,
     label: str = "the model",
+    **wanted: bool | None,
 ) -> None:
-    """Write a fitted grid model's values and standard errors, or the one of its tables that is asked for."""
-    (inputs, targets), suffix = model_names(model), Path(path).suffix.lower()
-    lines, fields, tags = suffix in CONTOUR_SUFFIXES, getattr(model, "fields_", None), _tags(model)
-    if not lines and any(given is not None for given in (contours, levels, layer)):
+    """Write a map's usual layers. Each keyword of ``wanted`` asks for its layer alone, or leaves it out."""
+    grid, legend, suffix = mapped.grid, mapped.legend, Path(path).suffix.lower()
+    is_lines, is_gdals, inputs = suffix in CONTOUR_SUFFIXES, _is_gdals(path), legend.axis_names
+    if not is_lines and any(given is not None for given in (contours, levels, layer)):
         raise ValueError(f"{path}: contours are written to a {' or '.join(CONTOUR_SUFFIXES)} file")
-    if std and (effective_size or model.std_ is None):
-        raise ValueError(f"{label} holds no standard errors; build it with --std, or --interpolator kriging")
-    if effective_size and model.effective_size_ is None:
-        raise ValueError(f"{label} holds no effective sample sizes; build it with --effective-size")
-    if suffix in (*_GEOTIFF, _VTI, ".npy") or _is_gdals(path) or effective_size:
-        fields = None  # these have a band or a column for each
-    columns, names = _chosen(model, target)
-    if names is None or fields is None:
-        fields, names, errors = None, *([each[c] for c in columns] for each in (targets, std_names(model)))
-    else:
-        errors = [f"{name}_std" for name in names]
-    tables = [(model.std_, errors)] if std else [(model.values_, names)]
-    if std is None and model.std_ is not None and suffix != ".npy" and not lines and not _is_gdals(path):
-        tables.append((model.std_, errors))
-    if effective_size:
-        warn_overridden("effective_size, which all the targets share", target=target)
-        values, names = model.effective_size_, ["effective_size"]
-    else:
-        values = _joined([table for table, _ in tables], model.grid_, columns)
-        names = [name for _, each in tables for name in each]
-    own = getattr(model, "crs_", None)
-    if own and crs and not same_crs(own, crs := parse_crs(crs)):
-        raise ValueError(
-            f"{label} is in {crs_label(own)}, but --crs says {crs_label(crs)}; "
-            "a grid is not reprojected, so build it with --to-crs"
+    layers = _chosen_layers(mapped, wanted, holds_one=is_lines or is_gdals or suffix == ".npy")
+    tables = [mapped.table(each, label) for each in layers]
+    if not layers[0].per_target:
+        warn_overridden(f"{layers[0].keyword}, which all the targets share", target=target)
+    columns, variables = _chosen_columns(mapped, target)
+    has_bands = is_gdals or suffix in (*_GEOTIFF, _VTI, ".npy")  # a band or a column for each field
+    is_stacked = variables is not None and not has_bands and all(each.is_like_values for each in layers)
+    fields, names = legend.fields if is_stacked else None, list[str]()
+    for each in layers:
+        own = np.reshape(mapped.names(each), (legend.columns if each.per_target else 1, -1))
+        names += (
+            each.names(variables or ())
+            if is_stacked
+            else own[columns if each.per_target else 0].ravel().tolist()
         )
-    if crs and not own and len(inputs) > 1:
-        warn_of_guess(inputs, map_axes(inputs, model.grid_.times))
-    crs = crs or (own if lines or _holds_crs(path) else None)
-    if not lines:
-        write_grid(path, model.grid_, values, inputs, names, crs=crs, nodata=nodata, fields=fields, tags=tags)
+    values = _joined(dict(zip(layers, tables, strict=True)), mapped, columns)
+
+    if legend.crs and crs and not same_crs(legend.crs, crs := parse_crs(crs)):
+        raise ValueError(
+            f"{label} is in {crs_label(legend.crs)}, but `crs` says {crs_label(crs)}; "
+            "a grid is not reprojected, so build it with `to_crs`"
+        )
+    if crs and not legend.crs and len(inputs) > 1:
+        warn_of_guess(inputs, map_axes(inputs, grid.times))
+    crs, tags = crs or (legend.crs if is_lines or _holds_crs(path) else None), global_attributes(mapped.tags)
+    if not is_lines:
+        write_grid(path, grid, values, inputs, names, crs=crs, nodata=nodata, fields=fields, tags=tags)
         return
     warn_overridden("contours, which end at blank nodes", nodata=nodata)
-    frame, names = _described(model.grid_, values, inputs, names, crs, fields)
-    log = getattr(model, "transform", None) == "log"
+    frame, names = _described(grid, values, inputs, names, crs, fields)
     write_contours(
-        path, frame, frame.stacked(values), names, tags, contours, levels, log, layer or "contours"
+        path,
+        frame,
+        frame.stacked(values),
+        names,
+        tags,
+        contours,
+        levels,
+        mapped.is_logarithmic,
+        layer or "contours",
     )
 
 
-def _tags(model: Any) -> dict[str, Any]:
-    return global_attributes(model.provenance() if hasattr(model, "provenance") else None)
+def _chosen_layers(mapped: Map, wanted: Mapping[str, bool | None], holds_one: bool) -> list[Layer]:
+    known = {layer.keyword: layer for layer in LAYERS}
+    if unknown := wanted.keys() - known.keys():
+        raise TypeError(f"export got an unexpected keyword argument {min(unknown)!r}")
+    if alone := [known[keyword] for keyword, is_wanted in wanted.items() if is_wanted]:
+        if len(alone) > 1:
+            raise ValueError(f"`{alone[0].keyword}` and `{alone[1].keyword}` each ask for their layer alone")
+        return alone
+    usual = [layer for layer in LAYERS if layer in mapped.tables and layer.exported]
+    return [layer for layer in usual if wanted.get(layer.keyword) is None][: 1 if holds_one else None]
 
 
-def _chosen(model: Any, target: int | str | None) -> tuple[range, list[str] | None]:
+def _chosen_columns(mapped: Map, target: int | str | None) -> tuple[slice, list[str] | None]:
     """The columns that `target` means; and if they are all the fields of some variables, those."""
-    fields = getattr(model, "fields_", None)
+    fields = mapped.legend.fields
     if target is None:
-        return range(len(model_names(model)[1])), None if fields is None else list(fields.targets)
-    column = target_column(model, target)
+        return slice(0, mapped.legend.columns), None if fields is None else list(fields.targets)
+    column = mapped.column(target)
     if fields is not None and target in fields.targets:
-        return range(column, column + len(fields.labels)), [str(target)]
-    return range(column, column + 1), None
+        return slice(column, column + len(fields.labels)), [str(target)]
+    return slice(column, column + 1), None
 
 
-def _joined(tables: list[Any], grid: Grid, columns: range) -> Any:
+def _joined(tables: Mapping[Layer, LayerTable], mapped: Map, columns: slice) -> LayerTable:
     """Those columns of each table, side by side. A whole table that is in a store stays there."""
-    if tables[0].size > grid.size * len(columns):
-        wanted = columns[0] if len(columns) == 1 else slice(columns.start, columns.stop)
-        tables = [table[..., wanted] for table in tables]
-    if len(tables) == 1:
-        return tables[0]
-    return np.concatenate([np.reshape(np.asarray(table), (*grid.shape, -1)) for table in tables], axis=-1)
+    count, nodes = columns.stop - columns.start, (slice(None),) * mapped.grid.ndim
+    parts = [
+        table[(*nodes, columns.start if count == 1 else columns)]
+        if layer.per_target and count < mapped.legend.columns
+        else table
+        for layer, table in tables.items()
+    ]
+    if len(parts) == 1 and parts[0].ndim <= len(nodes) + 1:
+        return parts[0]
+    return np.concatenate([np.reshape(np.asarray(part), (*mapped.grid.shape, -1)) for part in parts], axis=-1)
 
 
-def model_to_xarray(model: Any, north_up: bool = False) -> "xarray.Dataset":
-    """A fitted grid model's values and standard errors. A table that is in a store stays there."""
-    (inputs, targets), errors, fields = model_names(model), std_names(model), getattr(model, "fields_", None)
-    if fields is not None:
-        targets, errors = list(fields.targets), [f"{name}_std" for name in fields.targets]
-    tables = [table for table in (model.values_, model.std_) if table is not None]
-    grid, crs = model.grid_, getattr(model, "crs_", None)
+def map_to_xarray(mapped: Map, north_up: bool = False) -> "xarray.Dataset":
+    """The layers that an export holds. A table that is in a store stays there."""
+    grid, legend = mapped.grid, mapped.legend
     first, *others = (
         table.to_xarray()
         if hasattr(table, "to_xarray")
-        else to_xarray(grid, table, inputs, names, crs, fields)
-        for table, names in zip(tables, (targets, errors), strict=False)
+        else to_xarray(
+            grid,
+            table,
+            legend.axis_names,
+            mapped.names(layer, legend.fields is not None),
+            legend.crs,
+            legend.fields,
+        )
+        for layer, table in mapped.tables.items()
+        if layer.exported
     )
-    dataset = first.assign(*others).assign_attrs(_tags(model))
-    if not north_up or fields is not None:
+    for other in others:
+        first = first.assign(other)
+    dataset = first.assign_attrs(global_attributes(mapped.tags))
+    if not north_up or legend.fields is not None:
         return dataset
     dims = next(iter(dataset.values())).dims  # a store may spell them otherwise
-    return dataset.transpose(*(dims[axis] for axis in MapFrame.of(grid, inputs).raster_order))
+    return dataset.transpose(*(dims[axis] for axis in MapFrame.of(grid, legend.axis_names).raster_order))
 
 
 def write_grid(
@@ -218,11 +240,11 @@ def write_grid(
 
     suffix = Path(path).suffix.lower()
     if crs is not None and not _holds_crs(path):
-        raise ValueError("--crs applies only to a raster that can hold one, or to contours")
+        raise ValueError("`crs` applies only to a raster that can hold one, or to contours")
     frame, targets = _described(grid, values, input_names, target_names, crs, fields)
     check_raster(path, len(frame.axes))
     if nodata is not None and abs(nodata) > float(np.finfo(values.dtype).max):
-        raise ValueError(f"--nodata {nodata:g} does not fit in {values.dtype}")
+        raise ValueError(f"`nodata={nodata:g}` does not fit in {values.dtype}")
     if is_sheet(path):
         write_sheet(path, _node_rows(frame, frame.stacked(values), targets, nodata))
     elif suffix == ".npy":

@@ -3,56 +3,63 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from gpukern.engine.rows import Where
-from gpukern.geometry.grid import Grid, window
-from gpukern.geometry.tiles import Tile, tiles_of
-from gpukern.operations.arguments import Call
+from gpukern.geometry.grid import Grid
+from gpukern.io.samples import Legend, Samples, Stretch, Targets
+from gpukern.operations.arguments import Call, ShowProgress, as_floats
+from gpukern.operations.plan import PlanSummary
 from gpukern.scale.accumulator import Accumulator, block_of
-from gpukern.scale.batches import Batch, Outline, Targets, batch_rows, require_samples
+from gpukern.scale.batches import Outline, as_batch, batch_rows, in_spatial_order, require_samples
 from gpukern.scale.cluster.parts import joined, per_sample, samples_of
-from gpukern.scale.cluster.tasks import merged, slots, submit
-from gpukern.scale.reach import LEAF, Reach, Reaches, chunk_sides, leaves_of
-from gpukern.scale.recipe import Block, Recipe
+from gpukern.scale.cluster.tasks import merged, submit
+from gpukern.scale.reach import LEAF, Reach, Reaches, leaves_of
+from gpukern.scale.recipe import Recipe
+from gpukern.scale.surface import Block, Surface, side_by_side
 
 #: Tasks for each of the cluster's threads, so that they finish close together. More would repeat work.
 TASKS_PER_SLOT = 2
+#: What is done to each batch of samples first. It is pickled.
+Forward = Callable[[Samples], Samples]
 
 
-def _run(ordered: bool, place: Any, samples: Any, values: Any, weights: Any) -> Batch:
-    batch = Batch.of(
-        place(joined(samples)), joined(values), None if weights is None else joined(weights)[:, 0]
-    )
-    return batch.in_spatial_order() if ordered else batch
+def _run(
+    ordered: bool, forward: Forward | None, legend: Legend, start: int, points: Any, values: Any, weights: Any
+) -> Samples:
+    run = Samples(joined(points), joined(values), None if weights is None else joined(weights)[:, 0], legend)
+    run = run.mapped(as_floats).replace(stretches=(Stretch(None, start, len(run)),))
+    run = as_batch(run if forward is None else forward(run))
+    return in_spatial_order(run) if ordered else run
 
 
-def _selected(run: Batch, leaves: np.ndarray, reach: Reach) -> Batch:
-    rows = [run.rows[leaf * LEAF : (leaf + 1) * LEAF] for leaf in leaves.tolist()]
-    return reach.trimmed(run.holding(np.concatenate(rows)))
+def _selected(run: Samples, leaves: np.ndarray, reach: Reach) -> Samples:
+    rows = (leaves[:, None] * LEAF + np.arange(LEAF)).reshape(-1)
+    return reach.trimmed(run.take(rows[rows < len(run)]))
 
 
-def _block(recipe: Recipe, where: Where, runs: list[Batch]) -> Block:
-    return block_of(recipe, where, Batch.joined(runs))
+def _block(recipe: Recipe, where: Where, runs: list[Samples]) -> Block:
+    return block_of(recipe, where, Samples.joined(runs))
 
 
-def _added(recipe: Recipe, where: Where, runs: list[Batch]) -> Accumulator:
-    return Accumulator(recipe, where).add(Batch.joined(runs))
+def _added(recipe: Recipe, where: Where, runs: list[Samples]) -> Accumulator:
+    return Accumulator(recipe, where).add(Samples.joined(runs))
 
 
 def _merged(a: Accumulator, b: Accumulator) -> Accumulator:
     """Dask may give the same arguments to a task again, so neither is changed."""
-    return Accumulator(a.recipe, a.where).merge(a).merge(b)
+    return Accumulator(a.recipe, a.rows).merge(a).merge(b)
 
 
 class ClusterSamples:
     """Checked samples as batches on the workers. If they are to serve a grid, each is in spatial order.
 
-    ``place`` turns some rows of the samples into the coordinates to use. With ``gaps``, values may be NaN.
+    ``legend`` has what is known of their columns' names and units. With ``gaps``, values may be NaN.
     """
 
     def __init__(
@@ -64,7 +71,8 @@ class ClusterSamples:
         sample_weight: Any,
         *,
         for_grid: bool,
-        place: Callable[[np.ndarray], np.ndarray] = np.asarray,
+        legend: Legend | None = None,
+        forward: Forward | None = None,
         gaps: bool = False,
     ) -> None:
         points = samples_of(client, call, samples)
@@ -78,6 +86,8 @@ class ClusterSamples:
                     f"sample_weight must have shape (samples,), not {len(weights), weights.width}"
                 )
         self.client, self.dim, self.columns, self.vector = client, points.width, columns.width, columns.vector
+        trailing = () if columns.vector else (columns.width,)
+        legend = dataclasses.replace(legend or Legend(0, ()), dim=points.width, trailing=trailing)
         self._size = batch_rows(call.memory, points.width + columns.width + (weights is not None))
         self._spans = points.spans(self._size)
         self._runs = [
@@ -85,7 +95,9 @@ class ClusterSamples:
                 client,
                 _run,
                 for_grid,
-                place,
+                forward,
+                legend,
+                rows.start,
                 points.cuts(rows),
                 columns.cuts(rows),
                 weights and weights.cuts(rows),
@@ -95,16 +107,19 @@ class ClusterSamples:
         outlines = [submit(client, Outline.of, run) for run in self._runs]
         self.outline = require_samples(merged(client, Outline.merged, outlines).result())
 
-    def each(self, function: Callable[[Batch], Any]) -> list[Any]:
+    def each(self, function: Callable[[Samples], Any]) -> list[Any]:
         """What ``function`` gives for each batch."""
         return self.client.gather([submit(self.client, function, run) for run in self._runs])
+
+    def means(self, recipe: Recipe, sets: Sequence[Targets]) -> Surface:
+        return ClusterMeans(self, recipe, sets)
 
     def of_targets(self, targets: Targets) -> ClusterSamples:
         """One set of the targets. It cuts a grid into the same chunks as all of them do."""
         if targets is None:
             return self
         some = copy.copy(self)
-        runs = [submit(self.client, Batch.of_targets, run, targets) for run in self._runs]
+        runs = [submit(self.client, Samples.of_targets, run, targets) for run in self._runs]
         vars(some).update(_runs=runs, outline=require_samples(self.outline.of_targets(targets)))
         return some
 
@@ -131,13 +146,12 @@ class ClusterSamples:
         whole = merged(client, _merged, added or [submit(client, Accumulator, recipe, where)])
         return submit(client, Accumulator.finish, whole)
 
-    def chunks(self, recipe: Recipe, grid: Grid) -> tuple[list[Tile], Callable[[Tile], Any]]:
-        """The grid's chunks, and what starts the block of one from the leaves that can matter to it."""
+    def starter(self, recipe: Recipe) -> Callable[[Grid], Any]:
+        """What starts the block of a grid's chunk, from the leaves that can matter to it."""
         client, reaches = self.client, Reaches(recipe, self.outline)
         leaves = client.gather([submit(client, leaves_of, run) for run in self._runs])
 
-        def start(tile: Tile) -> Any:
-            chunk = window(grid, tile)
+        def start(chunk: Grid) -> Any:
             reach, runs = reaches(chunk), []
             for run, rows, boxes in zip(self._runs, self._spans, leaves, strict=True):
                 some = reach.meets(*boxes)
@@ -147,5 +161,26 @@ class ClusterSamples:
                     runs.append((submit(client, _selected, run, some, reach), len(some) * LEAF))
             return self.block(recipe, chunk, runs)
 
-        sides = chunk_sides(recipe, grid, self.columns, TASKS_PER_SLOT * slots(client))
-        return tiles_of(grid.shape, sides), start
+        return start
+
+
+@dataclasses.dataclass
+class ClusterMeans(Surface):
+    """A recipe's surface, whose samples stay on the workers."""
+
+    samples: ClusterSamples
+    recipe: Recipe
+    sets: Sequence[Targets]
+
+    def starter(self, client: Any) -> Callable[[Grid], Any]:
+        owns = map(self.samples.of_targets, self.sets)
+        starts = [own.starter(self.recipe.in_batches(own.outline)) for own in owns]
+        if self.sets[0] is None:
+            return starts[0]
+        return lambda chunk: submit(client, side_by_side, self.sets, [start(chunk) for start in starts])
+
+    def __call__(self, where: Where, progress: ShowProgress = False) -> Block:
+        return self.starter(self.samples.client)(where).result()
+
+    def describe(self, where: Where) -> PlanSummary:
+        return self.recipe.describe(where, self.samples.outline.extremes)

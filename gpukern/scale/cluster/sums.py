@@ -13,6 +13,7 @@ from gpukern.engine.job import Progress
 from gpukern.engine.rows import shape_of
 from gpukern.geometry.grid import Grid, counted_in, window
 from gpukern.geometry.tiles import Tile, halved, size_of, tiles_of
+from gpukern.io.layers import VALUES
 from gpukern.kernels.base import Kernel, require_kernel, restated, unscaled
 from gpukern.methods import choice
 from gpukern.operations.arguments import Call, match_axes
@@ -23,8 +24,10 @@ from gpukern.scale.batches import batch_rows, task_memory
 from gpukern.scale.cluster.blocks import TASKS_PER_SLOT, ClusterSamples
 from gpukern.scale.cluster.parts import Parts, joined, per_sample, samples_of
 from gpukern.scale.cluster.tasks import merged, require_client, results, slots, submit
-from gpukern.scale.recipe import Block, Recipe
+from gpukern.scale.reach import recipe_sides
+from gpukern.scale.recipe import Recipe
 from gpukern.scale.sinks import into_memory
+from gpukern.scale.surface import Block
 
 
 def task_settings(call: Call) -> dict[str, Any]:
@@ -89,7 +92,7 @@ class _Rows:
         with Progress(self.call.progress) as bar:
             if not self.lazy:
                 tables, totals = into_memory(self.shape, results(client, start, tiles), bar)
-                return tables.get("values", np.empty((0, columns), dtype)), totals.lost
+                return tables.get(VALUES, np.empty((0, columns), dtype)), totals.lost
             blocks = list(map(start, tiles))
             for _, count in results(client, lambda block: submit(client, getattr, block, "lost"), blocks):
                 lost += count
@@ -102,7 +105,7 @@ class _Rows:
 
 
 def _values(block: Block) -> np.ndarray:
-    return block.tables["values"]
+    return block.tables[VALUES]
 
 
 def smooth(
@@ -125,15 +128,19 @@ def smooth(
     max_distance = None if max_distance is None else call.distance("max_distance", max_distance, runs.dim)
     recipe = Recipe(k, max_distance=max_distance, method=method, tol=tol, **task_settings(call))
     recipe = recipe.in_batches(runs.outline)
-    recipe.check(points if on_grid else runs.outline.extremes.samples)
+    recipe.check(points if on_grid else runs.outline.extremes.points)
     if on_grid:
-        tiles, start = runs.chunks(recipe, points)
+        sides, start = (
+            recipe_sides(recipe, points, runs.columns, TASKS_PER_SLOT * slots(client)),
+            runs.starter(recipe),
+        )
+        tiles = tiles_of(points.shape, sides)
     else:
         tiles, start = (
             rows.tiles(runs.dim + runs.columns, runs.batches),
-            lambda t: runs.block(recipe, rows.at(t)),
+            functools.partial(runs.block, recipe),
         )
-    out, lost = rows.gathered(tiles, start, runs.columns)
+    out, lost = rows.gathered(tiles, lambda tile: start(rows.at(tile)), runs.columns)
     warn_of_lost(lost, rows.where, unscaled(k, runs.dim)[0])
     return out[..., 0] if runs.vector else out
 
@@ -146,7 +153,7 @@ def _part_sum(
 
 
 def _as_block(sums: np.ndarray, dtype: np.dtype) -> Block:
-    return Block({"values": sums.astype(dtype, copy=False)})
+    return Block({VALUES: sums.astype(dtype, copy=False)})
 
 
 def _add(a: np.ndarray, b: np.ndarray) -> np.ndarray:

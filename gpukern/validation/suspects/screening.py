@@ -17,9 +17,9 @@ import numpy as np
 
 from gpukern.engine.job import Job
 from gpukern.geometry.spaces import Geometry
+from gpukern.io.samples import Samples
 from gpukern.kriging.measurements import Measurements
 from gpukern.operations.arguments import Call
-from gpukern.scale.batches import Arrays
 from gpukern.validation.suspects.groups import bad_groups, deviation
 from gpukern.validation.suspects.judge import MOST_TOGETHER, Judge, LeftOut
 
@@ -119,10 +119,10 @@ def _judged(job: Job, data: Measurements, geometry: Geometry | None, threshold: 
     return Verdict(y - errors, std, suspect, groups)
 
 
-def screened(samples: Arrays, threshold: float, settings: Any) -> Verdict:
+def screened(samples: Samples, threshold: float, settings: Any) -> Verdict:
     """For checked host samples, as arrays (N, C). A value that is NaN, or has no weight, is not judged."""
-    X, table, weights = samples
-    table, weights = table.reshape(len(X), -1), np.ones(len(X)) if weights is None else weights
+    X, table = samples.points, samples.values
+    weights = np.ones(len(X)) if samples.weights is None else samples.weights
     shape = table.shape
     verdict = Verdict(
         np.full(shape, np.nan), np.full(shape, np.nan), np.zeros(shape, bool), np.full(shape, -1)

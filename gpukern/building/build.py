@@ -1,0 +1,298 @@
+"""The build itself: read the files by the route that the map needs, make it, and write it."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import os
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpukern import plot as pictures
+from gpukern.building import header
+from gpukern.building.output import Output
+from gpukern.building.reading import SampleReader, spilled
+from gpukern.engine.job import Progress
+from gpukern.geometry.spaces import Sphere
+from gpukern.io.archive import FilePath
+from gpukern.io.fields import COLUMNS
+from gpukern.io.maps import Map
+from gpukern.io.names import split_names
+from gpukern.io.read import many
+from gpukern.io.read.options import ReadOptions
+from gpukern.io.read.samples import Roles
+from gpukern.io.read.table import DROPPED
+from gpukern.io.samples import Samples
+from gpukern.kernels.base import Kernel
+from gpukern.maps.chain import Draft, GridPlanSummary, Made
+from gpukern.maps.interpolators.means import FAR_BANDWIDTHS
+from gpukern.maps.parts import Need, Wants
+from gpukern.maps.route import Given, choose_route
+from gpukern.maps.specification import Specification
+from gpukern.maps.steps.project import Project
+from gpukern.models.base import OF_THE_MACHINE
+from gpukern.models.grids.regressor import GridRegressor
+from gpukern.models.storage import load
+from gpukern.operations.arguments import whole_number
+from gpukern.operations.overrides import changed, warn_overridden
+from gpukern.operations.training import check_weights
+from gpukern.plot.files import check_picture, save_picture
+from gpukern.scale.batches import batch_rows
+from gpukern.scale.cluster import workers as clusters
+from gpukern.scale.cluster.tasks import require_client
+from gpukern.scale.source import Source
+from gpukern.scale.spill import digest_of, spill_samples
+
+
+@dataclass
+class BuildReport:
+    """What a build read and did. A dry run has only the counts, the ``map`` and the ``plan``."""
+
+    samples: int
+    #: Rows, by the reason.
+    left_out: Counter[str]
+    #: The map without its tables.
+    map: Map = field(repr=False)
+    plan: GridPlanSummary | None = None
+    #: What computed the table, and how long it took; None if a store was finished already.
+    backend: str | None = None
+    method: str | None = None
+    seconds: float | None = None
+    #: The share of nodes over so many bandwidths from any sample, if the kernel has a bandwidth.
+    far_share: float | None = None
+    far_bandwidths: int = FAR_BANDWIDTHS
+    #: For a grid that was built in chunks: their number and sides, and how many an earlier run had written.
+    chunks: int | None = None
+    chunk_shape: tuple[int, ...] | None = None
+    resumed: int = 0
+    #: The inputs and the targets of the rows after ``train_rows``.
+    held_out: tuple[np.ndarray, np.ndarray] | None = field(default=None, repr=False)
+
+    @property
+    def dropped(self) -> int:
+        """The rows that were left out for a missing value."""
+        return self.left_out[DROPPED]
+
+
+def build(
+    files: FilePath | Sequence[FilePath],
+    output: FilePath | None = None,
+    kernel: Kernel | None = None,
+    *,
+    inputs: Any = (),
+    targets: Any = (),
+    weights: str | None = None,
+    groups: str | None = None,
+    by: str | None = None,
+    train_rows: int | None = None,
+    plot: FilePath | None = None,
+    dry_run: bool = False,
+    resume: bool = False,
+    chunks: Any = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    **options: Any,
+) -> GridRegressor:
+    """Fit a `GridRegressor` to tables of samples, which need not fit in memory, as ``gpukern build`` does.
+
+    ``output`` is a ``.npz`` file, a ``.zarr`` store that is written in chunks, a raster such as
+    ``.tif``, or None to keep the model in memory alone. Each other keyword is the flag of that name.
+    ``options`` are those of `GridRegressor`, with ``dtype`` float32 by default, and the reading flags, such
+    as ``delimiter`` and ``drop_missing``.
+
+    It returns the model, whose ``build_`` says what was read and done.
+    """
+    paths = [os.fspath(path) for path in ([files] if isinstance(files, str | os.PathLike) else files)]
+    output, plot = (None if path is None else os.fspath(path) for path in (output, plot))
+    reading = _reading(options)
+    roles = Roles(_listed(inputs), _listed(targets), weights, groups, None if by == COLUMNS else by)
+    options = {"dtype": "float32", "cv": "groups" if groups else "loo"} | options
+    model = GridRegressor(kernel, **options)
+    arguments, spec = (
+        model.get_params(deep=False),
+        model.specification(groups or None, by if by == COLUMNS else by and True),
+    )
+    if roles.by and train_rows:
+        raise ValueError(
+            "`train_rows` does not go with a column for `by`: score the model on a file of its own"
+        )
+    if sum(place is not None for place in (workers, scheduler, model.client)) > 1:
+        raise ValueError("give one of workers, scheduler and client")
+    for name, count in (("train_rows", train_rows), ("workers", workers)):
+        if count is not None:
+            whole_number(name, count, 1)
+    read_too = [os.fspath(path) for path in (model.like, model.clip) if isinstance(path, str | os.PathLike)]
+    out = Output(output, [*paths, *read_too], resume, dry_run)
+    if out.store is not None and out.store.header is not None:
+        spec, chunks = header.resumed(out.store, spec, arguments, chunks), out.store.header["chunks"]
+    check_picture(plot, *paths, *read_too)
+    many.check_paths(paths)
+    if out.is_raster:
+        unwritten = changed(
+            model, "gradients", "effective_size", *(() if train_rows else ("lookup", "outside"))
+        )
+        warn_overridden(f"the output {output}, which holds the map and not the model", **unwritten)
+    spec, read = _reader(spec, roles, reading)
+
+    asking = {
+        "a store": out.is_store or None,
+        "`chunks`": chunks,
+        "`workers`": workers,
+        "`scheduler`": scheduler,
+    }
+    ahead = many.Lookahead(read(paths))
+    has_cluster = any(place is not None for place in (workers, scheduler, model.client))
+    route = choose_route(
+        _needs(spec, train_rows),
+        Given.FILES,
+        has_cluster,
+        chunks_for=next((who for who, given in asking.items() if given is not None), None),
+        is_one_batch=lambda: ahead.has_at_most(functools.partial(batch_rows, model.memory)),
+        fits_in_memory=ahead.fits_in_memory,
+    )
+    samples, held_out = _split(Samples.joined(list(ahead)), train_rows) if route.is_whole else (None, None)
+
+    start = time.perf_counter()
+    with contextlib.ExitStack() as stack, Progress(model.progress) as bar:
+        folder = stack.enter_context(out.scratch()) if route.is_chunked else Path()
+        if has_cluster and not dry_run:
+            route = route.on(stack.enter_context(_client(model.client, workers, scheduler)))
+        if samples is None:
+            spec, source, spill = spilled(spec, read, paths, ahead, route, folder)
+            counts, digest = (spill.rows, spill.left_out), spill.digest
+        else:
+            counts, (spec, mapped) = (len(samples), samples.left_out), spec.prepared(samples)
+            batches = (
+                spill_samples([mapped], paths[0], folder / "samples", model.memory)
+                if route.is_batched
+                else None
+            )
+            source, digest = Source(mapped, batches), digest_of(mapped) if out.is_store else ""
+        out.check_inputs(dim := source.legend.dim)
+        if plot is not None and dim > 3:
+            raise ValueError(f"`plot` draws at most 3 inputs, and there are {dim}")
+        if out.store is not None:
+            header.require_same_samples(out.store, source.legend, digest)
+
+        share = spec.interpolator.fit_share
+        draft = Draft.of(
+            spec, source, route, bar.part(share), to_memory=not out.is_store, counts_far_nodes=True
+        )
+        sides = (
+            draft.chunk_sides(out.is_store)
+            if chunks is None
+            else header.stated_sides(chunks, draft.grid.shape)
+        )
+        if dry_run:
+            model.build_ = BuildReport(*counts, draft.map({}), draft.plan(sides), held_out=held_out)
+            return model
+        if (store := out.store) is None:
+            draft = draft.assessed(is_cheap=True)
+            model.adopt(draft, made := draft.made(bar.part(1 - share), sides))
+        else:
+            header.require_same_place(store, draft)
+            draft = draft.assessed(is_cheap=True) if store.header is None else draft
+            made = draft.stored(
+                store, header.header_for(draft, arguments, digest, sides), bar.part(1 - share)
+            )
+    if store is not None:
+        model = load(store.label).set_params(**{name: arguments[name] for name in OF_THE_MACHINE})
+        model.plan_ = made.plan
+    model.build_ = _report(counts, model, draft, made, time.perf_counter() - start, held_out)
+
+    if output is not None and out.is_raster:
+        model.export(output)
+    elif output is not None and not out.is_store:
+        model.save(output)
+    if plot is not None:
+        drawn = () if samples is None or roles.by else (samples.points, samples.values)
+        save_picture(pictures.grid(model, *drawn, crs=model.crs_), plot)
+    return model
+
+
+def _listed(names: Any) -> list[str]:
+    return split_names(names) if isinstance(names, str) else list(map(str, np.atleast_1d(names)))
+
+
+def _reading(options: dict[str, Any]) -> ReadOptions:
+    """Take the reading flags out of ``options``, but for those that are the model's."""
+    flags = {field.name for field in dataclasses.fields(ReadOptions)} - set(GridRegressor().get_params())
+    given = {name: options.pop(name) for name in flags & set(options)}
+    given["nodata"] = tuple(map(str, np.atleast_1d(given.get("nodata", ()))))
+    if "variables" in given:
+        warn_overridden("`variables`", variable=options.pop("variable", None))
+    given["variables"] = tuple(_listed(given.get("variables") or options.pop("variable", ())))
+    return ReadOptions(**given)
+
+
+def _reader(spec: Specification, roles: Roles, options: ReadOptions) -> tuple[Specification, SampleReader]:
+    """Each file is projected as it is read, since files may differ in their CRS. The steps then need not."""
+    project, *others = spec.steps
+    assert isinstance(project, Project)
+    options = dataclasses.replace(
+        options, crs=project.crs, to_crs=project.to_crs, to_crs_if_known=project.map_crs, missing=spec.missing
+    )
+    reader = SampleReader(roles, options, isinstance(project.geometry, Sphere))
+    return spec.replace(steps=(project.replace(crs=None), *others)), reader
+
+
+def _needs(spec: Specification, train_rows: int | None) -> list[Need]:
+    needs = spec.needs
+    if spec.hold_out.is_asked_for:
+        needs.append(Need(Wants.SAMPLES_TO_CHOOSE, "the held-out error", "give `assess=False`"))
+    if train_rows:
+        needs.append(
+            Need(Wants.SAMPLES_TO_CHOOSE, "`train_rows`", "split the file, and give one part at a time")
+        )
+    return needs
+
+
+def _split(samples: Samples, train_rows: int | None) -> tuple[Samples, tuple[np.ndarray, np.ndarray] | None]:
+    """The samples to build on, and the inputs and targets of the others."""
+    held_out = None
+    if train_rows:
+        if train_rows >= len(samples):
+            raise ValueError(f"`train_rows={train_rows}` leaves none of the {len(samples):,} rows to test on")
+        held_out, samples = (
+            (samples.points[train_rows:], samples.values[train_rows:]),
+            samples.take(slice(train_rows)),
+        )
+    return samples.replace(weights=check_weights(samples.weights, len(samples))), held_out
+
+
+def _client(
+    client: Any, workers: int | None, scheduler: str | None
+) -> contextlib.AbstractContextManager[Any]:
+    if client is not None:
+        return contextlib.nullcontext(require_client(client))
+    return clusters.scheduler_at(str(scheduler)) if workers is None else clusters.local_cluster(workers)
+
+
+def _report(
+    counts: tuple[int, Counter[str]],
+    model: GridRegressor,
+    draft: Draft,
+    made: Made,
+    seconds: float,
+    held_out: Any,
+) -> BuildReport:
+    report, plan, totals = (
+        BuildReport(*counts, model.to_map(tables=False), held_out=held_out),
+        made.plan,
+        made.totals,
+    )
+    if draft.route.is_chunked:
+        report.chunks, report.chunk_shape, report.resumed = plan.tiles, plan.tile, totals.resumed
+    if totals.rows:
+        report.backend, report.method, report.seconds = plan.backend, plan.method, seconds
+        report.far_share = (
+            totals.far / totals.rows if draft.spec.interpolator.counts_far_nodes(draft.survey) else None
+        )
+    return report

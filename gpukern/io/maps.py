@@ -1,0 +1,84 @@
+"""A map: a grid, its layers and how it was made. It is all that a writer or a picture is given."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpukern.geometry.grid import Grid
+from gpukern.geometry.spaces import Geometry, length_units
+from gpukern.geometry.tiles import halved, tiles_of
+from gpukern.io.layers import VALUES, Layer
+from gpukern.io.names import distinct, target_index
+from gpukern.io.samples import Legend
+from gpukern.kernels.units import Units
+
+#: An array, or what is indexed as one and stays in a store.
+LayerTable = Any
+#: So many values are read at once from a table that may be in a store.
+_AT_ONCE = 1 << 23
+
+
+@dataclass(frozen=True, eq=False)
+class Map:
+    grid: Grid
+    legend: Legend
+    #: It is empty if the map is only planned.
+    tables: Mapping[Layer, LayerTable]
+    #: In the units of the grid's axes.
+    geometry: Geometry | None
+    #: How it was made, as text; and the same as numbers and kernels, by their names in a model.
+    tags: Mapping[str, str]
+    facts: Mapping[str, Any]
+    #: From the layers at some places: the value that lies so many standard errors above each one's middle.
+    quantile: Callable[[Mapping[Layer, np.ndarray], float], np.ndarray]
+    #: Whether its values are best shown on a logarithmic scale.
+    is_logarithmic: bool = False
+
+    @property
+    def length_units(self) -> Units:
+        return length_units(self.geometry, self.legend.units, self.legend.dim)
+
+    def table(self, layer: Layer, label: str = "the model") -> LayerTable:
+        if layer not in self.tables:
+            raise ValueError(missing_layer(layer, label))
+        return self.tables[layer]
+
+    def names(self, layer: Layer, by_variable: bool = False) -> list[str]:
+        """One for each of a layer's planes, or ``by_variable`` for all the fields of a target together."""
+        inputs = self.legend.axis_names
+        targets = self.legend.variables if by_variable else self.legend.column_names
+        own = layer.names(targets, inputs)
+        return own if layer is VALUES else distinct([*inputs, *targets, *own])[-len(own) :]
+
+    def column(self, target: int | str) -> int:
+        """By name, or by index from 0. Of many fields, a label means its own, and a variable its first."""
+        if (fields := self.legend.fields) is not None and isinstance(target, str):
+            if target in fields.targets:
+                return fields.targets.index(target) * len(fields.labels)
+            with contextlib.suppress(TypeError, ValueError):
+                return int(fields.index_of([target])[0])
+        return target_index(target, self.legend.column_names)
+
+    def ranges(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each variable's least and greatest value, and its share of blank nodes."""
+        table, shape, count = self.tables[VALUES], self.grid.shape, len(self.legend.variables)
+        (low, high), blank = np.full((2, count), np.nan), np.zeros(count)
+        most = max(_AT_ONCE // self.legend.columns, 1)
+        sides = halved(shape, [1.0] * len(shape), lambda sides: math.prod(sides) <= most)
+        for tile in tiles_of(shape, sides):
+            part = table[tile]
+            for t, own in enumerate(np.split(part.reshape(*part.shape[: len(shape)], -1), count, axis=-1)):
+                low[t] = np.fmin.reduce(own, None, initial=low[t])
+                high[t] = np.fmax.reduce(own, None, initial=high[t])
+                blank[t] += np.count_nonzero(np.isnan(own))
+        return low, high, blank * count / table.size
+
+
+def missing_layer(layer: Layer, label: str) -> str:
+    return f"{label} holds no {layer.noun}: build it with {layer.remedy}"

@@ -1,0 +1,47 @@
+"""The interpolators. To add one, write its class in a file of its own, and name it here."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from gpukern.maps.interpolators.base import Interpolator
+    from gpukern.maps.parts import Arguments
+
+#: Each one's class, in the module of its name. The command line's help reads this, so none is imported here.
+INTERPOLATORS = {
+    "smooth": "KernelSmooth",
+    "kriging": "KrigingInterpolator",
+    "idw": "InverseDistanceWeighting",
+    "barnes": "Barnes",
+}
+
+
+def named(name: str) -> type[Interpolator]:
+    return getattr(importlib.import_module(f"{__name__}.{name}"), INTERPOLATORS[name])
+
+
+def taking(argument: str) -> list[str]:
+    """The interpolators that an argument applies to."""
+    return [name for name in INTERPOLATORS if argument in named(name).__dataclass_fields__]
+
+
+def refuse_unless_taken(argument: str, interpolator: str) -> None:
+    if interpolator not in (served := taking(argument)):
+        raise ValueError(
+            f"`{argument}` applies to the interpolator {' or '.join(served)}, not to {interpolator}"
+        )
+
+
+def refuse_foreign(arguments: Arguments) -> None:
+    """An argument that only other interpolators take must keep its default."""
+    for name in INTERPOLATORS:
+        for field in dataclasses.fields(named(name)):
+            default: Any = field.default
+            given = arguments.get(field.name, default)
+            if given is not default and not field.kw_only and not np.array_equal(given, default):
+                refuse_unless_taken(field.name, arguments["interpolator"])

@@ -1,0 +1,81 @@
+"""A step changes samples on their way to the interpolator, or layers on their way back, or both."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from gpukern.geometry.grid import Grid
+from gpukern.io.layers import Layer
+from gpukern.io.samples import Legend, Samples
+from gpukern.maps.parts import Need, Part, Wants
+from gpukern.maps.survey import Survey
+from gpukern.operations.lookup import Blanks
+from gpukern.scale.surface import Surface
+
+
+@dataclass(frozen=True)
+class Step(Part):
+    """Its first field is the argument that asks for it. Each method does nothing unless it is overridden.
+
+    Unless it `needs` all the samples, it must treat each row by itself: it is given them in any batches.
+    """
+
+    #: Whether `restored` does anything.
+    changes_values: ClassVar[bool] = False
+
+    @property
+    def is_asked_for(self) -> bool:
+        given = getattr(self, dataclasses.fields(self)[0].name)
+        return bool(given) if isinstance(given, bool | np.bool_) else given is not None
+
+    @property
+    def needs(self) -> list[Need]:
+        return [Need(Wants.HOST, f"`{dataclasses.fields(self)[0].name}`")]
+
+    @property
+    def is_logarithmic(self) -> bool:
+        return False
+
+    def fitted(self, samples: Samples, settings: Any) -> Self:
+        """With whatever `forward` must learn from the samples, or from their legend."""
+        return self
+
+    def forward(self, samples: Samples) -> Samples:
+        return samples
+
+    def on_grid(self, survey: Survey, grid: Grid) -> Self:
+        """With what it must learn from the grid and the whole source. A stream calls it for each batch."""
+        return self
+
+    def wrapped(self, surface: Surface, survey: Survey, task_settings: Any) -> Surface:
+        """A surface that also gives this step's `layers`."""
+        return surface
+
+    def backward(self, grid: Grid, tables: dict[Layer, np.ndarray]) -> None:
+        """Change the tables at some nodes, where they are."""
+
+    def restored(self, values: np.ndarray) -> np.ndarray:
+        """What `backward` would make of plain values."""
+        return values
+
+    def as_mapped(self, tables: Mapping[Layer, np.ndarray]) -> Mapping[Layer, np.ndarray]:
+        """The values and standard errors that `backward` was given, from the layers that it left."""
+        return tables
+
+    def blanks(self, grid: Grid, distance: np.ndarray | None, settings: Any) -> Blanks | None:
+        """What says which points off the grid have no value. The first step that has one decides."""
+        return None
+
+    def tags(self, legend: Legend) -> dict[str, str]:
+        """What it adds to the account of how the map was made."""
+        return {}
+
+
+def backward(steps: Sequence[Step], grid: Grid, tables: dict[Layer, np.ndarray]) -> None:
+    for step in reversed(steps):
+        step.backward(grid, tables)

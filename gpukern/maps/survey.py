@@ -1,0 +1,138 @@
+"""What an interpolator is fitted to: a source of samples, the box that is mapped, and how to compute."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpukern.engine.rows import Where
+from gpukern.geometry.spaces import Geometry, length_units
+from gpukern.io.samples import Legend, Samples, Targets
+from gpukern.kernels.units import Units
+from gpukern.operations.arguments import ShowProgress
+from gpukern.operations.estimates import far_from_samples
+from gpukern.operations.plan import PlanSummary
+from gpukern.scale.source import Source
+from gpukern.scale.surface import Block, Surface, by_target
+from gpukern.validation.splits import HoldOut
+
+_log = logging.getLogger("gpukern")
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Its samples have been through the steps, so their values may be logarithms, or a column a field."""
+
+    source: Source
+    #: The targets that are mapped together, because they have values in the same rows.
+    sets: list[Targets]
+    #: The bounds, (d, 2).
+    box: np.ndarray
+    #: Under ``normalize``, the box's sides, which are then the unit of every length that is given.
+    unit_sides: np.ndarray | None
+    #: Along each axis, in the data's units.
+    max_distance: np.ndarray | None
+    #: The keywords of any operation, with the type of the tables and the geometry in the samples' units.
+    settings: Any
+    hold_out: HoldOut
+    #: Turns mapped values back into the targets' own units.
+    restored: Callable[[np.ndarray], np.ndarray]
+    #: Whether a report will say how many nodes are far from every sample.
+    counts_far_nodes: bool = False
+
+    @property
+    def legend(self) -> Legend:
+        return self.source.legend
+
+    @property
+    def dim(self) -> int:
+        return len(self.box)
+
+    @property
+    def geometry(self) -> Geometry | None:
+        return self.settings["geometry"]
+
+    @property
+    def scale(self) -> np.ndarray:
+        return np.ones(self.dim) if self.unit_sides is None else self.unit_sides
+
+    @property
+    def length_units(self) -> Units:
+        return length_units(self.geometry, self.legend.units, self.dim)
+
+    @property
+    def samples(self) -> Samples:
+        """All of them, for a part that has said that it needs them."""
+        assert self.source.samples is not None
+        return self.source.samples
+
+    def replace(self, **changes: Any) -> Survey:
+        return dataclasses.replace(self, **changes)
+
+    def with_settings(self, **changes: Any) -> Survey:
+        return self.replace(settings=self.settings | changes)
+
+    def without(self, held: np.ndarray) -> Survey:
+        """Without a mask of the samples, and blank nowhere."""
+        return self.replace(source=Source(self.samples.without(held)), max_distance=None)
+
+    def surface(self, of_targets: Callable[[Targets], Surface]) -> Surface:
+        """One surface from that of each set of targets. It is blank beyond ``max_distance``."""
+
+        def blanked(targets: Targets) -> Surface:
+            if self.max_distance is None:
+                return of_targets(targets)
+            points = self.samples.of_targets(targets).counted().points
+            return _BlankedSurface(of_targets(targets), points, self.max_distance, self.settings)
+
+        return by_target(self.sets, blanked)
+
+
+@dataclass
+class _BlankedSurface(Surface):
+    surface: Surface
+    points: np.ndarray
+    distance: np.ndarray
+    settings: Any
+
+    def __call__(self, where: Where, progress: ShowProgress = False) -> Block:
+        block = self.surface(where, progress)
+        far = far_from_samples(where, self.points, self.distance, stay=True, **self.settings)
+        for table in block.tables.values():
+            np.copyto(table, np.nan, where=far.reshape(*far.shape, *[1] * (table.ndim - far.ndim)))
+        return block
+
+    def describe(self, where: Where) -> PlanSummary:
+        return self.surface.describe(where)
+
+
+def target_sets(source: Source, skips_missing: bool) -> tuple[list[Targets], np.ndarray | None]:
+    """The sets of targets to map together. Where gaps are allowed for, also how many samples each has."""
+    if source.spanning.on_card:
+        return [None], None
+    names, has_fields = source.legend.column_names, source.legend.fields is not None
+    if not (skips_missing or np.isnan(source.spanning.values).any()):
+        return [None], None
+    gapped, counts = source.gaps()
+    if not source.growing:
+        if not counts.all():
+            raise ValueError(
+                f"the target {names[counts.argmin()]!r} has no value in any row of positive weight"
+            )
+        _log.info("the samples of each target are %s", dict(zip(names, counts.tolist(), strict=True)))
+
+    def kind(column: int) -> Hashable:
+        if has_fields:  # those with the same stations share a plan
+            return np.isnan(source.spanning.values[:, column]).tobytes()
+        return column if column in gapped or source.growing else None  # a later batch may bring a gap
+
+    sets: dict[Hashable, list[int]] = {None: []}
+    for column in range(len(names)):
+        sets.setdefault(kind(column), []).append(column)
+    apart: list[Targets] = [targets for targets in sets.values() if targets]
+    return apart if gapped or source.growing else [None], counts if skips_missing or has_fields else None

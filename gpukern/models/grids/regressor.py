@@ -1,0 +1,513 @@
+"""An interpolator evaluated once at every node of a grid, and predicted by looking nodes up."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import logging
+from collections.abc import Callable
+from statistics import NormalDist
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from gpukern.backends import is_device_array
+from gpukern.engine.job import Progress
+from gpukern.functions import kernel_sum
+from gpukern.geometry.coordinates import plain_numbers
+from gpukern.geometry.crs import turned
+from gpukern.geometry.grid import Grid, as_plain_grid
+from gpukern.geometry.spaces import Geometry
+from gpukern.io.archive import FilePath
+from gpukern.io.fields import Fields
+from gpukern.io.layers import GRADIENTS, LAYERS, STD, VALUES, Layer
+from gpukern.io.maps import Map, missing_layer
+from gpukern.io.samples import Legend, Samples
+from gpukern.kernels.base import Kernel, finite_number
+from gpukern.maps import lookups
+from gpukern.maps.chain import Draft, GridPlanSummary, Made
+from gpukern.maps.route import OFF_THE_CARD, Given, Route, choose_route
+from gpukern.maps.specification import Specification
+from gpukern.maps.steps.marks import training_share
+from gpukern.maps.stream import Stream, stream_route
+from gpukern.models.base import all_or_nothing, legend_of
+from gpukern.models.grids import state
+from gpukern.models.grids.sources import further_columns, on_cluster, source_of
+from gpukern.models.residence import TableAttribute, fitted_in_place, stored, table_beside
+from gpukern.models.smoothing.smoother import Smoother
+from gpukern.operations.arguments import ShowProgress, on_host
+from gpukern.operations.lookup import Blanks, check_lookup
+from gpukern.operations.overrides import changed, warn_overridden
+from gpukern.operations.training import check_weights
+from gpukern.scale.cluster.parts import is_dask
+from gpukern.scale.cluster.tasks import require_client
+from gpukern.scale.recipe import in_unit_box
+from gpukern.validation.held_out import HeldOutError
+
+if TYPE_CHECKING:
+    import xarray
+
+_log = logging.getLogger("gpukern")
+
+
+class _UnsetIfNone:
+    """A parameter that is no attribute while it is None. Scikit-learn takes whatever has an attribute
+    ``transform`` for a transformer."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, model: object, owner: type | None = None) -> Any:
+        if model is None or vars(model).get(self.name) is None:
+            raise AttributeError(f"{self.name} is None: read it with get_params()")
+        return vars(model)[self.name]
+
+    def __set__(self, model: object, value: Any) -> None:
+        vars(model)[self.name] = value
+
+
+class _CannotStream(ValueError, AttributeError):
+    """Also an AttributeError, as scikit-learn takes any model that has `partial_fit` to be able to use it."""
+
+
+class GridRegressor(Smoother):
+    """A map of scattered samples, kept as a table on a regular grid.
+
+    Parameters
+    ----------
+    kernel
+        None chooses a Gaussian's bandwidths with `select_bandwidth`, by the scheme ``cv``; for kriging, it
+        fits the covariance.
+    tune
+        Choose the bandwidths of the ``kernel`` that is given, which keeps its shape and its angle.
+    cv, block_size, limits, per_axis
+        As for `select_bandwidth`. The first two also say how ``held_out_`` is measured.
+    assess
+        Whether to measure ``held_out_``. By default it is, up to 200,000 samples, unless a kernel is given.
+    std
+        Keep standard errors for any interpolator, as kriging always does. It costs a kriged map.
+    robust
+        Leave out the values that `check` finds suspect. ``suspects_`` counts them for each target.
+    transform
+        ``"log"`` maps the logarithms of positive targets. The table then holds medians, in their own units.
+    geometry
+        `Sphere` or `Periodic`, in place of the plane. The grid is still laid out in the inputs' coordinates.
+    interpolator
+        ``"smooth"`` is a kernel-weighted mean, ``"kriging"`` is `Kriging`, ``"idw"`` weighs by inverse
+        distance, and ``"barnes"`` is a smooth with successive corrections.
+    noise, trend, stationary
+        For kriging, as in `Kriging`.
+    power
+        For idw: the weights are 1 / distance ** power.
+    passes, convergence
+        For barnes: the number of passes, and the variance of the later ones' kernel over the first's.
+    resolution, shape
+        The spacing of nodes, or their number: one, or one per axis. With neither, cells resolve the kernel.
+    bounds
+        A ``(low, high)`` pair per axis, in the data's units. By default, the least box round the samples.
+    registration
+        ``"node"`` puts nodes on the bounds. ``"pixel"`` fills the bounds with cells, whose centres are nodes.
+    like
+        A raster's path, or a `Grid`, whose cells and CRS the map takes.
+    crs, to_crs
+        The CRS of points that name none, and the one that they are projected to.
+    clip
+        Polygons, outside which nodes are NaN: a file's path, a GeoDataFrame or a Shapely shape.
+    missing
+        A gap (NaN) in ``y`` is refused under ``"raise"``. Under ``"skip"`` each target uses its own rows.
+    normalize
+        Take the kernel, ``resolution`` and ``max_distance`` in terms of the bounds scaled to the unit box.
+    max_distance
+        Nodes farther than this from every sample are NaN, and so are such points off the grid.
+    lookup
+        ``"nearest"`` node, or ``"linear"`` between nodes.
+    outside
+        Points off the grid take the ``"edge"`` value, do so and ``"warn"``, are ``"nan"``, or ``"raise"``.
+    degree
+        0 fits a weighted mean at each node, and 1 a plane, which is less biased at the edges of the data.
+    gradients, effective_size
+        Also keep the planes' slopes, or each node's effective number of samples.
+    method, tol, backend, memory, dtype, threads, progress
+        As for `smooth`. For kriging, ``method`` is as in `Kriging`.
+    client
+        A `dask.distributed` client, on whose cluster `fit` runs. It then takes Dask arrays and frames too.
+
+    Attributes
+    ----------
+    grid_, values_
+        The `Grid`, and the table: shaped like it, then (C,) if ``y`` had columns. A table fitted to
+        arrays on a GPU stays there until it is asked for here, or saved.
+    std_, noise_, trend_
+        The standard error of a new measurement at each node, and the rest as in `Kriging`; or None.
+    gradients_, effective_size_
+        Shaped like ``values_`` and then (d,), and like the grid; None unless asked for.
+    kernel_, scale_
+        The kernel used, with bandwidths in the data's units, and the unit box's sides (or ones). Kriging fits
+        one for each target and field, and several are a tuple.
+    crs_, counts_
+        The grid's CRS, and under ``missing="skip"`` how many samples each target has; or None.
+    held_out_, n_samples_
+        Each target's error at held-out samples (``rmse``) and how they were held out, or None; and the rows.
+    fields_
+        After a fit with ``by``: the ``name`` and the ``labels`` of the maps, and their ``targets``; or None.
+    selection_, plan_
+        The bandwidth search, if there was one, and how the table was computed: by which route, and why.
+    """
+
+    _fitted = ("grid_", "values_", "kernel_", "scale_")
+    _optional = ("feature_names_in_", "target_names_", "units_", "target_units_", *state.OPTIONAL)
+    transform: Any = _UnsetIfNone()
+    #: After `partial_fit`: the sums so far, and the parameters that they are for.
+    _stream: tuple[Stream, dict[str, Any]] | None = None
+    grid_: Grid
+    values_: Any
+    kernel_: Any
+    scale_: np.ndarray
+    crs_: str | None
+    marks_: np.ndarray | None
+    n_samples_: int | None
+    held_out_: HeldOutError | None
+    fields_: Fields | None
+    plan_: GridPlanSummary | None
+    build_: Any
+
+    def __init__(
+        self,
+        kernel: Kernel | None = None,
+        *,
+        interpolator: str = "smooth",
+        resolution: Any = None,
+        shape: Any = None,
+        bounds: Any = None,
+        registration: str = "node",
+        like: Any = None,
+        crs: Any = None,
+        to_crs: Any = None,
+        clip: Any = None,
+        missing: str = "raise",
+        normalize: bool = False,
+        max_distance: Any = None,
+        lookup: str = "nearest",
+        outside: str = "warn",
+        degree: int = 0,
+        gradients: bool = False,
+        effective_size: bool = False,
+        tune: bool = False,
+        cv: str = "loo",
+        block_size: Any = None,
+        limits: Any = None,
+        per_axis: bool = True,
+        assess: bool | None = None,
+        std: bool = False,
+        robust: bool = False,
+        transform: str | None = None,
+        geometry: Geometry | None = None,
+        noise: Any = None,
+        trend: str | None = "constant",
+        stationary: bool = False,
+        power: float = 2,
+        passes: int = 2,
+        convergence: float = 0.3,
+        method: str = "auto",
+        tol: float | None = None,
+        backend: str | None = None,
+        memory: int | str | None = None,
+        dtype: Any = None,
+        threads: int | None = None,
+        progress: ShowProgress = False,
+        client: Any = None,
+    ) -> None:
+        self.kernel, self.interpolator = kernel, interpolator
+        self.noise, self.trend, self.stationary = noise, trend, stationary
+        self.power, self.passes, self.convergence = power, passes, convergence
+        self.resolution, self.shape, self.bounds = resolution, shape, bounds
+        self.registration, self.like, self.clip = registration, like, clip
+        self.crs, self.to_crs, self.missing = crs, to_crs, missing
+        self.normalize, self.max_distance = normalize, max_distance
+        self.lookup, self.outside = lookup, outside
+        self.degree, self.gradients, self.effective_size = degree, gradients, effective_size
+        self.cv, self.method, self.tol = cv, method, tol
+        self.backend, self.memory, self.dtype = backend, memory, dtype
+        self.threads, self.progress = threads, progress
+        self.tune, self.block_size, self.limits, self.per_axis = tune, block_size, limits, per_axis
+        self.assess, self.std, self.transform = assess, std, transform
+        self.robust, self.geometry, self.client = robust, geometry, client
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """As in scikit-learn."""
+        own = {name: vars(self)[name] for name in self._get_param_names()}
+        inner = self.kernel.get_params() if deep and isinstance(self.kernel, Kernel) else {}
+        return own | {f"kernel__{name}": value for name, value in inner.items()}
+
+    def specification(self, groups: Any = None, by: Any = None) -> Specification:
+        """Its arguments, checked and frozen: all that a fit is given of this model."""
+        check_lookup(self.lookup, self.outside)
+        return Specification.for_fit(self.get_params(deep=False) | {"groups": groups, "by": by})
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, by: Any = None) -> Self:
+        """Compute the table. Given ``groups``, a whole group is held out at a time.
+
+        ``by`` makes many maps of each target, on one grid. It is a label for each row, such as its hour,
+        or ``"columns"`` if each column of ``y`` is one map.
+        """
+        with Progress(self.progress) as bar:
+
+            def make(draft: Draft) -> None:
+                draft = draft.assessed()
+                self.adopt(draft, draft.made(bar.part(1 - draft.spec.interpolator.fit_share)))
+
+            self._with_draft(make, bar, X, y, sample_weight, groups, by)
+        return self
+
+    def plan(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, by: Any = None
+    ) -> GridPlanSummary:
+        """What `fit` would do, leaving this model as it is. The search for a kernel does run."""
+        before, plans = dict(vars(self)), []
+        try:
+            with Progress(self.progress) as bar:
+                self._with_draft(
+                    lambda draft: plans.append(draft.plan()), bar, X, y, sample_weight, groups, by
+                )
+        finally:
+            self.__dict__ = before
+        return plans[-1]
+
+    def _with_draft(
+        self, use: Callable[[Draft], None], bar: Progress, X: Any, y: Any, weights: Any, groups: Any, by: Any
+    ) -> None:
+        """Check the samples where their route has them, settle the map, and ``use`` it."""
+        for name in ("_stream", "build_", "units_", "target_units_", "crs_"):
+            self.__dict__.pop(name, None)
+        spec, client = (
+            self.specification(groups, by),
+            None if self.client is None else require_client(self.client),
+        )
+        given = Given.CARD if is_device_array(X) else Given.ARRAYS
+        given = Given.DASK if client is not None and any(map(is_dask, (X, y, weights))) else given
+        route, progress = (
+            choose_route(spec.needs, given, client is not None).on(client),
+            bar.part(spec.interpolator.fit_share),
+        )
+
+        def use_samples(route: Route, X: Any, y: Any, weights: Any) -> None:
+            further, name = further_columns(len(X), groups, by)
+            samples = self._samples(X, y, weights).replace(further=further).with_legend(by=name)
+            use(Draft.of(*source_of(spec, samples, route), route, progress))
+
+        if not route.is_whole:
+            use(Draft.of(*on_cluster(spec, client, X, y, weights), route, progress))
+        elif route.name != "card" or not fitted_in_place(
+            self, X, y, weights, lambda *own: use_samples(route, *own)
+        ):
+            X, y = self._check_regression(X, y)
+            use_samples(OFF_THE_CARD if route.name == "card" else route, X, y, check_weights(weights, len(X)))
+
+    def _samples(self, X: Any, y: Any, weights: Any) -> Samples:
+        """From checked arrays, with the names, units and CRS that the checks have kept."""
+        return Samples.of(X, y, weights).replace(legend=legend_of(self, y.shape[1:]))
+
+    def _check_geometry(self, X: np.ndarray) -> None:
+        """Samples need be in the geometry only once they are projected, and are checked then."""
+
+    def adopt(self, draft: Draft, made: Made) -> None:
+        """Become the model of a map that has been made. It is for gpukern's own use."""
+        for name, value in state.attributes_of(draft.map(made.tables)).items():
+            setattr(self, name, value)
+        self.plan_ = made.plan
+
+    @property
+    def partial_fit(self) -> Callable[..., Self]:
+        """``partial_fit(X, y, sample_weight=None)`` adds a batch of samples to those of the calls before.
+
+        The table is then that of one `fit` to them all, within ``tol``. It needs ``bounds`` or ``like``, and
+        a smooth with a kernel, or inverse distances.
+        """
+        try:
+            stream_route(Specification.of(self.get_params(deep=False)))
+        except (LookupError, TypeError, ValueError) as error:
+            raise _CannotStream(str(error)) from None
+        return self._partial_fit
+
+    @all_or_nothing
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        if self.client is not None:
+            raise ValueError("partial_fit runs in this process: with client=, give fit a Dask array or frame")
+        idle = changed(self, "assess", "cv", "block_size")
+        warn_overridden("partial_fit, which keeps no samples to hold out", **idle)
+        parameters = state.lasting_parameters(self.get_params(deep=False))
+        if self._stream is None:
+            if self.__sklearn_is_fitted__():
+                raise ValueError(
+                    "this model came from fit or a file, which keep no sums for partial_fit to add to: "
+                    "give every batch to partial_fit, and pickle the model to go on later"
+                )
+            spec, (X, y) = self.specification(), self._check_regression(X, y)
+            stream = Stream.begun(spec, self._samples(X, y, check_weights(sample_weight, len(X))))
+        else:
+            stream, before = self._stream
+            if name := next((n for n in parameters if not state.are_same(parameters[n], before[n])), None):
+                raise ValueError(
+                    f"{name} has changed since the first partial_fit: start again with a new model"
+                )
+            if np.shape(X)[:1] == np.shape(y)[:1] == (0,):
+                return self
+            X, y = self._check_regression(X, y, reset=False)
+            if y.shape[1:] != (trailing := stream.draft.survey.legend.trailing):
+                raise ValueError(f"y must have shape {(len(y), *trailing)}, as before, not {y.shape}")
+            weights = np.asarray(on_host("sample_weight", sample_weight))
+            if sample_weight is not None and weights.shape in ((), (len(X),)) and not weights.any():
+                return self
+            stream = stream.continued(
+                self._samples(X, y, check_weights(sample_weight, len(X))), self._settings()
+            )
+        self.adopt(stream.draft, stream.draft.made(self.progress))
+        self._stream = stream, copy.deepcopy(parameters)
+        return self
+
+    @property
+    def _legend(self) -> Legend:
+        axes, legend = (
+            vars(self)["axis_names_"],
+            legend_of(self, stored(self, "values_").shape[self.grid_.ndim :]),
+        )
+        return dataclasses.replace(legend, axes=None if axes is None else list(axes), fields=self.fields_)
+
+    @property
+    def _fitted_specification(self) -> Specification:
+        return Specification.of(vars(self))
+
+    def to_map(self, tables: bool = True) -> Map:
+        """The grid, its layers and how it was made, as writers and pictures take them."""
+        check_is_fitted(self)
+        held = [layer for layer in LAYERS if tables and vars(self)[layer.attribute] is not None]
+        layers, facts = (
+            {own: getattr(self, own.attribute) for own in held},
+            {n: vars(self)[n] for n in state.FACTS},
+        )
+        return self._fitted_specification.map_of(self.grid_, self._legend, layers, facts)
+
+    def in_own_crs(self, points: Any, crs: Any = None) -> Any:
+        """Longitudes are also counted as the grid counts them."""
+        points = super().in_own_crs(points, crs)
+        if self.crs_ is None or self.geometry is not None or not isinstance(points, np.ndarray):
+            return points
+        east = legend_of(self).plane[0]
+        return turned(points, east, self.crs_, self.grid_.extent[east])
+
+    def _blanks(self) -> Blanks | None:
+        return self._fitted_specification.blanks(self.grid_, self._legend)
+
+    def _look_up(self, layers: list[Layer], X: Any, crs: Any, by: Any = None) -> list[Any]:
+        X = self._check_points(X, finite=False, crs=crs)
+        for layer in layers:
+            if vars(self)[layer.attribute] is None:
+                raise ValueError(missing_layer(layer, "this model"))
+        read, found = (
+            lookups.TableReader(self.grid_, self.lookup, self._blanks, self._settings()),
+            list[Any](),
+        )
+        for layer in layers:
+            outside = lookups.quietly(self.outside) if found else self.outside
+            found.append(
+                lookups.own_fields(self.fields_, read(table_beside(self, layer.attribute, X), X, outside), by)
+            )
+        return found
+
+    def predict(self, X: Any, return_std: bool = False, *, crs: Any = None, by: Any = None) -> Any:
+        """The table at each row of ``X``, in its type. ``return_std`` adds the standard error.
+
+        The points are projected to the grid from their own CRS, or else from ``crs``, or else the model's.
+        A model of many fields gives a column for each, or the one that ``by`` names for each row.
+        """
+        return (
+            tuple(self._look_up([VALUES, STD], X, crs, by))
+            if return_std
+            else self._look_up([VALUES], X, crs, by)[0]
+        )
+
+    def predict_interval(self, X: Any, level: float = 0.95, *, crs: Any = None, by: Any = None) -> Any:
+        """The two ends of the range that holds a new measurement with the probability ``level``."""
+        if not 0 < finite_number("level", level) < 1:
+            raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
+        layers, z = [VALUES, STD], NormalDist().inv_cdf((1 + level) / 2)
+        tables = {
+            layer: on_host("X", found)
+            for layer, found in zip(layers, self._look_up(layers, X, crs, by), strict=True)
+        }
+        spec = self._fitted_specification
+        return spec.quantile(tables, -z), spec.quantile(tables, z)
+
+    def predict_gradient(self, X: Any, *, crs: Any = None) -> Any:
+        """The slopes at each row of ``X``, along the grid's axes: the shape of `predict`, then (d,)."""
+        return self._look_up([GRADIENTS], X, crs)[0]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², averaged over the targets. Blank predictions are left out, and one warning counts them.
+
+        It logs, at level INFO, if the rows are those that the model was fitted to.
+        """
+        found = super().score(X, y, sample_weight)
+        if _log.isEnabledFor(logging.INFO):
+            values = np.asarray(on_host("y", self._plain("target_units_", "y", y, False)), np.float64)
+            if share := training_share(
+                self.marks_, self.n_samples_, on_host("X", self._check_points(X)), values
+            ):
+                _log.info("about %.0f%% of the rows scored are training rows, so R² flatters", 100 * share)
+        return found
+
+    def node_weights(self, x: Any) -> np.ndarray:
+        """The kernel between the one point ``x``, in the grid's CRS, and every node, shaped like the grid."""
+        check_is_fitted(self)
+        grid, unit_sides = self.grid_, self.scale_ if self.normalize else None
+        kernel, box = self._fitted_specification.interpolator.weighing(grid, unit_sides)
+        numbers = plain_numbers("x", [x] if isinstance(x, list | tuple) else x, grid.units)[0]
+        point: np.ndarray = np.asarray(on_host("x", numbers), dtype=np.float64).reshape(1, -1)
+        if point.size != grid.ndim or not np.isfinite(point).all():
+            raise ValueError(f"x must be one point of {grid.ndim} finite coordinates, not {x!r}")
+        nodes = as_plain_grid(grid, grid.units)
+        nodes, point = (nodes, point) if box is None else (in_unit_box(box, nodes), in_unit_box(box, point))
+        settings = self._settings(dtype=stored(self, "values_").dtype)
+        return kernel_sum(kernel, nodes, point, [1.0], method="direct", **settings)
+
+    def provenance(self) -> dict[str, str]:
+        """How the map was made, and how wrong it is, as ``gpukern info`` and a raster's tags say it."""
+        return dict(self.to_map(tables=False).tags)
+
+    def export(self, path: FilePath, **options: Any) -> None:
+        """Write the map for other programs, as ``gpukern export`` does. Each keyword is one of its flags."""
+        from gpukern.io.write.rasters import write_map
+
+        write_map(path, self.to_map(), **options)
+
+    def to_xarray(self, north_up: bool = False) -> xarray.Dataset:
+        """The table as a dataset, with a dimension for each input, and a variable for each target and std.
+
+        ``north_up`` puts y and then x last, so that xarray's own plots are maps.
+        """
+        from gpukern.io.write.rasters import map_to_xarray
+
+        return map_to_xarray(self.to_map(), north_up)
+
+    def __gpukern_state__(self) -> dict[str, Any]:
+        return state.as_stored(super().__gpukern_state__())
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A connection cannot be pickled."""
+        return super().__getstate__() | {"client": None}
+
+    def __sklearn_clone__(self) -> Self:
+        """A clone shares the client, which cannot be copied."""
+        twin = Smoother.__sklearn_clone__(copy.copy(self))  # a copy goes by way of __getstate__
+        twin.client = self.client
+        return twin
+
+    def _check_state(self) -> None:
+        for name, value in state.restored(vars(self)).items():
+            setattr(self, name, value)
+
+
+for _layer in LAYERS:
+    setattr(GridRegressor, _layer.attribute, TableAttribute(_layer.attribute))

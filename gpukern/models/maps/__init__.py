@@ -1,1 +1,0 @@
-"""Grid models: a table of values at the nodes of a grid."""
