@@ -18,6 +18,7 @@ INTERPOLATORS = {
     "kriging": "KrigingInterpolator",
     "idw": "InverseDistanceWeighting",
     "barnes": "Barnes",
+    "nearest": "NearestSample",
 }
 
 
