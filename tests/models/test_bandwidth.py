@@ -5,13 +5,13 @@ import warnings
 
 import numpy as np
 import pytest
-from gpukern.models.selection import search as bandwidth_search
 from scipy.optimize import minimize
 from scipy.special import softmax
 from scipy.stats import gaussian_kde
 
 import gpukern as gk
 from gpukern.solvers.descent import descend
+from gpukern.validation.bandwidth import search as bandwidth_search
 from tests.models.test_planes import faded_plane
 
 
