@@ -115,10 +115,8 @@ def build(
     roles = Roles(_listed(inputs), _listed(targets), weights, groups, None if by == COLUMNS else by)
     options = {"dtype": "float32", "cv": "groups" if groups else "loo"} | options
     model = GridRegressor(kernel, **options)
-    arguments, spec = (
-        model.get_params(deep=False),
-        model.specification(groups or None, by if by == COLUMNS else by and True),
-    )
+    arguments = model.get_params(deep=False)
+    spec = model.specification(groups or None, by if by == COLUMNS else by and True)
     if roles.by and train_rows:
         raise ValueError(
             "`train_rows` does not go with a column for `by`: score the model on a file of its own"
@@ -260,10 +258,8 @@ def _split(samples: Samples, train_rows: int | None) -> tuple[Samples, tuple[np.
     if train_rows:
         if train_rows >= len(samples):
             raise ValueError(f"`train_rows={train_rows}` leaves none of the {len(samples):,} rows to test on")
-        held_out, samples = (
-            (samples.points[train_rows:], samples.values[train_rows:]),
-            samples.take(slice(train_rows)),
-        )
+        held_out = (samples.points[train_rows:], samples.values[train_rows:])
+        samples = samples.take(slice(train_rows))
     return samples.replace(weights=check_weights(samples.weights, len(samples))), held_out
 
 
@@ -283,11 +279,9 @@ def _report(
     seconds: float,
     held_out: Any,
 ) -> BuildReport:
-    report, plan, totals = (
-        BuildReport(*counts, model.to_map(tables=False), held_out=held_out),
-        made.plan,
-        made.totals,
-    )
+    report = BuildReport(*counts, model.to_map(tables=False), held_out=held_out)
+    plan = made.plan
+    totals = made.totals
     if draft.route.is_chunked:
         report.chunks, report.chunk_shape, report.resumed = plan.tiles, plan.tile, totals.resumed
     if totals.rows:

@@ -64,10 +64,8 @@ def resumed(store: StoreBuild, spec: Specification, arguments: Arguments, sides:
             "join these: finish it with that release, or build it again"
         )
     # A parameter that the store's version lacked had its default.
-    before, now = (
-        _parameters(GridRegressor().get_params(deep=False)) | header["parameters"],
-        _parameters(arguments),
-    )
+    before = _parameters(GridRegressor().get_params(deep=False)) | header["parameters"]
+    now = _parameters(arguments)
     if sides is not None:
         before["chunks"], now["chunks"] = header["chunks"], list(stated_sides(sides, header["shape"]))
     for name, value in now.items():

@@ -18,11 +18,9 @@ class Output:
 
     def __init__(self, path: str | None, inputs: Sequence[str], resume: bool, dry_run: bool) -> None:
         suffix = "" if path is None else Path(path).suffix.lower()
-        self.path, self.is_store, self.is_raster = (
-            path,
-            suffix == ".zarr",
-            path is not None and is_raster(path),
-        )
+        self.path = path
+        self.is_store = suffix == ".zarr"
+        self.is_raster = path is not None and is_raster(path)
         #: It is None in a dry run.
         self.store: StoreBuild | None = None
         if path is not None and self.is_store:

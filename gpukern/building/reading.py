@@ -21,10 +21,8 @@ def degrees_first(samples: Samples) -> Samples:
     if samples.dim < 2:
         return samples
     legend, order = samples.legend, samples.legend.map_first
-    inputs, units = (
-        [legend.axis_names[axis] for axis in order],
-        tuple(legend.units[a] for a in order if legend.units),
-    )
+    inputs = [legend.axis_names[axis] for axis in order]
+    units = tuple(legend.units[a] for a in order if legend.units)
     return samples.replace(points=samples.points[:, order]).with_legend(inputs=inputs, units=units)
 
 

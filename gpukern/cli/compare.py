@@ -36,10 +36,8 @@ def run(args: argparse.Namespace) -> int:
     samples = files.read_samples(
         args.tables, roles, flags.read_options(args), geometry, "to compare interpolators"
     )
-    settings, units = (
-        flags.engine_options(args) | {"geometry": geometry},
-        files.units_of_lengths(samples, geometry),
-    )
+    settings = flags.engine_options(args) | {"geometry": geometry}
+    units = files.units_of_lengths(samples, geometry)
     options = flags.given(args, "interpolators", "block_size", "missing", "transform")
     found = gpukern.compare(samples, None, **options, **settings)
 

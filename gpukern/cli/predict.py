@@ -43,22 +43,16 @@ def run(args: argparse.Namespace) -> int:
     files.check_sheet(args.output, args.model, args.table, or_else=[".npy"])
     if args.json and args.output == "-":
         raise ValueError("--json needs -o FILE, since the predictions would go to standard output too")
-    saved, is_bare = (
-        SavedModel(args.model, **flags.given(args, "lookup", "outside")),
-        Path(args.output).suffix.lower() == ".npy",
-    )
+    saved = SavedModel(args.model, **flags.given(args, "lookup", "outside"))
+    is_bare = Path(args.output).suffix.lower() == ".npy"
     saved.require(args.std or args.interval is not None, args.gradients)
     with saved.open(args.table, flags.read_options(args), args.inputs) as table:
         rows = table.read(keep=not is_bare)
-    columns, left_out = (
-        saved.columns_at(rows, args.std, args.interval, args.gradients),
-        rows.sheet.rows.left_out,
-    )
+    columns = saved.columns_at(rows, args.std, args.interval, args.gradients)
+    left_out = rows.sheet.rows.left_out
     if is_bare:
-        array, is_vector = (
-            np.column_stack(list(columns.values())),
-            not saved.legend.trailing or rows.by is not None,
-        )
+        array = np.column_stack(list(columns.values()))
+        is_vector = not saved.legend.trailing or rows.by is not None
         files.save_array(args.output, array[:, 0] if is_vector and len(columns) == 1 else array)
     else:
         rows.sheet.write_beside(args.output, columns)

@@ -38,10 +38,8 @@ def run(args: argparse.Namespace) -> int:
     samples = files.read_samples(
         [args.table], roles, flags.read_options(args), geometry, "to choose a bandwidth"
     )
-    mapped, units = (
-        files.as_mapped(samples, args.transform, geometry),
-        files.units_of_lengths(samples, geometry),
-    )
+    mapped = files.as_mapped(samples, args.transform, geometry)
+    units = files.units_of_lengths(samples, geometry)
     selection, held_out = files.search_bandwidth(mapped, geometry, kernel=kernel, **options)
 
     report = Report()

@@ -71,10 +71,8 @@ def swap_hint(samples: np.ndarray, box: np.ndarray, names: Sequence[str]) -> tup
         swapped = box.copy()
         swapped[[a, b]] = box[[b, a]]
         if (share := _share_inside(samples, swapped)) > best:
-            best, hint = (
-                share,
-                f"{names[a]} and {names[b]} may be swapped: the other way round, {share:.0%} are inside",
-            )
+            best = share
+            hint = f"{names[a]} and {names[b]} may be swapped: the other way round, {share:.0%} are inside"
     return best * bool(hint), hint
 
 

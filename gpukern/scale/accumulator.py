@@ -106,10 +106,8 @@ class Accumulator:
         recipe, dim = self.recipe, batch.points.shape[1]
         if not recipe.sizes and not recipe.kernel.traits(dim).signed:
             return None
-        arguments, options = (
-            (self.where, recipe.placed(batch.points), batch.weights),
-            recipe.settings(tol=recipe.tolerance),
-        )
+        arguments = (self.where, recipe.placed(batch.points), batch.weights)
+        options = recipe.settings(tol=recipe.tolerance)
         if recipe.sizes:
             return size_logs(recipe.kernel, *arguments, bar, method=recipe.method, **options)
         magnitude = Magnitude(kernel=unscaled(recipe.kernel, dim)[0])
@@ -159,10 +157,8 @@ class Accumulator:
                 own.problem = dataclasses.replace(whole.problem, sites=sites, columns=columns)
                 return own
 
-            first, problems = (
-                scaled_alike(next(source(None))),
-                (scaled_alike(b).problem for b in source(None)),
-            )
+            first = scaled_alike(next(source(None)))
+            problems = (scaled_alike(b).problem for b in source(None))
             collector = Collector(first.job, shape_of(where), first.problem.sums, on_host=True)
             weak = run_streamed(first.job, first.problem, problems, recipe.count, collector, self.covered)
         if weak is not None:

@@ -106,18 +106,14 @@ class KrigingInterpolator(Interpolator):
                 zip(np.resize(np.ravel(self.kernel_), columns), np.resize(self.noise_, columns), strict=True)
             )
         if survey.sets[0] is None and survey.legend.fields is None:
-            options, settings = (
-                self._options_for(survey, list(range(columns))),
-                survey.settings | {"progress": progress},
-            )
+            options = self._options_for(survey, list(range(columns)))
+            settings = survey.settings | {"progress": progress}
             return options.search(samples.points, samples.values, samples.weights, settings)
         found = []
         with Progress(progress) as bar:
             for first in range(0, columns, each):
-                values, settings = (
-                    samples.values[:, first : first + each],
-                    {"progress": bar.part(each / columns)},
-                )
+                values = samples.values[:, first : first + each]
+                settings = {"progress": bar.part(each / columns)}
                 options = self._options_for(survey, [first])
                 found += options.search_fields(
                     samples.points, values, samples.weights, survey.settings | settings
@@ -141,10 +137,8 @@ class KrigingInterpolator(Interpolator):
 
     def fit(self, survey: Survey, progress: ShowProgress) -> Self:
         with Progress(progress) as bar:
-            found, share = (
-                self._search(survey, bar.part(_SEARCH_SHARE)),
-                (1 - _SEARCH_SHARE) / len(survey.sets),
-            )
+            found = self._search(survey, bar.part(_SEARCH_SHARE))
+            share = (1 - _SEARCH_SHARE) / len(survey.sets)
             models = tuple(
                 self._conditioned(survey, found, targets, bar.part(share)) for targets in survey.sets
             )

@@ -281,16 +281,12 @@ class GridRegressor(Smoother):
         """Check the samples where their route has them, settle the map, and ``use`` it."""
         for name in ("_stream", "build_", "units_", "target_units_", "crs_"):
             self.__dict__.pop(name, None)
-        spec, client = (
-            self.specification(groups, by),
-            None if self.client is None else require_client(self.client),
-        )
+        spec = self.specification(groups, by)
+        client = None if self.client is None else require_client(self.client)
         given = Given.CARD if is_device_array(X) else Given.ARRAYS
         given = Given.DASK if client is not None and any(map(is_dask, (X, y, weights))) else given
-        route, progress = (
-            choose_route(spec.needs, given, client is not None).on(client),
-            bar.part(spec.interpolator.fit_share),
-        )
+        route = choose_route(spec.needs, given, client is not None).on(client)
+        progress = bar.part(spec.interpolator.fit_share)
 
         def use_samples(route: Route, X: Any, y: Any, weights: Any) -> None:
             further, name = further_columns(len(X), groups, by)
@@ -369,10 +365,8 @@ class GridRegressor(Smoother):
 
     @property
     def _legend(self) -> Legend:
-        axes, legend = (
-            vars(self)["axis_names_"],
-            legend_of(self, stored(self, "values_").shape[self.grid_.ndim :]),
-        )
+        axes = vars(self)["axis_names_"]
+        legend = legend_of(self, stored(self, "values_").shape[self.grid_.ndim :])
         return dataclasses.replace(legend, axes=None if axes is None else list(axes), fields=self.fields_)
 
     @property
@@ -383,10 +377,8 @@ class GridRegressor(Smoother):
         """The grid, its layers and how it was made, as writers and pictures take them."""
         check_is_fitted(self)
         held = [layer for layer in LAYERS if tables and vars(self)[layer.attribute] is not None]
-        layers, facts = (
-            {own: getattr(self, own.attribute) for own in held},
-            {n: vars(self)[n] for n in state.FACTS},
-        )
+        layers = {own: getattr(self, own.attribute) for own in held}
+        facts = {n: vars(self)[n] for n in state.FACTS}
         return self._fitted_specification.map_of(self.grid_, self._legend, layers, facts)
 
     def in_own_crs(self, points: Any, crs: Any = None) -> Any:
@@ -405,10 +397,8 @@ class GridRegressor(Smoother):
         for layer in layers:
             if vars(self)[layer.attribute] is None:
                 raise ValueError(missing_layer(layer, "this model"))
-        read, found = (
-            lookups.TableReader(self.grid_, self.lookup, self._blanks, self._settings()),
-            list[Any](),
-        )
+        read = lookups.TableReader(self.grid_, self.lookup, self._blanks, self._settings())
+        found = list[Any]()
         for layer in layers:
             outside = lookups.quietly(self.outside) if found else self.outside
             found.append(

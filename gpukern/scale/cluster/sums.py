@@ -130,16 +130,12 @@ def smooth(
     recipe = recipe.in_batches(runs.outline)
     recipe.check(points if on_grid else runs.outline.extremes.points)
     if on_grid:
-        sides, start = (
-            recipe_sides(recipe, points, runs.columns, TASKS_PER_SLOT * slots(client)),
-            runs.starter(recipe),
-        )
+        sides = recipe_sides(recipe, points, runs.columns, TASKS_PER_SLOT * slots(client))
+        start = runs.starter(recipe)
         tiles = tiles_of(points.shape, sides)
     else:
-        tiles, start = (
-            rows.tiles(runs.dim + runs.columns, runs.batches),
-            functools.partial(runs.block, recipe),
-        )
+        tiles = rows.tiles(runs.dim + runs.columns, runs.batches)
+        start = functools.partial(runs.block, recipe)
     out, lost = rows.gathered(tiles, lambda tile: start(rows.at(tile)), runs.columns)
     warn_of_lost(lost, rows.where, unscaled(k, runs.dim)[0])
     return out[..., 0] if runs.vector else out
