@@ -20,6 +20,10 @@ def _above_zero(x: Term) -> Term:
     return minimum(maximum(x * _STEEP, 0), 1)
 
 
+def sign(x: Term) -> Term:
+    return minimum(maximum(x * _STEEP, -1), 1)
+
+
 def _slopes(operation: str, result: Term, a: Term, b: Term) -> tuple[Term | float, ...]:
     """The derivative of one step by each of its arguments."""
     match operation:
@@ -91,7 +95,7 @@ class Derived(Kernel):
         for role, width in self.extras:
             metric = tracer.metric(Metric("dot", width))
             if role != "depth":
-                term = term * (metric if role == "factor" else minimum(maximum(metric * _STEEP, -1), 1))
+                term = term * (metric if role == "factor" else sign(metric))
             elif depth is not None:
                 depth = depth + metric
         if in_logs:

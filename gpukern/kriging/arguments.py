@@ -16,6 +16,7 @@ from gpukern.kriging.covariance import small_matrix, states_variance
 from gpukern.kriging.holding import product
 from gpukern.kriging.measurements import Measurements, equal_rows
 from gpukern.kriging.patches.members import PATCH_AXES
+from gpukern.kriging.regression import TrendRegressor
 from gpukern.kriging.space import KrigingSpace
 from gpukern.kriging.trend import TRENDS, TrendBasis
 from gpukern.operations.arguments import on_host
@@ -34,8 +35,9 @@ def check_choices(trend: Any, method: Any, **flags: Any) -> None:
     for name, value in flags.items():
         if not isinstance(value, bool | np.bool_):
             raise TypeError(f"{name} must be True or False, not {value!r}")
-    if not (trend is None or (isinstance(trend, str) and trend in TRENDS)):
-        raise ValueError(f"trend must be None, 'constant' or 'linear', not {trend!r}")
+    regressor = isinstance(trend, TrendRegressor) and not isinstance(trend, type)
+    if not (trend is None or regressor or (isinstance(trend, str) and trend in TRENDS)):
+        raise ValueError(f"trend must be None, 'constant' or 'linear', or a regressor, not {trend!r}")
     if not (isinstance(method, str) and method in METHODS):
         raise ValueError(f"method must be {', '.join(METHODS)}, not {method!r}")
 
@@ -113,16 +115,24 @@ def check_trend(backend: Backend, basis: TrendBasis, points: Array, fitting: boo
                 f"lie {where}: use trend='constant'"
             )
     if fitting and len(points) <= basis.size:
+        drift = f" with {len(basis.scales)} columns of covariates" if len(basis.scales) else ""
         raise ValueError(
-            f"{len(points)} sample{'s' * (len(points) > 1)} and a {basis.trend} trend leave nothing "
+            f"{len(points)} sample{'s' * (len(points) > 1)} and a {basis.trend} trend{drift} leave nothing "
             "from which to fit a kernel or the noise: give both kernel and noise"
         )
 
 
-def by_location(backend: Backend, given: Measurements, space: KrigingSpace) -> Measurements:
-    """Placed in ``space``, with repeated locations merged, which changes no prediction."""
+def by_location(backend: Backend, given: Measurements, space: KrigingSpace, targets: int) -> Measurements:
+    """Placed in ``space``, with repeated locations merged, which changes no prediction.
+
+    Any columns after the ``targets`` are covariates. Rows that differ in those tell their coefficients, so
+    they stay apart.
+    """
     data = given._replace(points=space.placed(backend.xp, given.points))
-    order, spans = equal_rows(backend, data.points)
+    keys = data.points
+    if data.values.shape[1] > targets:
+        keys = backend.xp.concatenate([keys, data.values[:, targets:]], axis=1)
+    order, spans = equal_rows(backend, keys)
     data = data.take(order)
     merged = data.merged(spans)
     if len(spans.starts) < len(order) and not data.noise.all():

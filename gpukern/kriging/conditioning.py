@@ -12,6 +12,7 @@ from gpukern.backends.protocol import Array
 from gpukern.engine.job import Job
 from gpukern.kernels.base import Kernel
 from gpukern.kriging import arguments
+from gpukern.kriging.changing import ChangingDrift
 from gpukern.kriging.covariance import split_factor
 from gpukern.kriging.exact import ExactPosterior
 from gpukern.kriging.local.factor import LEAST_SAMPLES, LocalFactor
@@ -26,6 +27,17 @@ from gpukern.kriging.trend import TrendBasis
 POSTERIORS = {"exact": ExactPosterior, "patches": BlendedPosterior}
 #: The share of the progress bar that local standard errors fill.
 _LOCAL_SHARE = 0.3
+
+
+class Habits(NamedTuple):
+    """What a model does beyond the textbook. A stored one keeps those that it was fitted with."""
+
+    #: Standard errors follow the ground.
+    local: bool
+    #: Something was fitted. Rows that are listed again then count once, and coefficients may change.
+    distinct: bool
+    #: Any series among the samples are looked for.
+    in_series: bool
 
 
 class Alike(NamedTuple):
@@ -68,18 +80,24 @@ class Conditioned(NamedTuple):
         space: KrigingSpace,
         trend: str | None,
         method: str,
-        local: bool,
-        in_series: bool,
+        habits: Habits,
     ) -> Conditioned:
-        """``given`` is in the user's coordinates. With ``in_series``, any series in it are looked for."""
-        data, kernel = arguments.by_location(job.backend, given, space), space.covariance(alike.kernel)
-        local = local and len(data.noise) >= LEAST_SAMPLES
-        basis = TrendBasis.over(trend, data.points)
-        series = series_of(job.backend, data.points, space) if in_series else None
+        """``given`` is in the user's coordinates."""
+        backend, targets, kernel = job.backend, len(alike.factors), space.covariance(alike.kernel)
+        data = arguments.by_location(backend, given, space, targets)
+        local = habits.local and len(data.noise) >= LEAST_SAMPLES
+        basis = TrendBasis.over(trend, data.points, data.values[:, targets:])
+        series = series_of(backend, data.points, space) if habits.in_series else None
+        changing = None
+        if habits.distinct:
+            changing = ChangingDrift.estimated(backend, kernel, data, basis, series, alike.factors)
+        data = data if changing is None else changing.removed(backend, data, basis)
         posterior = POSTERIORS[method](job.part(1 - _LOCAL_SHARE * local), kernel, data, basis, series)
+        posterior.changing = changing
         if not local:
             return cls(alike, posterior, None)
-        left = data.values - posterior.trend.at(data.points, job.backend.xp).T
+        values, covariates = basis.split(data.values)
+        left = values - posterior.trend.at(basis.at(data.points, covariates, backend.xp), backend.xp).T
         data = data._replace(values=left / job.backend.upload(np.sqrt(alike.factors)))
         factor = LocalFactor(job, kernel, data, float(alike.noise.mean()), space, series, given.points)
         job.advance(_LOCAL_SHARE)

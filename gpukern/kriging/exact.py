@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.linalg import cho_solve, lapack, solve_triangular
 
@@ -14,6 +16,7 @@ from gpukern.kriging.holding import HOST, Mirror
 from gpukern.kriging.measurements import Measurements
 from gpukern.kriging.posterior import Posterior
 from gpukern.kriging.series import Series
+from gpukern.kriging.slopes import Move, SlopeCovariance
 from gpukern.kriging.trend import Trend, TrendBasis
 from gpukern.sizes import pieces
 
@@ -33,8 +36,9 @@ class ExactPosterior(Posterior):
     ) -> None:
         """The samples are few, and are factored on the host. All are neighbours, in series or not."""
         self.kernel, self.centre, self.units, data = kernel, basis.centre, basis.units, data.on(HOST)
-        factor, level, self._count = self._factor(job, data), basis.level(HOST, data.values), len(data.noise)
-        given = np.hstack([data.values - level, basis.at(data.points).T])
+        (values, covariates), self._count = basis.split(data.values), len(data.noise)
+        factor, level = self._factor(job, data), basis.level(HOST, values)
+        given = np.hstack([values - level, basis.at(data.points, covariates).T])
         self.trend = Trend.estimated(basis, solve_triangular(factor, given, lower=True), level)
         weights = cho_solve((factor, True), self.trend.columns(data.points, data.values))
         job.advance(0.6)
@@ -72,3 +76,11 @@ class ExactPosterior(Posterior):
                 explained += (whitened * whitened).sum(axis=0)
             lines.append(explained[None])
         return backend.xp.concatenate(lines)
+
+    def slopes(self, job: Job, covariance: SlopeCovariance, points: Array, moves: Sequence[Move]) -> Array:
+        backend, features = job.backend, covariance.plain.features(points)
+        samples, weights, *_ = self._held.on(self._held.holder(job).backend)
+        samples = covariance.values(backend.upload(samples))
+        weights = backend.upload(weights[: self.trend.coefficients.shape[1]])
+        each = (covariance.formula.between(samples, covariance.slopes(features, move)) for move in moves)
+        return backend.xp.stack([backend.matmul(weights, K) for K in each])

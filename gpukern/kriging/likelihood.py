@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpukern.backends.protocol import PATCH_STEP, Array
+from gpukern.backends.protocol import PATCH_STEP, Array, Backend
 from gpukern.engine.rows import fetched
 from gpukern.kernels.base import Kernel
 from gpukern.kriging.covariance import Covariance
@@ -32,6 +32,8 @@ _LEAST_RELEVANCE = 0.03
 _FEW_GROUPS = 100
 #: A sample *echoes* an earlier one of the same value within this share of the usual distance to 8 others.
 _ECHO = 0.1
+#: Groups drawn by chance may miss a category that has under this share of the samples. So many are added.
+_RARE, _RARE_TAKEN = 0.01, 64
 
 
 def _shares(levels: Levels, available: np.ndarray, total: int, redraws: int) -> np.ndarray:
@@ -69,8 +71,21 @@ def _echoes(levels: Levels, values: Array, members: Array) -> Array:
     return echoes
 
 
-def _groups(levels: Levels, total: int, redraws: int) -> tuple[Array, Array]:
-    """Each patch's samples, with -1 for padding, and which of them are the group's own."""
+def _rare_samples(backend: Backend, covariates: Array) -> np.ndarray:
+    """Some of the few samples that tell a covariate's coefficient, such as those of a rare category."""
+    found = [np.empty(0, np.int64)]
+    for k in range(covariates.shape[1]):
+        squares = (covariates[:, k] - covariates[:, k].mean()) ** 2
+        rare = fetched(backend, backend.xp.flatnonzero(squares * _RARE > squares.mean()))
+        found.append(rare[:: len(rare) // _RARE_TAKEN + 1])
+    return np.concatenate(found)
+
+
+def _groups(levels: Levels, total: int, redraws: int, needed: np.ndarray) -> tuple[Array, Array]:
+    """Each patch's samples, with -1 for padding, and which of them are the group's own.
+
+    The groups of the ``needed`` samples are among them.
+    """
     backend, xp, count = levels.job.backend, levels.job.backend.xp, levels.counts[0]
     size = round_up(count, PATCH_STEP) if count <= WHOLE else _OWN + _GIVEN
     found = [backend.upload(np.where(np.arange(size) < count, np.arange(size), -1)[None])]
@@ -80,7 +95,9 @@ def _groups(levels: Levels, total: int, redraws: int) -> tuple[Array, Array]:
     for coarseness, taken in enumerate(_shares(levels, available, total, redraws).tolist()):
         rng = np.random.default_rng(coarseness)
         chosen = rng.choice(available[coarseness], min(taken, available[coarseness]), replace=False)
-        firsts = backend.upload(starts[coarseness] + _OWN * np.sort(chosen)[:, None])
+        here = needed[(starts[coarseness] <= needed) & (needed < stops[coarseness])]
+        chosen = np.union1d(chosen, (here - starts[coarseness]) // _OWN)
+        firsts = backend.upload(starts[coarseness] + _OWN * chosen[:, None])
         own = xp.where((own := firsts + xp.arange(_OWN)) < stops[coarseness], own, -1)
         centres = levels.points[xp.where(own < 0, firsts, own)]
         # Most of a sample's neighbours in its own level come later, so the coarser levels are asked too.
@@ -91,7 +108,7 @@ def _groups(levels: Levels, total: int, redraws: int) -> tuple[Array, Array]:
         by_distance = xp.argsort(xp.where(earlier < 0, np.inf, squared), axis=2, kind="stable")
         in_turn = xp.take_along_axis(earlier, by_distance, axis=2).transpose(0, 2, 1).reshape(len(chosen), -1)
         found.append(xp.concatenate([backend.first_distinct(in_turn, _GIVEN), own], axis=1))
-        if again := taken - len(chosen):
+        if (again := taken - len(chosen)) > 0:
             members = found[-1][backend.upload(np.resize(rng.permutation(len(chosen)), again))]
             others = levels.stand_ins(coarseness, members, backend.upload(rng.random(members.shape)))
             found.append(xp.where(members < 0, -1, others))
@@ -102,13 +119,25 @@ def _groups(levels: Levels, total: int, redraws: int) -> tuple[Array, Array]:
 
 
 class Likelihood:
-    """Up to about ``groups`` groups of the ``data``, which are in the order of their ``levels``."""
+    """Up to about ``groups`` groups of the ``data``, which are in the order of their ``levels``.
+
+    With ``rare``, it adds those that the covariates' coefficients cannot do without.
+    """
 
     def __init__(
-        self, data: Measurements, levels: Levels, basis: TrendBasis, groups: int, redraws: int = 0
+        self,
+        data: Measurements,
+        levels: Levels,
+        basis: TrendBasis,
+        groups: int,
+        redraws: int = 0,
+        *,
+        rare: bool = False,
     ) -> None:
         self._backend = backend = levels.job.backend
-        xp, (members, counted) = backend.xp, _groups(levels, groups, redraws)
+        self.basis = basis
+        needed = _rare_samples(backend, basis.split(data.values)[1]) if rare else np.empty(0, np.int64)
+        xp, (members, counted) = backend.xp, _groups(levels, groups, redraws, needed)
         self._counted = xp.flatnonzero(counted & ~_echoes(levels, data.values, members))
         #: The group of each sample that counts.
         self.groups = fetched(backend, self._counted // members.shape[1])
@@ -124,5 +153,5 @@ class Likelihood:
         return found[:, :-1], found[:, -1]
 
     def trend(self, kernel: Kernel) -> Trend:
-        basis, level = self._whitener.basis, self._whitener.level
+        basis, level = self.basis, self._whitener.level
         return Trend.estimated(basis, self.whiten(Covariance(self._backend, kernel, basis.centre))[0], level)

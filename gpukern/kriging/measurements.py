@@ -13,7 +13,11 @@ from gpukern.kriging.spans import Spans
 
 
 class Measurements(NamedTuple):
-    """A backend's float64 arrays: ``points`` (n, d), ``values`` (n, C) and the ``noise`` variances (n,)."""
+    """A backend's float64 arrays: ``points`` (n, d), ``values`` (n, C) and the ``noise`` variances (n,).
+
+    Any covariates are further columns of ``values``, so that they are sorted and merged with them. The
+    trend's basis tells them apart.
+    """
 
     points: Array
     values: Array

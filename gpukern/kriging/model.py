@@ -5,9 +5,11 @@ Arrays are checked already, and are the host's or a card's. Lengths are plain nu
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
@@ -22,8 +24,10 @@ from gpukern.geometry.grid import Grid
 from gpukern.geometry.spaces import Geometry
 from gpukern.kernels.base import Kernel
 from gpukern.kriging import arguments
-from gpukern.kriging.conditioning import Conditioned, runs_alike
+from gpukern.kriging.conditioning import Conditioned, Habits, runs_alike
 from gpukern.kriging.holding import HOST, holder, on_side
+from gpukern.kriging.posterior import Query
+from gpukern.kriging.regression import RegressorTrend, TrendRegressor
 from gpukern.kriging.space import KrigingSpace
 from gpukern.kriging.training import Found, Training, Wanted
 from gpukern.kriging.trend import TrendBasis
@@ -55,12 +59,14 @@ class Choices(NamedTuple):
     noise_given: bool
 
 
-class Habits(NamedTuple):
-    """Whether standard errors follow the ground, rows listed again count once, and patches heed series."""
+class Drift(NamedTuple):
+    """The covariates' coefficients, with a row for each target and a column for each covariate."""
 
-    local: bool
-    distinct: bool
-    in_series: bool
+    coefficients: np.ndarray
+    #: Their standard errors. A covariate that the samples cannot tell has NaN here, and a coefficient of 0.
+    errors: np.ndarray
+    #: Their standard deviation along a series, as from day to day. It is 0 for one that does not change.
+    changes: np.ndarray
 
 
 @dataclass(eq=False)
@@ -71,6 +77,7 @@ class Observations:
     y: Array
     weights: Array | None
     geometry: Geometry | None
+    covariates: Array | None = None
     _space: KrigingSpace | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -96,16 +103,17 @@ class Observations:
     def worked_on(self, job: Job, distinct: bool, work: Callable[[Training], Result]) -> Result:
         """``work`` of them as a backend's arrays: the host's, if a device has no room."""
         count, dim = self.X.shape
-        size, results = count * max(_SAMPLE_BYTES, 64 * (dim + self.targets)), list[Result]()
+        columns = self.targets + (0 if self.covariates is None else self.covariates.shape[1])
+        size, results = count * max(_SAMPLE_BYTES, 64 * (dim + columns)), list[Result]()
 
         def attempt() -> None:
             own = holder(job, size)
-            X, y, weights = (
+            X, y, weights, covariates = (
                 None if array is None else on_side(own.backend, array)
-                for array in (self.X, self.y, self.weights)
+                for array in (self.X, self.y, self.weights, self.covariates)
             )
             self._space = self._space or KrigingSpace.of(own.backend, self.geometry, X)
-            results.append(work(Training(own, self._space, X, y, weights, distinct)))
+            results.append(work(Training(own, self._space, X, y, weights, covariates, distinct)))
 
         job.shrinking(attempt, lambda: None)
         return results[-1]
@@ -113,11 +121,15 @@ class Observations:
 
 @dataclass(frozen=True)
 class KrigingOptions:
-    """The arguments of `gpukern.Kriging` that say what is kriged. ``y`` is (N, C) throughout, or (N,)."""
+    """The arguments of `gpukern.Kriging` that say what is kriged.
+
+    Throughout, ``y`` is (N, C) or (N,), and ``covariates`` are floats, (N, K), which are finite in every row
+    that has a weight. `CovariateCoding` makes them of a user's table.
+    """
 
     kernel: Kernel | Sequence[Kernel] | None = None
     noise: Any = None
-    trend: str | None = "constant"
+    trend: str | TrendRegressor | None = "constant"
     tune: bool = False
     stationary: bool = False
     method: str = "auto"
@@ -125,9 +137,17 @@ class KrigingOptions:
     def __post_init__(self) -> None:
         arguments.check_choices(self.trend, self.method, tune=self.tune, stationary=self.stationary)
 
-    def search(self, X: Array, y: Array, weights: Array | None, settings: Settings) -> list[Found]:
+    def search(
+        self,
+        X: Array,
+        y: Array,
+        weights: Array | None,
+        settings: Settings,
+        *,
+        covariates: Array | None = None,
+    ) -> list[Found]:
         """The kernel and the noise's factor for each column of ``y``, or none if nothing is left to fit."""
-        fit = _Fit(self, Observations(X, y, weights, settings.get("geometry")))
+        fit = _Fit(self, Observations(X, y, weights, settings.get("geometry"), covariates))
 
         def search(training: Training) -> list[Found]:
             fit.checked_method(training)
@@ -135,9 +155,17 @@ class KrigingOptions:
 
         return fit.run(settings, 1, search) if fit.searches else []
 
-    def search_fields(self, X: Array, y: Array, weights: Array | None, settings: Settings) -> list[Found]:
+    def search_fields(
+        self,
+        X: Array,
+        y: Array,
+        weights: Array | None,
+        settings: Settings,
+        *,
+        covariates: Array | None = None,
+    ) -> list[Found]:
         """`search` for columns of one quantity, which may have gaps. They are pooled where they are alike."""
-        fit = _Fit(self, Observations(X, y, weights, settings.get("geometry")), targets=1)
+        fit = _Fit(self, Observations(X, y, weights, settings.get("geometry"), covariates), targets=1)
 
         def search(training: Training) -> list[Found]:
             fit.checked_method(training.fullest_field())
@@ -146,14 +174,34 @@ class KrigingOptions:
         return fit.run(settings, y.shape[1], search) if fit.searches else []
 
     def condition(
-        self, found: Sequence[Found], X: Array, y: Array, weights: Array | None, settings: Settings
+        self,
+        found: Sequence[Found],
+        X: Array,
+        y: Array,
+        weights: Array | None,
+        settings: Settings,
+        *,
+        covariates: Array | None = None,
     ) -> KrigingModel:
-        """The model of these samples under what a search has ``found``. It keeps the arrays themselves."""
-        return _Fit(self, Observations(X, y, weights, settings.get("geometry"))).model(found, settings)
+        """The model of these samples under what a search has ``found``. It keeps the arrays themselves.
 
-    def fit(self, X: Array, y: Array, weights: Array | None, settings: Settings) -> KrigingModel:
+        The trend is fitted here, so a row of no weight has no part in it.
+        """
+        data = Observations(X, y, weights, settings.get("geometry"), covariates)
+        return _Fit(self, data).model(found, settings)
+
+    def fit(
+        self,
+        X: Array,
+        y: Array,
+        weights: Array | None,
+        settings: Settings,
+        *,
+        covariates: Array | None = None,
+    ) -> KrigingModel:
         """`search` and `condition` in one job, which checks and uploads the samples once."""
-        return _Fit(self, Observations(X, y, weights, settings.get("geometry"))).model(None, settings)
+        data = Observations(X, y, weights, settings.get("geometry"), covariates)
+        return _Fit(self, data).model(None, settings)
 
 
 class _Fit:
@@ -165,22 +213,34 @@ class _Fit:
         self.kernels = arguments.kernels_for(options.kernel, data.X, targets, data.geometry)
         self.noise = arguments.noise_table(options.noise if noise_given else 1, len(data.X), targets)
         kernel_given = arguments.is_kept(self.kernels, options.noise, options.tune)
-        self.choices = Choices(options.trend, kernel_given, noise_given)
-        self.wanted = Wanted(options.trend, options.tune, not noise_given)
+        trend = "constant" if isinstance(options.trend, TrendRegressor) else options.trend
+        self.choices = Choices(trend, kernel_given, noise_given)
+        self.wanted = Wanted(trend, options.tune, not noise_given)
         self.searches = not (kernel_given and noise_given)
+
+    @functools.cached_property
+    def regression(self) -> RegressorTrend | None:
+        data, trend = self.data, self.options.trend
+        if not isinstance(trend, TrendRegressor):
+            return None
+        arrays = (on_host("X", array) for array in (data.X, data.y, data.weights, data.covariates))
+        return RegressorTrend.fitted(trend, data.space, *arrays)
 
     def run(self, settings: Settings, searches: int, work: Callable[[Training], Result]) -> Result:
         with Call((X := self.data.X,), **settings) as call:
             call.points("X", X)
             job = self.data.start(call, self.kernels, len(X) * _FITTING_WORK * searches)
-            return self.data.worked_on(job, self.searches, work)
+            kriged = self.data
+            if self.regression is not None:
+                kriged = dataclasses.replace(kriged, y=self.regression.residuals, covariates=None)
+            return kriged.worked_on(job, self.searches, work)
 
     def checked_method(self, training: Training) -> str:
         """The method that suits the samples. It refuses any that cannot be kriged, before a search."""
         backend, space = training.job.backend, training.space
         first = training.measurements(self.noise[:, 0], slice(1))
-        locations = arguments.by_location(backend, first, space).points
-        basis = TrendBasis.over(self.options.trend, locations)
+        locations = arguments.by_location(backend, first, space, 1).points
+        basis = TrendBasis.over(self.choices.trend, locations)
         arguments.check_trend(backend, basis, locations, fitting=False)
         return arguments.method_for(self.options.method, len(locations), space)
 
@@ -196,7 +256,7 @@ class _Fit:
             if searching:
                 settled = training.part(_SEARCH_SHARE).search_each(self.wanted, self.kernels, self.noise)
             kernel, noise = self._kernel(settled), self._noise(settled)
-            model = KrigingModel(self.data, kernel, noise, method, self.choices, habits)
+            model = KrigingModel(self.data, kernel, noise, method, self.choices, habits, self.regression)
             model.factor(training.part(1 - _SEARCH_SHARE * searching))
             _warn_of_missed_samples(model.parts, training.part(0))
             return model
@@ -227,14 +287,68 @@ class KrigingModel:
     method: str
     choices: Choices
     habits: Habits
+    #: The trend, if it is a regressor. The parts then krige its residuals, about a constant.
+    regression: RegressorTrend | None = None
     #: One for each run of targets that share their factorisations. A loaded model has none until it predicts.
     parts: list[Conditioned] = field(default_factory=list)
 
     @property
     def trend(self) -> np.ndarray:
-        """The mean at the origin, then its slope along each axis. Several targets have a row each."""
+        """The mean at the origin where the covariates are 0, then its slope along each axis.
+
+        Several targets have a row each.
+        """
         trends = np.vstack([part.posterior.trend.in_data_units().T for part in self.parts])
         return trends[0] if self.data.targets == 1 else trends
+
+    @property
+    def drift(self) -> Drift:
+        """It has no columns without covariates, or if the trend is a regressor."""
+        rows = []
+        for alike, posterior, _ in self.parts:
+            trend, changing = posterior.trend, posterior.changing
+            errors = trend.drift_errors[:, None] * np.sqrt(alike.factors)
+            changes = 0 * trend.drift if changing is None else changing.spreads * trend.basis.scales[:, None]
+            rows.append((trend.drift.T, errors.T, changes.T))
+        return Drift(*map(np.vstack, zip(*rows, strict=True)))
+
+    def coefficients_at(self, where: Where, settings: Settings) -> np.ndarray:
+        """The covariates' coefficients at host points or nodes, (*shape, C, K), with any change along series.
+
+        Where none changes, it is a view that takes no memory.
+        """
+        if self.regression is not None:
+            raise ValueError("a regressor as `trend` has no coefficients")
+        self._factor_if_loaded(settings)
+        found = np.broadcast_to(usual := self.drift.coefficients, (*shape_of(where), *usual.shape))
+        for alike, posterior, _ in self.parts:
+            if posterior.changing is not None:
+                points = self.data.space.placed(np, where.points() if isinstance(where, Grid) else where)
+                departures = posterior.changing.departures_at(HOST, points).T * posterior.trend.basis.scales
+                found = np.require(found, requirements="W")
+                found[..., alike.columns, :] += departures.reshape(*shape_of(where), *departures.shape[1:])
+        return found
+
+    def residuals(self, settings: Settings) -> np.ndarray:
+        """The values less the whole trend at the samples, (N, C), on the host."""
+        self._factor_if_loaded(settings)
+        data = self.data
+        X, left, covariates = (on_host("X", array) for array in (data.X, data.y, data.covariates))
+        if self.regression is not None:
+            left, covariates = self.regression.residuals, None
+        points, left = (
+            data.space.placed(np, X.astype(np.float64)),
+            left.reshape(len(X), -1).astype(np.float64),
+        )
+        for alike, posterior, _ in self.parts:
+            functions = posterior.trend.basis.at(points, covariates)
+            left[:, alike.columns] -= posterior.mean_of(HOST, points, functions).T
+        return left
+
+    def _factor_if_loaded(self, settings: Settings) -> None:
+        if not self.parts:
+            with Call((), **settings) as call:
+                self.data.worked_on(self._job(call, 0).part(0), self.habits.distinct, self.factor)
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -251,7 +365,7 @@ class KrigingModel:
 
     def factor(self, training: Training) -> None:
         runs = runs_alike(self.kernels, self.noise_table)
-        how = training.space, self.choices.trend, self.method, self.habits.local, self.habits.in_series
+        how = training.space, self.choices.trend, self.method, self.habits
         job = training.job.part(1 / len(runs))
         self.parts = [
             Conditioned.on(job, run, training.measurements(run.noise, run.columns), *how) for run in runs
@@ -264,12 +378,53 @@ class KrigingModel:
         return_std: bool = False,
         include_noise: bool = True,
         *,
+        covariates: Array | None = None,
         like: Array | None = None,
     ) -> Any:
-        """The prediction, (*shape, C), or that and its standard error.
+        """The prediction, (*shape, C), or that and its standard error. Both are NaN where a covariate is.
 
         A grid's results are on a card if the samples are, in the kind of array that ``like`` is.
         """
+        if covariates is None and self.data.covariates is not None:
+            raise ValueError("the model was fitted with covariates, so it needs `covariates` to predict")
+        with self._asked(where, covariates, settings, like, 1 + return_std) as (call, job, query):
+            shape = (*shape_of(query.where), self.data.targets)
+            results = [call.allocate(shape) for _ in range(1 + return_std)]
+            for part in self.parts:
+                mean, std = results[0][..., part.alike.columns], results[-1][..., part.alike.columns]
+                errors = functools.partial(
+                    part.standard_errors, include_noise=include_noise, noise_given=self.choices.noise_given
+                )
+                part.posterior.predict(job, query, mean, std if return_std else None, errors)
+            if self.regression is not None:
+                self.regression.add_to(job.backend, results, query.where, covariates)
+            results = [call.give(result) for result in results]
+        return tuple(results) if return_std else results[0]
+
+    def gradients(
+        self, where: Where, settings: Settings, *, covariates: Array | None = None, like: Array | None = None
+    ) -> Array:
+        """The prediction's slope per unit of each input, (*shape, C, d), with the covariates held fixed.
+
+        Their values matter only to the slope along a series whose coefficients change. Without them, that is
+        the slope in the middle of their sampled ranges.
+        """
+        if self.regression is not None and self.data.covariates is None:
+            raise ValueError(
+                "a regressor of the coordinates as `trend` has no known slope: use `trend='linear'`"
+            )
+        dim = self.data.X.shape[1]
+        with self._asked(where, covariates, settings, like, dim) as (call, job, query):
+            out = call.allocate((*shape_of(query.where), self.data.targets, dim))
+            for part in self.parts:
+                part.posterior.gradients(job, query, out[..., part.alike.columns, :])
+            return call.give(out)
+
+    @contextlib.contextmanager
+    def _asked(
+        self, where: Where, covariates: Array | None, settings: Settings, like: Array | None, tables: int
+    ) -> Iterator[tuple[Call, Job, Query]]:
+        """A call for so many ``tables`` of results, the job of each of the parts, and what they are asked."""
         data, settings = self.data, settings | {"geometry": self.data.geometry}
         stays = isinstance(where, Grid) and backends.requested(settings.get("backend")) in ("auto", "cuda")
         like = data.X if like is None else like
@@ -277,20 +432,19 @@ class KrigingModel:
             where = call.where(where, data.X)
             typed_by(call, data.X, data.y, None if isinstance(where, Grid) else where)
             shape = shape_of(where)
-            call.require_room((*shape, data.targets * (1 + return_std)), "predict one window at a time")
+            expected = None if data.covariates is None else (*shape, data.covariates.shape[1])
+            if covariates is not None and covariates.shape != expected:
+                raise ValueError(f"`covariates` must be {expected} for this model, not {covariates.shape}")
+            call.require_room((*shape, data.targets * tables), "predict one window at a time")
             job = self._job(call, math.prod(shape))
             if not self.parts:
                 data.worked_on(job.part(0), self.habits.distinct, self.factor)
-            results = [call.allocate((*shape, data.targets)) for _ in range(1 + return_std)]
-            job, chart = job.part(1 / len(self.parts)), None if data.geometry is None else data.space
-            for part in self.parts:
-                mean, std = results[0][..., part.alike.columns], results[-1][..., part.alike.columns]
-                errors = functools.partial(
-                    part.standard_errors, include_noise=include_noise, noise_given=self.choices.noise_given
-                )
-                part.posterior.predict(job, where, mean, std if return_std else None, errors, chart)
-            results = [call.give(result) for result in results]
-        return tuple(results) if return_std else results[0]
+            drift = covariates if self.regression is None else None
+            yield (
+                call,
+                job.part(1 / len(self.parts)),
+                Query(where, drift, data.space if data.geometry else None),
+            )
 
     def describe(self, where: Where, settings: Settings) -> PlanSummary:
         """What `predict` would take, with standard errors."""
@@ -320,12 +474,14 @@ def _warn_of_missed_samples(parts: Sequence[Conditioned], training: Training) ->
     for alike, posterior, _ in parts:
         if alike.noise.all():
             continue
-        data = training.measurements(alike.noise, alike.columns)
-        spans, exact = np.ptp(column_ranges(data.values), axis=0), job.backend.xp.flatnonzero(data.noise == 0)
+        data, split = training.measurements(alike.noise, alike.columns), posterior.trend.basis.split
+        spans = np.ptp(column_ranges(split(data.values)[0]), axis=0)
+        exact = job.backend.xp.flatnonzero(data.noise == 0)
         data = data.take(exact[:: len(exact) // (arguments.EXACT_UP_TO + 1) + 1]).on(HOST)
-        found = np.empty(data.values.shape)
-        posterior.predict(job, training.space.placed(np, data.points), found, None, None)
-        if ((misses := np.abs(found - data.values)) > _MISSED * spans)[:, spans > 0].any():
+        (values, covariates), points = split(data.values), training.space.placed(np, data.points)
+        found = np.empty(values.shape)
+        posterior.predict(job, Query(points, covariates if covariates.size else None), found, None, None)
+        if ((misses := np.abs(found - values)) > _MISSED * spans)[:, spans > 0].any():
             warn(
                 f"with noise=0 the map still misses a sample by {misses.max():.3g}: float64 cannot "
                 "pass so smooth a kernel through samples so close. Fit the noise, or use a rougher one",

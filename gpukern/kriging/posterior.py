@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpukern.backends.protocol import Array, Backend
 from gpukern.engine.job import Job
-from gpukern.engine.rows import PlacedNodes, axes_of, beside, module_of, rows_of
+from gpukern.engine.rows import PlacedNodes, axes_of, beside, module_of, picked, rows_of, shape_of
 from gpukern.geometry.grid import Grid, window
 from gpukern.geometry.tiles import halved, tiles_of
 from gpukern.kernels.base import Kernel
+from gpukern.kriging.changing import ChangingDrift
 from gpukern.kriging.covariance import Covariance
-from gpukern.kriging.holding import HOST
+from gpukern.kriging.holding import HOST, on_side
 from gpukern.kriging.levels import z_order
+from gpukern.kriging.slopes import Move, SlopeCovariance
+from gpukern.kriging.space import KrigingSpace
 from gpukern.kriging.trend import Trend
 from gpukern.sizes import pieces
 
@@ -25,18 +28,35 @@ from gpukern.sizes import pieces
 _LEAST_TILE, _TILES_EACH = 64, 4
 #: The most in a device's tile whose results go to the host, so that they come down beside the next's work.
 _DOWNLOADED_TILE = 1 << 22
+#: A slope has up to so many times the features of a value.
+_SLOPE_FEATURES = 4
+#: A move in the posterior's units, and its least size in roundings of a coordinate. Over so short a move a
+#: circle is straight to 1e-10, and the difference of two features still has eight digits.
+_MOVE, _LEAST_MOVE = 1e-5, 16
 
 #: From a job, points (n, d) in the user's coordinates and the field's variance there: (n, C) or (n, 1).
 StandardErrors = Callable[[Job, Array, Array], Array]
 
 
-class Placing(Protocol):
-    """The way from the user's coordinates to those of the samples."""
+class Query(NamedTuple):
+    """A grid or points, their covariates (*shape, K) on either side of the bus, and the space that places
+    them among the samples, unless they are there already."""
 
-    def placed(self, xp: Any, points: Array) -> Array: ...
+    where: Grid | Array
+    covariates: Array | None = None
+    space: KrigingSpace | None = None
 
-    def steps(self, grid: Grid) -> np.ndarray:
-        """About how far apart the grid's nodes then are."""
+
+class _QueryTile(NamedTuple):
+    """The rows at an ``index``, as backend arrays. ``where`` is their window of a grid, or ``points``."""
+
+    index: Any
+    shape: tuple[int, ...]
+    where: Grid | Array
+    points: Array
+    #: In the user's coordinates.
+    places: Array
+    covariates: Array | None
 
 
 class Posterior(ABC):
@@ -47,6 +67,8 @@ class Posterior(ABC):
     #: The origin of its features, and the unit along each axis in which near points share their work.
     centre: np.ndarray
     units: np.ndarray
+    #: What was taken out of the values before they were conditioned on, and is added to each prediction.
+    changing: ChangingDrift | None = None
 
     @abstractmethod
     def tile_size(self, job: Job) -> int:
@@ -59,13 +81,18 @@ class Posterior(ABC):
         ``points`` are the nodes or the points ``where`` as a backend array, and have these ``features``.
         """
 
+    @abstractmethod
+    def slopes(self, job: Job, covariance: SlopeCovariance, points: Array, moves: Sequence[Move]) -> Array:
+        """The slope of the `sums` of the values along each of the ``moves``: (moves, C, n)."""
+
     def _tiles(
-        self, job: Job, where: Grid | Array, count: int, to_host: bool, chart: Placing | None
+        self, job: Job, where: Grid | Array, size: int, to_host: bool, space: KrigingSpace | None
     ) -> list[Any]:
-        size = min(self.tile_size(job), count // (_TILES_EACH * job.threads - 3) + 1)
+        count = math.prod(shape_of(where))
+        size = min(size, count // (_TILES_EACH * job.threads - 3) + 1)
         size = max(min(size, _DOWNLOADED_TILE) if to_host else size, _LEAST_TILE)
         if isinstance(where, Grid):
-            steps = where.resolution if chart is None else chart.steps(where)
+            steps = np.array(where.resolution) * (1 if space is None else space.unit_lengths)
             sides = halved(
                 where.shape, steps / self.units[: where.ndim], lambda sides: math.prod(sides) <= size
             )
@@ -76,51 +103,106 @@ class Posterior(ABC):
         order = z_order(side, where / side.upload(self.units))[0]
         return [order[part] for part in pieces(count, size)]
 
-    def predict(
-        self,
-        job: Job,
-        where: Grid | Array,
-        mean: Array,
-        std: Array | None,
-        errors: StandardErrors | None,
-        chart: Placing | None = None,
+    def _by_tiles(
+        self, job: Job, query: Query, out: Array, work: Callable[[_QueryTile], None], dearer: int = 1
     ) -> None:
-        """Fill ``mean`` and ``std``, (*shape, C), on either side of the bus.
+        """Do the ``work`` that fills ``out``. A row takes ``dearer`` times the memory of a prediction."""
+        (given, covariates, space), backend, xp = query, job.backend, job.backend.xp
+        where, count = given, math.prod(shape_of(given))
+        if space is not None and not isinstance(given, Grid):
+            where = space.placed(module_of(backend, given), given)
 
-        ``errors`` turns the field's variance into ``std``. A ``chart`` places the rows first.
-        """
-        columns, count = mean.shape[-1], math.prod(mean.shape[:-1])
-        backend, xp = job.backend, job.backend.xp
-        covariance = Covariance(backend, self.kernel, self.centre)
-        given, moved = where, chart is not None and not isinstance(where, Grid)
-        if chart is not None and moved:
-            where, chart = chart.placed(module_of(backend, where), where), None
-
-        def predict_tile(tile: Any) -> None:
+        def tile(index: Any) -> None:
             if isinstance(where, Grid):
-                own = window(where, tile)
+                own = window(where, index)
                 nodes = xp.stack(xp.meshgrid(*axes_of(backend, own), indexing="ij", copy=False), axis=-1)
+                shape, places = own.shape, nodes.reshape(-1, own.ndim)
+                points = places if space is None else space.placed(xp, places)
+                own = own if space is None else points
             else:
-                own = nodes = rows_of(where).take(backend, tile).astype(np.float64, copy=False)
-            points, shape = nodes.reshape(-1, nodes.shape[-1]), (*nodes.shape[:-1], -1)
-            unplaced = rows_of(given).take(backend, tile) if moved else points
-            if chart is not None:
-                own = points = chart.placed(xp, points)
-            features = covariance.features(points)
-            sums = self.sums(job, own, points, features, std is not None)
-            _store(backend, (sums[:columns] + self.trend.at(points, xp)).T.reshape(shape), mean, tile)
-            if std is not None and errors is not None:
-                left = xp.maximum(covariance.variances(features) - sums[-1], 0)
-                total = left + self.trend.variance(points, sums[columns:-1], xp)
-                _store(backend, errors(job, unplaced, total).reshape(shape), std, tile)
+                own = points = rows_of(where).take(backend, index).astype(np.float64, copy=False)
+                shape, places = (
+                    (len(points),),
+                    points if space is None else rows_of(given).take(backend, index),
+                )
+            known = None
+            if covariates is not None:
+                known = on_side(backend, picked(backend, covariates, index)).reshape(len(points), -1)
+            work(_QueryTile(index, shape, own, points, places, known))
             job.advance(len(points) / count)
 
         def attempt() -> None:
-            job.map(predict_tile, self._tiles(job, where, count, isinstance(mean, np.ndarray), chart))
+            size = self.tile_size(job) // dearer
+            job.map(tile, self._tiles(job, where, size, isinstance(out, np.ndarray), space))
 
         if count:
             job.shrinking(attempt, lambda: None)
             backend.to_host(np.empty(0))  # wait for downloads
+
+    def mean_of(self, backend: Backend, points: Array, functions: Array) -> Array:
+        """The whole trend, (C, n), where its basis has these ``functions``."""
+        mean = self.trend.at(functions, backend.xp)
+        if self.changing is not None:
+            mean += self.changing.at(backend, points, functions[self.trend.basis.spatial :])
+        return mean
+
+    def predict(
+        self, job: Job, query: Query, mean: Array, std: Array | None, errors: StandardErrors | None
+    ) -> None:
+        """Fill ``mean`` and ``std``, (*shape, C), on either side of the bus.
+
+        ``errors`` turns the field's variance into ``std``.
+        """
+        backend, xp, basis, columns = job.backend, job.backend.xp, self.trend.basis, mean.shape[-1]
+        covariance = Covariance(backend, self.kernel, self.centre)
+
+        def work(tile: _QueryTile) -> None:
+            points, shape = tile.points, (*tile.shape, -1)
+            features, functions = covariance.features(points), basis.at(points, tile.covariates, xp)
+            sums = self.sums(job, tile.where, points, features, std is not None)
+            values = sums[:columns] + self.mean_of(backend, points, functions)
+            _store(backend, values.T.reshape(shape), mean, tile.index)
+            if std is not None and errors is not None:
+                functions -= sums[columns:-1]
+                total = xp.maximum(covariance.variances(features) - sums[-1], 0)
+                total += self.trend.variance(functions)
+                if self.changing is not None:
+                    total += self.changing.variance(backend, points, functions[basis.spatial :])
+                _store(backend, errors(job, tile.places, total).reshape(shape), std, tile.index)
+
+        self._by_tiles(job, query, mean, work)
+
+    def gradients(self, job: Job, query: Query, out: Array) -> None:
+        """Fill ``out``, (*shape, C, d), with the mean's slopes along the user's axes, at fixed covariates."""
+        backend, xp, dim = job.backend, job.backend.xp, out.shape[-1]
+        covariance, space = SlopeCovariance(backend, self.kernel, self.centre), query.space
+        steps = np.diag(_MOVE * self.units[:dim] / (1 if space is None else space.unit_lengths))
+
+        def move(places: Array, axis: int) -> Move:
+            least = _LEAST_MOVE * np.finfo(np.float64).eps * abs(places) * backend.upload(np.eye(dim)[axis])
+            step = xp.maximum(backend.upload(steps[axis]), least)
+            ends = [places - step, places + step]
+            widths = (ends[1] - ends[0])[:, axis : axis + 1]
+            return Move(*(end if space is None else space.placed(xp, end) for end in ends), widths)  # type: ignore[call-arg]
+
+        def work(tile: _QueryTile) -> None:
+            moves = [move(tile.places.astype(np.float64, copy=False), axis) for axis in range(dim)]
+            slopes = self.slopes(job, covariance, tile.points, moves)
+            for line, own in zip(slopes, moves, strict=True):
+                line += self._trend_slope(backend, own, tile.covariates)
+            _store(backend, slopes.T.reshape(*tile.shape, -1, dim), out, tile.index)
+
+        self._by_tiles(job, query, out, work, _SLOPE_FEATURES * (1 + dim))
+
+    def _trend_slope(self, backend: Backend, move: Move, covariates: Array | None) -> Array:
+        """(C, n). It is straight over so short a move."""
+        basis = self.trend.basis
+        behind, ahead = (basis.at(end, covariates, backend.xp) for end in move[:2])
+        change = self.trend.at(ahead - behind, backend.xp)
+        if self.changing is not None:
+            change += self.changing.at(backend, move.ahead, ahead[basis.spatial :])
+            change -= self.changing.at(backend, move.behind, behind[basis.spatial :])
+        return change / move.widths.T
 
 
 def _store(backend: Backend, block: Array, out: Array, tile: Any) -> None:

@@ -19,7 +19,6 @@ import numpy as np
 from gpukern.backends.protocol import Array, Backend
 from gpukern.engine.rows import column_ranges, fetched
 from gpukern.geometry.charts import DEGREE, Globe
-from gpukern.geometry.grid import Grid
 from gpukern.geometry.spaces import Geometry, Sphere, measured_in
 from gpukern.kernels.angles import Angle
 from gpukern.kernels.base import Kernel, with_bandwidths
@@ -114,12 +113,13 @@ class KrigingSpace:
             columns.append(xp.cos(turn) * (period / (2 * math.pi)))
         return xp.stack(columns, axis=1)
 
-    def steps(self, grid: Grid) -> np.ndarray:
-        """About how far apart a grid's nodes are here, along each of its axes."""
-        steps = np.array(grid.resolution)
+    @property
+    def unit_lengths(self) -> np.ndarray:
+        """About how long a unit of each of the samples' axes is here."""
+        lengths = np.ones(self.dim)
         if isinstance(self.geometry, Sphere):
-            steps[:2] *= self.geometry.radius * DEGREE
-        return steps
+            lengths[:2] = self.geometry.radius * DEGREE
+        return lengths
 
     def covariance(self, kernel: Kernel) -> Kernel:
         """A kernel of the samples' own axes, as one of these."""

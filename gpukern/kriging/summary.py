@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,26 @@ def _trend(coefficients: np.ndarray, inputs: list[str]) -> str:
     )
 
 
+def _rows(rows: Iterable[tuple[str, str]]) -> list[str]:
+    return [f"  {name:15}  {text}" for name, text in rows]
+
+
+def _coefficient(coefficient: float, error: float, change: float) -> str:
+    if np.isnan(error):
+        return "left out: constant or collinear"
+    changing = f", and changes along the series by a standard deviation of {change:.3g}" if change else ""
+    return f"{coefficient:.6g} (standard error {error:.3g}){changing}"
+
+
+def describe_drift(names: list[str], *numbers: np.ndarray) -> list[str]:
+    """A line for each covariate, from one target's coefficients, their standard errors and their changes."""
+    return _rows((f"+ {name}", _coefficient(*own)) for name, *own in zip(names, *numbers, strict=True))
+
+
+def describe_regressor(regressor: Any, names: list[str]) -> list[str]:
+    return _rows([("+ regressor", f"{' '.join(repr(regressor).split())} of {', '.join(names)}")])
+
+
 def describe_target(
     kernel: Kernel, noise: np.ndarray, trend: np.ndarray, inputs: list[str], given: tuple[bool, bool]
 ) -> list[str]:
@@ -52,4 +73,4 @@ def describe_target(
         (f"noise ({noise_source})", _noise(noise)),
         ("trend", _trend(trend, inputs)),
     ]
-    return [f"  {name:15}  {text}" for name, text in rows]
+    return _rows(rows)

@@ -12,11 +12,13 @@ from gpukern.engine.job import Job
 from gpukern.engine.rows import fetched
 from gpukern.kernels.base import Kernel
 from gpukern.kriging import arguments
+from gpukern.kriging.changing import ChangingDrift
 from gpukern.kriging.fit import search
 from gpukern.kriging.fit.climbing import Question
 from gpukern.kriging.fit.family import MATERNS, given_family
 from gpukern.kriging.fit.fields import fit_fields
 from gpukern.kriging.measurements import Measurements, without_copies
+from gpukern.kriging.series import series_of
 from gpukern.kriging.space import KrigingSpace
 from gpukern.kriging.trend import TrendBasis
 
@@ -34,6 +36,21 @@ class Wanted(NamedTuple):
     noisy: bool
 
 
+def _search(job: Job, data: Measurements, question: Question) -> Found:
+    """Coefficients that change are found under a first kernel, and the kernel is then fitted without them."""
+    (kernel, factor), (space, basis, *_) = search.fit(job, data, question), question
+    series = series_of(job.backend, data.points, space) if len(basis.scales) else None
+    if series is None:
+        return kernel, factor
+    noisy = data._replace(noise=data.noise * factor)
+    changing = ChangingDrift.estimated(
+        job.backend, space.covariance(kernel), noisy, basis, series, np.ones(1)
+    )
+    if changing is None:
+        return kernel, factor
+    return search.fit(job.part(0), changing.removed(job.backend, data, basis), question)
+
+
 class Training(NamedTuple):
     """Arrays of the job's backend. If ``distinct``, rows that are listed again count once."""
 
@@ -42,6 +59,7 @@ class Training(NamedTuple):
     X: Array
     y: Array
     weights: Array | None
+    covariates: Array | None
     distinct: bool
 
     def part(self, share: float) -> Training:
@@ -61,7 +79,10 @@ class Training(NamedTuple):
         """The samples that count, in the user's coordinates, for targets that share their ``noise``."""
         backend, X, weights = self.job.backend, self.X, self.weights
         own = backend.xp.broadcast_to(backend.upload(noise), (len(X),))
-        arrays = X, self.y.reshape(len(X), -1)[:, columns], own
+        table = self.y.reshape(len(X), -1)[:, columns]
+        if self.covariates is not None:
+            table = backend.xp.concatenate([table, self.covariates], axis=1)
+        arrays = X, table, own
         data = Measurements(*(array.astype(np.float64, copy=False) for array in arrays))
         if weights is not None:
             data = data._replace(noise=own / weights).take(backend.xp.flatnonzero(weights))
@@ -72,7 +93,7 @@ class Training(NamedTuple):
         return data._replace(points=self.space.placed(self.job.backend.xp, data.points))
 
     def _question(self, wanted: Wanted, kernel: Kernel | None, data: Measurements) -> Question:
-        basis = TrendBasis.over(wanted.trend, data.points)
+        basis = TrendBasis.over(wanted.trend, data.points, data.values[:, 1:])
         arguments.check_trend(self.job.backend, basis, data.points, fitting=True)
         some = fetched(self.job.backend, data.points[:: len(data.noise) // _SOME + 1])
         family = MATERNS if kernel is None else given_family(kernel, wanted.tune, some)
@@ -83,7 +104,7 @@ class Training(NamedTuple):
         job, found = self.job.part(1 / len(kernels)), []
         for column, kernel in enumerate(kernels):
             data = self.placed(noise, column)
-            found.append(search.fit(job, data, self._question(wanted, kernel, data)))
+            found.append(_search(job, data, self._question(wanted, kernel, data)))
         return found
 
     def search_fields(self, wanted: Wanted, kernel: Kernel | None, noise: np.ndarray) -> list[Found]:

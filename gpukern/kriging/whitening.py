@@ -20,11 +20,13 @@ class Whitener:
 
     def __init__(self, backend: Backend, data: Measurements, members: Array, basis: TrendBasis) -> None:
         self._backend, xp = backend, backend.xp
-        self.basis, self.level = basis, basis.level(backend, data.values)
+        self.level = basis.level(backend, basis.split(data.values)[0])
         self._points, self._noise = data.points[members], xp.where(members < 0, np.inf, data.noise[members])
         self._offsets = self._points - backend.upload(basis.centre)
-        functions = basis.at(self._points.reshape(members.size, -1), xp).reshape(basis.size, *members.shape)
-        values = (data.values[members] - backend.upload(self.level)).transpose(0, 2, 1)
+        values, covariates = basis.split(data.values[members.ravel()])
+        functions = basis.at(self._points.reshape(members.size, -1), covariates, xp)
+        functions = functions.reshape(basis.size, *members.shape)
+        values = (values - backend.upload(self.level)).reshape(*members.shape, -1).transpose(0, 2, 1)
         self._columns = xp.ascontiguousarray(xp.concatenate([values, functions.transpose(1, 0, 2)], axis=1))
 
     def __call__(self, covariance: Covariance, factor: float = 1.0) -> Array:

@@ -2,27 +2,38 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, Self
 
 import numpy as np
+from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from gpukern.backends.protocol import Array
+from gpukern.engine.rows import Where, shape_of
+from gpukern.geometry.coordinates import row_labels, warn_of_row_order
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.spaces import Geometry
 from gpukern.kernels.base import Kernel, restated
 from gpukern.kriging import arguments
-from gpukern.kriging.model import Choices, Habits, KrigingModel, KrigingOptions, Observations
+from gpukern.kriging.conditioning import Habits
+from gpukern.kriging.covariates import CovariateCoding
+from gpukern.kriging.model import Choices, KrigingModel, KrigingOptions, Observations
+from gpukern.kriging.regression import TrendRegressor
 from gpukern.kriging.space import KrigingSpace
-from gpukern.kriging.summary import describe_target
+from gpukern.kriging.summary import describe_drift, describe_regressor, describe_target
 from gpukern.models.base import Estimator, Regressor, all_or_nothing, length_units_of
 from gpukern.models.residence import DeviceTable, TableAttribute, fitted_in_place
-from gpukern.operations.arguments import Call, ShowProgress
+from gpukern.models.storage import HoldsCode
+from gpukern.operations.arguments import Call, ShowProgress, on_host
 from gpukern.operations.overrides import warn_overridden
 from gpukern.operations.training import check_weights
 
 #: Stored attributes that a file may lack, so that it predicts as it did when it was saved.
 _HABITS = ("_local", "_distinct", "_in_series")
+#: Attributes of a fit with covariates, and the further ones if they are a linear drift.
+_COVARIATES = ("covariates_", "sample_covariates_")
+_DRIFT = ("covariate_coef_", "covariate_stderr_", "covariate_change_")
 
 
 class Kriging(Regressor):
@@ -40,6 +51,8 @@ class Kriging(Regressor):
     trend
         The field's mean: ``"constant"`` (ordinary kriging), ``"linear"`` (universal kriging), or None for
         zero. Its coefficients are always fitted, and their uncertainty is part of the standard error.
+        Any ``covariates`` given to `fit` are added to it. Or it is a scikit-learn regressor of the
+        covariates, or of the coordinates if there are none, whose out-of-fold residuals are kriged.
     tune
         Fit the variance and the bandwidths of the ``kernel`` that is given, which keeps its kind and angle.
     stationary
@@ -60,14 +73,22 @@ class Kriging(Regressor):
     trend_
         The mean at the origin, then its slope along each axis. Several targets have a row each.
         In a geometry, `summary` names those axes.
+    covariates_
+        After a fit with covariates: their ``names``, ``categories`` and sampled ``ranges``, and the
+        ``columns`` that they make. A category has a column unless it is its covariate's first.
+    covariate_coef_, covariate_stderr_, covariate_change_
+        Each column's coefficient, its standard error, and its standard deviation along a series, as from day
+        to day. Several targets have a row each.
+    regressor_
+        The fitted copy of a ``trend`` that is a regressor, or for several targets a tuple of them.
     method_
         ``"exact"`` or ``"patches"``.
-    samples_, targets_, sample_weight_
+    samples_, targets_, sample_weight_, sample_covariates_
         The training data. Arrays on a GPU stay there until they are asked for here, or saved.
     """
 
     _fitted = ("kernel_", "noise_", "trend_", "method_", "samples_", "targets_", "sample_weight_", "_choices")
-    _optional = (*Estimator._optional, "_geometry", *_HABITS)  # noqa: SLF001
+    _optional = (*Estimator._optional, "_geometry", *_HABITS, *_COVARIATES, *_DRIFT)  # noqa: SLF001
     #: The geometry of the fit, in the samples' units.
     _geometry: Geometry | None = None
     #: Whether standard errors follow the ground, rows listed again count once, and patches heed series.
@@ -80,7 +101,7 @@ class Kriging(Regressor):
         self,
         kernel: Kernel | tuple[Kernel, ...] | None = None,
         noise: Any = None,
-        trend: str | None = "constant",
+        trend: str | TrendRegressor | None = "constant",
         *,
         tune: bool = False,
         stationary: bool = False,
@@ -106,47 +127,109 @@ class Kriging(Regressor):
         self.geometry = geometry
 
     @all_or_nothing
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """A sample's noise is ``noise`` over its weight, and a weight of 0 leaves it out."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, covariates: Any = None) -> Self:
+        """A sample's noise is ``noise`` over its weight, and a weight of 0 leaves it out.
+
+        ``covariates`` is an array, a frame or a mapping of names to columns, with a row for each sample.
+        Text and categorical columns are categories.
+        """
+        warn_of_row_order(row_labels(X), "covariates", covariates)
         #: One number in an array of the kind that was given, if that was on a GPU.
         self._origin: DeviceTable | None = None
-        if fitted_in_place(self, X, y, sample_weight, self._fit):
+        if fitted_in_place(self, X, y, sample_weight, functools.partial(self._fit, covariates)):
             with Call((X,)) as call:
                 self._origin = DeviceTable(call.give(call.open_backend().xp.zeros(1)))
         else:
             X, y = self._check_regression(X, y)
-            self._fit(X, y, check_weights(sample_weight, len(X)))
+            self._fit(covariates, X, y, check_weights(sample_weight, len(X)))
         return self
 
-    def _fit(self, X: Array, y: Array, weights: Array | None) -> None:
+    def _fit(self, covariates: Any, X: Array, y: Array, weights: Array | None) -> None:
         kernel = restated(self.kernel, length_units_of(self, X.shape[1]))
         options = KrigingOptions(kernel, self.noise, self.trend, self.tune, self.stationary, self.method)
+        for name in (*_COVARIATES, *_DRIFT, "regressor_"):
+            self.__dict__.pop(name, None)
+        if covariates is not None:
+            self.covariates_ = CovariateCoding.of(covariates, len(X), on_host("sample_weight", weights))
+            covariates = self.sample_covariates_ = self.covariates_.encode(covariates, (len(X),)).copy()
         X, y, weights = X.copy(), y.copy(), None if weights is None else weights.copy()
-        self._model = model = options.fit(X, y, weights, self._settings())
+        self._model = model = options.fit(X, y, weights, self._settings(), covariates=covariates)
         self.samples_, self.targets_, self.sample_weight_ = X, y, weights
         self.kernel_, self.noise_, self.method_ = model.kernel, model.noise, model.method
         self.trend_, self._choices, self._geometry = model.trend, model.choices, model.data.geometry
         self._local, self._distinct, self._in_series = model.habits
+        own = 0 if model.data.targets == 1 else slice(None)
+        if model.regression is not None:
+            self.regressor_ = model.regression.regressors[own]
+        elif covariates is not None:
+            self.covariates_.warn_of_unused(model.drift.errors)
+            self.covariate_coef_, self.covariate_stderr_, self.covariate_change_ = (
+                t[own] for t in model.drift
+            )
 
-    def predict(self, X: Any, return_std: bool = False, include_noise: bool = True) -> Any:
+    def predict(
+        self, X: Any, return_std: bool = False, include_noise: bool = True, *, covariates: Any = None
+    ) -> Any:
         """The prediction at each row of ``X``, or at each node of a `Grid` and in its shape.
 
         ``return_std`` adds the standard error of a new measurement there, of weight 1 and the samples' mean
         noise; or, without ``include_noise``, that of the field itself. A point's result does not depend on
         what else is asked for, so windows of a grid join without seams. A grid's results are on
         the GPU if the model was fitted to arrays there.
+
+        A model with ``covariates`` needs them here too. For a grid, each has its shape: give a mapping of
+        names to arrays, or one array with the covariates along a last axis. A NaN among them gives NaN.
         """
-        check_is_fitted(self)
+        where = self._where(X)
         if not (return_std or include_noise):
             warn_overridden("return_std=False", include_noise=include_noise)
-        X = self._check_grid(X) if isinstance(X, Grid) else self._check_points(X, finite=False)
-        like = getattr(vars(self).get("_origin"), "array", None)
-        found = self._model.predict(X, self._settings(), return_std, include_noise, like=like)
-        return tuple(map(self._like_targets, found)) if return_std else self._like_targets(found)
+        asked = {"covariates": self._coded(covariates, X, where), "like": self._like}
+        found = self._model.predict(where, self._settings(), return_std, include_noise, **asked)
+        if self._model.data.y.ndim > 1:
+            return found
+        return tuple(table[..., 0] for table in found) if return_std else found[..., 0]
 
-    def _like_targets(self, table: Array) -> Array:
-        """Without its last axis, if the targets were a vector."""
-        return table[..., 0] if self._model.data.y.ndim == 1 else table
+    def predict_gradient(self, X: Any, *, covariates: Any = None) -> Any:
+        """The slope of `predict` per unit of each input, along one more axis, with covariates held fixed.
+
+        Their values matter only to the slope along a series whose coefficients change.
+        """
+        where = self._where(X)
+        coded = None if covariates is None else self._coded(covariates, X, where)
+        found = self._model.gradients(where, self._settings(), covariates=coded, like=self._like)
+        return found if self._model.data.y.ndim > 1 else found[..., 0, :]
+
+    def covariate_coef_at(self, X: Any) -> np.ndarray:
+        """``covariate_coef_`` at each row or node of ``X``. They differ where they change along a series."""
+        where = self._where(on_host("X", X))
+        found = self._model.coefficients_at(where, self._settings())
+        return found if self._model.data.y.ndim > 1 else found[..., 0, :]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, covariates: Any = None) -> float:
+        """R², averaged over the targets."""
+        found, y = self.predict(X, covariates=covariates), self._plain("target_units_", "y", y, False)
+        return float(r2_score(y, found, sample_weight=sample_weight))
+
+    def _where(self, X: Any) -> Where:
+        check_is_fitted(self)
+        return self._check_grid(X) if isinstance(X, Grid) else self._check_points(X, finite=False)
+
+    def _coded(self, covariates: Any, X: Any, where: Where) -> np.ndarray | None:
+        if hasattr(self, "covariates_"):
+            warn_of_row_order(row_labels(X), "covariates", covariates)
+            return self.covariates_.encode(covariates, shape_of(where))
+        if covariates is not None:
+            raise ValueError("the model was fitted without `covariates`, so it cannot use them here")
+        return None
+
+    @property
+    def _like(self) -> Array | None:
+        return getattr(vars(self).get("_origin"), "array", None)
+
+    def sample_residuals(self) -> np.ndarray:
+        """What is kriged: each sample's value less the whole trend there, shaped like the targets."""
+        check_is_fitted(self)
+        return self._model.residuals(self._settings()).reshape(self._model.data.y.shape)
 
     @property
     def space(self) -> KrigingSpace:
@@ -166,7 +249,8 @@ class Kriging(Regressor):
         check_is_fitted(self)
         kernels, noise, trends = self._model.kernels, self._model.noise_table, np.atleast_2d(self.trend_)
         inputs = list(getattr(self, "feature_names_in_", [f"x{axis}" for axis in range(self.n_features_in_)]))
-        inputs = self.space.names(inputs)
+        covariates = self.covariates_.columns if hasattr(self, "covariates_") else inputs
+        inputs, regression = self.space.names(inputs), self._model.regression
         names = getattr(self, "target_names_", [f"target {c}" for c in range(len(kernels))])
         how = "exact" if self.method_ == "exact" else "by patches"
         lines = [f"Kriging of {len(self._model.data.X):,} samples in {self.n_features_in_}-D, {how}"]
@@ -176,7 +260,21 @@ class Kriging(Regressor):
             lines += describe_target(
                 kernel, noise[:, c % noise.shape[1]], trends[c], inputs, self._choices[1:]
             )
+            if regression is not None:
+                lines += describe_regressor(regression.regressors[c], covariates)
+            elif hasattr(self, "covariates_"):
+                lines += describe_drift(
+                    covariates, *(np.atleast_2d(getattr(self, name))[c] for name in _DRIFT)
+                )
         return "\n".join(lines)
+
+    def __gpukern_state__(self) -> dict[str, Any]:
+        if self._model.regression is not None:
+            raise HoldsCode(
+                "cannot save a model whose `trend` is a regressor: a fitted regressor cannot be stored "
+                "without pickle. Use pickle for the whole model"
+            )
+        return super().__gpukern_state__()
 
     def _check_state(self) -> None:
         """A file holds the samples, but not their factorisations, which the first prediction makes."""
@@ -184,7 +282,10 @@ class Kriging(Regressor):
             raise ValueError(
                 f"samples of shape {self.samples_.shape} do not fit {len(self.targets_)} targets"
             )
-        data = Observations(self.samples_, self.targets_, self.sample_weight_, self._geometry)
+        covariates = self.sample_covariates_ if hasattr(self, "covariates_") else None
+        if covariates is not None and covariates.shape != (len(self.samples_), len(self.covariates_.columns)):
+            raise ValueError(f"covariates of shape {covariates.shape} do not fit the samples")
+        data = Observations(self.samples_, self.targets_, self.sample_weight_, self._geometry, covariates)
         choices, habits = Choices(*self._choices), Habits(self._local, self._distinct, self._in_series)
         arguments.check_choices(choices.trend, self.method_)
         arguments.kernels_for(self.kernel_, data.X, data.targets, data.geometry)

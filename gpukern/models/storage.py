@@ -25,6 +25,7 @@ from gpukern.scale.stored_table import StoredTable
 _CLASSES = {
     "GridRegressor": "models.maps.regressor",
     "Kriging": "models.kriging",
+    "CovariateCoding": "kriging.covariates",
     "KernelRegressor": "models.smoothing.regressor",
     "KernelDensity": "models.smoothing.density",
     "BayesianLinearRegression": "models.linear.bayesian",

@@ -36,14 +36,15 @@ _REFINEMENTS = 3
 
 def variance_of(backend: Backend, data: Measurements, basis: TrendBasis) -> tuple[float, bool]:
     """Of the values about their least-squares trend, and whether that is only their own rounding."""
-    functions = basis.at(data.points, backend.xp)
-    left = (data.values - backend.upload(basis.level(backend, data.values))).T
-    if basis.size > 1:
+    values, covariates = basis.split(data.values)
+    functions = basis.at(data.points, covariates, backend.xp)
+    left = (values - backend.upload(basis.level(backend, values))).T
+    if basis.size > min(basis.spatial, 1):
         gram = fetched(backend, product(backend, functions, functions.T))
         for _ in range(_REFINEMENTS):
             slopes = np.linalg.lstsq(gram, fetched(backend, product(backend, functions, left.T)))[0]
             left = left - product(backend, slopes.T, functions)
-    rounding = max((_ROUNDING * float(abs(data.values).max())) ** 2, _LEAST_VARIANCE)
+    rounding = max((_ROUNDING * float(abs(values).max())) ** 2, _LEAST_VARIANCE)
     return max(variance := float((left * left).mean()), rounding), variance <= rounding
 
 
@@ -65,6 +66,7 @@ class Trials:
 
     def __init__(self, field: _Field, basis: TrendBasis, count: int) -> None:
         self._backend = backend = field.levels.job.backend
+        self.basis = basis
         xp, members = backend.xp, field.gaps.trials(min(count, len(field.data.noise)))
         self._whitener = Whitener(backend, field.data, members, basis)
         offsets = field.levels.points[members[:, :-1]] - field.levels.points[members[:, -1:]]
@@ -90,7 +92,7 @@ def errors_of(
     whitened, pivots = map(
         np.concatenate, zip(*(part.whiten(covariance, factor) for part in parts), strict=True)
     )
-    Q, R = np.linalg.qr(whitened[:, 1:])
+    Q, R, _ = parts[0].basis.factored(whitened[:, 1:])
     left = whitened[:, 0] - Q @ (Q.T @ whitened[:, 0])
     rest = float(np.log(np.abs(R.diagonal())).sum())
     return Errors(left * np.sqrt(pivots), np.log(pivots), _renumbered(parts), rest, freedom)

@@ -54,11 +54,18 @@ def _differs(climber: Climber, guess: Guess, evidence: Evidence) -> bool:
     return not (gain <= _CHANCE * told.sum() + worth and alone <= _CHANCE_OF_ONE + worth)
 
 
+def _levelled(data: Measurements, variance: float) -> Measurements:
+    """With values of variance 1, and any covariates as they were."""
+    table = data.values.copy()
+    table[:, 0] /= math.sqrt(variance)
+    return data._replace(values=table)
+
+
 def _pooled(
     job: Job, fields: Mapping[int, tuple[Measurements, float]], question: Question
 ) -> dict[int, tuple[Kernel, float]]:
     """From fields and their variances, the kernel and the noise's factor of each that does not differ."""
-    levelled = [data._replace(values=data.values / math.sqrt(own)) for data, own in fields.values()]
+    levelled = [_levelled(data, variance) for data, variance in fields.values()]
     wanted = np.clip(_POOLED_SAMPLES // np.median([len(data.noise) for data in levelled]), *_POOLED_FIELDS)
     some = sorted((levelled[i] for i in some_rows(len(levelled), int(wanted))), key=lambda d: -len(d.noise))
     climber, found = Climber(job, some, question, job.advance), {}

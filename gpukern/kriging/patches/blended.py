@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
 
-from gpukern.backends.partition import Partition
-from gpukern.backends.protocol import LARGEST_PATCH, Array, Patches
+from gpukern.backends.partition import Cover, Partition
+from gpukern.backends.protocol import LARGEST_PATCH, Array, Backend, Patches
 from gpukern.engine.job import Job
 from gpukern.engine.rows import column_ranges, fetched
 from gpukern.geometry.grid import Grid
@@ -20,12 +20,13 @@ from gpukern.kriging.holding import Mirror, on_side
 from gpukern.kriging.levels import Levels
 from gpukern.kriging.likelihood import Likelihood
 from gpukern.kriging.measurements import Measurements
-from gpukern.kriging.patches.blending import blended, cover_grid, cover_points
+from gpukern.kriging.patches.blending import blended, cover_grid, cover_points, weight_slopes
 from gpukern.kriging.patches.boxes import halved_round
 from gpukern.kriging.patches.members import Neighbours, Surroundings, corners
 from gpukern.kriging.patches.pooling import pooled
 from gpukern.kriging.posterior import Posterior
 from gpukern.kriging.series import Series
+from gpukern.kriging.slopes import Move, SlopeCovariance
 from gpukern.kriging.spans import Spans, running_totals
 from gpukern.kriging.trend import TrendBasis
 from gpukern.methods.neighbours import TreeSearch
@@ -79,15 +80,21 @@ class BlendedPosterior(Posterior):
         self.units, covariance = self.frame.reaches, Covariance(backend, kernel, self.frame.centre)
         data = data._replace(noise=xp.maximum(data.noise, covariance.least_noise(data.points)))
         count, typical_noise = len(data.noise), float(xp.median(data.noise))
-        data = pooled(backend, data, kernel, self.frame) if count > LARGEST_PATCH else data
+        whole, data = data, pooled(backend, data, kernel, self.frame) if count > LARGEST_PATCH else data
+        # Pooling averages the covariates, and with them most of what tells their coefficients.
+        unpooled = whole if len(basis.scales) and 2 * len(data.noise) < count else None
+        del whole
         job.advance(0.2)
         scaled = self.frame.scaled(backend, data.points)
         bounds, levels = column_ranges(scaled), Levels(job, self.frame.rounded(scaled))
         data, search = data.take(levels.order), cast(TreeSearch, levels.searches[0])
         self._nearest = (_NEAREST if len(scaled) <= _MANY else _NEAREST_OF_MANY)[len(self.units)]
         job.advance(0.3)
-        self.trend = Likelihood(data, levels, basis, _TREND_GROUPS).trend(kernel)
-        del scaled, levels
+        if unpooled is not None:
+            levels = Levels(job, self.frame.rounded(self.frame.scaled(backend, unpooled.points)))
+        telling = data if unpooled is None else unpooled.take(levels.order)
+        self.trend = Likelihood(telling, levels, basis, _TREND_GROUPS, rare=True).trend(kernel)
+        del scaled, levels, unpooled, telling
         neighbours = Neighbours(job, search, self.frame, self._nearest)
         boxes = halved_round(neighbours, bounds, count <= _MANY and self._is_smooth(neighbours, data.noise))
         job.advance(0.3)
@@ -112,6 +119,13 @@ class BlendedPosterior(Posterior):
         around = Surroundings(neighbours, held.boxes.centres[boxes], held.boxes.halves[boxes])
         return around, job.backend.xp.searchsorted(job.backend.upload(np.array(_EMPTINESS)), around.emptiness)
 
+    def _patches(self, backend: Backend, held: _Patchwork, members: Array, with_basis: bool) -> Patches:
+        columns = None if with_basis else self.trend.coefficients.shape[1]
+        values = held.values.take(members, axis=0)[..., :columns].transpose(0, 2, 1).copy()
+        return Patches(
+            *map(backend.upload, (held.features.take(members, axis=0), held.noise[members], values))
+        )
+
     def _krige(
         self,
         covariance: Covariance,
@@ -121,12 +135,8 @@ class BlendedPosterior(Posterior):
         offsets: Array,
         variance: bool,
     ) -> Array:
-        backend, columns = covariance.backend, None if variance else self.trend.coefficients.shape[1]
-        values = held.values.take(members, axis=0)[..., :columns].transpose(0, 2, 1).copy()
-        patches = Patches(
-            *map(backend.upload, (held.features.take(members, axis=0), held.noise[members], values))
-        )
-        return backend.krige(
+        patches = self._patches(covariance.backend, held, members, variance)
+        return covariance.backend.krige(
             covariance.program, covariance.parameters, patches, rows, offsets, variance=variance
         )
 
@@ -191,9 +201,45 @@ class BlendedPosterior(Posterior):
             cover = cover_grid(held.boxes, self.frame, where)
         else:
             cover = cover_points(finder.backend, held.boxes, self.frame, on_side(finder.backend, points))
+        lines = self.trend.coefficients.shape[1] + variance * (self.trend.basis.size + 1)
+
+        def krige(members: Array, rows: Array, offsets: Array) -> Array:
+            return self._krige(covariance, held, members, features.take(rows, axis=0), offsets, variance)
+
+        return blended(backend, *self._by_patch(job, finder, cover, lines, krige), len(points))
+
+    def slopes(self, job: Job, covariance: SlopeCovariance, points: Array, moves: Sequence[Move]) -> Array:
+        """A blend's slope is the blend of its patches' slopes, and what the change of their weights adds."""
+        backend, xp, count = job.backend, job.backend.xp, len(points)
+        finder, columns, kinds = self._held.holder(job), self.trend.coefficients.shape[1], 1 + len(moves)
+        held, own = self._held.on(finder.backend), on_side(finder.backend, points)
+        cover = cover_points(finder.backend, held.boxes, self.frame, own)
+        shifts = backend.upload(weight_slopes(finder.backend, held.boxes, self.frame, cover, own, moves))
+        plain, formula = covariance.plain.features(points), covariance.formula
+        features = xp.stack([covariance.values(plain), *(covariance.slopes(plain, m) for m in moves)], axis=1)
+
+        def krige(members: Array, rows: Array, offsets: Array) -> Array:
+            patches = self._patches(backend, held, members, with_basis=False)
+            patches = patches._replace(samples=covariance.values(patches.samples))
+            asked = features.take(rows, axis=0).reshape(-1, features.shape[2])
+            sums = backend.krige(formula.program, formula.parameters, patches, asked, offsets * kinds)
+            return sums.reshape(columns, -1, kinds).transpose(2, 0, 1).reshape(kinds * columns, -1)
+
+        cover, found = self._by_patch(job, finder, cover, kinds * columns, krige)
+        values, slopes = found[:columns], found[columns:].reshape(len(moves), columns, -1)
+        slopes += shifts[:, None] * (values - blended(backend, cover, values, count)[:, cover.points])
+        return blended(backend, cover, found[columns:], count).reshape(len(moves), columns, count)
+
+    def _by_patch(
+        self, job: Job, finder: Job, cover: Cover, lines: int, krige: Callable[[Array, Array, Array], Array]
+    ) -> tuple[Cover, Array]:
+        """The ``finder``'s cover as the job's, and so many ``lines`` of what each patch says at its points.
+
+        ``krige`` takes some patches' samples, the numbers of their points, and each one's offset among those.
+        """
+        backend, held = job.backend, self._held.on(finder.backend)
         starts = running_totals(finder.backend, cover.counts)
         cover = cover._replace(points=backend.upload(cover.points), weights=backend.upload(cover.weights))
-        lines = self.trend.coefficients.shape[1] + variance * (self.trend.basis.size + 1)
         found = backend.xp.empty((lines, len(cover.points)), np.float64)
         most = job.memory // (2 * job.threads * _MEMBER_BYTES)
         most = min(most, _BATCH) if finder.backend.on_host else most
@@ -202,13 +248,10 @@ class BlendedPosterior(Posterior):
                 finder, held, cover.boxes[batch], cover.counts[batch], starts[batch]
             ):
                 places = backend.upload(places)
-                rows = features.take(cover.points[places], axis=0)
-                for line, part in zip(
-                    found, self._krige(covariance, held, members, rows, offsets, variance), strict=True
-                ):
+                for line, part in zip(found, krige(members, cover.points[places], offsets), strict=True):
                     line[places] = part
                 job.advance()
-        return blended(backend, cover, found, len(points))
+        return cover, found
 
     def _by_size(
         self, job: Job, held: _Patchwork, boxes: Array, counts: Array, starts: Array

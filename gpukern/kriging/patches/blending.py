@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from gpukern.backends.partition import Cover, Partition, meeting, weight_along
 from gpukern.backends.protocol import Array, Backend
 from gpukern.geometry.grid import Grid
 from gpukern.kriging.frame import Frame
+from gpukern.kriging.holding import on_side
+from gpukern.kriging.slopes import Move
+from gpukern.kriging.spans import Spans, running_totals
+
+_LEAST_RAMP = 1e-9
 
 
 def _ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -15,10 +22,14 @@ def _ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return np.repeat(starts - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
 
 
-def cover_points(backend: Backend, boxes: Partition, frame: Frame, points: Array) -> Cover:
-    """A point beyond the first box is blended as the nearest point on it."""
+def _within(backend: Backend, boxes: Partition, frame: Frame, points: Array) -> Array:
+    """Scaled points. One beyond the first box is blended as the nearest point on it."""
     centre, half = boxes.centres[0], boxes.halves[0]
-    return backend.cover(boxes, frame.scaled(backend, points).clip(centre - half, centre + half))
+    return frame.scaled(backend, points).clip(centre - half, centre + half)
+
+
+def cover_points(backend: Backend, boxes: Partition, frame: Frame, points: Array) -> Cover:
+    return backend.cover(boxes, _within(backend, boxes, frame, points))
 
 
 def cover_grid(boxes: Partition, frame: Frame, grid: Grid) -> Cover:
@@ -49,6 +60,25 @@ def cover_grid(boxes: Partition, frame: Frame, grid: Grid) -> Cover:
         )
         counts = counts * lengths
     return Cover(met, counts, index, weights)
+
+
+def weight_slopes(
+    backend: Backend, boxes: Partition, frame: Frame, cover: Cover, points: Array, moves: Sequence[Move]
+) -> Array:
+    """The slope of the logarithm of each of the cover's weights, along each of the ``moves``."""
+    xp, count = backend.xp, len(cover.points)
+    box = Spans(backend, running_totals(backend, cover.counts)[:-1], count).each(cover.boxes)
+    halves, margins = boxes.halves[box], boxes.margins[box][:, None]
+    offsets = (_within(backend, boxes, frame, points)[cover.points] - boxes.centres[box]) / halves
+    # The weight along an axis is t² (3 - 2t). Where t is below rounding, it has no slope either.
+    t = ((1 + margins - abs(offsets)) / (2 * margins)).clip(_LEAST_RAMP, 1)
+    by_axis = xp.where(offsets < 0, 3.0, -3.0) * (1 - t) / (t * (3 - 2 * t) * margins * halves)
+    slopes = []
+    for move in moves:
+        behind, ahead, widths = (on_side(backend, array) for array in move)
+        rates = (_within(backend, boxes, frame, ahead) - _within(backend, boxes, frame, behind)) / widths
+        slopes.append((by_axis * rates[cover.points]).sum(axis=1))
+    return xp.stack(slopes)
 
 
 def blended(backend: Backend, cover: Cover, found: Array, count: int) -> Array:
