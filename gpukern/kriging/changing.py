@@ -1,8 +1,8 @@
 """Coefficients that change along series, as a lapse rate does from one day to the next.
 
-The samples are cut into *slices* across the series, such as a day's readings at all the stations. Each slice
-gives its own estimate of the coefficients, by generalised least squares. Where those scatter more than their
-errors explain, each is drawn towards their mean by as much as it is in doubt (a random-effects model).
+Each slice of the samples gives its own estimate of the coefficients, by generalised least squares. Where
+those scatter more than their errors explain, each is drawn towards their mean by as much as it is in doubt.
+That is a random-effects model.
 """
 
 from __future__ import annotations
@@ -11,20 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukern.backends.protocol import PATCH_STEP, Array, Backend
+from gpukern.backends.protocol import Array, Backend
 from gpukern.engine.rows import fetched
 from gpukern.kernels.base import Kernel
 from gpukern.kriging.covariance import Covariance
-from gpukern.kriging.levels import z_order
-from gpukern.kriging.likelihood import WHOLE
 from gpukern.kriging.measurements import Measurements
 from gpukern.kriging.series import Series
+from gpukern.kriging.slices import Slices
 from gpukern.kriging.trend import TrendBasis
 from gpukern.kriging.whitening import Whitener
-from gpukern.sizes import round_up
 
-#: A slice holds about half of the stations or more, and so many samples for each coefficient.
-_SAMPLES_EACH = 3
 #: A coefficient changes if its scatter is this many standard deviations beyond what chance gives.
 _BEYOND_CHANCE = 3.0
 #: Steps of Fisher scoring for the coefficients' variances.
@@ -33,26 +29,6 @@ _STEPS = 12
 _ROUNDING = 1e-10
 #: Slices farther apart than so many usual steps say nothing of what lies between them.
 _BRIDGED = 2.5
-
-
-def _sliced(backend: Backend, points: Array, axis: int, least: int) -> tuple[np.ndarray, ...]:
-    """Each slice's place along the ``axis`` and its first patch, and the patches' samples, padded with -1.
-
-    Samples at one place along the axis stay together. A large slice is cut into patches of near samples.
-    """
-    near = fetched(backend, z_order(backend, points * backend.upload(np.arange(points.shape[1]) != axis))[0])
-    along = fetched(backend, points[:, axis])[near]
-    _, own, counts = np.unique(along, return_inverse=True, return_counts=True)
-    slices = np.unique((counts.cumsum() - counts) // least, return_inverse=True)[1][own]
-    order, sizes = np.argsort(slices, kind="stable"), np.bincount(slices)
-    patches = -(-sizes // WHOLE)
-    firsts, each = patches.cumsum() - patches, -(-sizes // patches)
-    ranks = np.arange(len(order)) - (sizes.cumsum() - sizes).repeat(sizes)
-    patch, place = np.divmod(ranks, each.repeat(sizes))
-    members = np.full((patches.sum(), round_up(int(each.max()), PATCH_STEP)), -1)
-    members[patch + firsts.repeat(sizes), place] = near[order]
-    start = along.min()
-    return start + np.bincount(slices, along - start) / sizes, firsts, members
 
 
 class _SliceEstimates(NamedTuple):
@@ -128,8 +104,7 @@ class ChangingDrift(NamedTuple):
         if series is None or not len(basis.scales):
             return None
         basis, columns = basis._replace(trend=basis.trend or "constant"), len(factors)
-        least = max(series.stations // 2, _SAMPLES_EACH * basis.size)
-        knots, firsts, members = _sliced(backend, data.points, series.axis, least)
+        knots, firsts, members = Slices.of(backend, data.points, series, basis.size)
         if len(knots) < 2:
             return None
         whitener = Whitener(backend, data, backend.upload(members), basis)

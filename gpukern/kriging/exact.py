@@ -30,16 +30,36 @@ _ENTRIES = 1 << 21
 _DEVICE_ENTRIES = 1 << 28
 
 
+def _factor(job: Job, kernel: Kernel, data: Measurements, centre: np.ndarray) -> np.ndarray:
+    covariance = Covariance(job.backend, kernel, centre)
+    features, least = covariance.features(data.points), covariance.least_noise(data.points)
+    for retry in _RETRIES:
+        K = job.backend.to_host(covariance.between(features, features)).T
+        K[np.diag_indices(len(K))] += np.maximum(data.noise, retry * least)
+        factor, failed = lapack.dpotrf(K, lower=True, overwrite_a=True)
+        if not failed:
+            return factor
+        job.advance()
+    raise ValueError(f"{kernel!r} is not positive definite on these samples, so it is no covariance")
+
+
+def factor_and_trend(
+    job: Job, kernel: Kernel, data: Measurements, basis: TrendBasis
+) -> tuple[np.ndarray, Trend]:
+    """The Cholesky factor of the covariance of host ``data``, and the trend that it gives."""
+    values, covariates = basis.split(data.values)
+    factor, level = _factor(job, kernel, data, basis.centre), basis.level(HOST, values)
+    given = np.hstack([values - level, basis.at(data.points, covariates).T])
+    return factor, Trend.estimated(basis, solve_triangular(factor, given, lower=True), level)
+
+
 class ExactPosterior(Posterior):
     def __init__(
         self, job: Job, kernel: Kernel, data: Measurements, basis: TrendBasis, series: Series | None
     ) -> None:
         """The samples are few, and are factored on the host. All are neighbours, in series or not."""
         self.kernel, self.centre, self.units, data = kernel, basis.centre, basis.units, data.on(HOST)
-        (values, covariates), self._count = basis.split(data.values), len(data.noise)
-        factor, level = self._factor(job, data), basis.level(HOST, values)
-        given = np.hstack([values - level, basis.at(data.points, covariates).T])
-        self.trend = Trend.estimated(basis, solve_triangular(factor, given, lower=True), level)
+        (factor, self.trend), self._count = factor_and_trend(job, kernel, data, basis), len(data.noise)
         weights = cho_solve((factor, True), self.trend.columns(data.points, data.values))
         job.advance(0.6)
         inverse = lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
@@ -47,18 +67,6 @@ class ExactPosterior(Posterior):
         features = Covariance(HOST, kernel, self.centre).features(data.points)
         self._held = Mirror(HOST, (features, np.ascontiguousarray(weights.T), *bands))
         job.advance(0.4)
-
-    def _factor(self, job: Job, data: Measurements) -> np.ndarray:
-        covariance = Covariance(job.backend, self.kernel, self.centre)
-        features, least = covariance.features(data.points), covariance.least_noise(data.points)
-        for retry in _RETRIES:
-            K = job.backend.to_host(covariance.between(features, features)).T
-            K[np.diag_indices(len(K))] += np.maximum(data.noise, retry * least)
-            factor, failed = lapack.dpotrf(K, lower=True, overwrite_a=True)
-            if not failed:
-                return factor
-            job.advance()
-        raise ValueError(f"{self.kernel!r} is not positive definite on these samples, so it is no covariance")
 
     def tile_size(self, job: Job) -> int:
         most = _ENTRIES if job.backend.on_host else _DEVICE_ENTRIES

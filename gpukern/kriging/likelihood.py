@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpukern.backends.protocol import PATCH_STEP, Array, Backend
+from gpukern.backends.protocol import PATCH_STEP, Array
 from gpukern.engine.rows import fetched
 from gpukern.kernels.base import Kernel
 from gpukern.kriging.covariance import Covariance
@@ -32,8 +32,7 @@ _LEAST_RELEVANCE = 0.03
 _FEW_GROUPS = 100
 #: A sample *echoes* an earlier one of the same value within this share of the usual distance to 8 others.
 _ECHO = 0.1
-#: Groups drawn by chance may miss a category that has under this share of the samples. So many are added.
-_RARE, _RARE_TAKEN = 0.01, 64
+_NONE = np.empty(0, np.int64)
 
 
 def _shares(levels: Levels, available: np.ndarray, total: int, redraws: int) -> np.ndarray:
@@ -71,21 +70,8 @@ def _echoes(levels: Levels, values: Array, members: Array) -> Array:
     return echoes
 
 
-def _rare_samples(backend: Backend, covariates: Array) -> np.ndarray:
-    """Some of the few samples that tell a covariate's coefficient, such as those of a rare category."""
-    found = [np.empty(0, np.int64)]
-    for k in range(covariates.shape[1]):
-        squares = (covariates[:, k] - covariates[:, k].mean()) ** 2
-        rare = fetched(backend, backend.xp.flatnonzero(squares * _RARE > squares.mean()))
-        found.append(rare[:: len(rare) // _RARE_TAKEN + 1])
-    return np.concatenate(found)
-
-
 def _groups(levels: Levels, total: int, redraws: int, needed: np.ndarray) -> tuple[Array, Array]:
-    """Each patch's samples, with -1 for padding, and which of them are the group's own.
-
-    The groups of the ``needed`` samples are among them.
-    """
+    """Each patch's samples, with -1 for padding, and which of them are the group's own."""
     backend, xp, count = levels.job.backend, levels.job.backend.xp, levels.counts[0]
     size = round_up(count, PATCH_STEP) if count <= WHOLE else _OWN + _GIVEN
     found = [backend.upload(np.where(np.arange(size) < count, np.arange(size), -1)[None])]
@@ -121,7 +107,7 @@ def _groups(levels: Levels, total: int, redraws: int, needed: np.ndarray) -> tup
 class Likelihood:
     """Up to about ``groups`` groups of the ``data``, which are in the order of their ``levels``.
 
-    With ``rare``, it adds those that the covariates' coefficients cannot do without.
+    The groups of any ``needed`` samples are added.
     """
 
     def __init__(
@@ -131,12 +117,10 @@ class Likelihood:
         basis: TrendBasis,
         groups: int,
         redraws: int = 0,
-        *,
-        rare: bool = False,
+        needed: np.ndarray = _NONE,
     ) -> None:
         self._backend = backend = levels.job.backend
         self.basis = basis
-        needed = _rare_samples(backend, basis.split(data.values)[1]) if rare else np.empty(0, np.int64)
         xp, (members, counted) = backend.xp, _groups(levels, groups, redraws, needed)
         self._counted = xp.flatnonzero(counted & ~_echoes(levels, data.values, members))
         #: The group of each sample that counts.

@@ -62,7 +62,7 @@ class SlopeCovariance:
 
     def __init__(self, backend: Backend, kernel: Kernel, centre: np.ndarray) -> None:
         self.plain = Covariance(backend, kernel, centre)
-        self.formula = Covariance(backend, _ValueOrSlope(kernel), centre)
+        self.formula = Covariance(backend, _ValueOrSlope(kernel=kernel), centre)
         self._xp = backend.xp
 
     def _metrics(self) -> Iterator[tuple[str, slice]]:

@@ -18,12 +18,12 @@ from gpukern.kriging.covariance import Covariance, semivariances
 from gpukern.kriging.frame import Frame
 from gpukern.kriging.holding import Mirror, on_side
 from gpukern.kriging.levels import Levels
-from gpukern.kriging.likelihood import Likelihood
 from gpukern.kriging.measurements import Measurements
 from gpukern.kriging.patches.blending import blended, cover_grid, cover_points, weight_slopes
 from gpukern.kriging.patches.boxes import halved_round
 from gpukern.kriging.patches.members import Neighbours, Surroundings, corners
 from gpukern.kriging.patches.pooling import pooled
+from gpukern.kriging.patches.trend import trend_before_pooling, trend_by_groups, trend_of_series
 from gpukern.kriging.posterior import Posterior
 from gpukern.kriging.series import Series
 from gpukern.kriging.slopes import Move, SlopeCovariance
@@ -32,8 +32,6 @@ from gpukern.kriging.trend import TrendBasis
 from gpukern.methods.neighbours import TreeSearch
 from gpukern.sizes import pieces
 
-#: Groups that the trend is estimated from. Their 16,000 samples give a mean to 0.01 of the values' spread.
-_TREND_GROUPS = 1000
 #: By the number of axes, the nearest samples, which every patch holds. With the few beyond them, they make
 #: the least patch that came within 0.03 standard errors of the exact answer on even samples of terrain.
 _NEAREST = {1: 48, 2: 84, 3: 144}
@@ -81,8 +79,11 @@ class BlendedPosterior(Posterior):
         data = data._replace(noise=xp.maximum(data.noise, covariance.least_noise(data.points)))
         count, typical_noise = len(data.noise), float(xp.median(data.noise))
         whole, data = data, pooled(backend, data, kernel, self.frame) if count > LARGEST_PATCH else data
-        # Pooling averages the covariates, and with them most of what tells their coefficients.
-        unpooled = whole if len(basis.scales) and 2 * len(data.noise) < count else None
+        trend = None
+        if len(basis.scales) and series is not None:
+            trend = trend_of_series(job, kernel, whole, series, basis)
+        elif len(basis.scales) and 2 * len(data.noise) < count:
+            trend = trend_before_pooling(job, kernel, whole, self.frame, basis)
         del whole
         job.advance(0.2)
         scaled = self.frame.scaled(backend, data.points)
@@ -90,11 +91,8 @@ class BlendedPosterior(Posterior):
         data, search = data.take(levels.order), cast(TreeSearch, levels.searches[0])
         self._nearest = (_NEAREST if len(scaled) <= _MANY else _NEAREST_OF_MANY)[len(self.units)]
         job.advance(0.3)
-        if unpooled is not None:
-            levels = Levels(job, self.frame.rounded(self.frame.scaled(backend, unpooled.points)))
-        telling = data if unpooled is None else unpooled.take(levels.order)
-        self.trend = Likelihood(telling, levels, basis, _TREND_GROUPS, rare=True).trend(kernel)
-        del scaled, levels, unpooled, telling
+        self.trend = trend or trend_by_groups(kernel, data, levels, basis)
+        del scaled, levels
         neighbours = Neighbours(job, search, self.frame, self._nearest)
         boxes = halved_round(neighbours, bounds, count <= _MANY and self._is_smooth(neighbours, data.noise))
         job.advance(0.3)
