@@ -7,6 +7,7 @@ exponential of a symmetric matrix, which is smooth where the term is round, as a
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -130,6 +131,9 @@ class MaternTerm:
         sill = self.scales.sill(start, most) if self.nu > 1 else self.scales.sill(start)
         stretch = Unknown(0.0, self.stretch_doubt, -8.0, 8.0)
         return [sill, size, *[stretch] * len(self.ways)]
+
+    def unstretched(self) -> MaternTerm:
+        return dataclasses.replace(self, ways=self.ways[:0])
 
     def shape(self, numbers: np.ndarray) -> np.ndarray:
         stretching = _exponential(np.tensordot(numbers[2:], self.ways, 1), self.most_ratio)

@@ -12,6 +12,7 @@ from gpukern.engine.job import Job
 from gpukern.kernels.base import Kernel
 from gpukern.kriging.fit.climbing import FURTHER_STEPS, Climber, Guess, Question
 from gpukern.kriging.fit.evidence import Trials, errors_of
+from gpukern.kriging.fit.family import MaternTerm
 from gpukern.kriging.fit.units import shape_of
 from gpukern.kriging.measurements import Measurements
 
@@ -50,6 +51,19 @@ def _pruned(climber: Climber, guess: Guess) -> Guess:
     return guess
 
 
+def _unstretched(climber: Climber, guess: Guess) -> Guess:
+    """With every term in the shape that they share, unless their own stretches earn their numbers.
+
+    Each number must gain 1 in log-likelihood, which is Akaike's rule.
+    """
+    terms = [term.unstretched() if isinstance(term, MaternTerm) else term for term in guess.terms]
+    plain = climber.start(terms)
+    if not (spared := len(guess.numbers) - len(plain.numbers)):
+        return guess
+    plain = climber.climb(plain)
+    return plain if plain.misfit <= guess.misfit + spared else guess
+
+
 def climbed(climber: Climber, common: bool = False, place: float = _STARTS[0][1]) -> Guess:
     """With every term of the family, on the first evidence."""
     space, _, family, _ = climber.question
@@ -74,6 +88,9 @@ def climbed(climber: Climber, common: bool = False, place: float = _STARTS[0][1]
 def finished(climber: Climber, guess: Guess) -> Guess:
     if climber.flat:
         return guess
+    if climber.question.basis.scales.any():
+        # Covariates take out the valleys and ridges that give a field its directions.
+        guess = _unstretched(climber, guess)
     guess = _pruned(climber, guess) if climber.question.family.pruned else guess
     guess = climber.climb(guess, FURTHER_STEPS) if climber.evidence.widen() else guess
     # A kernel is to state the variance of all the ground.
