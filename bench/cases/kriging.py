@@ -22,6 +22,7 @@ TITLE = "Kriging: speed"
 
 _WAVES, _NOISE = 200, 0.003
 _JUDGED, _QUICK = 2000, 60
+_COVARIATES = 5
 
 
 def _field(points: np.ndarray) -> np.ndarray:
@@ -50,6 +51,26 @@ def _ours(return_std: bool, data: SimpleNamespace) -> Callable[[], Any]:
     def call() -> np.ndarray:
         found = model.fit(data.samples, data.values).predict(data.grid, return_std=return_std)
         return found[0] if return_std else found
+
+    return call
+
+
+def _covariates(points: np.ndarray) -> np.ndarray:
+    """Five waves, from the map's length to some tens of samples'."""
+    numbers, turns = np.geomspace(4, 400, _COVARIATES), np.arange(_COVARIATES)
+    return np.sin((points @ (numbers * [np.cos(turns), np.sin(turns)])).astype(np.float32))
+
+
+def _drifting(data: SimpleNamespace) -> Callable[[], Any]:
+    """The same field, with the covariates added to it. They are taken off the result, to judge its error."""
+    quick, grid = len(data.samples) == _QUICK, data.grid
+    model = gk.Kriging(gk.Matern(bandwidth=0.1), method="patches", backend="numpy") if quick else gk.Kriging()
+    known, mapped = _covariates(data.samples), _covariates(grid.points()).reshape(*grid.shape, -1)
+    values, drift = data.values + known.sum(axis=1, dtype=float), mapped.sum(axis=-1, dtype=float)
+
+    def call() -> np.ndarray:
+        mean, _ = model.fit(data.samples, values, covariates=known).predict(grid, True, covariates=mapped)
+        return np.subtract(mean, drift, out=mean)
 
     return call
 
@@ -94,11 +115,13 @@ CASES = [
         4096,
         [
             Tool("gpukern-mean", partial(_ours, False), note="without standard errors"),
+            Tool("gpukern-covariates", _drifting, note="with five covariates, and standard errors"),
             Tool("griddata", _griddata, note="SciPy, linear: one thread, no standard errors", once=True),
         ],
         [
             Faster(1, than="griddata"),
             Faster(1, than="griddata", tool="gpukern-mean"),
+            Within(1.5, "gpukern", tool="gpukern-covariates"),
             Under(1.5e9 + 2 * 8 * 4096**2, "call_memory"),
         ],
     ),

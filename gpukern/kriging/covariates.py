@@ -167,18 +167,20 @@ class CovariateCoding:
             )
         return [_entries(name, column, shape) for name, column in zip(self.names, columns, strict=True)]
 
-    def encode(self, table: Any, shape: tuple[int, ...]) -> np.ndarray:
+    def encode(self, table: Any, shape: tuple[int, ...], weights: np.ndarray | None = None) -> np.ndarray:
         """The ``table`` of rows or nodes in a ``shape``, as floats: (*shape, columns).
 
-        A blank gives NaN. So does a category that no sample has, with a warning.
+        A blank gives NaN. So does a category that no sample has, with a warning unless the
+        ``weights`` of its rows are 0.
         """
-        lines: list[np.ndarray] = []
+        lines, counted = list[np.ndarray](), True if weights is None else weights > 0
         for name, categories, entries in zip(
             self.names, self.categories, self._matched(table, shape), strict=True
         ):
-            lines += (
-                [_numbers(name, entries)] if categories is None else _indicators(name, categories, entries)
-            )
+            if categories is None:
+                lines.append(_numbers(name, entries))
+            else:
+                lines += _indicators(name, categories, entries, counted)
         if type(table) is np.ndarray and table.dtype.kind == "f" and not any(self.categories):
             return table.reshape(*shape, len(lines))  # a large grid's are not copied
         return np.stack(lines, axis=-1, dtype=np.float64)
@@ -215,9 +217,11 @@ def _numbers(name: str, entries: np.ndarray) -> np.ndarray:
     return entries
 
 
-def _indicators(name: str, categories: tuple[Category, ...], entries: np.ndarray) -> list[np.ndarray]:
+def _indicators(
+    name: str, categories: tuple[Category, ...], entries: np.ndarray, counted: np.ndarray | bool
+) -> list[np.ndarray]:
     marks = {category: entries == category for category in categories}
     known = np.any(list(marks.values()), axis=0)
-    if unseen := _categories(entries[~known & ~_is_blank(entries)]):
+    if unseen := _categories(entries[counted & ~known & ~_is_blank(entries)]):
         warn(f"no sample has {name!r} equal to {_listed(unseen)}, so the prediction there is NaN")
     return [np.where(known, marks[category], np.nan) for category in _marked(categories)]

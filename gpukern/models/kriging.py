@@ -150,8 +150,10 @@ class Kriging(Regressor):
         for name in (*_COVARIATES, *_DRIFT, "regressor_"):
             self.__dict__.pop(name, None)
         if covariates is not None:
-            self.covariates_ = CovariateCoding.of(covariates, len(X), on_host("sample_weight", weights))
-            covariates = self.sample_covariates_ = self.covariates_.encode(covariates, (len(X),)).copy()
+            counts = on_host("sample_weight", weights)
+            self.covariates_ = CovariateCoding.of(covariates, len(X), counts)
+            covariates = self.covariates_.encode(covariates, (len(X),), counts).copy()
+            self.sample_covariates_ = covariates
         X, y, weights = X.copy(), y.copy(), None if weights is None else weights.copy()
         self._model = model = options.fit(X, y, weights, self._settings(), covariates=covariates)
         self.samples_, self.targets_, self.sample_weight_ = X, y, weights

@@ -4,10 +4,12 @@ import pickle
 
 import numpy as np
 import pytest
+from sklearn.linear_model import LinearRegression
 
 import gpukern as gk
 from gpukern.kriging.model import KrigingOptions
 from tests.cuda.device import cuda_device, watched
+from tests.kriging.fields import DAILY, stations
 
 pytest.importorskip("cupy")
 from tools import ledger
@@ -80,6 +82,39 @@ def test_a_kriging_model_on_a_card_leaves_its_grid_there_and_pickles(rng, xp):
     twin = pickle.loads(pickle.dumps(model))
     assert type(twin.data.X) is np.ndarray
     np.testing.assert_allclose(model.predict(GRID, {}).get(), twin.predict(GRID, {"backend": "numpy"}))
+
+
+@pytest.mark.parametrize("method", ["exact", "patches"])
+def test_covariates_and_slopes_stay_on_the_card(method, rng, xp):
+    arrays, grid = (*survey(rng, 90), rng.random((90, 2))), gk.Grid([(0, 1), (0, 1)], shape=(12, 9))
+    options, layers, results = KrigingOptions(KERNEL, 0.01, method=method), rng.random((12, 9, 2)), []
+    for side, settings in ((np, {"backend": "numpy"}), (xp, {})):
+        *samples, known, mapped = map(side.asarray, (*arrays, layers))
+        model = options.fit(*samples, settings, covariates=known)
+        counted = xp.new_ledger()
+        results.append(
+            [*model.predict(grid, settings, True, covariates=mapped), model.gradients(grid, settings)]
+        )
+    assert counted.down < 400
+    for theirs, ours in zip(*results, strict=True):
+        np.testing.assert_allclose(ours.get(), theirs, rtol=0, atol=1e-8)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("trend", ["constant", LinearRegression()], ids=["changing", "regressor"])
+def test_daily_readings_with_heights_are_kriged_on_the_card_as_on_the_host(trend, rng, xp):
+    X, y, heights, _ = stations(rng, 24, 6, 0.003)
+    options, results = KrigingOptions(DAILY, trend=trend, method="patches"), []
+    for side, settings in ((np, {"backend": "numpy"}), (xp, {})):
+        *samples, known, points = map(side.asarray, (X, y, heights[:, None], X[:20] + 0.1))
+        model = options.condition([(DAILY, 0.04)], *samples, None, settings, covariates=known)
+        asked = {"covariates": known[:20]}
+        results.append(
+            [*model.predict(points, settings, True, **asked), model.gradients(points, settings, **asked)]
+        )
+        assert model.drift.changes.any() == (trend == "constant")
+    for theirs, ours in zip(*results, strict=True):
+        np.testing.assert_allclose(ours.get(), theirs, rtol=0, atol=1e-6)
 
 
 def test_host_samples_go_up_once_and_stream_if_they_do_not_fit(xp, rng):

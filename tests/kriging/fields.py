@@ -7,12 +7,29 @@ from tests import oracle
 
 #: One formula for most tests, so that it is compiled once.
 KERNEL = 2.0 * gk.Matern(bandwidth=(0.3, 0.15), angle=30)
+#: The covariance of `stations`: each day's weather, and what lasts at each.
+DAILY = gk.Matern(bandwidth=(0.6, 0.6, 0.01)) + 0.09 * gk.Matern(bandwidth=(1e-3, 1e-3, 1e6))
 
 
 def field(rng, kernel, X, noise):
     """Values drawn from the process itself."""
     K = oracle.matrix(kernel, X, X) + np.diag(np.broadcast_to(noise + 1e-10, len(X)))
     return np.linalg.cholesky(K) @ rng.normal(size=len(X))
+
+
+def stations(rng, count, days, change):
+    """Daily temperatures, with the stations' heights and each day's lapse rate."""
+    places, heights = rng.random((count, 2)), rng.gamma(2, 250, count)
+    lapse = -0.006 + change * rng.normal(size=days)
+    K = oracle.matrix(gk.Matern(bandwidth=0.6), places, places) + 0.04 * np.eye(count)
+    weather = np.linalg.cholesky(K) @ rng.normal(size=(count, days))
+    y = weather + 0.3 * rng.normal(size=(count, 1)) + heights[:, None] * lapse
+    return (
+        np.c_[places.repeat(days, 0), np.tile(np.arange(days), count)],
+        y.ravel(),
+        heights.repeat(days),
+        lapse,
+    )
 
 
 def textbook(kernel, noise, trend, X, y, points):
