@@ -46,7 +46,7 @@ class Slices(NamedTuple):
 
     def cross(self, count: int) -> np.ndarray:
         """About so many samples: half from every station at a few times, and half from a few at all times."""
-        usual = np.count_nonzero(self.members >= 0) // len(self.members)
+        usual = int(np.count_nonzero(self.members >= 0)) // len(self.members)
         across = self.members[some_rows(len(self.members), max(count // (2 * usual), 1))]
         firsts = self.firsts[some_rows(len(self.firsts), count // 2)]
         both = np.union1d(across, self.members[firsts, : count // (2 * len(firsts))])

@@ -180,7 +180,7 @@ def test_a_lapse_rate_changes_from_day_to_day_only_if_the_values_say_so(rng, tmp
     X, y, heights, lapse = stations(rng, 40, 8, 0.003)
     known = np.arange(len(y)) >= 64
     model, fixed = (
-        gk.Kriging(DAILY, noise, **NUMPY).fit(X[known], y[known], covariates=heights[known])
+        gk.Kriging(DAILY, noise, stationary=True, **NUMPY).fit(X[known], y[known], covariates=heights[known])
         for noise in (None, 0.04)
     )
     assert rms(model.covariate_coef_at(X[:8])[:, 0] - lapse) < 0.2 * lapse.std()

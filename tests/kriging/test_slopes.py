@@ -52,6 +52,16 @@ def test_slopes_under_any_kernel_and_geometry(rng, method, kernel, geometry, dim
     assert_slopes(model.fit(X * size, y[:, 0]), points[::3] * size, 1e-6 * size)
 
 
+def test_a_custom_kernel_has_no_known_slope(rng):
+    @gk.custom_kernel
+    def triangle(x, y):
+        return max(1 - abs(x[0] - y[0]), 0.0)
+
+    X, y, points = survey(rng, 9, 1)
+    with pytest.raises(ValueError, match="no known slope"):
+        gk.Kriging(triangle(), 0.1, backend="numpy").fit(X, y).predict_gradient(points)
+
+
 @pytest.mark.parametrize("method", ["exact", "patches"])
 def test_a_grid_far_from_the_origin_has_its_points_slopes_even_on_a_sample(rng, method):
     X, y, _ = survey(rng, 100)

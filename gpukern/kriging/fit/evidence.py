@@ -133,9 +133,14 @@ class Evidence:
     def trials(self, count: int) -> list[Trials]:
         return [Trials(field, self._basis, count // len(self._fields)) for field in self._fields]
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether each field is so small that its likelihood is the exact one."""
+        return all(len(field.data.noise) <= WHOLE for field in self._fields)
+
     def widen(self) -> bool:
         """Take more groups, and trials too, unless the likelihood is exact already."""
-        if all(len(field.data.noise) <= WHOLE for field in self._fields):
+        if self.is_exact:
             return False
         self._parts = [
             list(pair) for pair in zip(self._likelihoods(_GROUPS), self.trials(_TRIALS), strict=True)

@@ -88,8 +88,9 @@ def climbed(climber: Climber, common: bool = False, place: float = _STARTS[0][1]
 def finished(climber: Climber, guess: Guess) -> Guess:
     if climber.flat:
         return guess
-    if climber.question.basis.scales.any():
-        # Covariates take out the valleys and ridges that give a field its directions.
+    if climber.question.basis.scales.any() and climber.evidence.is_exact:
+        # Covariates take out the valleys and ridges that give a field its directions. Among few samples, the
+        # stretches that are left mostly fit chance.
         guess = _unstretched(climber, guess)
     guess = _pruned(climber, guess) if climber.question.family.pruned else guess
     guess = climber.climb(guess, FURTHER_STEPS) if climber.evidence.widen() else guess
