@@ -18,7 +18,7 @@ import numpy as np
 from gpukern import plot as pictures
 from gpukern.building import header
 from gpukern.building.output import Output
-from gpukern.building.reading import SampleReader, spilled
+from gpukern.building.reading import SampleReader, degrees_first, spilled
 from gpukern.engine.job import Progress
 from gpukern.geometry.spaces import Sphere
 from gpukern.io.archive import FilePath
@@ -31,6 +31,7 @@ from gpukern.io.read.samples import Roles
 from gpukern.io.read.table import DROPPED
 from gpukern.io.samples import Samples
 from gpukern.kernels.base import Kernel
+from gpukern.maps import defaults
 from gpukern.maps.chain import Draft, GridPlanSummary, Made
 from gpukern.maps.interpolators.means import FAR_BANDWIDTHS
 from gpukern.maps.parts import Need, Wants
@@ -104,8 +105,8 @@ def build(
 
     ``output`` is a ``.npz`` file, a ``.zarr`` store that is written in chunks, a raster such as
     ``.tif``, or None to keep the model in memory alone. Each other keyword is the flag of that name.
-    ``options`` are those of `GridRegressor`, with ``dtype`` float32 by default, and the reading flags, such
-    as ``delimiter`` and ``drop_missing``.
+    ``options`` are those of `GridRegressor`, and the reading flags, such as ``delimiter`` and
+    ``drop_missing``. Tables are float32 by default, unless that would lose what the samples resolve.
 
     It returns the model, whose ``build_`` says what was read and done.
     """
@@ -113,7 +114,7 @@ def build(
     output, plot = (None if path is None else os.fspath(path) for path in (output, plot))
     reading = _reading(options)
     roles = Roles(_listed(inputs), _listed(targets), weights, groups, None if by == COLUMNS else by)
-    options = {"dtype": "float32", "cv": "groups" if groups else "loo"} | options
+    options = {"cv": "groups" if groups else "auto"} | options
     model = GridRegressor(kernel, **options)
     arguments = model.get_params(deep=False)
     spec = model.specification(groups or None, by if by == COLUMNS else by and True)
@@ -137,7 +138,15 @@ def build(
             model, "gradients", "effective_size", *(() if train_rows else ("lookup", "outside"))
         )
         warn_overridden(f"the output {output}, which holds the map and not the model", **unwritten)
-    spec, read = _reader(spec, roles, reading)
+    read = _reader(spec, roles, reading)
+    ahead = many.Lookahead(read(paths))
+    if defaults.is_kriged_by_default(spec.arguments) and not ahead.fits_in_memory():
+        spec = Specification.of(
+            {**spec.arguments, "interpolator_": "smooth", "not_kriged_": defaults.BEYOND_MEMORY}
+        )
+    spec = spec.replace(
+        steps=(spec.steps[0].replace(crs=None), *spec.steps[1:])
+    )  # reading has projected them
 
     asking = {
         "a store": out.is_store or None,
@@ -145,7 +154,6 @@ def build(
         "`workers`": workers,
         "`scheduler`": scheduler,
     }
-    ahead = many.Lookahead(read(paths))
     has_cluster = any(place is not None for place in (workers, scheduler, model.client))
     route = choose_route(
         _needs(spec, train_rows),
@@ -155,7 +163,16 @@ def build(
         is_one_batch=lambda: ahead.has_at_most(functools.partial(batch_rows, model.memory)),
         fits_in_memory=ahead.fits_in_memory,
     )
-    samples, held_out = _split(Samples.joined(list(ahead)), train_rows) if route.is_whole else (None, None)
+    samples, held_out = None, None
+    if route.is_whole:
+        samples = Samples.joined(list(ahead))
+        if (
+            not roles.inputs
+            and model.bounds is None
+            and defaults.geometry_for(spec.arguments, Source(samples))
+        ):
+            samples = degrees_first(samples)
+        samples, held_out = _split(samples, train_rows)
 
     start = time.perf_counter()
     with contextlib.ExitStack() as stack, Progress(model.progress) as bar:
@@ -230,15 +247,14 @@ def _reading(options: dict[str, Any]) -> ReadOptions:
     return ReadOptions(**given)
 
 
-def _reader(spec: Specification, roles: Roles, options: ReadOptions) -> tuple[Specification, SampleReader]:
-    """Each file is projected as it is read, since files may differ in their CRS. The steps then need not."""
-    project, *others = spec.steps
+def _reader(spec: Specification, roles: Roles, options: ReadOptions) -> SampleReader:
+    """Each file is projected as it is read, since files may differ in their CRS."""
+    project = spec.steps[0]
     assert isinstance(project, Project)
     options = dataclasses.replace(
         options, crs=project.crs, to_crs=project.to_crs, to_crs_if_known=project.map_crs, missing=spec.missing
     )
-    reader = SampleReader(roles, options, isinstance(project.geometry, Sphere))
-    return spec.replace(steps=(project.replace(crs=None), *others)), reader
+    return SampleReader(roles, options, isinstance(project.geometry, Sphere))
 
 
 def _needs(spec: Specification, train_rows: int | None) -> list[Need]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gpukern.geometry.spaces import PLANE
 from gpukern.io.samples import Legend
 from gpukern.io.store import Header, StoreBuild, array_names
 from gpukern.maps.chain import Draft
@@ -52,30 +53,36 @@ def stated_sides(sides: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def resumed(store: StoreBuild, spec: Specification, arguments: Arguments, sides: Any) -> Specification:
-    """With the kernel and the noise that a store was begun with: a search need not end the same way again."""
+    """With all that was chosen for a store that is begun: a search need not end the same way again."""
     header = store.header
     assert header is not None
-    is_open = arguments["interpolator"] == "kriging" and (
-        arguments["kernel"] is None or arguments["noise"] is None
+    # A parameter that the store's version lacked was not applied.
+    before = (
+        _parameters(GridRegressor(interpolator="smooth", value_range=None).get_params(deep=False))
+        | header["parameters"]
     )
-    if (arguments["std"] or is_open) and "stationary" not in header["parameters"]:
+    is_open = before["interpolator"] == "kriging" and (before["kernel"] is None or before["noise"] is None)
+    if (before["std"] or is_open) and "stationary" not in header["parameters"]:
         raise ValueError(
             f"{store.label} was begun by a release whose standard errors differ, so its chunks would not "
             "join these: finish it with that release, or build it again"
         )
-    # A parameter that the store's version lacked had its default.
-    before = _parameters(GridRegressor().get_params(deep=False)) | header["parameters"]
     now = _parameters(arguments)
+    # What is left open takes the value that the store has, which an earlier release may have had as its
+    # default.
+    open_ones = [name for name, value in now.items() if value == "auto" or (name, value) == ("dtype", None)]
     if sides is not None:
         before["chunks"], now["chunks"] = header["chunks"], list(stated_sides(sides, header["shape"]))
     for name, value in now.items():
-        if before.get(name) != value:
+        if before.get(name) != value and not (name in open_ones and header["version"] < 3):
             was, given = (storage.decode(data, {}) for data in (before.get(name), value))
             raise ValueError(
                 f"{store.label} is a build with other parameters: {name} was {was!r}, and is now {given!r}"
             )
-    earlier = {name: storage.decode(header["model"]["state"].get(name), {}) for name in ("kernel_", "noise_")}
-    return spec.replace(interpolator=spec.interpolator.of({**vars(spec.interpolator), **earlier}))
+    names = "kernel_", "noise_", "grid_", "interpolator_", "not_kriged_", "geometry_"
+    earlier = {name: storage.decode(header["model"]["state"].get(name), {}) for name in names}
+    earlier |= {name: storage.decode(before[name], {}) for name in open_ones} | {"dtype": header["dtype"]}
+    return Specification.of({**spec.arguments, **earlier, "geometry": spec.arguments["geometry"] or PLANE})
 
 
 def require_same_samples(store: StoreBuild, legend: Legend, digest: str) -> None:

@@ -17,6 +17,7 @@ _KEYWORDS = (
     *("shape", "resolution", "bounds", "normalize", "max_distance", "effective_size", "gradients"),
     *("interpolator", *_OF_INTERPOLATORS),
     *("registration", "like", "clip", "by", "assess", "std", "robust", "transform"),
+    *("statistic", "value_range"),
 )
 
 
@@ -39,14 +40,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--std", action="store_true", help="also store standard errors, as kriging always does")
     add("--robust", action="store_true", help="leave out the values that gpukern check finds suspect")
+    add(
+        "--value-range",
+        type=flags.value_range,
+        metavar="LOW:HIGH",
+        help="the possible values, as in 0: or 0:100, or none (default: a limit that samples pile up at)",
+    )
     flags.add_modelling(parser)
+    add("--statistic", choices=words.CHOICES["statistic"], help="under a transform (default: median)")
     flags.add_missing(parser)
     flags.add_json(parser)
     flags.add_columns(parser, fitting=True)
     add = parser.add_argument_group(
         "interpolator", "gpukern compare finds the one that suits a table"
     ).add_argument
-    add("--interpolator", choices=words.CHOICES["interpolator"], help="default: smooth")
+    add(
+        "--interpolator",
+        choices=("auto", *words.CHOICES["interpolator"]),
+        help="default: auto, which is kriging unless a flag asks for a smooth",
+    )
     add(
         "--noise",
         type=flags.per_axis(float),
@@ -70,9 +82,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_kernel(parser)
 
-    group = parser.add_argument_group(
-        "grid", "with neither --shape nor --resolution, cells resolve the kernel"
-    )
+    group = parser.add_argument_group("grid", "with neither --shape nor --resolution, cells resolve the map")
     size = group.add_mutually_exclusive_group().add_argument
     size("--shape", type=flags.per_axis(int), metavar="N", help="nodes on each axis, or one count per axis")
     size("--resolution", type=flags.lengths, metavar="CELL", help="node spacing, or one per axis")
@@ -126,16 +136,20 @@ def run(args: argparse.Namespace) -> int:
     from gpukern.interface import files
 
     files.check_picture(args.plot, *args.tables)
+    # A model cannot see an argument that is given at its default.
+    particular = [*flags.given(args, *_OF_INTERPOLATORS, "degree", "per_axis", "kernel")]
+    if args.interpolator in (None, "auto") and particular:
+        args.interpolator = (
+            "kriging" if any(words.taking(name) == ["kriging"] for name in particular) else "smooth"
+        )
+    for name in particular:
+        words.refuse_unless_taken(name, args.interpolator)
     kernel = kernel_options(args)
-    for name in flags.given(args, *_OF_INTERPOLATORS, "degree", "per_axis"):
-        words.refuse_unless_taken(
-            name, args.interpolator or "smooth"
-        )  # a model cannot see one at its default
     if args.dry_run:
         idle = flags.given(args, "plot", "workers", "scheduler")
         words.warn_overridden("--dry-run", **idle, resume=args.resume or None, assess=args.assess or None)
     options = flags.given(args, *_KEYWORDS) | flags.engine_options(args) | flags.read_options(args)
-    options |= kernel | flags.search_options(args) | {"geometry": flags.geometry_of(args)}
+    options |= kernel | flags.search_options(args) | {"geometry": args.geometry}
     if args.trend == "none":
         options["trend"] = None
     model = gpukern.build(args.tables, args.output or None, **options)
@@ -150,7 +164,8 @@ def run(args: argparse.Namespace) -> int:
             report.add(kind, args.output, output=args.output)
         if args.plot:
             report.add("picture", args.plot, plot=args.plot)
-    lines.suggest_sphere(report, args, model.build_.map.legend)
+    if model.build_.map.geometry is None:
+        lines.suggest_sphere(report, args, model.build_.map.legend)
     report.show(args.json)
     return 0
 

@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="default: kriging",
     )
     flags.add_json(parser)
-    flags.add_engine(parser)
+    flags.add_engine(parser, "float32")
 
 
 def run(args: argparse.Namespace) -> int:

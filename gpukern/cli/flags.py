@@ -72,6 +72,18 @@ def limits(text: str) -> tuple[Any, Any]:
     return low, high
 
 
+def ends(text: str) -> tuple[float | None, float | None]:
+    try:
+        low, high = (None if end in ("", "none") else float(end) for end in re.split("[:,]", text.lower()))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not LOW:HIGH, as in -5:5, or 0: for one end") from None
+    return low, high
+
+
+def value_range(text: str) -> Any:
+    return text if text == "auto" else (None, None) if text.lower() == "none" else ends(text)
+
+
 def geometry(text: str) -> Sphere | Periodic | str:
     """The plane stays a word, so that it can be told from no flag."""
     name, _, rest = text.lower().partition(":")
@@ -181,12 +193,12 @@ def add_modelling(parser: argparse.ArgumentParser) -> None:
         "--geometry",
         type=geometry,
         metavar="NAME",
-        help="plane (default); sphere, for longitude and latitude, with lengths in km; or periodic:360,none",
+        help="plane; sphere, for longitude and latitude, with lengths in km; or periodic:360,none",
     )
     add(
         "--transform",
         choices=CHOICES["transform"],
-        help="log: fit the logarithms of skewed, positive targets",
+        help="map skewed targets on this scale; log needs positive ones",
     )
 
 
@@ -205,10 +217,15 @@ def reading_flags(args: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name, value in columns.items() if value} | read_options(args)
 
 
-def add_engine(parser: argparse.ArgumentParser) -> None:
+def add_engine(parser: argparse.ArgumentParser, dtype: str | None = None) -> None:
     add = parser.add_argument_group("computing").add_argument
     add("--backend", choices=("auto", "cuda", "numba", "numpy"), help="default: GPUKERN_BACKEND, or auto")
-    add("--dtype", choices=("float32", "float64"), default="float32", help="default: float32")
+    add(
+        "--dtype",
+        choices=("float32", "float64"),
+        default=dtype,
+        help="default: float32, unless that would lose digits",
+    )
     add("--memory", metavar="SIZE", help="working memory beyond inputs and result, such as 2GB")
     add("--threads", type=count, metavar="N", help="CPU threads (default: GPUKERN_THREADS, or all)")
     add("--progress", action=argparse.BooleanOptionalAction, default=True, help="a bar, on a terminal only")
@@ -241,7 +258,8 @@ def add_search(parser: argparse.ArgumentParser) -> Any:
     add(
         "--cv",
         choices=("loo", "groups", "blocks", "scott", "silverman"),
-        help="what is held out at a time, or a rule (default: loo, or groups if there are --groups)",
+        help="what is held out at a time, or a rule (default: any --groups; or else loo for a search, "
+        "and the map's gaps for its error)",
     )
     add("--block-size", type=lengths, metavar="SIDE", help="default: that of the gaps in the data")
     add("--limits", type=limits, metavar="LOW:HIGH", help="the range to search, or one per axis")
@@ -254,7 +272,7 @@ def add_search(parser: argparse.ArgumentParser) -> Any:
 
 
 def search_options(args: argparse.Namespace) -> dict[str, Any]:
-    cv = args.cv or ("groups" if args.groups else "blocks" if args.block_size else "loo")
+    cv = args.cv or ("groups" if args.groups else "blocks" if args.block_size else None)
     if (cv == "groups") != bool(args.groups):
         raise ValueError("--cv groups and --groups COLUMN go together")
-    return {"cv": cv} | given(args, "block_size", "limits", "per_axis")
+    return ({} if cv is None else {"cv": cv}) | given(args, "block_size", "limits", "per_axis")

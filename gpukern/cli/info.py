@@ -70,7 +70,7 @@ def _report_model(report: Report, path: str) -> None:
     report.add("values", text, value_range=ranges)
     report.add_by_name("blank", "blank_share", names, blank, ".1%")
     report.add("dtype", str(model.values_.dtype), dtype=str(model.values_.dtype))
-    report.add("lookup", model.lookup, lookup=model.lookup)
+    report.add("lookup", model.lookup_, lookup=model.lookup_)
     if (version := mapped.facts["version_"]) is not None:
         report.add("made by", f"gpukern {version}", version=version)
 

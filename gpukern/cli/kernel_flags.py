@@ -51,7 +51,10 @@ def kernel_options(args: argparse.Namespace) -> dict[str, Any]:
     """The ``kernel``, whether to ``tune`` it, and the ``degree`` of the local fit."""
     name = (args.kernel or "gaussian").strip().lower()
     arguments, degree = given(args, "bandwidth", "gamma", "nu", "coef0", "angle"), args.degree or 0
-    searching, is_kriging = args.interpolator in (None, *taking("kernel")), args.interpolator == "kriging"
+    searching, is_kriging = (
+        args.interpolator in (None, "auto", *taking("kernel")),
+        args.interpolator == "kriging",
+    )
     # No kernel means a Gaussian to a smooth, but to kriging a covariance of its own choice.
     if name == "gaussian" and not arguments and (not args.kernel or (searching and not is_kriging)):
         return {"kernel": None, "degree": degree, "tune": args.tune}

@@ -23,6 +23,7 @@ _TOLD_ELSEWHERE = {
     "suspects_left_out",
     "held_out_rmse",
     "held_out_by",
+    "held_out_coverage",
     "gpukern_version",
 }
 
@@ -90,9 +91,14 @@ def report_reach(report: Report, mapped: Map) -> None:
     report.add("max distance", mapped.tags["max_distance"], max_distance=mapped.facts["max_distance"])
 
 
-def report_held_out(report: Report, error: Any, names: list[str], units: Any) -> None:
+def report_held_out(report: Report, error: Any, names: list[str], how: str) -> None:
     report.add_by_name("held-out RMSE", "held_out_rmse", names, error.rmse, ".4g")
-    report.add("held out", error.how(units), held_out={k: v for k, v in vars(error).items() if k != "rmse"})
+    if error.coverage is not None:
+        report.add_by_name("95% intervals cover", "held_out_coverage", names, error.coverage, ".1%")
+    facts = {
+        name: value for name, value in vars(error).items() if name not in ("rmse", "coverage", "residuals")
+    }
+    report.add("held out", how, held_out=facts)
 
 
 def report_quality(report: Report, mapped: Map) -> None:
@@ -101,7 +107,7 @@ def report_quality(report: Report, mapped: Map) -> None:
     if (suspects := mapped.facts.get("suspects_")) is not None:
         report.add_by_name("suspects left out", "suspects", names, suspects, ",")
     if (error := mapped.facts.get("held_out_")) is not None:
-        report_held_out(report, error, names, mapped.length_units)
+        report_held_out(report, error, names, mapped.tags["held_out_by"])
     else:
         report.add("held-out RMSE", "not measured: build with --assess", held_out_rmse=None)
 

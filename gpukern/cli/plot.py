@@ -16,13 +16,13 @@ from gpukern.interface.saved import SavedModel, point_for
 from gpukern.interface.words import is_date, warn_overridden
 
 # The flag that each kind of picture needs, and those it can use besides.
-_OF_MAPS = ("slices", "along", "at", "contours", "levels", "hillshade", "clim", "log", "label")
+_OF_MAPS = ("slices", "along", "at", "contours", "levels", "hillshade", "fade", "clim", "log", "label")
 _OF_VARIOGRAMS = ("direction", "lags", "max_lag")
 _KINDS = {
     "map": (None, {"samples", "target", "cmap", *_OF_MAPS}),
     "weights": ("point", set()),
     "hill": ("point", {"gammas", "cmap"}),
-    "residuals": ("samples", {"target"}),
+    "residuals": (None, {"samples", "target"}),
     "variogram": ("samples", {"target", *_OF_VARIOGRAMS}),
     "matrix": ("samples", {"cmap"}),
 }
@@ -57,7 +57,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_contours(maps)
     add = maps.add_argument
     add("--hillshade", action="store_true", default=None, help="shade the relief, lit from the north-west")
-    add("--clim", type=_limits, metavar="LOW:HIGH", help="the colour scale's ends; either may be left out")
+    add("--fade", action=argparse.BooleanOptionalAction, help="pale the ground far from samples (default)")
+    add("--clim", type=flags.ends, metavar="LOW:HIGH", help="the colour scale's ends; either may be left out")
     add(
         "--log",
         action=argparse.BooleanOptionalAction,
@@ -93,14 +94,6 @@ def _size(text: str) -> tuple[float, float]:
             f"{text!r} is not a width and a height in inches, as in 8,6"
         ) from None
     return width, height
-
-
-def _limits(text: str) -> tuple[float | None, float | None]:
-    try:
-        low, high = (float(end) if end else None for end in re.split("[:,]", text))
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not LOW:HIGH, as in -5:5, or 0: for one end") from None
-    return low, high
 
 
 def run(args: argparse.Namespace) -> int:
@@ -145,13 +138,13 @@ def _draw(saved: SavedModel, args: argparse.Namespace, options: dict[str, Any]) 
     y: Any
     X, y = _samples(saved, args, c) if options.pop("samples", None) else (None, None)
     if args.kind == "variogram":
-        if model.interpolator != "kriging" or model.kernel_ is None:
+        if model.interpolator_ != "kriging" or model.kernel_ is None:
             raise ValueError(f"{args.model} has no fitted curve: build it with --interpolator kriging")
         kernel = model.kernel_[c] if isinstance(model.kernel_, tuple) else model.kernel_
         noise = np.ravel(model.noise_)[c] if np.size(model.noise_) == len(targets) else np.mean(model.noise_)
         samples = files.Samples.of(X, y, inputs=inputs, targets=[targets[c]], units=legend.units)
         mapped = files.as_mapped(samples, model.get_params()["transform"], None)  # as the curve was fitted
-        kriging = gpukern.Kriging(kernel, noise, model.trend, geometry=model.geometry)
+        kriging = gpukern.Kriging(kernel, noise, model.trend, geometry=model.geometry_)
         return files.draw_variogram(
             kriging, mapped, angle=args.direction, **flags.given(args, "lags", "max_lag")
         )
@@ -180,4 +173,6 @@ def _samples(saved: SavedModel, args: argparse.Namespace, column: int) -> tuple[
         X, y = (array[fields.index_of(by) == field] for array in (X, y))
     if not is_valued:
         warn_overridden("a picture that shows no sample's value", targets=",".join(args.targets) or None)
+    if args.kind == "residuals" and by is None:
+        return X, y  # a training row is known by all its values
     return X, y[:, column] if is_valued else None

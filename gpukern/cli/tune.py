@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = group.add_argument
     add("--degree", type=int, choices=(0, 1), help="score weighted means (default) or local-linear fits")
     flags.add_method(group)
-    flags.add_engine(parser)
+    flags.add_engine(parser, "float32")
     flags.add_reading(parser, projecting=True)
 
 
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
     if selection.form is not None and "bandwidth" not in selection.form.get_params(deep=False):
         best = f"--kernel '{rounded(selection.kernel).lower()}'"
     report.add("best", best, bandwidth=selection.bandwidth, at_limit=selection.at_limit)
-    lines.report_held_out(report, held_out, mapped.legend.column_names, units)
+    lines.report_held_out(report, held_out, mapped.legend.column_names, held_out.how(units))
     report.add("error", f"{selection.error:.6g} (held-out mse_sum)", error=selection.error)
     lines.suggest_sphere(report, args, samples.legend)
     if args.plot:

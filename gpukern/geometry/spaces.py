@@ -20,6 +20,8 @@ from gpukern.kernels.traits import Traits
 from gpukern.kernels.units import Unit, Units, has_amounts, in_units
 
 _KILOMETRE = Unit("kilometer", "meter", 1000.0)
+#: As a model's ``geometry``, it says that none is to be chosen.
+PLANE = "plane"
 
 
 class Geometry(ABC):

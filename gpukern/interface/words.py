@@ -14,7 +14,7 @@ from gpukern.kernels.base import Kernel
 from gpukern.kernels.catalogue import SIMPLE
 from gpukern.kernels.stationary import Stationary
 from gpukern.kernels.units import ISO_DATE, amount_of, date_text, has_amounts
-from gpukern.maps.choices import MISSING, TRANSFORMS
+from gpukern.maps.choices import MISSING, STATISTICS, TRANSFORMS
 from gpukern.maps.interpolators import INTERPOLATORS, refuse_unless_taken, taking
 from gpukern.methods.choice import METHODS
 from gpukern.operations.lookup import LOOKUPS, OUTSIDES
@@ -43,7 +43,8 @@ CHOICES: dict[str, tuple[str, ...]] = {
     "transform": TRANSFORMS,
     "missing": MISSING,
     "registration": REGISTRATIONS,
-    "lookup": LOOKUPS,
+    "statistic": STATISTICS,
+    "lookup": ("auto", *LOOKUPS),
     "outside": OUTSIDES,
     "format": FORMATS,
 }

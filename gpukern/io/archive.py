@@ -17,7 +17,7 @@ from numpy.lib import format as npy
 from gpukern.io.atomic import atomic_path
 from gpukern.sizes import format_bytes, free_host_memory
 
-FORMAT, VERSION = "gpukern", 2
+FORMAT, VERSION = "gpukern", 3
 _HEADER = "header"
 #: What zipfile and NumPy raise on broken bytes. A broken flag reads as encryption, a RuntimeError.
 _BROKEN = (

@@ -16,8 +16,9 @@ class Layer:
     attribute: str
     #: The name of each of its planes. It has one for each target, and for each input, that this mentions.
     pattern: str
-    #: What it is of the mapped quantity, from which a transform knows how to bring it back.
-    kind: Literal["value", "error", "slope", "count"]
+    #: What it is of the mapped quantity, from which a transform knows how to bring it back. One that
+    #: is only kept holds the values as they were at some step, from which intervals are worked out.
+    kind: Literal["value", "error", "slope", "count", "kept"]
     #: What its numbers are called, and how to build a map that has them.
     noun: str
     remedy: str = ""
@@ -73,5 +74,10 @@ STD = Layer(
     exported=True,
     panel="standard error of {target}",
 )
+UNLIMITED = Layer("unlimited", "unlimited_", "{target}_unlimited", "kept", "values before their limits")
+TRANSFORMED = Layer("transformed", "transformed_", "{target}_transformed", "kept", "transformed values")
+TRANSFORMED_STD = Layer(
+    "transformed_std", "transformed_std_", "{target}_transformed_std", "kept", "transformed standard errors"
+)
 #: In the order in which a file holds them.
-LAYERS = (VALUES, GRADIENTS, SIZES, STD)
+LAYERS = (VALUES, GRADIENTS, SIZES, STD, UNLIMITED, TRANSFORMED, TRANSFORMED_STD)

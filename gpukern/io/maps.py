@@ -22,6 +22,8 @@ from gpukern.kernels.units import Units
 LayerTable = Any
 #: So many values are read at once from a table that may be in a store.
 _AT_ONCE = 1 << 23
+#: The cells along each side of a map's footprint.
+FOOTPRINT_SIDE = 96
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +45,13 @@ class Map:
     @property
     def length_units(self) -> Units:
         return length_units(self.geometry, self.legend.units, self.legend.dim)
+
+    @property
+    def footprint(self) -> np.ndarray | None:
+        """Which of some equal cells of its plane hold a sample, by x and then y, if that is known."""
+        if (text := self.facts.get("footprint_")) is None:
+            return None
+        return np.unpackbits(np.frombuffer(bytes.fromhex(text), np.uint8)).reshape(FOOTPRINT_SIDE, -1) > 0
 
     def table(self, layer: Layer, label: str = "the model") -> LayerTable:
         if layer not in self.tables:

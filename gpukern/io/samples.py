@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gpukern.backends.protocol import Array
+from gpukern.engine.rows import column_ranges
 from gpukern.io.compass import map_axes
 from gpukern.io.names import grid_names
 from gpukern.kernels.units import Units
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 #: Some of the targets, by position, which have values in the same rows. None is all of them.
 Targets = list[int] | None
+#: So many rows tell a share of them all to about a fiftieth.
+_JUDGED = 2048
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Legend:
     #: The name of the column that says which field each row is in.
     by: str = "time"
     fields: Fields | None = None
+    #: Files are read as float64, so their samples' type says nothing of the precision that they need.
+    is_from_files: bool = False
 
     @property
     def columns(self) -> int:
@@ -185,6 +190,17 @@ class Samples:
             kept = ~np.isnan(self.values).all(axis=1) & (True if kept is None else kept)
         return self if kept is None or kept.all() else self.take(kept)
 
+    def for_judging(self, most: int = _JUDGED) -> Samples:
+        """A fair choice of at ``most`` so many of the rows that count, on the host."""
+        some = self.take(slice(None, None, -(-len(self) // most) | 1)).on_host()  # an odd stride mixes pairs
+        return counted if len(counted := some.counted()) else some
+
+    def value_ranges(self) -> np.ndarray:
+        """The least and the greatest of each column, (2, C), without its gaps."""
+        if np.isnan(ends := column_ranges(self.values)).any():
+            return np.array([np.fmin.reduce(self.values), np.fmax.reduce(self.values)], np.float64)
+        return ends
+
     def of_targets(self, targets: Targets) -> Samples:
         """Those targets alone, in the rows where they have values."""
         if targets is None:
@@ -193,6 +209,8 @@ class Samples:
 
     def without(self, held: np.ndarray) -> Samples:
         """With no weight on a mask of the rows. They keep their places, as a noise for each may need."""
+        if not held.any():
+            return self
         weights = (~held).astype(self.values.dtype)
         return self.replace(weights=weights if self.weights is None else weights * self.weights)
 

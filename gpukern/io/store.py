@@ -33,7 +33,7 @@ from gpukern.io.names import distinct
 from gpukern.io.planes import Slot, StoredPlane, layouts_of, slots_of
 from gpukern.sizes import format_bytes
 
-FORMAT, VERSION = "gpukern-grid", 2
+FORMAT, VERSION = "gpukern-grid", 3
 _GROUP, _WORK, _ATTRIBUTE = "zarr.json", ".unfinished", "gpukern"
 
 Header = dict[str, Any]

@@ -17,6 +17,11 @@ CELLS_PER_BANDWIDTH = 4
 _LEAST_NODES = {1: 512, 2: 256, 3: 32}
 #: and the most nodes in all that are chosen unasked. Beyond three axes, each node costs a direct sum.
 _MOST_NODES, _MOST_DIRECT_NODES = 1 << 24, 1 << 16
+#: Samples are worth so many nodes each: cells an eighth of their mean spacing on a plane. Few are worth this
+#: many.
+_NODES_PER_SAMPLE, _ALWAYS_SUPPORTED = 64, 1 << 18
+#: Square cells may be this much wider than an axis needs. It is the widest step between round sizes.
+_COARSER_IF_SQUARE = 2.0
 
 
 def stated_grid(box: np.ndarray, shape: Any, resolution: Any, normalize: bool, registration: str) -> Grid:
@@ -50,31 +55,78 @@ def most_nodes(box: np.ndarray) -> int:
     return most
 
 
-def is_large(box: np.ndarray, bandwidths: np.ndarray) -> bool:
-    """Whether resolving these bandwidths takes over a quarter of `most_nodes`."""
-    return 4 * math.prod((CELLS_PER_BANDWIDTH * np.ptp(box, axis=1) / bandwidths + 1).tolist()) > most_nodes(
-        box
-    )
+def least_nodes(box: np.ndarray) -> int:
+    axes = int(np.count_nonzero(np.ptp(box, axis=1)))
+    return int(_LEAST_NODES.get(axes, 8) ** axes)
 
 
-def resolving_grid(box: np.ndarray, bandwidths: np.ndarray | None, registration: str) -> Grid:
-    """A grid whose cells resolve the kernel, or else the finest of `most_nodes`, with a warning."""
-    spans, most = np.ptp(box, axis=1), most_nodes(box)
-    across = np.zeros(len(box)) if bandwidths is None else spans / bandwidths
+def supported_nodes(box: np.ndarray, count: int) -> int:
+    """The most nodes that so many samples are worth."""
+    return min(max(_NODES_PER_SAMPLE * count, 4 * least_nodes(box), _ALWAYS_SUPPORTED), most_nodes(box))
+
+
+def _cell_counts(spans: np.ndarray, wanted: np.ndarray, most: int) -> np.ndarray:
+    """The ``wanted`` numbers of cells along each axis, as far as there are at ``most`` so many nodes."""
     least = _LEAST_NODES.get(int(np.count_nonzero(spans)), 8)
-    cells = np.clip(np.ceil(CELLS_PER_BANDWIDTH * across), least - 1, most) * (spans > 0)
+    cells = np.clip(np.ceil(wanted), least - 1, most) * (spans > 0)
     while math.prod((cells + 1).tolist()) > most:
-        # Take from the axis that can best spare it: the one with most cells a bandwidth.
-        spare = np.argmax(np.where(cells > 1, cells / np.maximum(across, 1e-9), 0))
+        spare = np.argmax(np.where(cells > 1, cells / np.maximum(wanted, 1e-9), 0))  # the axis that can best
         cells[spare] = math.floor(cells[spare] * 0.98)
-    grid = Grid(box, shape=[int(count) + 1 for count in cells], registration=registration)
-    if (cells < across).any():
+    return cells
+
+
+def resolving_grid(box: np.ndarray, sizes: np.ndarray | None, registration: str, most: int) -> Grid:
+    """Over just that box, with cells of at most these ``sizes`` as far as it has at ``most`` so many
+    nodes."""
+    spans = np.ptp(box, axis=1)
+    cells = _cell_counts(spans, np.zeros(len(box)) if sizes is None else spans / sizes, most)
+    return Grid(box, shape=[int(count) + 1 for count in cells], registration=registration)
+
+
+def warn_if_coarse(grid: Grid, sizes: np.ndarray | None) -> None:
+    """If the cells are wider than the bandwidths that ``sizes`` resolve."""
+    if sizes is not None and (widest := np.max(grid.resolution / sizes) / CELLS_PER_BANDWIDTH) > 1:
         warn(
             f"a grid of {' x '.join(map(str, grid.shape))} nodes, the largest chosen unasked, has cells "
-            f"up to {np.max(across / np.maximum(cells, 1)):.3g} bandwidths wide: "
-            "give shape or resolution for a finer one",
+            f"up to {widest:.3g} bandwidths wide: give `shape` or `resolution` for a finer one",
         )
-    return grid
+
+
+def _round_sizes(near: float) -> np.ndarray:
+    """Those within ten times of a size, rising."""
+    powers = range(math.floor(math.log10(near)) - 1, math.floor(math.log10(near)) + 2)
+    return np.array([float(f"{digits}e{power}") for power in powers for digits in (1, 2, 2.5, 5)])
+
+
+def squared(grid: Grid, plane: list[int], sizes: np.ndarray, most: int, is_fixed: Sequence[bool]) -> Grid:
+    """With square cells of a round size on two axes, unless those would be too many or too coarse.
+
+    The ends of those axes move out to multiples of that size, but for one that ``is_fixed``.
+    """
+    box, cells = np.array(grid.extent), np.array(grid.resolution)[plane]
+    spans, layers = np.ptp(box[plane], axis=1), grid.size // math.prod(grid.shape[axis] for axis in plane)
+    needed = np.maximum(sizes[plane], cells)  # the grid may have had no room for what was wanted
+    candidates = _round_sizes(ideal := min(needed.min(), math.sqrt(cells.prod())))
+    affordable = candidates[(spans / candidates[:, None] + 3).prod(axis=1) * layers <= most]
+    if not len(affordable):
+        return grid
+    side = float(affordable[affordable <= ideal * (1 + 1e-9)].max(initial=affordable[0]))
+    if side > _COARSER_IF_SQUARE * needed.min():
+        return grid
+    is_pixel = grid.registration == "pixel"
+    shape = list(grid.shape)
+    for axis in plane:
+        if not is_fixed[axis]:
+            steps = math.floor(box[axis, 0] / side + 1e-9), math.ceil(box[axis, 1] / side - 1e-9)
+            box[axis] = [float(f"{step * side:.15g}") for step in steps]
+        shape[axis] = max(math.ceil(np.ptp(box[axis]) / side - 1e-6), 1) + (not is_pixel)
+    axes = Grid(box, shape=shape, registration=grid.registration)
+    # Worked out from the ends, the step would be a rounding off the round size.
+    definition = [
+        own._replace(step=side) if math.isclose(own.step, side, rel_tol=1e-7) else own
+        for own in axes.definition
+    ]
+    return Grid.from_definition(definition, axes.extent if is_pixel else None)
 
 
 def mean_spacing(box: np.ndarray, count: int) -> np.ndarray:

@@ -15,12 +15,14 @@ import gpukern
 from gpukern import backends
 from gpukern.engine.job import Progress
 from gpukern.geometry.grid import Grid, as_plain_grid, window
+from gpukern.geometry.spaces import Geometry
 from gpukern.geometry.tiles import Tile, count_tiles, middle_tile, tiles_of
 from gpukern.io.layers import VALUES, Layer
 from gpukern.io.maps import LayerTable, Map
 from gpukern.io.samples import Samples
 from gpukern.io.store import ChunkWriter, Header, StoreBuild
-from gpukern.maps.assessment import held_out_error
+from gpukern.maps import cells, defaults
+from gpukern.maps.assessment import assessed
 from gpukern.maps.route import Route
 from gpukern.maps.specification import Specification
 from gpukern.maps.steps.base import Step, backward
@@ -61,14 +63,33 @@ class Made(NamedTuple):
     totals: Totals
 
 
+def _box(spec: Specification, source: Source, geometry: Geometry | None) -> np.ndarray:
+    """As it is stated; or else what a step must cover, or the samples' own without any strays."""
+    layout = spec.layout
+    box = layout.box(source, geometry)
+    if not layout.has_open_bounds:
+        return box
+    for step in spec.steps:
+        if (covered := step.box_to_cover(box)) is not None:
+            return covered
+    is_as_asked = spec.interpolator.is_classic and layout.has_stated_cells
+    return box if is_as_asked else layout.without_strays(source, geometry, box)
+
+
 def surveyed(spec: Specification, source: Source) -> tuple[Specification, Survey, np.ndarray | None]:
     """The survey of samples that have been through the steps, and how many each target has if they differ."""
+    if (geometry := defaults.geometry_for(spec.arguments, source)) is not None:
+        spec = spec.decided(geometry_=geometry)
     settings = spec.settings_for(source.legend)
+    if defaults.is_kriged_by_default(spec.arguments) and (
+        why := defaults.why_not_kriged(source.spanning, settings["geometry"])
+    ):
+        spec = spec.decided(interpolator_="smooth", not_kriged_=why)
     call = Call((), **settings)
-    call.narrow = source.is_float32
+    call.narrow = settings["dtype"] is None and defaults.fits_float32(source, spec.restored)
     settings["dtype"] = call.result_type
     sets, counts = target_sets(source, spec.missing == "skip")
-    box = spec.layout.box(source, settings["geometry"])
+    box = _box(spec, source, settings["geometry"])
     layout = spec.layout.scaled_to(box)
     unit_sides, distance = layout.scale_ if layout.normalize else None, layout.distance(source.legend)
     survey = Survey(source, sets, box, unit_sides, distance, settings, spec.hold_out, spec.restored)
@@ -81,7 +102,10 @@ def values_at(spec: Specification, samples: Samples, points: np.ndarray) -> np.n
     spec, survey, _ = surveyed(spec, Source(samples))
     if spec.interpolator.is_judged_in_float64:
         survey = survey.with_settings(dtype=FLOAT64)
-    return spec.restored(spec.interpolator.fit(survey, False).surface(survey)(points).tables[VALUES])
+    survey = survey.replace(nodes=len(points))
+    tables = spec.interpolator.fit(survey, False).surface(survey)(points).tables
+    backward(spec.steps, None, tables)
+    return tables[VALUES]
 
 
 @dataclass(frozen=True)
@@ -112,15 +136,18 @@ class Draft:
         survey, layout = survey.replace(counts_far_nodes=counts_far_nodes), spec.layout
 
         steps = spec.steps
-        if (grid := layout.stated_grid(survey)) is not None:
+        if (grid := layout.stated_grid(survey) or spec.arguments.get("grid_")) is not None:
             if to_memory:
                 _require_room(spec, survey, grid)
             steps = tuple(step.on_grid(survey, grid) for step in steps)
+        survey = survey.replace(nodes=2 * cells.least_nodes(survey.box) if grid is None else grid.size)
         interpolator = spec.interpolator.fit(survey, progress)
         if grid is None:
-            grid = layout.resolving_grid(survey, interpolator.detail(survey))
+            sizes = interpolator.cell_sizes(survey)
+            grid = layout.chosen_grid(survey, sizes, interpolator.is_classic, interpolator.is_given)
             steps = tuple(step.on_grid(survey, grid) for step in steps)
-        interpolator.warn_if_slow(survey, as_plain_grid(grid, grid.units))
+        if spec.settings["dtype"] is None and defaults.loses_signal(source, interpolator.finest_values()):
+            survey = survey.with_settings(dtype=FLOAT64)
         spec = spec.replace(interpolator=interpolator, steps=steps)
         return cls(spec, survey, grid, route, {"counts_": counts, "version_": gpukern.__version__})
 
@@ -133,7 +160,7 @@ class Draft:
         survey = self.survey
         if self.route.client is not None and backends.requested(survey.settings["backend"]) == "cuda":
             survey = survey.with_settings(backend="auto")  # only the workers may have cards
-        return self.replace(about={**self.about, "held_out_": held_out_error(self.spec, survey, is_cheap)})
+        return self.replace(about={**self.about, **assessed(self.spec, survey, self.nodes, is_cheap)})
 
     @property
     def nodes(self) -> Grid:
@@ -243,10 +270,9 @@ class Draft:
 
 
 def _require_room(spec: Specification, survey: Survey, grid: Grid) -> None:
-    """Sets of targets are made apart and then joined, and a step's layer is made from a second map."""
-    planes = spec.interpolator.planes(survey) + 2 * survey.legend.columns * sum(
-        len(s.layers) for s in spec.steps
-    )
+    """Sets of targets are made apart and then joined, and a step's layer may be made from a second map."""
+    added = sum(len(step.layers) for step in spec.steps)
+    planes = spec.interpolator.planes(survey) + survey.legend.columns * (added + bool(added))
     shape = *grid.shape, planes * min(len(survey.sets), 2)
     Call((), dtype=survey.settings["dtype"]).require_room(shape, _TOO_LARGE)
 

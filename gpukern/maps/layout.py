@@ -17,6 +17,8 @@ from gpukern.geometry.crs import check_coordinates
 from gpukern.geometry.grid import Grid, as_plain_grid, check_registration
 from gpukern.geometry.spaces import Geometry, length_units
 from gpukern.geometry.text import lengths_text, spans_text
+from gpukern.io.compass import east_and_north
+from gpukern.io.names import position_in
 from gpukern.io.samples import Legend, Samples
 from gpukern.kernels.base import distance_per_axis
 from gpukern.kernels.units import amount_of, has_amounts, in_units
@@ -28,20 +30,14 @@ from gpukern.messages import warn
 from gpukern.operations.arguments import on_host
 from gpukern.operations.overrides import changed, warn_overridden
 from gpukern.scale.source import Source
-from gpukern.validation.spacing import strays_of
+from gpukern.validation.spacing import are_strays, stray_limits
 
 _log = logging.getLogger("gpukern")
 #: So many samples tell the share that is outside the bounds to about a hundredth.
 _GLIMPSE = 4096
+#: So many show where nearly all of them lie.
+_STRAY_GLIMPSE = 512
 UNITS_UNDER_NORMALIZE = "under normalize, lengths are shares of the bounds, and so have no unit"
-
-
-def _every(stride: int, batch: Samples) -> np.ndarray:
-    some = batch.take(slice(None, None, stride))
-    points = on_host("X", some.points)
-    if some.weights is None or not (counted := on_host("weights", some.weights) > 0).any():
-        return points.copy()  # a view would keep its whole batch in memory
-    return points[counted]
 
 
 def _outermost(geometry: Geometry, batch: Samples) -> np.ndarray:
@@ -78,6 +74,15 @@ class Layout(Part):
             )
         if self.normalize and has_amounts((amount_of(self.resolution), amount_of(self.max_distance))):
             raise ValueError(UNITS_UNDER_NORMALIZE)
+
+    @property
+    def has_stated_cells(self) -> bool:
+        return self.shape is not None or self.resolution is not None
+
+    @property
+    def has_open_bounds(self) -> bool:
+        """Under ``normalize`` they are the unit of the lengths, and so stay those of all the samples."""
+        return self.bounds is None and self.like is None and not self.normalize
 
     @property
     def needs(self) -> list[Need]:
@@ -120,7 +125,7 @@ class Layout(Part):
         if template is None and self.bounds is None:
             return box
 
-        some = np.concatenate(list(source.each(functools.partial(_every, source.count // _GLIMPSE | 1))))
+        some = source.glimpse(_GLIMPSE).points
         if template is not None:
             box[axes] = template.extent
         some = some if geometry is None else geometry.about(np, some, box.mean(axis=1))
@@ -166,7 +171,7 @@ class Layout(Part):
         if len(self._template(survey.legend)[1]) == survey.dim:
             warn_overridden("`like`", **changed(self, "bounds", "shape", "resolution", "registration"))
             return self._placed(survey, None)
-        if self.shape is None and self.resolution is None:
+        if not self.has_stated_cells:
             cells.most_nodes(survey.box)
             return None
         resolution = in_units("resolution", self.resolution, survey.legend.units)
@@ -175,34 +180,67 @@ class Layout(Part):
             survey, cells.stated_grid(box, self.shape, resolution, self.normalize, self.registration)
         )
 
-    def resolving_grid(self, survey: Survey, detail: np.ndarray | None) -> Grid:
-        """A grid whose cells resolve lengths of ``detail`` along each axis."""
-        box = survey.box
-        if detail is not None and cells.is_large(self._free_part(survey, box), detail):
-            box = self._without_strays(survey)
-        grid = self._placed(
-            survey, cells.resolving_grid(self._free_part(survey, box), detail, self.registration)
-        )
+    def chosen_grid(self, survey: Survey, sizes: np.ndarray | None, is_classic: bool, is_given: bool) -> Grid:
+        """With cells of at most these ``sizes``. A kernel that ``is_given`` is resolved however few the
+        samples."""
+        box, plane = self._free_part(survey, survey.box), list(survey.legend.plane)
+        most = cells.most_nodes(box) if is_given else cells.supported_nodes(box, survey.source.count)
+        grid = cells.resolving_grid(box, sizes, self.registration, most)
+        if (
+            not is_classic
+            and sizes is not None
+            and _share_a_unit(survey.legend)
+            and np.ptp(box[plane], axis=1).all()
+        ):
+            periods = {} if survey.geometry is None else survey.geometry.periods(survey.dim)
+            is_fixed = [
+                self.bounds is not None or np.ptp(box[a]) > 0.9 * periods.get(a, np.inf)
+                for a in range(survey.dim)
+            ]
+            grid = cells.squared(grid, plane, sizes, most, is_fixed)
+        if is_classic:
+            cells.warn_if_coarse(grid, sizes)
+        grid = self._placed(survey, grid)
         _log.info("chose %r, whose resolution is %s", grid, grid.resolution)
         return grid
 
-    def _without_strays(self, survey: Survey) -> np.ndarray:
+    def without_strays(self, source: Source, geometry: Geometry | None, box: np.ndarray) -> np.ndarray:
         """The samples' box without a few far ones, if there are such."""
-        box, samples = survey.box, survey.source.samples
-        if samples is None or samples.on_card or self.bounds is not None or self.like or self.normalize:
+        some = source.glimpse(_STRAY_GLIMPSE).points
+        some = some if geometry is None else geometry.about(np, some, box.mean(axis=1))
+        limits = stray_limits(some)
+        if (limits[0] <= box[:, 0]).all() and (box[:, 1] <= limits[1]).all():
             return box
-        X = (
-            samples.points
-            if survey.geometry is None
-            else survey.geometry.about(np, samples.points, box.mean(1))
-        )
-        if not len(strays := strays_of(X)):
+        parts = list(source.each(functools.partial(_parted, limits, geometry, box.mean(axis=1))))
+        kept, strays = (np.concatenate(own) for own in zip(*parts, strict=True))
+        if not len(kept) or not are_strays(strays, kept := column_ranges(kept)):
             return box
-        place = ", ".join(f"{x:.7g}" for x in X[strays[0]])
+        place = ", ".join(f"{x:.7g}" for x in strays[0])
         warn(
-            f"the grid leaves out {len(strays):,} of {len(X):,} samples, such as the one at ({place}), which "
-            "lie "
-            "so far off that nearly all of it would be empty: give `bounds`, `shape` or `resolution` to "
-            "take them in"
+            f"the grid leaves out {len(strays):,} of {source.count:,} samples, such as the one at ({place}), "
+            "which lie "
+            "so far off that nearly all of it would be empty: give `bounds` to take them in"
         )
-        return column_ranges(np.delete(X, strays, axis=0)).T.clip(box[:, :1], box[:, 1:])
+        return kept.T
+
+
+def _parted(
+    limits: np.ndarray, geometry: Geometry | None, middle: np.ndarray, batch: Samples
+) -> tuple[np.ndarray, np.ndarray]:
+    """The ranges of a batch's points within some limits, and its points beyond them."""
+    points = on_host("X", batch.counted().points)
+    points = points if geometry is None else geometry.about(np, points, middle)
+    is_within = ((limits[0] <= points) & (points <= limits[1])).all(axis=1)
+    return column_ranges(points[is_within]) if is_within.any() else points[:0], points[~is_within]
+
+
+def _share_a_unit(legend: Legend) -> bool:
+    """Whether x and y may. Unnamed ones are taken to, unless the samples then need far more cells."""
+    if legend.dim < 2 or len({legend.units[axis] for axis in legend.plane if legend.units}) > 1:
+        return False
+    names = [legend.axis_names[axis] for axis in legend.plane]
+    return (
+        legend.crs is not None
+        or east_and_north(names) is not None
+        or all(position_in(n) is not None for n in names)
+    )

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from gpukern.backends.protocol import Array
 from gpukern.geometry.charts import wrapped
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.spaces import Sphere
 from gpukern.io.fields import Fields
+from gpukern.io.layers import STD, Layer
 from gpukern.io.maps import LayerTable
+from gpukern.maps.specification import Specification
 from gpukern.operations.arguments import Call, on_host
 from gpukern.operations.lookup import Blanks, look_up
 from gpukern.scale.stored_table import StoredTable
@@ -23,6 +26,8 @@ class TableReader:
     grid: Grid
     lookup: str
     blanks: Callable[[], Blanks | None]
+    #: Whether its tables may have blank nodes. A point beside one then takes its nearest node's value.
+    has_blank_nodes: bool
     settings: Any
 
     def __call__(self, table: LayerTable, X: Any, outside: str) -> Any:
@@ -33,7 +38,13 @@ class TableReader:
             settings = settings | {"backend": "numpy", "threads": 1, "memory": None, "progress": False}
 
         def read(points: Any, outside: str) -> Any:
-            return look_up(grid, table, points, self.lookup, outside, self.blanks, **settings)
+            found = look_up(grid, table, points, self.lookup, outside, self.blanks, **settings)
+            if self.lookup == "nearest" or not self.has_blank_nodes:
+                return found
+            nearest = look_up(grid, table, points, "nearest", quietly(outside), self.blanks, **settings)
+            with Call((points,)) as call:
+                found, nearest = (_adopted(call, array) for array in (found, nearest))
+                return call.give(np.where(np.isnan(found), nearest, found))
 
         if (geometry := settings["geometry"]) is None:
             return read(X, outside)
@@ -45,6 +56,43 @@ class TableReader:
                 points[:, 0] = xp.where(xp.abs(points[:, 1]) == 90, grid.bounds[0][0], points[:, 0])
             seams = _seams(grid, geometry.periods(grid.ndim))
             return call.give(_round_seams(xp, read, grid, seams, points, outside, self.lookup == "linear"))
+
+
+def _adopted(call: Call, array: Any) -> Array:
+    """A result as the backend's own array, which NumPy's functions take."""
+    return call.open_backend().adopt(array) if call.on_device else np.asarray(array)
+
+
+def with_lookup_error(
+    spec: Specification, grid: Grid, tables: Mapping[Layer, Any], points: Any, errors: Sequence[float] | None
+) -> tuple[Mapping[Layer, Array], Any]:
+    """From layers at some points: the values and standard errors as they were mapped, (M, C), and the latter
+    in the targets' units.
+
+    Both take in the lookup's ``errors``, which are root mean squares. A lookup is exact at a node, and errs
+    most halfway to the next.
+    """
+    with Call((points,)) as call:
+        points, shape = _adopted(call, points), tables[STD].shape
+        columns = shape[1] if shape[1:] else 1
+        own = {layer: _adopted(call, table).reshape(len(points), columns) for layer, table in tables.items()}
+        mapped = spec.as_mapped(own)
+        if errors is None:
+            return mapped, tables[STD]
+        axes = [
+            (axis, first, step)
+            for axis, ((first, _), step) in enumerate(zip(grid.bounds, grid.resolution, strict=True))
+            if step
+        ]
+        shares = ((points[:, axis].astype(np.float64) - first) / step % 1 for axis, first, step in axes)
+        off_node = sum((6 * share * (1 - share) for share in shares), 0.0 * points[:, 0]) / max(
+            len(axes), 1
+        )  # 1 on average
+        squares = np.square(errors)
+        added = off_node[:, None] * (call.open_backend().upload(squares) if call.on_device else squares)
+        std = np.sqrt(mapped[STD] * mapped[STD] + added).astype(own[STD].dtype)
+        in_own_units = np.where(mapped[STD] > 0, own[STD] / mapped[STD], 1) * std
+        return {**mapped, STD: std}, call.give(in_own_units.reshape(shape))
 
 
 def _seams(grid: Grid, periods: dict[int, float]) -> list[tuple[int, float]]:

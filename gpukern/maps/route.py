@@ -70,7 +70,11 @@ def choose_route(
     if whole is not None and given in _NEVER_WHOLE:
         raise ValueError(refusal(whole, *_NEVER_WHOLE[given]))
     if whole is not None and not fits_in_memory():
-        raise MemoryError(refusal(whole, "they do not fit in memory", "map a part of them at a time"))
+        whole = next(
+            (need for need in needs if need.wants in (Wants.ALL_SAMPLES, Wants.SAMPLES_TO_CHOOSE)), None
+        )
+        if whole is not None:
+            raise MemoryError(refusal(whole, "they do not fit in memory", "map a part of them at a time"))
     held = "" if whole is None else f"; {whole.who} needs all the samples in memory"
 
     if given is Given.STREAM:

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from gpukern.geometry.grid import Grid
-from gpukern.geometry.spaces import Sphere, check_geometry, length_units
+from gpukern.geometry.spaces import PLANE, Sphere, check_geometry, length_units
 from gpukern.geometry.text import by_name
 from gpukern.io.layers import LAYERS, STD, VALUES, Layer
 from gpukern.io.maps import LayerTable, Map
 from gpukern.io.samples import Legend, Samples
-from gpukern.maps import interpolators
+from gpukern.maps import defaults, interpolators
 from gpukern.maps.choices import MISSING
 from gpukern.maps.interpolators.base import Interpolator
 from gpukern.maps.layout import Layout
@@ -29,6 +29,18 @@ from gpukern.validation.spacing import RULES
 from gpukern.validation.splits import HoldOut
 
 
+def _as_decided(arguments: Arguments) -> dict[str, Any]:
+    """With the geometry that is meant, and the interpolator itself in place of its name."""
+    own = {**arguments, "geometry": geometry_in(arguments)}
+    name = arguments.get("interpolator_") or defaults.interpolator_for(arguments)
+    return own | {"interpolator": interpolators.named(name).of(own)}
+
+
+def geometry_in(arguments: Arguments) -> Any:
+    given = arguments.get("geometry_") or arguments.get("geometry")
+    return None if isinstance(given, str) and given == PLANE else given
+
+
 @dataclass(frozen=True)
 class Specification:
     interpolator: Interpolator
@@ -39,37 +51,59 @@ class Specification:
     missing: str
     #: The keywords of any operation, but for ``progress``.
     settings: Any
+    #: What it was made from, with anything that has been `decided` since.
+    arguments: Arguments
 
     @classmethod
     def of(cls, arguments: Arguments) -> Specification:
         """It checks nothing and reads no file, so it also serves a model that is fitted already."""
-        steps = (kind.of(arguments) for kind in STEPS)
+        own, hold_out = _as_decided(arguments), (field.name for field in dataclasses.fields(HoldOut))
         return cls(
-            interpolators.named(arguments["interpolator"]).of(arguments),
-            tuple(step for step in steps if step.is_asked_for),
-            Layout.of(arguments),
-            HoldOut(
-                **{f.name: arguments[f.name] for f in dataclasses.fields(HoldOut) if f.name in arguments}
-            ),
-            arguments.get("missing", "raise"),
-            {name: arguments.get(name) for name in Settings.__annotations__ if name != "progress"},
+            own["interpolator"],
+            tuple(step for kind in STEPS if (step := kind.of(own)).is_asked_for),
+            Layout.of(own),
+            HoldOut(**{name: own[name] for name in hold_out if name in own}),
+            own.get("missing", "raise"),
+            {name: own.get(name) for name in Settings.__annotations__ if name != "progress"},
+            arguments,
         )
 
     @classmethod
     def for_fit(cls, arguments: Arguments) -> Specification:
         """Checked, and with any files that it names read. A fit's ``groups`` and ``by`` are arguments too."""
-        check_choice("interpolator", arguments["interpolator"], list(interpolators.INTERPOLATORS))
-        interpolators.refuse_foreign(arguments)
-        unopened = cls.of(arguments)
+        check_choice("interpolator", arguments["interpolator"], ["auto", *interpolators.INTERPOLATORS])
+        unopened, own = cls.of(arguments), _as_decided(arguments)
+        for name in interpolators.changed_arguments(arguments):
+            interpolators.refuse_unless_taken(name, unopened.interpolator.name)
         check_choice("missing", unopened.missing, MISSING)
         Call((), **unopened.settings, progress=arguments.get("progress", False))
         unopened.hold_out.check()
         kinds: tuple[type[Part], ...] = Layout, *STEPS
-        for part in (unopened.interpolator, *(kind.of(arguments) for kind in kinds)):
+        for part in (unopened.interpolator, *(kind.of(own) for kind in kinds)):
             part.check()
         for kind in kinds:
             arguments = {**arguments, **kind.opened(arguments)}
         return cls.of(arguments)
+
+    def decided(self, **decisions: Any) -> Specification:
+        """With an ``interpolator_`` or a ``geometry_`` that the samples call for, once its steps are
+        fitted."""
+        fresh = Specification.of({**self.arguments, **decisions})
+        steps = {type(step): step for step in fresh.steps}
+        for step in self.steps:
+            steps[type(step)] = (
+                step.replace(interpolator=fresh.interpolator) if "interpolator" in vars(step) else step
+            )
+        return fresh.replace(steps=tuple(steps[kind] for kind in STEPS if kind in steps))
+
+    @property
+    def usual_lookup(self) -> str:
+        return "nearest" if self.interpolator.is_classic else "linear"
+
+    @property
+    def lookup(self) -> str:
+        given = self.arguments.get("lookup", "auto")
+        return self.usual_lookup if given == "auto" else given
 
     def replace(self, **changes: Any) -> Specification:
         return dataclasses.replace(self, **changes)
@@ -94,7 +128,9 @@ class Specification:
     @property
     def found(self) -> dict[str, Any]:
         """What its parts have found, by the names of a model's attributes."""
-        return {name: value for part in self.parts for name, value in part.found.items()}
+        decided = {"interpolator_": self.interpolator.name, "geometry_": self.settings["geometry"]}
+        decided |= {"not_kriged_": self.arguments.get("not_kriged_"), "usual_lookup_": self.usual_lookup}
+        return decided | {name: value for part in self.parts for name, value in part.found.items()}
 
     def settings_for(self, legend: Legend) -> Any:
         geometry = check_geometry(self.settings["geometry"])
@@ -133,11 +169,16 @@ class Specification:
             values = step.restored(values)
         return values
 
-    def quantile(self, tables: Mapping[Layer, np.ndarray], z: float) -> np.ndarray:
-        """From finished layers: the value at ``z`` standard errors, of the quantity that was mapped."""
+    def as_mapped(self, tables: Mapping[Layer, np.ndarray]) -> Mapping[Layer, np.ndarray]:
+        """From finished layers, the values and the standard errors on the scale that was mapped."""
         for step in self.steps:
             tables = step.as_mapped(tables)
-        return self.restored(tables[VALUES] + z * tables[STD])
+        return tables
+
+    def quantile(self, tables: Mapping[Layer, np.ndarray], z: float) -> np.ndarray:
+        """From finished layers, each (..., C): the value at ``z`` standard errors on the mapped scale."""
+        mapped = self.as_mapped(tables)
+        return self.restored(mapped[VALUES] + z * mapped[STD])
 
     def blanks(self, grid: Grid, legend: Legend) -> Blanks | None:
         """What says which points off the grid have no value, if any step leaves such."""
@@ -149,6 +190,8 @@ class Specification:
         geometry = self.settings_for(legend)["geometry"]
         units = length_units(geometry, legend.units, legend.dim)
         tags = {"interpolator": self.interpolator.title}
+        if facts.get("not_kriged_") is not None:
+            tags["not_kriged"] = facts["not_kriged_"]
         if isinstance(given := self.settings["geometry"], Sphere):
             tags["geometry"] = f"a sphere of radius {given.radius:.8g}"
         elif given is not None:
@@ -158,13 +201,17 @@ class Specification:
             tags |= step.tags(legend)
         if (error := facts.get("held_out_")) is not None:
             tags |= {"held_out_rmse": by_name(legend.variables, error.rmse), "held_out_by": error.how(units)}
+            if error.coverage is not None:
+                tags["held_out_coverage"] = by_name(legend.variables, error.coverage, ".1%")
+            if np.any(facts.get("suspects_")):
+                tags["held_out_by"] += "; the suspects were not scored"
         if facts.get("version_") is not None:
             tags["gpukern_version"] = facts["version_"]
         stated = {key: value for part in self.parts for key, value in part.stated(legend).items()}
         facts = {
             **facts,
             "stated": stated,
-            "cv": self.hold_out.cv,
+            "cv": self.hold_out.search_scheme,
             "max_distance": self.layout.distance(legend),
         }
         is_logarithmic = any(step.is_logarithmic for step in self.steps)

@@ -42,6 +42,8 @@ class Survey:
     hold_out: HoldOut
     #: Turns mapped values back into the targets' own units.
     restored: Callable[[np.ndarray], np.ndarray]
+    #: About how many places the surface will be asked for.
+    nodes: int = 0
     #: Whether a report will say how many nodes are far from every sample.
     counts_far_nodes: bool = False
 

@@ -21,7 +21,7 @@ from gpukern.backends import is_device_array
 from gpukern.engine.rows import column_ranges
 from gpukern.geometry.coordinates import names_of, plain_numbers, row_labels, warn_of_row_order
 from gpukern.geometry.grid import Grid, as_plain_grid
-from gpukern.geometry.spaces import check_geometry, length_units
+from gpukern.geometry.spaces import PLANE, Geometry, check_geometry, length_units
 from gpukern.io.archive import FilePath
 from gpukern.io.frames import coordinates_of, crs_of, in_crs_of
 from gpukern.io.samples import Legend
@@ -53,17 +53,24 @@ def all_or_nothing(fit: Fit) -> Fit:
     return cast(Fit, guarded)
 
 
+def geometry_of(model: Any) -> Geometry | None:
+    """That which its fit has chosen, if it chooses one; or else that which it is given."""
+    given = getattr(model, "geometry_", None) or getattr(model, "geometry", None)
+    return None if isinstance(given, str) and given == PLANE else check_geometry(given)
+
+
 def settings_of(model: Any, **changes: Any) -> Any:
     """The keywords that a model passes to every operation."""
     settings = {name: getattr(model, name) for name in Settings.__annotations__ if hasattr(model, name)}
-    if geometry := check_geometry(settings.get("geometry")):
-        settings["geometry"] = geometry.restated(getattr(model, "units_", ()))
+    if "geometry" in settings:
+        geometry = geometry_of(model)
+        settings["geometry"] = geometry and geometry.restated(getattr(model, "units_", ()))
     return settings | changes
 
 
 def length_units_of(model: Any, dim: int) -> Units:
     """The units in which a model's kernel, and its other lengths, are numbers."""
-    return length_units(check_geometry(getattr(model, "geometry", None)), getattr(model, "units_", ()), dim)
+    return length_units(geometry_of(model), getattr(model, "units_", ()), dim)
 
 
 def result_type(model: Any, *arrays: np.ndarray | None) -> np.dtype:

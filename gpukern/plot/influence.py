@@ -94,8 +94,8 @@ def hill(
 
 def _kernels(model: GridRegressor, gammas: Sequence[float] | None) -> list[Kernel]:
     kernel = model.kernel_
-    if model.interpolator != "smooth":
-        raise ValueError(f"a hill shows the kernel of a smooth, and this model is {model.interpolator}")
+    if model.interpolator_ != "smooth":
+        raise ValueError(f"a hill shows the kernel of a smooth, and this model is {model.interpolator_}")
     if kernel is None:
         raise ValueError("this model was saved without its kernel, which held Python code")
     if gammas is None:

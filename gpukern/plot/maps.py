@@ -17,6 +17,7 @@ from gpukern.plot.canvas import DOTS_PER_INCH, PIXELS, PLAIN, map_of, panels, po
 from gpukern.plot.cuts import VolumeCut, cuts_of
 from gpukern.plot.dates import date_axis, on_page
 from gpukern.plot.dots import draw_samples
+from gpukern.plot.fading import draw_fade
 from gpukern.plot.relief import draw_contours, draw_hillshade
 from gpukern.sizes import some_rows
 
@@ -60,6 +61,7 @@ def grid(
     contours: bool | float | None = None,
     levels: Any = None,
     hillshade: bool = False,
+    fade: bool = True,
     crs: Any = None,
     size: Any = None,
     dpi: float | None = None,
@@ -85,6 +87,8 @@ def grid(
         Labelled contour lines: at the interval `contours`, at round numbers if that is True, or at `levels`.
     hillshade
         Shade the relief, lit from the north-west.
+    fade
+        Pale the ground that is far from every sample, where the map is a guess.
     size, dpi
         A new figure's width and height in inches, and its pixels an inch.
     """
@@ -128,6 +132,9 @@ def grid(
             str(layer.panel).format(target=name), "magma", log=False, pixels=look.pixels, top=_ERRORS_TOP
         )
         _Maps(mapped, layer, column, cuts, drawn[number * len(cuts) : (number + 1) * len(cuts)], own)
+    if fade and cuts[0].plane == mapped.legend.plane:
+        for panel in drawn[: len(cuts)]:
+            draw_fade(panel, mapped)
     if ax is None:
         figure.get_layout_engine().execute(figure)  # dots and contours' labels are fitted to the page
     values.add_contours()
@@ -217,13 +224,13 @@ def _curve(
         ax.plot(on_page(grid, 0, points[rows, 0]), heights[rows], ".", color="0.55", markersize=diameter)
     x = on_page(grid, 0, grid.axes[0][shown])
     curves = {
-        layer: np.asarray(table[shown]).reshape(len(x), -1)[:, column]
+        layer: np.asarray(table[shown]).reshape(len(x), -1)
         for layer, table in mapped.tables.items()
         if layer.is_like_values
     }
-    (line,) = ax.plot(x, curves[VALUES], linewidth=2)
+    (line,) = ax.plot(x, curves[VALUES][:, column], linewidth=2)
     if STD in curves:
-        low, high = (mapped.quantile(curves, z) for z in (-2, 2))
+        low, high = (mapped.quantile(curves, z)[:, column] for z in (-2, 2))
         ax.fill_between(x, low, high, color=line.get_color(), alpha=0.2, lw=0)
     if look.log:
         ax.set_yscale("log")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
@@ -30,6 +32,15 @@ class Batches(Protocol):
 
 def _itself(batch: Samples) -> Samples:
     return batch
+
+
+def _share_of(share: float, batch: Samples) -> Samples:
+    some = batch.for_judging(max(math.ceil(share * len(batch)), 1))
+    return some.mapped(np.copy)  # a view would keep its whole batch in memory
+
+
+def _within(middle: np.ndarray, reach: np.ndarray, batch: Samples) -> Samples:
+    return batch.take((np.abs(batch.points - middle) <= reach * (1 + 1e-9)).all(axis=1))
 
 
 @dataclass(frozen=True)
@@ -75,6 +86,27 @@ class Source:
         if self.samples is not None or self.growing or self.count > batch_rows(memory, self.spanning.width):
             return self.samples
         return Samples.joined(list(self.each(_itself)))
+
+    def glimpse(self, most: int) -> Samples:
+        """A fair choice of about so many of the rows that count, on the host."""
+        return Samples.joined(list(self.each(functools.partial(_share_of, most / self.count))))
+
+    def district(self, memory: int | str | None) -> Samples:
+        """All the samples if they are at hand; or else about a batch of them, at their full density."""
+        if self.samples is not None:
+            return self.samples
+        landmarks, rows = self.outline.landmarks, batch_rows(memory, self.spanning.width)
+        spans, middle = np.ptp(landmarks, axis=0), np.median(landmarks, axis=0)
+        reach = np.abs((landmarks - middle) / np.where(spans > 0, spans, 1)).max(axis=1)
+        reach = np.quantile(reach, min(rows / self.count, 1)) * np.where(spans > 0, spans, np.inf)
+        return Samples.joined(list(self.each(functools.partial(_within, middle, reach))))
+
+    def value_ranges(self) -> np.ndarray:
+        """The least and the greatest of each column, (2, C). One that has no value is NaN."""
+        ends = self.spanning.value_ranges()
+        for column, outline in () if self.samples is not None else self.outline.gapped.items():
+            ends[:, column] = np.nan if outline is None else outline.extremes.values[:, 0]
+        return ends
 
     def gaps(self) -> tuple[list[int], np.ndarray]:
         """The columns that have gaps, and how many values of positive weight each column has."""

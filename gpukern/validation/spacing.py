@@ -16,8 +16,13 @@ from gpukern.sizes import some_rows
 RULES = ("scott", "silverman")
 #: A sample in a block of this many gaps is on average about one gap from the samples outside it.
 _GAPS_PER_BLOCK = 4
-#: At most about this share of the samples are strays, on each side. Among fewer than that, none is.
-_STRAYS, _LEAST_WITH_STRAYS = 0.001, 10_000
+#: At most this share of the samples are strays, on each side, or one of them. Fewer samples than this have
+#: none.
+_STRAYS, _LEAST_WITH_STRAYS = 0.02, 12
+#: Strays lie beyond the rest by this many times the width of those.
+_ASTRAY = 2
+#: The samples from which the bulk of them is found.
+_VIEWED = 10_000
 #: Enough for a median to within a few per cent.
 _PROBES = 512
 #: A standard deviation within this share of the coordinates is their rounding.
@@ -59,14 +64,30 @@ def shared(each: np.ndarray, added: int) -> np.ndarray:
     return np.r_[[each[: 1 + 2 * added].max()] * (1 + 2 * added), each[1 + 2 * added :]]
 
 
+def stray_limits(some: np.ndarray) -> np.ndarray:
+    """From a fair choice of the samples: the box, (2, d), beyond which one may be a stray."""
+    if len(some) < _LEAST_WITH_STRAYS:
+        return np.full((2, some.shape[1]), [[-np.inf], [np.inf]])
+    few = math.ceil(_STRAYS * len(some))
+    low, high = np.sort(some.astype(np.float64), axis=0)[[few, -1 - few]]
+    margin = np.where(high > low, _ASTRAY * (high - low), np.inf)
+    return np.array([low - margin, high + margin])
+
+
+def are_strays(far: np.ndarray, rest: np.ndarray) -> bool:
+    """Whether a gap parts the samples beyond those limits from the box of the ``rest``. A long tail has
+    none."""
+    gaps = np.maximum(rest[0] - far, far - rest[1])
+    return bool(len(far)) and bool((gaps > np.ptp(rest, axis=0)).any(axis=1).all())
+
+
 def strays_of(X: np.ndarray) -> np.ndarray:
-    """The rows of the few samples that lie farther from all the rest than those are wide, along some axis."""
-    if len(X) < _LEAST_WITH_STRAYS:
-        return np.empty(0, np.intp)
-    some = X[some_rows(len(X), _LEAST_WITH_STRAYS)].astype(np.float64)
-    low, high = np.quantile(some, [_STRAYS, 1 - _STRAYS], axis=0)
-    margin = np.where(high > low, high - low, np.inf)
-    return np.flatnonzero(((low - margin > X) | (high + margin < X)).any(axis=1))
+    """The rows of the few samples that lie far from all the rest, along some axis."""
+    low, high = stray_limits(X[some_rows(len(X), _VIEWED)])
+    is_far = ((low > X) | (high < X)).any(axis=1)
+    return np.flatnonzero(
+        is_far & (is_far.any() and not is_far.all() and are_strays(X[is_far], column_ranges(X[~is_far])))
+    )
 
 
 def named_inputs(axes: np.ndarray, dim: int) -> str:

@@ -13,8 +13,9 @@ from gpukern.io.samples import Samples
 from gpukern.kernels.base import distance_per_axis
 from gpukern.sizes import some_rows
 from gpukern.validation.bandwidth.selection import check_cv, check_scheme, numbered_groups
-from gpukern.validation.gaps import Fold
+from gpukern.validation.gaps import Fold, gap_folds
 from gpukern.validation.spacing import (
+    RULES,
     block_labels,
     gap_blocks,
     gathered_about,
@@ -89,34 +90,59 @@ class Split:
         return folds
 
 
+def folds_like_nodes(
+    samples: Samples, geometry: Geometry | None, nodes: np.ndarray, lengths: np.ndarray | None
+) -> list[Fold]:
+    """Folds whose held-out samples are as far from the rest as ``nodes`` are. ``lengths`` count alike."""
+    has_value = ~np.isnan(samples.values).all(axis=1)
+    rows = np.flatnonzero(has_value if samples.weights is None else has_value & (samples.weights > 0))
+    counted = samples.take(rows)
+    flat = laid_flat(geometry, np.vstack([counted.points, nodes]))
+    lengths = None if lengths is None else lifted(lengths, flat.shape[1])
+    folds, twins = [], Split.by_place(counted, geometry).labels
+    for held, scored, weights in gap_folds(flat[: len(rows)], flat[len(rows) :], twins, lengths):
+        is_held = np.zeros(len(samples), bool)
+        is_held[rows[held]] = True
+        folds.append(Fold(is_held, rows[scored], weights))
+    return folds
+
+
 @dataclass(frozen=True)
 class HoldOut:
     """A grid model's arguments that say how samples are held out, and whether its error is to be measured."""
 
-    cv: str = "loo"
+    cv: str = "auto"
     block_size: Any = None
     assess: bool | None = None
     #: Those of a fit. Only whether there are any matters here: the samples carry them.
     groups: Any = None
 
     @property
-    def scheme(self) -> str:
-        return "groups" if self.groups is not None and self.cv == "loo" else self.cv
+    def search_scheme(self) -> str:
+        """That by which a bandwidth is chosen."""
+        if self.cv not in ("auto", "loo"):
+            return self.cv
+        return "loo" if self.groups is None else "groups"
+
+    @property
+    def is_like_nodes(self) -> bool:
+        """Whether the error is measured across gaps like the map's. A rule of thumb holds nothing out."""
+        return self.groups is None and self.cv in ("auto", *RULES)
 
     @property
     def is_asked_for(self) -> bool:
-        return bool(self.scheme in ("groups", "blocks") if self.assess is None else self.assess)
+        return bool(self.search_scheme in ("groups", "blocks") if self.assess is None else self.assess)
 
     def check(self) -> None:
         if not isinstance(self.assess, bool | np.bool_ | None):
             raise TypeError(f"assess must be True or False, not {self.assess!r}")
-        check_cv(self.cv)
-        check_scheme(self.scheme, self.groups, self.block_size)
+        check_cv(self.search_scheme)
+        check_scheme(self.search_scheme, self.groups, self.block_size)
 
     def split(self, samples: Samples, geometry: Geometry | None, searched_side: Any = None) -> Split:
         """Blocks have the side that a search has used, if one has."""
-        if self.scheme == "groups":
+        if self.search_scheme == "groups":
             return Split(numbered_groups(samples.groups, len(samples)), "groups")
-        if self.scheme == "blocks":
+        if self.search_scheme == "blocks":
             return Split.by_blocks(samples, geometry, searched_side or self.block_size)
         return Split.by_place(samples, geometry)

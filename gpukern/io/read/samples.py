@@ -120,6 +120,7 @@ class _Cast:
             column_units(self.table.are_times(self.inputs)),
             crs,
             by=self.names[self.by[0]] if self.by else Legend.by,
+            is_from_files=True,
         )
         weights = rows.values[:, d] if self.weights else None
         return Samples(points, rows.values[:, -c:], weights, legend, further, rows.left_out)

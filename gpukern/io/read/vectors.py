@@ -20,6 +20,7 @@ from gpukern.io.read.sources import format_of, open_table
 from gpukern.io.read.typed import open_parquet
 
 _BLOCK = 32  # nodes a side: judging a block costs as much as testing some tens of nodes
+_BOX_POINTS = 4096  # round an outline, which is projected to find its box
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,18 @@ class Region:
     def contains(self, x: np.ndarray, y: np.ndarray, crs: str | None = None) -> np.ndarray:
         """Whether each point is inside. Where either CRS is unknown, they are taken to be the same."""
         return _Stencil(self, crs).contains(x, y)
+
+    def box(self, crs: str | None, middle: float) -> np.ndarray:
+        """Its least and greatest x and y in `crs`, (2, 2). Longitudes are counted within 180 of `middle`."""
+        shapely = load_shapely()
+        shape = shapely.from_wkb(self.wkb)
+        x, y = shapely.get_coordinates(
+            shapely.segmentize(shape, shape.length / _BOX_POINTS)
+        ).T  # edges may bend
+        x, y = projected(x, y, self.crs, crs) if self.crs and crs else (x, y)
+        if (own := crs or self.crs) and is_geographic(own):
+            x = np.where(np.abs(x - middle) > 180, (x - middle + 180) % 360 + middle - 180, x)
+        return np.array([[x.min(), x.max()], [y.min(), y.max()]])
 
     def warn_of_ballpark(self, crs: str | None) -> None:
         """If the polygons cannot be placed exactly on a map in `crs`."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,7 @@ INTERPOLATORS = {
 }
 
 
+@functools.cache
 def named(name: str) -> type[Interpolator]:
     return getattr(importlib.import_module(f"{__name__}.{name}"), INTERPOLATORS[name])
 
@@ -38,11 +40,16 @@ def refuse_unless_taken(argument: str, interpolator: str) -> None:
         )
 
 
-def refuse_foreign(arguments: Arguments) -> None:
-    """An argument that only other interpolators take must keep its default."""
-    for name in INTERPOLATORS:
-        for field in dataclasses.fields(named(name)):
-            default: Any = field.default
-            given = arguments.get(field.name, default)
-            if given is not default and not field.kw_only and not np.array_equal(given, default):
-                refuse_unless_taken(field.name, arguments["interpolator"])
+def changed_arguments(arguments: Arguments) -> list[str]:
+    """Those that some interpolator takes, and that differ from their defaults."""
+    return [
+        name
+        for name, default in _defaults().items()
+        if (given := arguments.get(name, default)) is not default and not np.array_equal(given, default)
+    ]
+
+
+@functools.cache
+def _defaults() -> dict[str, Any]:
+    fields = (field for name in INTERPOLATORS for field in dataclasses.fields(named(name)))
+    return {field.name: field.default for field in fields if not field.kw_only}

@@ -14,6 +14,7 @@ from gpukern.geometry.text import lengths_text, rounded
 from gpukern.io.samples import Legend
 from gpukern.kernels.base import Kernel, require_kernel, restated, stretched, upright
 from gpukern.kernels.units import Units, in_units
+from gpukern.maps.cells import CELLS_PER_BANDWIDTH
 from gpukern.maps.interpolators.base import NO_KERNEL
 from gpukern.maps.interpolators.means import WeightedMean
 from gpukern.maps.layout import UNITS_UNDER_NORMALIZE
@@ -84,7 +85,7 @@ class KernelMean(WeightedMean):
     def needs(self) -> list[Need]:
         if self.is_given:
             return []
-        return [Need(Wants.SAMPLES_TO_CHOOSE, "choosing a bandwidth", "give the kernel's `bandwidth`")]
+        return [Need(Wants.SAMPLES_IF_THEY_FIT, "choosing a bandwidth", "give the kernel's `bandwidth`")]
 
     @property
     def subject(self) -> str:
@@ -111,7 +112,11 @@ class KernelMean(WeightedMean):
 
     def searched(self, form: Kernel | None, survey: Survey, progress: ShowProgress, degree: int = 0) -> Self:
         """Targets with gaps have a search each, and share the geometric mean of what those find."""
-        samples, units, hold_out = survey.samples, survey.length_units, survey.hold_out
+        samples, units, hold_out = (
+            survey.source.district(survey.settings["memory"]),
+            survey.length_units,
+            survey.hold_out,
+        )
         counts = [
             1 if own is None else np.count_nonzero(~np.isnan(samples.values[:, own[0]]))
             for own in survey.sets
@@ -129,7 +134,7 @@ class KernelMean(WeightedMean):
                     own.values,
                     kernel=form,
                     sample_weight=own.weights,
-                    cv=hold_out.scheme,
+                    cv=hold_out.search_scheme,
                     groups=own.groups,
                     block_size=in_units("block_size", hold_out.block_size, units),
                     per_axis=self.per_axis,
@@ -151,8 +156,12 @@ class KernelMean(WeightedMean):
             kernel_=with_widths(searches[0].form, len(widths), widths), selection_=tuple(searches)
         )
 
-    def detail(self, survey: Survey) -> np.ndarray | None:
-        return measured_in(survey.geometry, self.kernel_, survey.dim).bandwidths(survey.dim)
+    def lengths(self, survey: Survey) -> np.ndarray | None:
+        return upright(self.kernel_).bandwidths(survey.dim)
+
+    def cell_sizes(self, survey: Survey) -> np.ndarray | None:
+        widths = measured_in(survey.geometry, self.kernel_, survey.dim).bandwidths(survey.dim)
+        return None if widths is None else widths / CELLS_PER_BANDWIDTH
 
     def stated(self, legend: Legend) -> dict[str, Any]:
         if self.kernel_ is None:

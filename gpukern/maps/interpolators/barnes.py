@@ -49,6 +49,10 @@ class Barnes(KernelMean):
         return [Need(Wants.ALL_SAMPLES, "`interpolator='barnes'`")]
 
     @property
+    def overshoots(self) -> bool:
+        return self.passes > 1
+
+    @property
     def _narrowing(self) -> float:
         """The last pass's bandwidth over the first's."""
         return math.sqrt(self.convergence) if self.passes > 1 else 1.0
@@ -71,14 +75,11 @@ class Barnes(KernelMean):
             survey.sets, lambda own: _BarnesSurface(self, recipe, samples.of_targets(own).counted())
         )
 
-    def detail(self, survey: Survey) -> np.ndarray | None:
-        return None if (widths := super().detail(survey)) is None else widths * self._narrowing
+    def cell_sizes(self, survey: Survey) -> np.ndarray | None:
+        return None if (widths := super().cell_sizes(survey)) is None else widths * self._narrowing
 
     def planes(self, survey: Survey) -> int:
         return 2 * survey.legend.columns
-
-    def without(self, survey: Survey, held: np.ndarray) -> Surface:
-        return self.replace(method=self.method_for_points).surface(survey.without(held))
 
     # A correction depends on every sample, so the weighted mean's short cuts do not hold.
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
@@ -13,10 +14,10 @@ from gpukern.io.layers import VALUES, Layer
 from gpukern.io.samples import Legend
 from gpukern.kernels.base import Kernel
 from gpukern.kernels.units import Units
-from gpukern.maps.cells import mean_spacing
+from gpukern.maps.cells import CELLS_PER_BANDWIDTH, mean_spacing
 from gpukern.maps.parts import Need, Part, Wants
 from gpukern.maps.survey import Survey
-from gpukern.operations.arguments import ShowProgress
+from gpukern.operations.arguments import ShowProgress, on_host
 from gpukern.scale.reach import chunk_sides
 from gpukern.scale.surface import Surface
 from gpukern.validation.bandwidth.selection import Selection
@@ -54,6 +55,16 @@ class Interpolator(Part):
         return False
 
     @property
+    def is_classic(self) -> bool:
+        """Whether it is the plain lookup table of a given kernel, which takes its samples' box as it is."""
+        return False
+
+    @property
+    def overshoots(self) -> bool:
+        """Whether ``value_range="auto"`` is to keep it from values beyond those of its samples."""
+        return False
+
+    @property
     def uses_cv(self) -> bool:
         """Whether its fit holds samples out."""
         return False
@@ -77,9 +88,13 @@ class Interpolator(Part):
 
     # How its grid is chosen and cut.
 
-    def detail(self, survey: Survey) -> np.ndarray | None:
-        """The lengths along each axis that a grid must resolve, in the data's units."""
-        return mean_spacing(survey.box, survey.source.count)
+    def cell_sizes(self, survey: Survey) -> np.ndarray | None:
+        """The widest cells along each axis that show all of it, in the data's units, if it knows them."""
+        return mean_spacing(survey.box, survey.source.count) / CELLS_PER_BANDWIDTH
+
+    def finest_values(self) -> np.ndarray | None:
+        """The least differences between values that its fit has found to mean something."""
+        return None
 
     def planes(self, survey: Survey) -> int:
         """How many numbers it holds for each node while it works."""
@@ -96,13 +111,19 @@ class Interpolator(Part):
         """Whether its blocks say how many of their nodes are far from every sample."""
         return False
 
-    def warn_if_slow(self, survey: Survey, grid: Grid) -> None:
-        """Before the nodes are computed."""
-
     def warn_of_lost(self, count: int, grid: Grid) -> None:
         """Of so many nodes that it could give no value."""
 
     # How it is judged.
+
+    def lengths(self, survey: Survey) -> np.ndarray | None:
+        """Distances along each axis that count alike for it, if it has fitted such."""
+        return None
+
+    def values_at(self, survey: Survey) -> Callable[[np.ndarray], np.ndarray]:
+        """What gives its values at any points, (M, C)."""
+        surface = self.without(survey, np.zeros(survey.source.count, bool))
+        return lambda points: on_host("values", surface(points).tables[VALUES])
 
     def without(self, survey: Survey, held: np.ndarray) -> Surface:
         """With the same kernel, but without a mask of the samples. It is asked for values at points."""

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -9,28 +13,49 @@ import numpy as np
 
 from gpukern.engine.job import Progress
 from gpukern.engine.rows import Where
-from gpukern.geometry.grid import Grid
+from gpukern.geometry.spaces import Geometry
 from gpukern.geometry.text import lengths_text, rounded
 from gpukern.io.layers import STD, VALUES, Layer
-from gpukern.io.samples import Legend, Targets
+from gpukern.io.samples import Legend, Samples, Targets
+from gpukern.kernels.base import upright
 from gpukern.kernels.units import Units
 from gpukern.kriging.arguments import is_kept, kernels_for, noise_table
 from gpukern.kriging.covariance import split_factor
+from gpukern.kriging.holding import HOST
 from gpukern.kriging.model import KrigingModel, KrigingOptions
+from gpukern.kriging.patches.members import PATCH_AXES
+from gpukern.kriging.space import KrigingSpace
 from gpukern.kriging.training import Found
+from gpukern.maps import probes
 from gpukern.maps.interpolators.bandwidths import in_data_units, in_plain_numbers
 from gpukern.maps.interpolators.base import NO_KERNEL, Interpolator
 from gpukern.maps.survey import Survey
-from gpukern.messages import warn
-from gpukern.operations.arguments import ShowProgress, on_host
+from gpukern.operations.arguments import FLOAT64, Call, ShowProgress, on_host
 from gpukern.operations.plan import PlanSummary
-from gpukern.scale.surface import Block, Surface
+from gpukern.scale.surface import Block, Surface, side_by_side
+from gpukern.sizes import some_rows
 from gpukern.validation.splits import HoldOut
 
-#: Patches are advised past so many samples, if the exact answer would take so many seconds.
-PATCHES_PAY, _LONG_WAIT = 400, 100
+#: An exact standard error costs the square of the samples at every node. Past so many samples, patches are
+#: taken where that would come to more than this, which is about a second's work.
+_FEWEST_IN_PATCHES, _MOST_EXACT_WORK = 400, 3e10
+#: A chosen grid's lookup errs by at most this share of a standard error, which adds 2% to it.
+_LOOKUP_SHARE = 0.2
+#: Cells are tried from a quarter of the map down by halves, at so many places of each kind.
+_CELL_HALVINGS, _PROBES = 14, 256
+#: The sets of targets whose surfaces choose the cells. More fields would hardly ask for finer ones.
+_MOST_PROBED = 3
 #: The share of a fit's progress bar that the search for the kernels fills.
 _SEARCH_SHARE = 0.7
+
+
+def kriged_axes(samples: Samples, geometry: Geometry | None) -> int:
+    """A period, or more than a hemisphere, adds one to the inputs."""
+    if geometry is None:
+        return samples.dim
+    with Call((samples.points,)) as call:
+        backend = call.open_backend() if samples.on_card else HOST
+        return len(KrigingSpace.of(backend, geometry, samples.points).sources)
 
 
 @dataclass(frozen=True)
@@ -49,11 +74,8 @@ class KrigingInterpolator(Interpolator):
 
     shown = ("trend",)
 
-    def _options(self, kernel: Any, noise: Any) -> KrigingOptions:
-        return KrigingOptions(kernel, noise, self.trend, self.tune, self.stationary, self.method)
-
     def check(self) -> None:
-        self._options(None, None)
+        KrigingOptions(None, None, self.trend, self.tune, self.stationary, self.method)
 
     @property
     def layers(self) -> list[Layer]:
@@ -62,6 +84,10 @@ class KrigingInterpolator(Interpolator):
     @property
     def is_given(self) -> bool:
         return self.kernel is not None and not self.tune
+
+    @property
+    def overshoots(self) -> bool:
+        return True
 
     @property
     def has_lengths(self) -> bool:
@@ -96,7 +122,8 @@ class KrigingInterpolator(Interpolator):
             kernel = tuple(kernels[target] for target in targets)
         if noise is not None and (noise := noise_table(noise, len(samples), count)).shape[1] > 1:
             noise = np.broadcast_to(noise[:, targets], (len(samples), len(targets)))
-        return self._options(kernel, noise.item() if np.shape(noise) == (1, 1) else noise)
+        noise = noise.item() if np.shape(noise) == (1, 1) else noise
+        return KrigingOptions(kernel, noise, self.trend, self.tune, self.stationary, self._method_for(survey))
 
     def _search(self, survey: Survey, progress: ShowProgress) -> list[Found]:
         """For each column. A target's fields are fitted together, and pooled where they are alike."""
@@ -162,18 +189,53 @@ class KrigingInterpolator(Interpolator):
 
     def without(self, survey: Survey, held: np.ndarray) -> Surface:
         survey = survey.without(held)
-        return self.replace(stationary=True).fit(survey, False).surface(survey)
+        return self.replace(method=self.models[0].method).fit(survey, False).surface(survey)
 
-    def warn_if_slow(self, survey: Survey, grid: Grid) -> None:
-        """An exact standard error costs the square of the samples at every node."""
-        model, is_large = self.models[0], survey.source.count > PATCHES_PAY and survey.dim <= 3
-        if (self.method, model.method) != ("auto", "exact") or not is_large:
-            return
-        if (seconds := model.describe(grid, survey.settings).seconds) > _LONG_WAIT:
-            warn(
-                f"exact kriging at {grid.size:,} nodes may take {seconds / 60:.0f} minutes; "
-                "`method='patches'` is far quicker, and within 0.05 standard errors"
+    def _method_for(self, survey: Survey) -> str:
+        count = survey.source.count
+        is_slow = count > _FEWEST_IN_PATCHES and survey.nodes * count**2 > _MOST_EXACT_WORK
+        if self.method == "auto" and is_slow and kriged_axes(survey.samples, survey.geometry) <= PATCH_AXES:
+            return "patches"
+        return self.method
+
+    def _predict(self, survey: Survey, number: int, points: np.ndarray, return_std: bool = False) -> Any:
+        return self.models[number].predict(points, survey.settings | {"dtype": FLOAT64}, return_std)
+
+    def values_at(self, survey: Survey) -> Callable[[np.ndarray], np.ndarray]:
+        def values(points: np.ndarray) -> np.ndarray:
+            blocks = [
+                Block({VALUES: self._predict(survey, number, points)}) for number in range(len(self.models))
+            ]
+            return side_by_side(survey.sets, blocks).tables[VALUES]
+
+        return values
+
+    def cell_sizes(self, survey: Survey) -> np.ndarray | None:
+        """The widest at which a linear lookup adds little to the error, among the samples and between
+        them."""
+        box, spans = survey.box, np.ptp(survey.box, axis=1)
+        ladder, sizes = spans / 4 / 2.0 ** np.c_[:_CELL_HALVINGS], [np.where(spans > 0, spans, 1)]
+        for number, places in itertools.product(
+            some_rows(len(self.models), _MOST_PROBED).tolist(),
+            (probes.anywhere_in(box, _PROBES), probes.among_samples(survey, _PROBES)),
+        ):
+            variances = np.square(self._predict(survey, number, places, True)[1]).mean(axis=0)
+            errors = probes.linear_errors(
+                functools.partial(self._predict, survey, number), box, places, ladder
             )
+            shares = np.divide(errors, variances, out=np.zeros(errors.shape), where=variances > 0).max(axis=2)
+            # From the finest cells up, with the error never falling. The axes' errors may add up in full.
+            logs = np.log(np.maximum.accumulate(shares[::-1]) + 1e-300)
+            allowed = 2 * math.log(_LOOKUP_SHARE / math.sqrt(survey.dim))
+            halvings = [np.interp(allowed, own, np.arange(_CELL_HALVINGS)[::-1]) for own in logs.T]
+            sizes.append(np.where(spans > 0, spans / 4 / 2.0 ** np.array(halvings), 1))
+        return np.min(sizes, axis=0)
+
+    def finest_values(self) -> np.ndarray | None:
+        return None if self.noise is not None else np.sqrt(self.noise_)
+
+    def lengths(self, survey: Survey) -> np.ndarray | None:
+        return upright(self.models[0].kernels[0]).bandwidths(survey.dim)
 
     def stated(self, legend: Legend) -> dict[str, Any]:
         kernel = None if self.kernel_ is None else repr(self.kernel_)

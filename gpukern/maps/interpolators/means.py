@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -50,6 +50,16 @@ class WeightedMean(Interpolator):
 
     def surface(self, survey: Survey) -> Surface:
         return survey.source.means(self.recipe(survey), survey.sets)
+
+    def without(self, survey: Survey, held: np.ndarray) -> Surface:
+        survey = survey.without(held).replace(counts_far_nodes=False)
+        if self.is_judged_in_float64:
+            survey = survey.with_settings(dtype=FLOAT64)
+        return self.for_points().surface(survey)
+
+    def for_points(self) -> Self:
+        """For values alone, at any points."""
+        return self.replace(method=self.method_for_points)
 
     def chunk_sides(self, survey: Survey, grid: Grid, least: int) -> tuple[int, ...]:
         return recipe_sides(self.recipe(survey), grid, survey.legend.columns, least)

@@ -53,6 +53,17 @@ class KernelSmooth(KernelMean):
     def layers(self) -> list[Layer]:
         return [VALUES] + ([GRADIENTS] if self.gradients else []) + ([SIZES] if self.effective_size else [])
 
+    @property
+    def is_classic(self) -> bool:
+        return self.is_given
+
+    @property
+    def overshoots(self) -> bool:
+        return self.degree == 1 and not self.is_given
+
+    def for_points(self) -> Self:
+        return super().for_points().replace(gradients=False, effective_size=False)
+
     def usable(self, kernel: Kernel, survey: Survey) -> Kernel:
         if self.effective_size:
             require_unsigned(kernel, survey.dim)
@@ -69,8 +80,8 @@ class KernelSmooth(KernelMean):
         layers = {"gradients": self.gradients, "sizes": self.effective_size}
         return super().recipe(survey, degree=self.degree, unit_box=box, **layers, **more)
 
-    def detail(self, survey: Survey) -> np.ndarray | None:
-        widths, box = super().detail(survey), self.recipe(survey).unit_box
+    def cell_sizes(self, survey: Survey) -> np.ndarray | None:
+        widths, box = super().cell_sizes(survey), self.recipe(survey).unit_box
         return widths if widths is None or box is None else widths * box[1]
 
     def planes(self, survey: Survey) -> int:

@@ -4,7 +4,10 @@ from gpukern.maps.steps.base import Step
 from gpukern.maps.steps.clip import Clip
 from gpukern.maps.steps.errors import AddStandardErrors
 from gpukern.maps.steps.fields import SplitIntoFields
+from gpukern.maps.steps.footprint import KeepFootprint
+from gpukern.maps.steps.limit import Limit
 from gpukern.maps.steps.marks import CountRows
+from gpukern.maps.steps.nodata import RefuseNoData
 from gpukern.maps.steps.project import Project
 from gpukern.maps.steps.rims import KeepRims
 from gpukern.maps.steps.screen import ScreenSuspects
@@ -15,9 +18,12 @@ STEPS: tuple[type[Step], ...] = (
     Project,
     Clip,
     CountRows,
+    RefuseNoData,
+    Limit,
     Transform,
     SplitIntoFields,
     ScreenSuspects,
     AddStandardErrors,
     KeepRims,
+    KeepFootprint,
 )

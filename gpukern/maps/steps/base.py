@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,8 +25,10 @@ class Step(Part):
     Unless it `needs` all the samples, it must treat each row by itself: it is given them in any batches.
     """
 
-    #: Whether `restored` does anything.
-    changes_values: ClassVar[bool] = False
+    @property
+    def changes_values(self) -> bool:
+        """Whether `restored` does anything."""
+        return False
 
     @property
     def is_asked_for(self) -> bool:
@@ -56,16 +58,24 @@ class Step(Part):
         """A surface that also gives this step's `layers`."""
         return surface
 
-    def backward(self, grid: Grid, tables: dict[Layer, np.ndarray]) -> None:
-        """Change the tables at some nodes, where they are."""
+    def backward(self, grid: Grid | None, tables: dict[Layer, np.ndarray]) -> None:
+        """Change the tables at some nodes, or with no ``grid`` at held-out samples, where they are."""
 
     def restored(self, values: np.ndarray) -> np.ndarray:
-        """What `backward` would make of plain values."""
+        """What `backward` would make of plain values, whose last axis is that of the columns."""
         return values
 
     def as_mapped(self, tables: Mapping[Layer, np.ndarray]) -> Mapping[Layer, np.ndarray]:
         """The values and standard errors that `backward` was given, from the layers that it left."""
         return tables
+
+    def box_to_cover(self, box: np.ndarray) -> np.ndarray | None:
+        """The box that the map must cover in place of the samples' own, if it knows of one."""
+        return None
+
+    def covers(self, points: np.ndarray) -> np.ndarray:
+        """Which points on the grid it leaves a value."""
+        return np.ones(len(points), bool)
 
     def blanks(self, grid: Grid, distance: np.ndarray | None, settings: Any) -> Blanks | None:
         """What says which points off the grid have no value. The first step that has one decides."""
@@ -76,6 +86,6 @@ class Step(Part):
         return {}
 
 
-def backward(steps: Sequence[Step], grid: Grid, tables: dict[Layer, np.ndarray]) -> None:
+def backward(steps: Sequence[Step], grid: Grid | None, tables: dict[Layer, np.ndarray]) -> None:
     for step in reversed(steps):
         step.backward(grid, tables)

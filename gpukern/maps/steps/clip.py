@@ -56,6 +56,19 @@ class Clip(Step):
         degrees = "EPSG:4326" if isinstance(settings["geometry"], Sphere) else None
         return self.replace(plane=samples.legend.plane, plane_crs=samples.legend.crs or degrees)
 
+    def box_to_cover(self, box: np.ndarray) -> np.ndarray | None:
+        """The polygons' box. One that misses the samples is most likely in another CRS."""
+        own, plane = self.clip.box(self.plane_crs, box[self.plane[0]].mean()), list(self.plane)
+        if not ((own[:, 0] <= box[plane, 1]) & (own[:, 1] >= box[plane, 0])).all():
+            hint = "" if self.plane_crs else "; if the two are in different systems, give the samples' `crs`"
+            raise ValueError(
+                f"clip's polygons, over {own.tolist()}, lie beside the samples, over "
+                f"{box[plane].tolist()}{hint}"
+            )
+        box = box.copy()
+        box[plane] = own
+        return box
+
     def on_grid(self, survey: Survey, grid: Grid) -> Clip:
         self.clip.warn_of_ballpark(grid.crs)
         x, y = (grid.axes[axis] for axis in self.plane)
@@ -65,7 +78,12 @@ class Clip(Step):
             raise ValueError(f"no node of the grid over {list(grid.extent)} is inside clip's polygons{hint}")
         return self
 
-    def backward(self, grid: Grid, tables: dict[Layer, np.ndarray]) -> None:
+    def covers(self, points: np.ndarray) -> np.ndarray:
+        return self.clip.contains(*points[:, list(self.plane)].T, self.plane_crs)
+
+    def backward(self, grid: Grid | None, tables: dict[Layer, np.ndarray]) -> None:
+        if grid is None:
+            return
         outside = ~self.clip.mask(*(grid.axes[axis] for axis in self.plane), self.plane_crs)
         for table in tables.values():
             np.moveaxis(table, self.plane, (0, 1))[outside] = np.nan

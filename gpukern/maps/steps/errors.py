@@ -15,8 +15,8 @@ from gpukern.engine.job import Progress
 from gpukern.engine.rows import Where
 from gpukern.io.layers import STD, VALUES, Layer
 from gpukern.io.samples import Legend
-from gpukern.maps import interpolators
-from gpukern.maps.interpolators.kriging import PATCHES_PAY, KrigingInterpolator
+from gpukern.maps.interpolators.base import Interpolator
+from gpukern.maps.interpolators.kriging import KrigingInterpolator
 from gpukern.maps.parts import Need, Wants, check_flags
 from gpukern.maps.steps.base import Step
 from gpukern.maps.survey import Survey
@@ -28,14 +28,14 @@ from gpukern.scale.surface import Block, Surface, in_turn
 @dataclass(frozen=True)
 class AddStandardErrors(Step):
     std: bool = False
-    interpolator: str = "smooth"
+    interpolator: Interpolator | None = None
 
     def check(self) -> None:
         check_flags(self, "std")
 
     @property
     def is_asked_for(self) -> bool:
-        return bool(self.std) and STD not in interpolators.named(self.interpolator)().layers
+        return bool(self.std) and not (self.interpolator and STD in self.interpolator.layers)
 
     @property
     def needs(self) -> list[Need]:
@@ -46,9 +46,8 @@ class AddStandardErrors(Step):
         return [STD]
 
     def wrapped(self, surface: Surface, survey: Survey, task_settings: Any) -> Surface:
-        method = "patches" if survey.dim <= 3 and survey.source.count > PATCHES_PAY else "auto"
         survey = survey.replace(max_distance=None)  # the surface's blanks are its errors' too
-        kriging = KrigingInterpolator(method=method).fit(survey, False)
+        kriging = KrigingInterpolator().fit(survey, False)
         return _SurfaceWithErrors(surface, kriging.surface(survey.replace(settings=task_settings)))
 
     def tags(self, legend: Legend) -> dict[str, str]:

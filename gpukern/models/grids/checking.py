@@ -15,6 +15,7 @@ from gpukern.io.samples import Legend, Samples
 from gpukern.maps.chain import values_at
 from gpukern.maps.interpolators import INTERPOLATORS
 from gpukern.maps.specification import Specification
+from gpukern.maps.steps.nodata import RefuseNoData
 from gpukern.models.grids.sources import target_names
 from gpukern.operations.arguments import Call, Settings, as_floats, positive_number
 from gpukern.operations.training import check_weights, with_gaps
@@ -58,8 +59,16 @@ def check(
         raise ValueError(f"threshold must be at least 3, or good samples would fail it, not {threshold!r}")
     Call((), **settings)
     spec = Specification.for_fit(
-        {"interpolator": "kriging", "transform": transform, "missing": missing, **settings}
+        {
+            "interpolator": "kriging",
+            "value_range": None,
+            "transform": transform,
+            "missing": missing,
+            **settings,
+        }
     )
+    # A mark for no data is one more bad sample here.
+    spec = spec.replace(steps=tuple(step for step in spec.steps if not isinstance(step, RefuseNoData)))
     samples = _samples(X, y, sample_weight, missing)
     spec, mapped = spec.prepared(samples.replace(values=samples.values.astype(np.float64)))
     legend, own_settings = samples.legend, spec.settings_for(samples.legend)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Any, Self
 
@@ -77,25 +77,32 @@ class GridRegressor(Smoother):
     Parameters
     ----------
     kernel
-        None chooses a Gaussian's bandwidths with `select_bandwidth`, by the scheme ``cv``; for kriging, it
-        fits the covariance.
+        It asks for a smooth, unless ``interpolator`` names another. With None, kriging fits its covariance,
+        and a smooth chooses a Gaussian's bandwidths with `select_bandwidth`.
     tune
         Choose the bandwidths of the ``kernel`` that is given, which keeps its shape and its angle.
     cv, block_size, limits, per_axis
-        As for `select_bandwidth`. The first two also say how ``held_out_`` is measured.
+        As for `select_bandwidth`. The first two also say how ``held_out_`` is measured. Under ``"auto"`` that
+        is across gaps like the map's own, and a bandwidth is chosen by leave-one-out.
     assess
         Whether to measure ``held_out_``. By default it is, up to 200,000 samples, unless a kernel is given.
     std
         Keep standard errors for any interpolator, as kriging always does. It costs a kriged map.
     robust
         Leave out the values that `check` finds suspect. ``suspects_`` counts them for each target.
-    transform
-        ``"log"`` maps the logarithms of positive targets. The table then holds medians, in their own units.
+    transform, statistic
+        ``"log"``, ``"sqrt"`` or ``"normal-score"`` maps skewed targets on that scale. The table is in their
+        own units, and holds each node's ``"median"``, or under kriging its ``"mean"`` if that is asked for.
+    value_range
+        The ``(low, high)`` values that are possible, either of which may be None. ``"auto"`` takes a floor of
+        0, or a ceiling of 1 or 100, that the samples pile up against. None allows any value.
     geometry
-        `Sphere` or `Periodic`, in place of the plane. The grid is still laid out in the inputs' coordinates.
+        `Sphere`, `Periodic` or ``"plane"``. None is the plane, but for longitudes and latitudes that straddle
+        the date line or a pole. The grid is always laid out in the inputs' coordinates.
     interpolator
-        ``"smooth"`` is a kernel-weighted mean, ``"kriging"`` is `Kriging`, ``"idw"`` weighs by inverse
-        distance, and ``"barnes"`` is a smooth with successive corrections.
+        ``"kriging"`` is `Kriging`, ``"smooth"`` a kernel-weighted mean, ``"idw"`` weighs by inverse distance,
+        ``"barnes"`` is a smooth with successive corrections, and ``"nearest"`` takes the nearest sample.
+        ``"auto"`` kriges one to three inputs, unless an argument asks for a smooth.
     noise, trend, stationary
         For kriging, as in `Kriging`.
     power
@@ -103,9 +110,9 @@ class GridRegressor(Smoother):
     passes, convergence
         For barnes: the number of passes, and the variance of the later ones' kernel over the first's.
     resolution, shape
-        The spacing of nodes, or their number: one, or one per axis. With neither, cells resolve the kernel.
+        The spacing of nodes, or their number: one, or one per axis. With neither, cells resolve the map.
     bounds
-        A ``(low, high)`` pair per axis, in the data's units. By default, the least box round the samples.
+        A ``(low, high)`` pair per axis, in the data's units. By default, round the samples or ``clip``.
     registration
         ``"node"`` puts nodes on the bounds. ``"pixel"`` fills the bounds with cells, whose centres are nodes.
     like
@@ -121,7 +128,8 @@ class GridRegressor(Smoother):
     max_distance
         Nodes farther than this from every sample are NaN, and so are such points off the grid.
     lookup
-        ``"nearest"`` node, or ``"linear"`` between nodes.
+        ``"nearest"`` node, or ``"linear"`` between nodes. ``"auto"`` is linear, but for a smooth with a
+        kernel.
     outside
         Points off the grid take the ``"edge"`` value, do so and ``"warn"``, are ``"nan"``, or ``"raise"``.
     degree
@@ -145,6 +153,8 @@ class GridRegressor(Smoother):
     kernel_, scale_
         The kernel used, with bandwidths in the data's units, and the unit box's sides (or ones). Kriging fits
         one for each target and field, and several are a tuple.
+    interpolator_, geometry_, lookup_, value_range_
+        What was taken, where those were left open. The last has a pair for each target, or is None.
     crs_, counts_
         The grid's CRS, and under ``missing="skip"`` how many samples each target has; or None.
     held_out_, n_samples_
@@ -165,6 +175,10 @@ class GridRegressor(Smoother):
     kernel_: Any
     scale_: np.ndarray
     crs_: str | None
+    interpolator_: str
+    usual_lookup_: str
+    geometry_: Geometry | None
+    lookup_error_: dict[str, tuple[float, ...]] | None
     marks_: np.ndarray | None
     n_samples_: int | None
     held_out_: HeldOutError | None
@@ -176,7 +190,7 @@ class GridRegressor(Smoother):
         self,
         kernel: Kernel | None = None,
         *,
-        interpolator: str = "smooth",
+        interpolator: str = "auto",
         resolution: Any = None,
         shape: Any = None,
         bounds: Any = None,
@@ -188,13 +202,13 @@ class GridRegressor(Smoother):
         missing: str = "raise",
         normalize: bool = False,
         max_distance: Any = None,
-        lookup: str = "nearest",
+        lookup: str = "auto",
         outside: str = "warn",
         degree: int = 0,
         gradients: bool = False,
         effective_size: bool = False,
         tune: bool = False,
-        cv: str = "loo",
+        cv: str = "auto",
         block_size: Any = None,
         limits: Any = None,
         per_axis: bool = True,
@@ -202,7 +216,9 @@ class GridRegressor(Smoother):
         std: bool = False,
         robust: bool = False,
         transform: str | None = None,
-        geometry: Geometry | None = None,
+        statistic: str = "median",
+        value_range: Any = "auto",
+        geometry: Geometry | str | None = None,
         noise: Any = None,
         trend: str | None = "constant",
         stationary: bool = False,
@@ -232,6 +248,7 @@ class GridRegressor(Smoother):
         self.threads, self.progress = threads, progress
         self.tune, self.block_size, self.limits, self.per_axis = tune, block_size, limits, per_axis
         self.assess, self.std, self.transform = assess, std, transform
+        self.statistic, self.value_range = statistic, value_range
         self.robust, self.geometry, self.client = robust, geometry, client
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -242,7 +259,9 @@ class GridRegressor(Smoother):
 
     def specification(self, groups: Any = None, by: Any = None) -> Specification:
         """Its arguments, checked and frozen: all that a fit is given of this model."""
-        check_lookup(self.lookup, self.outside)
+        check_lookup(
+            "linear" if isinstance(self.lookup, str) and self.lookup == "auto" else self.lookup, self.outside
+        )
         return Specification.for_fit(self.get_params(deep=False) | {"groups": groups, "by": by})
 
     @all_or_nothing
@@ -279,7 +298,7 @@ class GridRegressor(Smoother):
         self, use: Callable[[Draft], None], bar: Progress, X: Any, y: Any, weights: Any, groups: Any, by: Any
     ) -> None:
         """Check the samples where their route has them, settle the map, and ``use`` it."""
-        for name in ("_stream", "build_", "units_", "target_units_", "crs_"):
+        for name in ("_stream", "build_", "units_", "target_units_", "crs_", "geometry_"):
             self.__dict__.pop(name, None)
         spec = self.specification(groups, by)
         client = None if self.client is None else require_client(self.client)
@@ -384,7 +403,7 @@ class GridRegressor(Smoother):
     def in_own_crs(self, points: Any, crs: Any = None) -> Any:
         """Longitudes are also counted as the grid counts them."""
         points = super().in_own_crs(points, crs)
-        if self.crs_ is None or self.geometry is not None or not isinstance(points, np.ndarray):
+        if self.crs_ is None or self.geometry_ is not None or not isinstance(points, np.ndarray):
             return points
         east = legend_of(self).plane[0]
         return turned(points, east, self.crs_, self.grid_.extent[east])
@@ -392,19 +411,37 @@ class GridRegressor(Smoother):
     def _blanks(self) -> Blanks | None:
         return self._fitted_specification.blanks(self.grid_, self._legend)
 
-    def _look_up(self, layers: list[Layer], X: Any, crs: Any, by: Any = None) -> list[Any]:
-        X = self._check_points(X, finite=False, crs=crs)
+    @property
+    def lookup_(self) -> str:
+        """The lookup that `predict` uses."""
+        return self.usual_lookup_ if self.lookup == "auto" else self.lookup
+
+    def _look_up(self, layers: list[Layer], X: Any) -> dict[Layer, Any]:
+        """At checked points."""
         for layer in layers:
             if vars(self)[layer.attribute] is None:
                 raise ValueError(missing_layer(layer, "this model"))
-        read = lookups.TableReader(self.grid_, self.lookup, self._blanks, self._settings())
-        found = list[Any]()
+        has_blanks = self.clip is not None or self.max_distance is not None
+        read, found = (
+            lookups.TableReader(self.grid_, self.lookup_, self._blanks, has_blanks, self._settings()),
+            {},
+        )
         for layer in layers:
-            outside = lookups.quietly(self.outside) if found else self.outside
-            found.append(
-                lookups.own_fields(self.fields_, read(table_beside(self, layer.attribute, X), X, outside), by)
-            )
+            outside = self.outside if layer is layers[0] else lookups.quietly(self.outside)
+            found[layer] = read(table_beside(self, layer.attribute, X), X, outside)
         return found
+
+    def _with_errors(self, X: Any) -> tuple[Any, Any, Mapping[Layer, Any]]:
+        """The values and their standard errors at checked points, and the same as they were mapped."""
+        kept = [layer for layer in LAYERS if layer.kind == "kept" and vars(self)[layer.attribute] is not None]
+        tables, errors = (
+            self._look_up([VALUES, STD, *kept], X),
+            self.lookup_error_ and self.lookup_error_[self.lookup_],
+        )
+        mapped, std = lookups.with_lookup_error(
+            self._fitted_specification, self.grid_, tables, X, errors or None
+        )
+        return tables[VALUES], std, mapped
 
     def predict(self, X: Any, return_std: bool = False, *, crs: Any = None, by: Any = None) -> Any:
         """The table at each row of ``X``, in its type. ``return_std`` adds the standard error.
@@ -412,27 +449,26 @@ class GridRegressor(Smoother):
         The points are projected to the grid from their own CRS, or else from ``crs``, or else the model's.
         A model of many fields gives a column for each, or the one that ``by`` names for each row.
         """
-        return (
-            tuple(self._look_up([VALUES, STD], X, crs, by))
-            if return_std
-            else self._look_up([VALUES], X, crs, by)[0]
-        )
+        X = self._check_points(X, finite=False, crs=crs)
+        if not return_std:
+            return lookups.own_fields(self.fields_, self._look_up([VALUES], X)[VALUES], by)
+        return tuple(lookups.own_fields(self.fields_, table, by) for table in self._with_errors(X)[:2])
 
     def predict_interval(self, X: Any, level: float = 0.95, *, crs: Any = None, by: Any = None) -> Any:
         """The two ends of the range that holds a new measurement with the probability ``level``."""
         if not 0 < finite_number("level", level) < 1:
             raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
-        layers, z = [VALUES, STD], NormalDist().inv_cdf((1 + level) / 2)
-        tables = {
-            layer: on_host("X", found)
-            for layer, found in zip(layers, self._look_up(layers, X, crs, by), strict=True)
-        }
-        spec = self._fitted_specification
-        return spec.quantile(tables, -z), spec.quantile(tables, z)
+        values, _, mapped = self._with_errors(self._check_points(X, finite=False, crs=crs))
+        middle, std = (on_host("X", mapped[layer]) for layer in (VALUES, STD))
+        reach, restored = NormalDist().inv_cdf((1 + level) / 2) * std, self._fitted_specification.restored
+        ends = (
+            restored(end).astype(std.dtype).reshape(values.shape) for end in (middle - reach, middle + reach)
+        )
+        return tuple(lookups.own_fields(self.fields_, end, by) for end in ends)
 
     def predict_gradient(self, X: Any, *, crs: Any = None) -> Any:
         """The slopes at each row of ``X``, along the grid's axes: the shape of `predict`, then (d,)."""
-        return self._look_up([GRADIENTS], X, crs)[0]
+        return self._look_up([GRADIENTS], self._check_points(X, finite=False, crs=crs))[GRADIENTS]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², averaged over the targets. Blank predictions are left out, and one warning counts them.

@@ -23,7 +23,11 @@ from gpukern.validation.held_out import HeldOutError
 
 _FOUND = [name for part in (*map(named, INTERPOLATORS), *STEPS) for name in part().found]
 #: What a fit finds, beside its grid, legend and tables.
-FACTS = tuple(dict.fromkeys([*_FOUND, "scale_", "counts_", "held_out_", "version_"]))
+FACTS = (
+    *dict.fromkeys(_FOUND),
+    *("interpolator_", "not_kriged_", "geometry_", "usual_lookup_", "scale_"),
+    *("counts_", "held_out_", "lookup_error_", "version_"),
+)
 #: These attributes are None where they do not apply, or where an older file lacks them.
 OPTIONAL = ("crs_", "axis_names_", "fields_", *FACTS, *(layer.attribute for layer in LAYERS))
 #: The parameters that leave a table's values as they are, within ``tol``.
@@ -89,6 +93,10 @@ def restored(loaded: Mapping[str, Any]) -> dict[str, Any]:
     }  # it described the machine that fitted
     grid, shape = loaded["grid_"], loaded[VALUES.attribute].shape
     dim = grid.ndim
+    if own["interpolator_"] is None:  # before format version 3, nothing was left to be decided
+        given = loaded["interpolator"]
+        own |= {"interpolator_": "smooth" if given == "auto" else given, "geometry_": loaded["geometry"]}
+        own["usual_lookup_"] = "nearest"
     if own["rim_"] is not None:  # a store's header holds lists
         own["rim_"] = tuple(np.reshape(np.asarray(rim, np.float64), (-1, dim)) for rim in own["rim_"])
     own |= {name: np.array(own[name]) for name in ("counts_", "marks_", "suspects_") if own[name] is not None}
