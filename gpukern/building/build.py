@@ -17,6 +17,7 @@ import numpy as np
 
 from gpukern import plot as pictures
 from gpukern.building import header
+from gpukern.building.lines import BuildFiles, LinesReport
 from gpukern.building.output import Output
 from gpukern.building.reading import SampleReader, spilled
 from gpukern.engine.job import Progress
@@ -33,6 +34,7 @@ from gpukern.io.samples import Samples
 from gpukern.kernels.base import Kernel
 from gpukern.maps.chain import Draft, GridPlanSummary, Made
 from gpukern.maps.interpolators.means import FAR_BANDWIDTHS
+from gpukern.maps.lines import LINES_NEED, PointsAndLines
 from gpukern.maps.parts import Need, Wants
 from gpukern.maps.route import Given, choose_route
 from gpukern.maps.specification import Specification
@@ -74,6 +76,8 @@ class BuildReport:
     resumed: int = 0
     #: The inputs and the targets of the rows after ``train_rows``.
     held_out: tuple[np.ndarray, np.ndarray] | None = field(default=None, repr=False)
+    #: Of any layers of lines, whose samples are not among ``samples``.
+    lines: LinesReport | None = None
 
     @property
     def dropped(self) -> int:
@@ -106,6 +110,8 @@ def build(
     ``.tif``, or None to keep the model in memory alone. Each other keyword is the flag of that name.
     ``options`` are those of `GridRegressor`, with ``dtype`` float32 by default, and the reading flags, such
     as ``delimiter`` and ``drop_missing``.
+
+    A file of lines or polygons gives samples along them, such as contours or a shoreline.
 
     It returns the model, whose ``build_`` says what was read and done.
     """
@@ -140,6 +146,11 @@ def build(
         )
         warn_overridden(f"the output {output}, which holds the map and not the model", **unwritten)
     spec, read = _reader(spec, roles, reading)
+    sorted_files = BuildFiles.of(paths, read)
+    sorted_files.require_points_for(
+        weights=weights, groups=groups, by=roles.by, train_rows=train_rows, robust=model.robust
+    )
+    read, has_lines = sorted_files.read, bool(sorted_files.layers)
 
     asking = {
         "a store": out.is_store or None,
@@ -147,24 +158,31 @@ def build(
         "`workers`": workers,
         "`scheduler`": scheduler,
     }
-    ahead = many.Lookahead(read(paths))
+    ahead = many.Lookahead(read(sorted_files.tables))
     has_cluster = any(place is not None for place in (workers, scheduler, model.client))
     route = choose_route(
-        _needs(spec, train_rows),
+        _needs(spec, train_rows) + ([LINES_NEED] if has_lines else []),
         Given.FILES,
         has_cluster,
         chunks_for=next((who for who, given in asking.items() if given is not None), None),
         is_one_batch=lambda: ahead.has_at_most(functools.partial(batch_rows, model.memory)),
         fits_in_memory=ahead.fits_in_memory,
     )
-    samples, held_out = _split(Samples.joined(list(ahead)), train_rows) if route.is_whole else (None, None)
+    has_table = route.is_whole and bool(sorted_files.tables)
+    samples, held_out = _split(Samples.joined(list(ahead)), train_rows) if has_table else (None, None)
 
     start = time.perf_counter()
     with contextlib.ExitStack() as stack, Progress(model.progress) as bar:
         folder = stack.enter_context(out.scratch()) if route.is_chunked else Path()
         if has_cluster and not dry_run:
             route = route.on(stack.enter_context(_client(model.client, workers, scheduler)))
-        if samples is None:
+        lined = None
+        if has_lines:
+            lined = PointsAndLines.of(spec, *sorted_files.lines_beside(samples))
+            counts = (0, Counter[str]()) if samples is None else (len(samples), samples.left_out)
+            source = Source(vertices := lined.vertices)
+            digest = digest_of(vertices) if out.is_store else ""
+        elif samples is None:
             spec, source, spill = spilled(spec, read, paths, ahead, route, folder)
             counts, digest = (spill.rows, spill.left_out), spill.digest
         else:
@@ -182,16 +200,21 @@ def build(
             header.require_same_samples(out.store, source.legend, digest)
 
         share = spec.interpolator.fit_share
-        draft = Draft.of(
-            spec, source, route, bar.part(share), to_memory=not out.is_store, counts_far_nodes=True
-        )
+        how, lines = {"to_memory": not out.is_store, "counts_far_nodes": True}, None
+        if lined is None:
+            draft = Draft.of(spec, source, route, bar.part(share), **how)
+        else:
+            draft = lined.draft(route, bar.part(share), **how)
+            lines = LinesReport.of(lined.layers, len(draft.lines))
         sides = (
             draft.chunk_sides(out.is_store)
             if chunks is None
             else header.stated_sides(chunks, draft.grid.shape)
         )
         if dry_run:
-            model.build_ = BuildReport(*counts, draft.map({}), draft.plan(sides), held_out=held_out)
+            model.build_ = BuildReport(
+                *counts, draft.map({}), draft.plan(sides), held_out=held_out, lines=lines
+            )
             return model
         if (store := out.store) is None:
             draft = draft.assessed(is_cheap=True)
@@ -206,6 +229,7 @@ def build(
         model = load(store.label).set_params(**{name: arguments[name] for name in OF_THE_MACHINE})
         model.plan_ = made.plan
     model.build_ = _report(counts, model, draft, made, time.perf_counter() - start, held_out)
+    model.build_.lines = lines
 
     if output is not None and out.is_raster:
         model.export(output)

@@ -1,6 +1,7 @@
 """`gpukern build`: tables of samples in, a grid model out."""
 
 import argparse
+from typing import TYPE_CHECKING
 
 import gpukern
 from gpukern.cli import all_flags, flags, lines
@@ -8,6 +9,9 @@ from gpukern.cli.kernel_flags import add_kernel, kernel_options
 from gpukern.cli.report import Report
 from gpukern.cli.spelling import in_flags
 from gpukern.interface import words
+
+if TYPE_CHECKING:
+    from gpukern.building.lines import LinesReport
 
 _OF_INTERPOLATORS = ("noise", "trend", "stationary", "power", "passes", "convergence")
 #: The flags that are keywords of `gpukern.build` as they stand.
@@ -26,7 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "tables",
         nargs="+",
         metavar="table",
-        help="one file of samples or many: text, Excel, LAS, GeoPackage, Parquet, ...; - is standard input",
+        help="one file of samples or many: text, Excel, LAS, GeoPackage, Parquet, ...; - is standard input. "
+        "A layer of lines, such as contours or a shoreline, is sampled along them",
     )
     add("-o", "--output", metavar="FILE", help="the model: .npz, or .zarr in chunks; or its map, as in .tif")
     add("--plot", metavar="FILE.png", help="also draw the first target")
@@ -155,9 +160,21 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
+def _report_lines(report: Report, read: "LinesReport") -> None:
+    from gpukern.interface.files import left_out_text
+
+    text = f"{read.samples:,} along {read.lines:,} line{'' if read.lines == 1 else 's'}"
+    text += f" ({left_out_text(read.left_out)})" if read.left_out else ""
+    report.add("line samples", text, line_samples=read.samples, lines=read.lines)
+    text = "; ".join(f"{', '.join(names)} of {path}" for path, names in read.values_from.items())
+    report.add("line values", text, line_values=read.values_from)
+
+
 def report_build(report: Report, model: "gpukern.GridRegressor") -> None:
     built, plan = model.build_, model.build_.plan
     lines.report_rows(report, "samples", built.samples, built.left_out)
+    if built.lines is not None:
+        _report_lines(report, built.lines)
     lines.report_map(report, built.map)
     if plan is None:
         if model.max_distance is not None:

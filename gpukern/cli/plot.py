@@ -12,14 +12,16 @@ from gpukern.cli import flags
 from gpukern.cli.export import add_contours
 from gpukern.cli.report import Report
 from gpukern.interface import files
-from gpukern.interface.saved import SavedModel, point_for
+from gpukern.interface.saved import SavedModel, lines_to_draw, point_for
 from gpukern.interface.words import is_date, warn_overridden
 
 # The flag that each kind of picture needs, and those it can use besides.
 _OF_MAPS = ("slices", "along", "at", "contours", "levels", "hillshade", "clim", "log", "label")
 _OF_VARIOGRAMS = ("direction", "lags", "max_lag")
+_OF_LAYERS = ("layer", "crs", "encoding", "format")
 _KINDS = {
     "map": (None, {"samples", "target", "cmap", *_OF_MAPS}),
+    "profile": ("line", {"target"}),
     "weights": ("point", set()),
     "hill": ("point", {"gammas", "cmap"}),
     "residuals": ("samples", {"target"}),
@@ -39,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="default: map, which is a curve in 1-D and slices in 3-D",
     )
     add("--samples", metavar="TABLE", help="rows to draw on the map, or for residuals, variogram and matrix")
+    add("--line", metavar="FILE", help="profile: a layer of the lines to draw it along")
     add("--point", type=flags.per_axis(_coordinate), metavar="X,Y", help="weights and hill: whose weights")
     add(
         "--gammas",
@@ -107,12 +110,17 @@ def run(args: argparse.Namespace) -> int:
     needed, optional = _KINDS[args.kind]
     if needed and getattr(args, needed) is None:
         raise ValueError(f"--kind {args.kind} needs --{needed}")
-    options = flags.given(args, "samples", "point", "gammas", "target", "cmap", *_OF_MAPS, *_OF_VARIOGRAMS)
+    options = flags.given(
+        args, "samples", "line", "point", "gammas", "target", "cmap", *_OF_MAPS, *_OF_VARIOGRAMS
+    )
     if foreign := options.keys() - optional - {needed}:
         raise ValueError(f"`{min(foreign)}` does not apply to --kind {args.kind}")
     if args.samples is None:
-        warn_overridden("no --samples to read", **dict.fromkeys(flags.reading_flags(args), True))
-    files.check_picture(args.output, args.model, args.samples, size=args.size, dpi=args.dpi, cmap=args.cmap)
+        idle = [name for name in flags.reading_flags(args) if not (args.line and name in _OF_LAYERS)]
+        warn_overridden("no --samples to read", **dict.fromkeys(idle, True))
+    files.check_picture(
+        args.output, args.model, args.samples, args.line, size=args.size, dpi=args.dpi, cmap=args.cmap
+    )
     files.save_picture(
         _draw(SavedModel(args.model), args, options), args.output, args.title, args.size, args.dpi
     )
@@ -127,6 +135,11 @@ def _draw(saved: SavedModel, args: argparse.Namespace, options: dict[str, Any]) 
     inputs, targets = legend.axis_names, legend.column_names
     if args.target:
         options["target"] = saved.target(args.target)
+    if options.pop("line", None) is not None:
+        reading = flags.read_options(args)
+        return gpukern.plot.profile(
+            model, lines_to_draw(args.line, reading), crs=reading.get("crs"), **options
+        )
     if args.along and args.along not in inputs and args.along in ("1", "2", "3"):
         options["along"] = int(args.along) - 1
     if "gammas" in options:

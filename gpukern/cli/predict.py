@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +11,12 @@ from gpukern.cli import flags, lines
 from gpukern.cli.report import Report
 from gpukern.interface import files
 from gpukern.interface.saved import SavedModel
+from gpukern.interface.words import warn_overridden
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a model from gpukern build")
-    parser.add_argument("table", help="the points; - is standard input")
+    parser.add_argument("table", help="the points, or a layer of lines for profiles; - is standard input")
     parser.add_argument(
         "-o",
         "--output",
@@ -43,29 +45,21 @@ def run(args: argparse.Namespace) -> int:
     files.check_sheet(args.output, args.model, args.table, or_else=[".npy"])
     if args.json and args.output == "-":
         raise ValueError("--json needs -o FILE, since the predictions would go to standard output too")
-    saved, is_bare = (
-        SavedModel(args.model, **flags.given(args, "lookup", "outside")),
-        Path(args.output).suffix.lower() == ".npy",
-    )
+    saved = SavedModel(args.model, **flags.given(args, "lookup", "outside"))
     saved.require(args.std or args.interval is not None, args.gradients)
-    with saved.open(args.table, flags.read_options(args), args.inputs) as table:
-        rows = table.read(keep=not is_bare)
-    columns, left_out = (
-        saved.columns_at(rows, args.std, args.interval, args.gradients),
-        rows.sheet.rows.left_out,
-    )
-    if is_bare:
-        array, is_vector = (
-            np.column_stack(list(columns.values())),
-            not saved.legend.trailing or rows.by is not None,
-        )
-        files.save_array(args.output, array[:, 0] if is_vector and len(columns) == 1 else array)
+    is_bare, reading = Path(args.output).suffix.lower() == ".npy", flags.read_options(args)
+    if (layer := saved.lines_in(args.table, reading, args.inputs)) is None:
+        count, left_out = _predict_rows(saved, args, is_bare)
+    elif is_bare:
+        raise ValueError(f"{args.output} would hold a profile without its distances: write .csv or .parquet")
     else:
-        rows.sheet.write_beside(args.output, columns)
+        warn_overridden(f"{args.table}, which holds lines", inputs=",".join(args.inputs) or None)
+        asked = args.std, args.interval, args.gradients
+        count, left_out = saved.write_profile(args.output, layer, reading.get("crs"), *asked), Counter()
 
     if args.output != "-":
         report = Report()
-        lines.report_rows(report, "rows", len(rows.points), left_out)
+        lines.report_rows(report, "rows", count, left_out)
         if "values" in saved.map.facts["stated"]:
             kind = saved.map.facts["stated"]["values"]
             report.add("values", f"{kind}, in the targets' own units", values=kind)
@@ -74,3 +68,17 @@ def run(args: argparse.Namespace) -> int:
     elif left_out:
         print(f"gpukern: {files.left_out_text(left_out)}", file=sys.stderr)
     return 0
+
+
+def _predict_rows(saved: SavedModel, args: argparse.Namespace, is_bare: bool) -> tuple[int, Counter[str]]:
+    """It returns how many rows were written, and how many left out."""
+    with saved.open(args.table, flags.read_options(args), args.inputs) as table:
+        rows = table.read(keep=not is_bare)
+    columns = saved.columns_at(rows.points, rows.by, args.std, args.interval, args.gradients)
+    if is_bare:
+        array = np.column_stack(list(columns.values()))
+        is_vector = not saved.legend.trailing or rows.by is not None
+        files.save_array(args.output, array[:, 0] if is_vector and len(columns) == 1 else array)
+    else:
+        rows.sheet.write_beside(args.output, columns)
+    return len(rows.points), rows.sheet.rows.left_out

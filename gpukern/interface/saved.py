@@ -13,13 +13,17 @@ from gpukern.interface.files import Sheet
 from gpukern.io.layers import GRADIENTS, STD
 from gpukern.io.maps import missing_layer
 from gpukern.io.names import distinct, folded
+from gpukern.io.read.lines import line_layer, required_line_layer
 from gpukern.io.read.options import ReadOptions
 from gpukern.io.read.samples import labels_in
+from gpukern.io.read.shapes import ShapeLayer
 from gpukern.io.read.sources import open_table
 from gpukern.io.read.table import Table
+from gpukern.io.write.sheets import write_sheet
 from gpukern.kernels.units import SECONDS, dates_of, in_ticks
 from gpukern.maps.lookups import quietly
 from gpukern.maps.steps.marks import training_share
+from gpukern.models.grids.profiles import predicted_columns, profile_table, transects_for
 from gpukern.models.grids.regressor import GridRegressor
 from gpukern.models.storage import load
 from gpukern.operations.overrides import warn_overridden
@@ -68,31 +72,45 @@ class SavedModel:
         ) as table:
             yield MatchedTable(self, table, inputs, targets)
 
+    def lines_in(self, path: str, reading: Mapping[str, Any], inputs: Sequence[str]) -> ShapeLayer | None:
+        """The layer of lines that a file stands for, unless it is a table of points."""
+        return line_layer(path, ReadOptions(**reading), inputs or self.legend.inputs or ())
+
+    def write_profile(
+        self, path: str, layer: ShapeLayer, crs: str | None, std: bool, level: float | None, gradients: bool
+    ) -> int:
+        """It returns the number of rows."""
+        along = transects_for(self.model, layer, crs)
+        columns = self.columns_at(along.points, None, std, level, gradients)
+        write_sheet(path, [profile_table(self.map, along, columns)])
+        return len(along.points)
+
     def require(self, std: bool, gradients: bool) -> None:
         for layer, is_wanted in ((STD, std), (GRADIENTS, gradients)):
             if is_wanted and layer not in self.map.tables:
                 raise ValueError(missing_layer(layer, self.path))
 
     def columns_at(
-        self, rows: TableRows, std: bool, level: float | None, gradients: bool
+        self, points: np.ndarray, by: np.ndarray | None, std: bool, level: float | None, gradients: bool
     ) -> dict[str, np.ndarray]:
         """The predictions, and what is asked for beside them, by name."""
-        model, legend, how = self.model, self.legend, {"crs": self.legend.crs, "by": rows.by}
-        found = model.predict(rows.points, std, **how)
-        parts = dict(zip(("", "_std"), found if std else [found], strict=False))
+        model, legend = self.model, self.legend
+        parts = predicted_columns(model, points, std, level, by)
         model.outside = quietly(model.outside)
-        if level is not None:
-            parts["_low"], parts["_high"] = model.predict_interval(rows.points, level, **how)
         names = [
             name + suffix
             for suffix in parts
-            for name in (legend.column_names if rows.by is None else legend.variables)
+            for name in (legend.column_names if by is None else legend.variables)
         ]
         tables = list(parts.values())
         if gradients:
             names += self.map.names(GRADIENTS)
-            tables.append(model.predict_gradient(rows.points, crs=legend.crs).reshape(len(rows.points), -1))
+            tables.append(model.predict_gradient(points, crs=legend.crs).reshape(len(points), -1))
         return dict(zip(distinct(names), np.column_stack(tables).T, strict=True))
+
+
+def lines_to_draw(path: str, reading: Mapping[str, Any]) -> ShapeLayer:
+    return required_line_layer(path, ReadOptions(**reading))
 
 
 @dataclass

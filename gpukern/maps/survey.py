@@ -71,6 +71,11 @@ class Survey:
         assert self.source.samples is not None
         return self.source.samples
 
+    @property
+    def for_search(self) -> Survey:
+        """With the samples that a kernel is to be chosen from."""
+        return self if self.source.sparse is None else self.replace(source=Source(self.source.sparse))
+
     def replace(self, **changes: Any) -> Survey:
         return dataclasses.replace(self, **changes)
 

@@ -41,6 +41,8 @@ class Source:
     growing: bool = False
     #: Whether batches came in float32, which their outline cannot tell.
     came_in_float32: bool = False
+    #: Fewer samples to choose a kernel from, if these crowd along lines.
+    sparse: Samples | None = None
 
     @property
     def is_float32(self) -> bool:

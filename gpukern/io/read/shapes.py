@@ -92,6 +92,14 @@ def has_layers(path: Path) -> bool:
     return False
 
 
+def layer_kinds(label: str, path: Path) -> dict[str, str]:
+    """The kind of shape that each layer of shapes is said to hold, by the layer's name."""
+    with _reading(label) as pyogrio:
+        return {
+            name: kind for name, kind in pyogrio.list_layers(path.absolute()).tolist() if kind is not None
+        }
+
+
 def gdal_layer(label: str, source: Path | bytes, layer: str | None, kind: str, **options: Any) -> ShapeLayer:
     """The layer of that name, or else the only one that may hold shapes of that `kind`."""
     if isinstance(source, Path):

@@ -107,7 +107,7 @@ class KernelMean(WeightedMean):
             idle = changed(self, "limits", "per_axis")
             warn_overridden(f"{self.subject}, which leaves no bandwidth to choose", **idle)
             return self.replace(kernel_=given)
-        return self if self.kernel_ is not None else self.searched(form, survey, progress)
+        return self if self.kernel_ is not None else self.searched(form, survey.for_search, progress)
 
     def searched(self, form: Kernel | None, survey: Survey, progress: ShowProgress, degree: int = 0) -> Self:
         """Targets with gaps have a search each, and share the geometric mean of what those find."""

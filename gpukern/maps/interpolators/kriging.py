@@ -20,6 +20,7 @@ from gpukern.kriging.model import KrigingModel, KrigingOptions
 from gpukern.kriging.training import Found
 from gpukern.maps.interpolators.bandwidths import in_data_units, in_plain_numbers
 from gpukern.maps.interpolators.base import NO_KERNEL, Interpolator
+from gpukern.maps.interpolators.pins import pinned, pinned_for_search
 from gpukern.maps.survey import Survey
 from gpukern.messages import warn
 from gpukern.operations.arguments import ShowProgress, on_host
@@ -127,7 +128,7 @@ class KrigingInterpolator(Interpolator):
     def _conditioned(
         self, survey: Survey, found: list[Found], targets: Targets, progress: ShowProgress
     ) -> KrigingModel:
-        samples, columns = survey.samples, targets or list(range(survey.legend.columns))
+        samples, columns = pinned(survey.samples, self.noise), targets or list(range(survey.legend.columns))
         if targets is not None:  # a row with a gap gets no weight, and so keeps its place among the noises
             values = samples.values[:, targets]
             samples = samples.replace(values=np.nan_to_num(values)).without(np.isnan(values[:, 0]))
@@ -142,7 +143,7 @@ class KrigingInterpolator(Interpolator):
     def fit(self, survey: Survey, progress: ShowProgress) -> Self:
         with Progress(progress) as bar:
             found, share = (
-                self._search(survey, bar.part(_SEARCH_SHARE)),
+                self._search(pinned_for_search(survey, self.noise), bar.part(_SEARCH_SHARE)),
                 (1 - _SEARCH_SHARE) / len(survey.sets),
             )
             models = tuple(
