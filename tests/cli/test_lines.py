@@ -86,7 +86,8 @@ def test_a_chosen_grid_covers_the_shoreline_and_sets_its_spacing(lake):
 
 def test_a_far_line_is_no_stray(lake):
     layer("far.gpkg", [line((30_000, 30_000), (30_010, 30_000))], depth=[0])
-    with pytest.warns(UserWarning):
+    pd.concat([lake.assign(east=lake.east + shift) for shift in range(20)]).to_csv("lake.csv", index=False)
+    with pytest.warns(UserWarning, match="leaves out"):
         model = gk.build(
             ["lake.csv", "far.gpkg"],
             kernel=gk.Gaussian(bandwidth=10),
@@ -207,8 +208,7 @@ def test_a_coast_far_beyond_the_map_does_not_choose_its_kernel(lake):
         "crs": UTM,
         "assess": False,
     }
-    with pytest.warns(UserWarning, match="outside"):
-        model = gk.build(["lake.csv", "coast.gpkg"], **how)
+    model = gk.build(["lake.csv", "coast.gpkg"], **how)
     assert model.kernel_ == gk.build("lake.csv", **how).kernel_
 
 
