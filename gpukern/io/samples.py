@@ -185,6 +185,10 @@ class Samples:
             kept = ~np.isnan(self.values).all(axis=1) & (True if kept is None else kept)
         return self if kept is None or kept.all() else self.take(kept)
 
+    def off_lines(self, rows: np.ndarray) -> np.ndarray:
+        """Those of some ``rows`` that are not samples of a line."""
+        return rows[self.further["line"][rows] < 0] if "line" in self.further else rows
+
     def of_targets(self, targets: Targets) -> Samples:
         """Those targets alone, in the rows where they have values."""
         if targets is None:

@@ -196,7 +196,7 @@ class Layout(Part):
             if survey.geometry is None
             else survey.geometry.about(np, samples.points, box.mean(1))
         )
-        if not len(strays := strays_of(X)):
+        if not len(strays := samples.off_lines(strays_of(X))):
             return box
         place = ", ".join(f"{x:.7g}" for x in X[strays[0]])
         warn(

@@ -177,22 +177,21 @@ class PointsAndLines:
         """``options`` are those of `Draft.of`."""
         sparse = self._sparse(sparse_cell := self._sparse_cell())
         vertices, thinned = self._mapped(self.layers), self._with_points(self._relevant(sparse))
-        # A straight line has only its ends for vertices. Its sparse samples show that they are no strays.
+        # A straight line has only its ends for vertices. On a sphere, its samples show which way it goes.
         outlined = self._with_points(Samples.joined([vertices, sparse]))
         first = Draft.of(self.spec, Source(outlined, sparse=thinned), route, progress, **options)
-        grid = _covering(first, vertices.points)
 
-        dense, crowding = self._dense(grid, sparse_cell)
+        dense, crowding = self._dense(first.grid, sparse_cell)
         survey = first.survey.replace(source=Source(self._with_points(dense, 1 / crowding), sparse=thinned))
         spec = first.spec.replace(
             interpolator=first.spec.interpolator.fit(survey, False),  # it has its kernel, and keeps it
-            steps=tuple(step.on_grid(survey, grid) for step in self.spec.steps),
+            steps=tuple(step.on_grid(survey, first.grid) for step in first.spec.steps),
         )
         about = dict(first.about)
         if about.get("counts_") is not None:
             counted = self.points.counted() if len(self.points) else dense
             about["counts_"] = np.count_nonzero(~np.isnan(counted.values), axis=0)
-        settled = vars(first.replace(spec=spec, survey=survey, grid=grid, about=about))
+        settled = vars(first.replace(spec=spec, survey=survey, about=about))
         return DraftWithLines(**settled, points=self.points, lines=dense)
 
 
@@ -207,23 +206,6 @@ def _without_closing(own: Samples) -> Samples:
     (first, last), is_kept = polylines.ends_of(own.further["line"]), np.ones(len(own), bool)
     is_kept[last[np.isclose(own.points[first], own.points[last], rtol=1e-12, atol=0).all(axis=1)]] = False
     return own.take(is_kept)
-
-
-def _covering(draft: Draft, vertices: np.ndarray) -> Grid:
-    """A chosen grid may leave out a few far samples as strays, but it must not cut a line short."""
-    layout, survey, extent = draft.spec.layout, draft.survey, np.array(draft.grid.extent)
-    if any(stated is not None for stated in (layout.shape, layout.resolution, layout.like)):
-        return draft.grid
-    if survey.geometry is not None:
-        vertices = survey.geometry.about(np, vertices, survey.box.mean(axis=1))
-    needed = np.array([vertices.min(axis=0), vertices.max(axis=0)]).T.clip(
-        survey.box[:, :1], survey.box[:, 1:]
-    )
-    box = np.column_stack([np.minimum(extent[:, 0], needed[:, 0]), np.maximum(extent[:, 1], needed[:, 1])])
-    if (np.abs(box - extent).max(axis=1) <= 1e-6 * np.array(draft.grid.resolution)).all():
-        return draft.grid
-    survey = survey.replace(box=box)
-    return layout.replace(bounds=box).resolving_grid(survey, draft.spec.interpolator.detail(survey))
 
 
 @dataclass(frozen=True)
@@ -264,6 +246,9 @@ class _AmongLines(Interpolator):
     @property
     def is_given(self) -> bool:
         return self.inner.is_given
+
+    def surface(self, survey: Survey) -> Surface:
+        return self.inner.surface(survey.replace(source=self.whole.source))
 
     def without(self, survey: Survey, held: np.ndarray) -> Surface:
         whole = survey.replace(source=self.whole.source)

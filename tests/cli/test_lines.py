@@ -84,18 +84,13 @@ def test_a_chosen_grid_covers_the_shoreline_and_sets_its_spacing(lake):
     assert model.build_.lines.samples == pytest.approx(SHORE.length / model.grid_.resolution[0], rel=0.01)
 
 
-def test_a_far_line_is_no_stray(lake):
-    layer("far.gpkg", [line((30_000, 30_000), (30_010, 30_000))], depth=[0])
-    pd.concat([lake.assign(east=lake.east + shift) for shift in range(20)]).to_csv("lake.csv", index=False)
-    with pytest.warns(UserWarning, match="leaves out"):
-        model = gk.build(
-            ["lake.csv", "far.gpkg"],
-            kernel=gk.Gaussian(bandwidth=10),
-            crs=UTM,
-            interpolator="smooth",
-            dry_run=True,
-        )
-    assert (np.array(model.build_.map.grid.extent)[:, 1] >= CENTRE + 30_000).all()
+def test_a_far_point_is_a_stray_but_a_far_line_is_not(lake):
+    places = CENTRE + np.vstack([np.random.default_rng(0).uniform(-65, 65, (12_000, 2)), [-30_000, -30_000]])
+    pd.DataFrame({"x": places[:, 0], "y": places[:, 1], "depth": 1}).to_csv("many.csv", index=False)
+    files = ["many.csv", layer("far.gpkg", [line((3000, 0), (3010, 0))], depth=[0])]
+    with pytest.warns(UserWarning, match="leaves out 1 of"):
+        model = gk.build(files, None, gk.Gaussian(bandwidth=10), crs=UTM, interpolator="smooth", dry_run=True)
+    assert model.build_.map.grid.extent[0] - CENTRE[0] == pytest.approx([-65, 3010], abs=1)
 
 
 def test_a_table_in_degrees_with_weights_joins_a_projected_layer(lake):
