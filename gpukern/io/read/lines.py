@@ -25,8 +25,10 @@ from gpukern.messages import warn
 #: Formats that GDAL reads and that hold lines, though no table of points is taken from them.
 _DRAWINGS = (".dxf", ".gml", ".kml")
 #: Numbers that programs add to every layer, and that are no heights.
-_BOOKKEEPING = {"id", "fid", "objectid", "osmid", "area", "length", "perimeter"} | {
-    f"shape{name}" for name in ("area", "len", "leng", "length")
+_BOOKKEEPING = {
+    *("id", "fid", "objectid", "osmid", "area", "length", "perimeter"),
+    *("shapearea", "shapelen", "shapeleng", "shapelength"),  # ArcGIS's
+    *("tessellate", "extrude", "visibility", "draworder"),  # KML's
 }
 #: A straight segment bends when it is projected, so it is first cut to this share of the layer's size.
 _LONGEST_SHARE = 1 / 128

@@ -9,7 +9,7 @@ from gpukern.io.samples import Samples
 from gpukern.maps.survey import Survey
 from gpukern.scale.source import Source
 
-#: Over the best point's. It held a lake's map to 3 mm of its shore, where soundings had 0.2 m of noise. A
+#: Over the best point's. It held a lake's map to 5 mm of its shore, where soundings had 0.2 m of noise. A
 #: hundred times more gained little, and flattened the map further beside a shore that was drawn unsteadily.
 _PINNED_WEIGHT = 100.0
 
