@@ -17,6 +17,7 @@ import numpy as np
 
 from gpukern import plot as pictures
 from gpukern.building import header
+from gpukern.building.lines import BuildFiles, LinesReport
 from gpukern.building.output import Output
 from gpukern.building.reading import SampleReader, degrees_first, spilled
 from gpukern.engine.job import Progress
@@ -34,6 +35,7 @@ from gpukern.kernels.base import Kernel
 from gpukern.maps import defaults
 from gpukern.maps.chain import Draft, GridPlanSummary, Made
 from gpukern.maps.interpolators.means import FAR_BANDWIDTHS
+from gpukern.maps.lines import LINES_NEED, PointsAndLines
 from gpukern.maps.parts import Need, Wants
 from gpukern.maps.route import Given, choose_route
 from gpukern.maps.specification import Specification
@@ -75,6 +77,8 @@ class BuildReport:
     resumed: int = 0
     #: The inputs and the targets of the rows after ``train_rows``.
     held_out: tuple[np.ndarray, np.ndarray] | None = field(default=None, repr=False)
+    #: Of any layers of lines, whose samples are not among ``samples``.
+    lines: LinesReport | None = None
 
     @property
     def dropped(self) -> int:
@@ -108,6 +112,8 @@ def build(
     ``options`` are those of `GridRegressor`, and the reading flags, such as ``delimiter`` and
     ``drop_missing``. Tables are float32 by default, unless that would lose what the samples resolve.
 
+    A file of lines or polygons gives samples along them, such as contours or a shoreline.
+
     It returns the model, whose ``build_`` says what was read and done.
     """
     paths = [os.fspath(path) for path in ([files] if isinstance(files, str | os.PathLike) else files)]
@@ -138,15 +144,17 @@ def build(
             model, "gradients", "effective_size", *(() if train_rows else ("lookup", "outside"))
         )
         warn_overridden(f"the output {output}, which holds the map and not the model", **unwritten)
-    read = _reader(spec, roles, reading)
-    ahead = many.Lookahead(read(paths))
+    files_given = BuildFiles.of(paths, _reader(spec, roles, reading))
+    files_given.require_points_for(
+        weights=weights, groups=groups, by=roles.by, train_rows=train_rows, robust=model.robust
+    )
+    read, has_lines = files_given.read, bool(files_given.layers)
+    ahead = many.Lookahead(read(files_given.tables))
     if defaults.is_kriged_by_default(spec.arguments) and not ahead.fits_in_memory():
-        spec = Specification.of(
-            {**spec.arguments, "interpolator_": "smooth", "not_kriged_": defaults.BEYOND_MEMORY}
-        )
-    spec = spec.replace(
-        steps=(spec.steps[0].replace(crs=None), *spec.steps[1:])
-    )  # reading has projected them
+        decided = {"interpolator_": "smooth", "not_kriged_": defaults.BEYOND_MEMORY}
+        spec = Specification.of({**spec.arguments, **decided})
+    # Reading projects them.
+    spec = spec.replace(steps=(spec.steps[0].replace(crs=None), *spec.steps[1:]))
 
     asking = {
         "a store": out.is_store or None,
@@ -156,7 +164,7 @@ def build(
     }
     has_cluster = any(place is not None for place in (workers, scheduler, model.client))
     route = choose_route(
-        _needs(spec, train_rows),
+        _needs(spec, train_rows) + ([LINES_NEED] if has_lines else []),
         Given.FILES,
         has_cluster,
         chunks_for=next((who for who, given in asking.items() if given is not None), None),
@@ -164,13 +172,12 @@ def build(
         fits_in_memory=ahead.fits_in_memory,
     )
     samples, held_out = None, None
-    if route.is_whole:
-        samples = Samples.joined(list(ahead))
-        if (
-            not roles.inputs
-            and model.bounds is None
-            and defaults.geometry_for(spec.arguments, Source(samples))
-        ):
+    if route.is_whole and files_given.tables:
+        samples, is_open = (
+            Samples.joined(list(ahead)),
+            not (roles.inputs or has_lines) and model.bounds is None,
+        )
+        if is_open and defaults.geometry_for(spec.arguments, Source(samples)):
             samples = degrees_first(samples)
         samples, held_out = _split(samples, train_rows)
 
@@ -179,7 +186,13 @@ def build(
         folder = stack.enter_context(out.scratch()) if route.is_chunked else Path()
         if has_cluster and not dry_run:
             route = route.on(stack.enter_context(_client(model.client, workers, scheduler)))
-        if samples is None:
+        lined = None
+        if has_lines:
+            lined = PointsAndLines.of(spec, *files_given.lines_beside(samples))
+            counts = (0, Counter[str]()) if samples is None else (len(samples), samples.left_out)
+            source = Source(vertices := lined.vertices)
+            digest = digest_of(vertices) if out.is_store else ""
+        elif samples is None:
             spec, source, spill = spilled(spec, read, paths, ahead, route, folder)
             counts, digest = (spill.rows, spill.left_out), spill.digest
         else:
@@ -197,16 +210,21 @@ def build(
             header.require_same_samples(out.store, source.legend, digest)
 
         share = spec.interpolator.fit_share
-        draft = Draft.of(
-            spec, source, route, bar.part(share), to_memory=not out.is_store, counts_far_nodes=True
-        )
+        how, lines = {"to_memory": not out.is_store, "counts_far_nodes": True}, None
+        if lined is None:
+            draft = Draft.of(spec, source, route, bar.part(share), **how)
+        else:
+            draft = lined.draft(route, bar.part(share), **how)
+            lines = LinesReport.of(lined.layers, len(draft.lines))
         sides = (
             draft.chunk_sides(out.is_store)
             if chunks is None
             else header.stated_sides(chunks, draft.grid.shape)
         )
         if dry_run:
-            model.build_ = BuildReport(*counts, draft.map({}), draft.plan(sides), held_out=held_out)
+            model.build_ = BuildReport(
+                *counts, draft.map({}), draft.plan(sides), held_out=held_out, lines=lines
+            )
             return model
         if (store := out.store) is None:
             draft = draft.assessed(is_cheap=True)
@@ -221,6 +239,7 @@ def build(
         model = load(store.label).set_params(**{name: arguments[name] for name in OF_THE_MACHINE})
         model.plan_ = made.plan
     model.build_ = _report(counts, model, draft, made, time.perf_counter() - start, held_out)
+    model.build_.lines = lines
 
     if output is not None and out.is_raster:
         model.export(output)

@@ -81,8 +81,10 @@ class Conditioned(NamedTuple):
         trend: str | None,
         method: str,
         habits: Habits,
+        whole: Conditioned | None = None,
     ) -> Conditioned:
-        """``given`` is in the user's coordinates."""
+        """``given`` is in the user's coordinates. If it is part of a ``whole``, that lends its
+        calibration."""
         backend, targets, kernel = job.backend, len(alike.factors), space.covariance(alike.kernel)
         data = arguments.by_location(backend, given, space, targets)
         local = habits.local and len(data.noise) >= LEAST_SAMPLES
@@ -99,7 +101,8 @@ class Conditioned(NamedTuple):
         values, covariates = basis.split(data.values)
         left = values - posterior.trend.at(basis.at(data.points, covariates, backend.xp), backend.xp).T
         data = data._replace(values=left / job.backend.upload(np.sqrt(alike.factors)))
-        factor = LocalFactor(job, kernel, data, float(alike.noise.mean()), space, series, given.points)
+        lent = None if whole is None or whole.local is None else whole.local.calibration
+        factor = LocalFactor(job, kernel, data, float(alike.noise.mean()), space, series, given.points, lent)
         job.advance(_LOCAL_SHARE)
         return cls(alike, posterior, factor)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -182,13 +183,15 @@ class KrigingOptions:
         settings: Settings,
         *,
         covariates: Array | None = None,
+        whole: KrigingModel | None = None,
     ) -> KrigingModel:
         """The model of these samples under what a search has ``found``. It keeps the arrays themselves.
 
-        The trend is fitted here, so a row of no weight has no part in it.
+        The trend is fitted here, so a row of no weight has no part in it. Where some samples are held out,
+        the model of the ``whole`` lends the calibration of its standard errors, as it does its kernel.
         """
         data = Observations(X, y, weights, settings.get("geometry"), covariates)
-        return _Fit(self, data).model(found, settings)
+        return _Fit(self, data).model(found, settings, whole)
 
     def fit(
         self,
@@ -244,7 +247,9 @@ class _Fit:
         arguments.check_trend(backend, basis, locations, fitting=False)
         return arguments.method_for(self.options.method, len(locations), space)
 
-    def model(self, found: Sequence[Found] | None, settings: Settings) -> KrigingModel:
+    def model(
+        self, found: Sequence[Found] | None, settings: Settings, whole: KrigingModel | None = None
+    ) -> KrigingModel:
         """With None for ``found``, it searches first."""
         weights, searching = self.data.weights, self.searches and found is None
         if weights is not None and not self.noise.any() and 0 < weights.min() < weights.max():
@@ -257,7 +262,7 @@ class _Fit:
                 settled = training.part(_SEARCH_SHARE).search_each(self.wanted, self.kernels, self.noise)
             kernel, noise = self._kernel(settled), self._noise(settled)
             model = KrigingModel(self.data, kernel, noise, method, self.choices, habits, self.regression)
-            model.factor(training.part(1 - _SEARCH_SHARE * searching))
+            model.factor(training.part(1 - _SEARCH_SHARE * searching), [] if whole is None else whole.parts)
             _warn_of_missed_samples(model.parts, training.part(0))
             return model
 
@@ -363,12 +368,13 @@ class KrigingModel:
             return np.reshape(self.noise, (1, -1))
         return arguments.noise_table(self.noise, len(self.data.X), self.data.targets)
 
-    def factor(self, training: Training) -> None:
+    def factor(self, training: Training, wholes: Sequence[Conditioned] = ()) -> None:
         runs = runs_alike(self.kernels, self.noise_table)
         how = training.space, self.choices.trend, self.method, self.habits
         job = training.job.part(1 / len(runs))
         self.parts = [
-            Conditioned.on(job, run, training.measurements(run.noise, run.columns), *how) for run in runs
+            Conditioned.on(job, run, training.measurements(run.noise, run.columns), *how, whole)
+            for run, whole in itertools.zip_longest(runs, wholes)
         ]
 
     def predict(

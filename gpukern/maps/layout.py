@@ -218,8 +218,7 @@ class Layout(Part):
         place = ", ".join(f"{x:.7g}" for x in strays[0])
         warn(
             f"the grid leaves out {len(strays):,} of {source.count:,} samples, such as the one at ({place}), "
-            "which lie "
-            "so far off that nearly all of it would be empty: give `bounds` to take them in"
+            "which lie so far off that nearly all of it would be empty: give `bounds` to take them in"
         )
         return kept.T
 
@@ -228,9 +227,11 @@ def _parted(
     limits: np.ndarray, geometry: Geometry | None, middle: np.ndarray, batch: Samples
 ) -> tuple[np.ndarray, np.ndarray]:
     """The ranges of a batch's points within some limits, and its points beyond them."""
-    points = on_host("X", batch.counted().points)
+    batch = batch.counted()
+    points = on_host("X", batch.points)
     points = points if geometry is None else geometry.about(np, points, middle)
     is_within = ((limits[0] <= points) & (points <= limits[1])).all(axis=1)
+    is_within |= batch.further.get("line", -1) >= 0  # a line was drawn where it is on purpose
     return column_ranges(points[is_within]) if is_within.any() else points[:0], points[~is_within]
 
 

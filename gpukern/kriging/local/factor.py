@@ -54,6 +54,7 @@ class LocalFactor:
     """For ``data`` in ``space``, whose values are less their trend. ``noise`` is a new measurement's.
 
     ``places``, here and below, are in the user's coordinates. It is pickled with host arrays alone.
+    One that is given the ``calibration`` of another is for a few held-out places, and so makes no table.
     """
 
     def __init__(
@@ -65,6 +66,7 @@ class LocalFactor:
         space: KrigingSpace,
         series: Series | None,
         places: Array,
+        calibration: Calibration | None = None,
     ) -> None:
         self._kernel, self._noise, self._space = kernel, max(noise, _NO_NOISE), space
         self._frame, self._basis = (
@@ -72,17 +74,15 @@ class LocalFactor:
             TrendBasis.over(None, data.points),
         )
         self._series = series
-        gaps = self._gaps(job, data)
-        self._calibration = self._calibrated(gaps, data)
+        gaps = functools.cache(lambda: self._gaps(job, data))
+        self.calibration = calibration or self._calibrated(gaps(), data)
         #: On many axes no table would do. The samples are few then, and each place gets its own ring.
         self._source: PlaceTable | Mirror[Measurements]
-        if space.dim > _TABLE_AXES:
+        if space.dim > _TABLE_AXES or calibration is not None:
             self._source = Mirror(job.backend, data)
         else:
-            logs, nodes = (
-                functools.partial(self._logs, gaps, data),
-                np.clip(_NODES_EACH * len(data.noise), *_NODES),
-            )
+            logs = functools.partial(self._logs, gaps(), data)
+            nodes = np.clip(_NODES_EACH * len(data.noise), *_NODES)
             units = self._frame.reaches[: space.dim]
             self._source = PlaceTable(job.backend, logs, places, space.geometry, units, int(nodes))
 
@@ -117,7 +117,7 @@ class LocalFactor:
             gaps.job.backend.xp,
             data.values.shape,
         )
-        points, (floor, usual, trust, _, levels) = self._space.placed(xp, places), self._calibration
+        points, (floor, usual, trust, _, levels) = self._space.placed(xp, places), self.calibration
         asked = points, xp.zeros((len(points), columns)), xp.full(len(points), self._noise)
         both = Measurements(*(xp.concatenate(pair) for pair in zip(data, asked, strict=True)))
 
@@ -136,7 +136,7 @@ class LocalFactor:
 
     def __call__(self, job: Job, places: Array, variances: Array) -> Array:
         """(n, C), where the field has these ``variances``."""
-        backend, xp, (*_, knots, levels) = job.backend, job.backend.xp, self._calibration
+        backend, xp, (*_, knots, levels) = job.backend, job.backend.xp, self.calibration
         if isinstance(self._source, PlaceTable):
             logs = self._source.at(backend, places)
         else:

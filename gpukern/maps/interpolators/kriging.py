@@ -29,6 +29,7 @@ from gpukern.kriging.training import Found
 from gpukern.maps import probes
 from gpukern.maps.interpolators.bandwidths import in_data_units, in_plain_numbers
 from gpukern.maps.interpolators.base import NO_KERNEL, Interpolator
+from gpukern.maps.interpolators.pins import pinned, pinned_for_search
 from gpukern.maps.survey import Survey
 from gpukern.operations.arguments import FLOAT64, Call, ShowProgress, on_host
 from gpukern.operations.plan import PlanSummary
@@ -71,6 +72,8 @@ class KrigingInterpolator(Interpolator):
     trend_: np.ndarray | None = field(default=None, kw_only=True)
     #: One for each set of targets.
     models: tuple[KrigingModel, ...] = field(default=(), kw_only=True)
+    #: While samples are held out, the models of them all.
+    wholes: tuple[KrigingModel, ...] = field(default=(), kw_only=True)
 
     shown = ("trend",)
 
@@ -150,7 +153,7 @@ class KrigingInterpolator(Interpolator):
     def _conditioned(
         self, survey: Survey, found: list[Found], targets: Targets, progress: ShowProgress
     ) -> KrigingModel:
-        samples, columns = survey.samples, targets or list(range(survey.legend.columns))
+        samples, columns = pinned(survey.samples, self.noise), targets or list(range(survey.legend.columns))
         if targets is not None:  # a row with a gap gets no weight, and so keeps its place among the noises
             values = samples.values[:, targets]
             samples = samples.replace(values=np.nan_to_num(values)).without(np.isnan(values[:, 0]))
@@ -160,11 +163,12 @@ class KrigingInterpolator(Interpolator):
             samples.values,
             samples.weights,
             survey.settings | {"progress": progress},
+            whole=self.wholes[survey.sets.index(targets)] if self.wholes else None,
         )
 
     def fit(self, survey: Survey, progress: ShowProgress) -> Self:
         with Progress(progress) as bar:
-            found = self._search(survey, bar.part(_SEARCH_SHARE))
+            found = self._search(pinned_for_search(survey, self.noise), bar.part(_SEARCH_SHARE))
             share = (1 - _SEARCH_SHARE) / len(survey.sets)
             models = tuple(
                 self._conditioned(survey, found, targets, bar.part(share)) for targets in survey.sets
@@ -189,7 +193,9 @@ class KrigingInterpolator(Interpolator):
 
     def without(self, survey: Survey, held: np.ndarray) -> Surface:
         survey = survey.without(held)
-        return self.replace(method=self.models[0].method).fit(survey, False).surface(survey)
+        return (
+            self.replace(method=self.models[0].method, wholes=self.models).fit(survey, False).surface(survey)
+        )
 
     def _method_for(self, survey: Survey) -> str:
         count = survey.source.count

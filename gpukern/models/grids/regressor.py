@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import logging
+import os
 from collections.abc import Callable, Mapping
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Any, Self
@@ -21,6 +22,7 @@ from gpukern.geometry.grid import Grid, as_plain_grid
 from gpukern.geometry.spaces import Geometry
 from gpukern.io.archive import FilePath
 from gpukern.io.fields import Fields
+from gpukern.io.frames import has_shapes
 from gpukern.io.layers import GRADIENTS, LAYERS, STD, VALUES, Layer
 from gpukern.io.maps import Map, missing_layer
 from gpukern.io.samples import Legend, Samples
@@ -32,7 +34,7 @@ from gpukern.maps.specification import Specification
 from gpukern.maps.steps.marks import training_share
 from gpukern.maps.stream import Stream, stream_route
 from gpukern.models.base import all_or_nothing, legend_of
-from gpukern.models.grids import state
+from gpukern.models.grids import profiles, state
 from gpukern.models.grids.sources import further_columns, on_cluster, source_of
 from gpukern.models.residence import TableAttribute, fitted_in_place, stored, table_beside
 from gpukern.models.smoothing.smoother import Smoother
@@ -448,7 +450,12 @@ class GridRegressor(Smoother):
 
         The points are projected to the grid from their own CRS, or else from ``crs``, or else the model's.
         A model of many fields gives a column for each, or the one that ``by`` names for each row.
+        Lines, or a file of them, give their `profile`.
         """
+        if isinstance(X, str | os.PathLike) or (
+            (has_shapes(X) or hasattr(X, "wkb")) and np.any(X.length > 0)
+        ):
+            return self.profile(X, std=return_std, crs=crs)
         X = self._check_points(X, finite=False, crs=crs)
         if not return_std:
             return lookups.own_fields(self.fields_, self._look_up([VALUES], X)[VALUES], by)
@@ -465,6 +472,12 @@ class GridRegressor(Smoother):
             restored(end).astype(std.dtype).reshape(values.shape) for end in (middle - reach, middle + reach)
         )
         return tuple(lookups.own_fields(self.fields_, end, by) for end in ends)
+
+    def profile(
+        self, line: Any, *, std: bool = False, interval: float | None = None, crs: Any = None
+    ) -> dict[str, Any]:
+        """The map along a ``line`` (a file, a GeoDataFrame or a Shapely line), as columns with distances."""
+        return profiles.profile(self, line, std=std, interval=interval, crs=crs)
 
     def predict_gradient(self, X: Any, *, crs: Any = None) -> Any:
         """The slopes at each row of ``X``, along the grid's axes: the shape of `predict`, then (d,)."""
