@@ -56,10 +56,9 @@ def run(args: argparse.Namespace) -> int:
         mapped = files.as_mapped(samples, args.transform, geometry)
         files.save_picture(files.draw_variogram(gpukern.Kriging(**settings), mapped), args.plot)
         report.add("picture", args.plot, plot=args.plot)
-    report.add("best", found.best, best=found.best)
-    command = shlex.join(
-        ["gpukern", "build", *_reading_words(args), "--interpolator", found.best, "-o", "model.npz"]
-    )
+    report.add("best", found.winner, best=found.best)
+    chosen = [word for name, value in found.best_arguments.items() for word in (flag_for(name), value)]
+    command = shlex.join(["gpukern", "build", *_reading_words(args), *chosen, "-o", "model.npz"])
     report.add("to build it", command, command=command)
     lines.suggest_sphere(report, args, samples.legend)
     report.show(args.json)

@@ -26,8 +26,13 @@ _FEW = 500
 #: Held-out rows that are scored at most. Their error is then known to about a hundredth.
 _MOST_SCORED = 20_000
 SCHEMES = ("rows", "blocks")
-#: It is fitted to some samples, and gives its values at some points, (M, C).
-Contender = Callable[[Samples, np.ndarray], np.ndarray]
+
+
+class Contender(NamedTuple):
+    #: Those of a `GridRegressor` in which it differs from the others.
+    arguments: Mapping[str, Any]
+    #: It is fitted to some samples, and gives its values at some points, (M, C).
+    values_at: Callable[[Samples, np.ndarray], np.ndarray]
 
 
 class Trial(NamedTuple):
@@ -42,14 +47,28 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True)
 class Comparison:
-    """``trials[interpolator][scheme]`` is a `Trial`; the schemes are ``"rows"`` and ``"blocks"``."""
+    """``trials[name][scheme]`` is a `Trial`; the schemes are ``"rows"`` and ``"blocks"``.
+
+    A name is an interpolator's, and then says what else was set. ``arguments[name]`` are its
+    `GridRegressor`'s.
+    """
 
     trials: dict[str, dict[str, Trial]]
     targets: tuple[str, ...]
     block_size: tuple[float, ...]
+    arguments: Mapping[str, Mapping[str, Any]]
 
     @property
     def best(self) -> str:
+        """The interpolator of the `best_arguments`."""
+        return str(self.best_arguments["interpolator"])
+
+    @property
+    def best_arguments(self) -> Mapping[str, Any]:
+        return self.arguments[self.winner]
+
+    @property
+    def winner(self) -> str:
         """The least geometric mean of errors over schemes and targets, in which their units cancel."""
         errors = {name: np.ravel([trial.rmse for trial in own.values()]) for name, own in self.trials.items()}
         judged = ~np.isnan(list(errors.values())).all(axis=0)  # a target may have no held-out value
@@ -71,7 +90,8 @@ class Comparison:
         return "\n".join(lines + notes)
 
     def __str__(self) -> str:
-        return f"{self.table()}\n\nbest: gk.GridRegressor(interpolator={self.best!r})"
+        best = ", ".join(f"{name}={value!r}" for name, value in self.best_arguments.items())
+        return f"{self.table()}\n\nbest: gk.GridRegressor({best})"
 
 
 def compared(
@@ -97,7 +117,8 @@ def compared(
     refusals = [[trial.refusal for trial in own.values() if trial.refusal] for own in trials.values()]
     if all(refusals):
         raise ValueError(f"no interpolator can be fitted: {refusals[0][0]}")
-    return Comparison(trials, tuple(samples.legend.column_names), blocks.block_size)
+    arguments = {name: own.arguments for name, own in contenders.items()}
+    return Comparison(trials, tuple(samples.legend.column_names), blocks.block_size, arguments)
 
 
 def _folds(split: Split, what: str) -> list[Fold]:
@@ -113,7 +134,7 @@ def _trial(contender: Contender, samples: Samples, folds: list[Fold]) -> Trial:
     start = time.perf_counter()
     try:
         rows, predicted = fold_predictions(
-            folds, lambda held, rows: contender(samples.take(~held), samples.points[rows])
+            folds, lambda held, rows: contender.values_at(samples.take(~held), samples.points[rows])
         )
     except ValueError as error:
         return Trial((math.nan,) * samples.legend.columns, math.nan, str(error))

@@ -38,6 +38,8 @@ CASES = {
     "project": {"crs": "EPSG:4326", "to_crs": "EPSG:4269"},
     "clip": {"clip": shapely.Point(15, 47.5).buffer(0.45)},
     "transform": {"transform": "log"},
+    "scores": {"transform": "normal-score"},
+    "limit": {"value_range": (2.5, 3.8)},
     "fields": {"by": "hour"},
     "screen": {"robust": True, "targets": ["spoilt"]},
     "errors": {"std": True},
@@ -98,7 +100,7 @@ def is_in_the_quick_run(interpolator, case, way):
 @pytest.mark.parametrize("interpolator", INTERPOLATORS)
 def test_every_route_gives_the_same_map_or_the_general_refusal(interpolator, case, way, request):
     options = {"interpolator": interpolator} | SETTLED.get(interpolator, {}) | CASES[case]
-    adds_up = interpolator in ("smooth", "idw") and case not in ("fields", "screen", "errors")
+    adds_up = interpolator in ("smooth", "idw") and case not in ("scores", "fields", "screen", "errors")
     if way in ("partial_fit", "dask") and not adds_up:
         with pytest.raises(ValueError, match=REFUSAL):
             fitted(way, request, **options)

@@ -21,8 +21,11 @@ from gpukern.operations.arguments import Call, Settings, as_floats, positive_num
 from gpukern.operations.training import check_weights, with_gaps
 from gpukern.validation.bandwidth.selection import checked_samples
 from gpukern.validation.check import Check
-from gpukern.validation.comparison import Comparison, compared
+from gpukern.validation.comparison import Comparison, Contender, compared
 from gpukern.validation.suspects.screening import THRESHOLD, screened
+
+#: The usual mark of a strong skewness.
+_SKEWED = 1.0
 
 
 def _samples(X: Any, y: Any, sample_weight: Any, missing: str) -> Samples:
@@ -107,6 +110,15 @@ def predictions(spec: Specification, samples: Samples, points: np.ndarray) -> np
         return values_at(spec, samples, points)
 
 
+def _suited_transforms(values: np.ndarray) -> list[str]:
+    """Those that can take the values, if any target has a long upper tail."""
+    centred = values.astype(np.float64) - np.nanmean(values, axis=0)
+    if not (np.nanmean(centred**3, axis=0) > _SKEWED * np.nanmean(centred**2, axis=0) ** 1.5).any():
+        return []
+    least = np.nanmin(values)
+    return ["log"] * int(least > 0) + ["sqrt"] * int(least >= 0) + ["normal-score"]
+
+
 def compare(
     X: Any,
     y: Any,
@@ -123,18 +135,27 @@ def compare(
     A fifth of the samples is held out in two ways. Random ``"rows"`` show the error among the samples, and
     whole ``"blocks"``, of side ``block_size``, the error in gaps. The same samples give the same splits.
     ``missing`` and ``transform`` are as for `GridRegressor`; the errors are in the targets' own units.
+    Skewed targets with no ``transform`` are also kriged under each one that can take them.
     """
     names = [interpolators] if isinstance(interpolators, str) else list(dict.fromkeys(interpolators))
     if not names or set(names) - set(INTERPOLATORS):
         raise ValueError(f"interpolators must be some of {', '.join(INTERPOLATORS)}, not {interpolators!r}")
     Call((), **settings)
-    arguments = {"transform": transform, "missing": missing, **settings}
-    specs = {name: Specification.for_fit({"interpolator": name, **arguments}) for name in names}
-    samples = _samples(X, y, sample_weight, missing)
-    own_settings = (
-        specs[names[0]].prepared(samples)[0].settings_for(samples.legend)
-    )  # it refuses what all would
+    shared = {"transform": transform, "missing": missing, **settings}
+    first, samples = (
+        Specification.for_fit({"interpolator": names[0], **shared}),
+        _samples(X, y, sample_weight, missing),
+    )
+    own_settings = first.prepared(samples)[0].settings_for(samples.legend)  # it refuses what all would
     Call((), **own_settings).points("X", samples.points)
-    contenders = {name: functools.partial(predictions, spec) for name, spec in specs.items()}
+    ways: dict[str, dict[str, Any]] = {name: {"interpolator": name} for name in names}
+    if transform is None and "kriging" in names:
+        # A mean has the least squared error, which is what is compared.
+        for name in _suited_transforms(samples.counted().values):
+            ways[f"kriging, {name}"] = {"interpolator": "kriging", "transform": name, "statistic": "mean"}
+    contenders = {
+        name: Contender(own, functools.partial(predictions, Specification.for_fit(shared | own)))
+        for name, own in ways.items()
+    }
     progress = settings.get("progress", False)
     return compared(contenders, samples.counted(), own_settings["geometry"], block_size, progress)
