@@ -105,7 +105,10 @@ def header_for(draft: Draft, arguments: Arguments, digest: str, sides: tuple[int
     legend = mapped.legend
     inputs = legend.axes or legend.inputs or ()
     planes = {layer: layer.names(legend.targets or (), inputs) for layer in layers}
-    legal = iter(array_names([*inputs, *(name for names in planes.values() for name in names)]))
+    variables = [name for names in planes.values() for name in names]
+    dimensions = list(dict.fromkeys(layer.dimension for layer in layers if layer.dimension))
+    every = array_names([*inputs, *variables, *dimensions])
+    legal, spelled = iter(every), dict(zip(dimensions, every[len(inputs) + len(variables) :], strict=True))
     # The model is encoded with a token for each array, under the name by which loading will find it.
     tokens = {name: np.empty(0) for name in ("scale", *(layer.name for layer in layers))}
     attributes: Mapping[str, Any] = {
@@ -125,6 +128,7 @@ def header_for(draft: Draft, arguments: Arguments, digest: str, sides: tuple[int
                 "arrays": [next(legal) for _ in names],
                 "trailing": layer.trailing(legend.trailing, legend.dim),
             }
+            | ({"dimension": spelled[layer.dimension]} if layer.dimension else {})
             for layer, names in planes.items()
         },
         "scale": attributes["scale_"],

@@ -14,6 +14,7 @@ import numpy as np
 from gpukern.geometry.crs import check_coordinates, is_geographic, unit_of
 from gpukern.geometry.grid import Grid
 from gpukern.io.compass import is_latitude, is_longitude, map_axes
+from gpukern.io.layers import Layer
 from gpukern.kernels.units import SECONDS, Unit, dates_of, in_ticks
 
 #: The name that GDAL's Python users expect of the variable that holds the CRS.
@@ -152,6 +153,11 @@ class MapFrame:
             return _planar(letter, name)
         positive = _POSITIVE.get(re.split(r"[\W_]", name.lower())[0])
         return {"axis": "Z", "positive": positive} if positive and self.dim > 2 else {}
+
+
+def dimension_coordinate(layer: Layer) -> tuple[np.ndarray, dict[str, str]]:
+    """The numbers along a counted layer's own dimension, which are its indices, and their attributes."""
+    return np.arange(layer.count or 0, dtype=np.int32), {"standard_name": str(layer.dimension)}
 
 
 def filled(values: np.ndarray, nodata: float | None) -> np.ndarray:

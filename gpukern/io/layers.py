@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
+
+#: The further axis that has an entry for each of the grid's inputs.
+INPUT = "input"
 
 
 @dataclass(frozen=True)
@@ -14,17 +18,29 @@ class Layer:
     #: Its key in a store's header, and its attribute in a model and in a model file.
     name: str
     attribute: str
-    #: The name of each of its planes. It has one for each target, and for each input, that this mentions.
+    #: The name of each of its variables. It has one for each target, and each input, that this mentions.
     pattern: str
     #: What it is of the mapped quantity, from which a transform knows how to bring it back.
     kind: Literal["value", "error", "slope", "count"]
     #: What its numbers are called, and how to build a map that has them.
     noun: str
     remedy: str = ""
-    #: Whether an export holds it unasked.
+    #: Whether an export holds it unasked. With a `dimension`, only a format that has dimensions does.
     exported: bool = False
     #: The label of a panel of its own beside the values' picture, if it gets one.
     panel: str | None = None
+    #: The name of any further axis, which comes last: `INPUT`, or else a `dimension` of its own.
+    axis: str | None = None
+    #: The length of that dimension. A layer is the same key to a map's tables with it or without.
+    count: int | None = field(default=None, compare=False)
+
+    def with_count(self, count: int) -> Self:
+        """As a part announces a layer that has a `dimension`."""
+        return replace(self, count=count)
+
+    def counted_from(self, shape: tuple[int, ...]) -> Self:
+        """With the count that a table of that shape has."""
+        return self.with_count(shape[-1]) if self.dimension else self
 
     @property
     def keyword(self) -> str:
@@ -37,16 +53,32 @@ class Layer:
 
     @property
     def per_input(self) -> bool:
-        return "{input}" in self.pattern
+        return self.axis == INPUT
+
+    @property
+    def dimension(self) -> str | None:
+        """A further axis that stays whole within each variable, in NetCDF, Zarr and xarray."""
+        return None if self.per_input else self.axis
 
     @property
     def is_like_values(self) -> bool:
-        """Whether it has one plane for each target."""
+        """Whether it has one variable for each target."""
         return self.per_target and not self.per_input
+
+    def further(self, dim: int) -> tuple[int, ...]:
+        """The shape of its further axis, if it has one."""
+        if self.dimension is None:
+            return (dim,) if self.per_input else ()
+        assert self.count is not None, f"the {self.noun} must be announced `with_count`"
+        return (self.count,)
 
     def trailing(self, targets: tuple[int, ...], dim: int) -> tuple[int, ...]:
         """From the shape of one sample's ``targets``."""
-        return (*(targets if self.per_target else ()), *((dim,) if self.per_input else ()))
+        return (*(targets if self.per_target else ()), *self.further(dim))
+
+    def planes(self, columns: int, dim: int) -> int:
+        """How many numbers it has at each node."""
+        return math.prod(self.trailing((columns,), dim))
 
     def names(self, targets: Sequence[str], inputs: Sequence[str] = ()) -> list[str]:
         return [
@@ -58,7 +90,14 @@ class Layer:
 
 VALUES = Layer("values", "values_", "{target}", "value", "values", exported=True)
 GRADIENTS = Layer(
-    "gradients", "gradients_", "d{target}_d{input}", "slope", "gradients", "`degree=1` and `gradients=True`"
+    "gradients",
+    "gradients_",
+    "d{target}_d{input}",
+    "slope",
+    "gradients",
+    "`degree=1` and `gradients=True`",
+    exported=True,
+    axis=INPUT,
 )
 SIZES = Layer(
     "sizes", "effective_size_", "effective_size", "count", "effective sample sizes", "`effective_size=True`"
@@ -73,5 +112,15 @@ STD = Layer(
     exported=True,
     panel="standard error of {target}",
 )
-#: In the order in which a file holds them.
-LAYERS = (VALUES, GRADIENTS, SIZES, STD)
+REALIZATIONS = Layer(
+    "realizations",
+    "realizations_",
+    "{target}_realization",
+    "value",
+    "realizations",
+    "`realizations=100`",
+    exported=True,
+    axis="realization",  # CF's standard name
+)
+#: In the order in which a store holds them.
+LAYERS = (VALUES, GRADIENTS, SIZES, STD, REALIZATIONS)

@@ -17,22 +17,41 @@ class Slot(NamedTuple):
     array: str
     layer: tuple[int, ...]
     order: tuple[int, ...]
+    #: The name and the length of each axis that ``layer`` indexes. They come before the grid's.
+    leading: tuple[tuple[str, int], ...] = ()
 
     def arranged(self, parts: Sequence[Part]) -> tuple[Part, ...]:
         """One thing for each of the grid's axes, in the array's order."""
         return tuple(parts[axis] for axis in self.order)
 
 
+def plane_keys(table: Mapping[str, Any]) -> list[str]:
+    """One for each plane of a header's table, in order. No array has a slash in its name."""
+    if "dimension" not in table:
+        return table["arrays"]
+    return [f"{name}/{entry}" for name in table["arrays"] for entry in range(table["trailing"][-1])]
+
+
 def slots_of(header: Mapping[str, Any]) -> dict[str, Slot]:
-    """By the names that the header's tables give their planes."""
-    slots, layers = {}, header.get("layers")
-    for table, entry in header["tables"].items():
-        for k, name in enumerate(entry["arrays"]):
-            if layers is not None and table in layers["arrays"]:
-                variable, layer = divmod(k, layers["count"])
-                slots[name] = Slot(layers["arrays"][table][variable], (layer,), tuple(layers["order"]))
-            else:
-                slots[name] = Slot(name, (), tuple(range(len(header["shape"]))))
+    """By the `plane_keys` of the header's tables."""
+    slots, layers = dict[str, Slot](), header.get("layers")
+    for name, table in header["tables"].items():
+        own = [Slot(array, (), tuple(range(len(header["shape"])))) for array in table["arrays"]]
+        if layers is not None and name in layers["arrays"]:
+            order, leading = tuple(layers["order"]), ((layers["axis"], layers["count"]),)
+            own = [
+                Slot(array, (field,), order, leading)
+                for array in layers["arrays"][name]
+                for field in range(layers["count"])
+            ]
+        if "dimension" in table:
+            axis = table["dimension"], table["trailing"][-1]
+            own = [
+                Slot(slot.array, (entry, *slot.layer), slot.order, (axis, *slot.leading))
+                for slot in own
+                for entry in range(axis[1])
+            ]
+        slots.update(zip(plane_keys(table), own, strict=True))
     return slots
 
 
@@ -47,8 +66,7 @@ def layouts_of(header: Mapping[str, Any]) -> dict[str, ArrayLayout]:
     layouts = {}
     for slot in slots_of(header).values():
         layout = ArrayLayout(*(slot.arranged(header[key]) for key in ("axes", "shape", "chunks")))
-        if slot.layer:
-            axis, count = header["layers"]["axis"], header["layers"]["count"]
+        for axis, count in reversed(slot.leading):
             layout = ArrayLayout((axis, *layout.dimensions), (count, *layout.shape), (1, *layout.chunks))
         layouts[slot.array] = layout
     return layouts
@@ -64,6 +82,10 @@ class StoredPlane:
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self.array.shape[len(self.slot.layer) + at] for at in np.argsort(self.slot.order))
+
+    @property
+    def chunks(self) -> tuple[int, ...]:
+        return tuple(self.array.chunks[len(self.slot.layer) + at] for at in np.argsort(self.slot.order))
 
     def part(self, index: Sequence[int | slice]) -> np.ndarray:
         part = np.asarray(self.array[self.slot.layer + self.slot.arranged(index)])

@@ -27,13 +27,15 @@ from gpukern.geometry.grid import Grid
 from gpukern.geometry.tiles import Tile
 from gpukern.io.archive import FilePath, damaged
 from gpukern.io.atomic import tidied
-from gpukern.io.cf import MAPPING, MapFrame, global_attributes
-from gpukern.io.layers import LAYERS
+from gpukern.io.cf import MAPPING, MapFrame, dimension_coordinate, global_attributes
+from gpukern.io.layers import LAYERS, Layer
 from gpukern.io.names import distinct
-from gpukern.io.planes import Slot, StoredPlane, layouts_of, slots_of
+from gpukern.io.planes import Slot, StoredPlane, layouts_of, plane_keys, slots_of
 from gpukern.sizes import format_bytes
 
-FORMAT, VERSION = "gpukern-grid", 2
+FORMAT, VERSION = "gpukern-grid", 3
+#: A store is of this version, which earlier releases read, unless a table has a dimension of its own.
+_PLAIN_VERSION = 2
 _GROUP, _WORK, _ATTRIBUTE = "zarr.json", ".unfinished", "gpukern"
 
 Header = dict[str, Any]
@@ -69,9 +71,18 @@ def _axes(header: Header) -> list[str]:
     return [*header["axes"], header["layers"]["axis"]] if "layers" in header else header["axes"]
 
 
+def _dimensions(header: Header) -> dict[str, Layer]:
+    """The tables' own dimensions, by name, each with a layer that has it."""
+    return {
+        table["dimension"]: layer.counted_from(table["trailing"])
+        for layer in LAYERS
+        if "dimension" in (table := header["tables"].get(layer.name, {}))
+    }
+
+
 def _arrays(header: Header) -> list[str]:
     """The axes, the variables, and last the array that holds the CRS if there is one."""
-    return distinct([*_axes(header), *layouts_of(header), MAPPING])
+    return distinct([*_axes(header), *_dimensions(header), *layouts_of(header), MAPPING])
 
 
 def _with_layers(header: Header, frame: MapFrame, variables: Sequence[str]) -> Header:
@@ -82,7 +93,7 @@ def _with_layers(header: Header, frame: MapFrame, variables: Sequence[str]) -> H
         if layer.is_like_values and layer.name in header["tables"]
     }
     apart = (entry["arrays"] for table, entry in header["tables"].items() if table not in stacked)
-    taken = [*header["axes"], *itertools.chain(*apart)]
+    taken = [*header["axes"], *_dimensions(header), *itertools.chain(*apart)]
     legal = iter(array_names([*taken, frame.names[-1], *itertools.chain(*stacked.values())])[len(taken) :])
     layers = {"axis": next(legal), "count": len(frame.axes[-1]), "order": frame.raster_order[1:]}
     arrays = {table: [next(legal) for _ in names] for table, names in stacked.items()}
@@ -114,17 +125,20 @@ class ChunkWriter:
     def index(self, tile: Tile) -> tuple[int, ...]:
         return tuple(part.start // side for part, side in zip(tile, self.chunks, strict=True))
 
+    def _opened(self, name: str) -> Any:
+        """Zarr would leave out a chunk that is all NaN, and then a lost file would read as one."""
+        zarr = _zarr()
+        array = zarr.open_array(self.path / name, mode="r+", zarr_format=3)
+        return zarr.Array(zarr.AsyncArray(array.metadata, array.store_path, {"write_empty_chunks": True}))
+
     def write(self, tile: Tile, tables: Mapping[str, np.ndarray], facts: Mapping[str, Any]) -> None:
         """Write one whole chunk of each table, and only when it is on disk, the record that says so."""
-        zarr, index = _zarr(), self.index(tile)
+        index = self.index(tile)
         for table, slots in self.tables.items():
             planes = tables[table].reshape(*tables[table].shape[: len(tile)], -1)
+            arrays = {name: self._opened(name) for name in {slot.array for slot in slots}}
             for k, slot in enumerate(slots):
-                # Zarr would leave out a chunk that is all NaN, and then a lost file would read as one.
-                array = zarr.open_array(self.path / slot.array, mode="r+", zarr_format=3)
-                array = zarr.Array(
-                    zarr.AsyncArray(array.metadata, array.store_path, {"write_empty_chunks": True})
-                )
+                array = arrays[slot.array]
                 try:
                     array[slot.layer + slot.arranged(tile)] = planes[..., k].transpose(slot.order)
                     _flush(_chunk_file(self.path, slot, index))
@@ -202,7 +216,7 @@ class StoreBuild:
         Any ``tags`` in it become the group's attributes.
         """
         zarr, staged = _zarr(), self._work / "new"
-        header = {"format": FORMAT, "version": VERSION, **header}
+        header = {"format": FORMAT, "version": VERSION if _dimensions(header) else _PLAIN_VERSION, **header}
         self.require_room(header, math.prod(header["shape"]), sum(header["shape"]))
         frame = MapFrame.of(grid, header["axes"], crs)
         if fields is not None:
@@ -223,6 +237,12 @@ class StoreBuild:
                 attributes=frame.stored_attributes(index),
             )
             coordinate[:] = axis
+        for name, layer in _dimensions(header).items():
+            entries, described = dimension_coordinate(layer)
+            # Not 0, which readers of Zarr would take for a blank.
+            group.create_array(
+                name, data=entries, fill_value=-1, dimension_names=[name], attributes=described
+            )
         if crs is not None:
             group.create_array(mapping, shape=(), dtype="int32", attributes=grid_mapping(crs))
         for name, layout in layouts_of(header).items():
@@ -265,7 +285,7 @@ class StoreBuild:
         assert self.header is not None
         slots = slots_of(self.header)
         tables = {
-            name: [slots[plane] for plane in table["arrays"]] for name, table in self.header["tables"].items()
+            name: [slots[key] for key in plane_keys(table)] for name, table in self.header["tables"].items()
         }
         return ChunkWriter(self.path, tuple(self.header["chunks"]), tables)
 

@@ -31,6 +31,7 @@ from gpukern.scale.batches import task_memory
 from gpukern.scale.chunks import chunks
 from gpukern.scale.cluster.blocks import TASKS_PER_SLOT
 from gpukern.scale.cluster.tasks import slots
+from gpukern.scale.reach import sides_within
 from gpukern.scale.sinks import Totals, into_memory, into_store
 from gpukern.scale.source import Source
 from gpukern.scale.surface import Block, Surface
@@ -143,8 +144,9 @@ class Draft:
     def map(self, tables: Mapping[Layer, LayerTable]) -> Map:
         legend = self.survey.legend
         shaped = {
-            layer: table.reshape(*self.grid.shape, *layer.trailing(legend.trailing, legend.dim))
-            for layer, table in tables.items()
+            layer: tables[layer].reshape(*self.grid.shape, *layer.trailing(legend.trailing, legend.dim))
+            for layer in self.spec.layers
+            if layer in tables
         }
         return self.spec.map_of(self.grid, legend, shaped, {**self.spec.found, **self.about})
 
@@ -168,7 +170,10 @@ class Draft:
     def chunk_sides(self, to_store: bool = False) -> tuple[int, ...]:
         """A store is cut the same way wherever it is built, so that its values are the same too."""
         least = 1 if self.route.client is None or to_store else TASKS_PER_SLOT * slots(self.route.client)
-        return self.spec.interpolator.chunk_sides(self._task_survey(), self.nodes, least)
+        survey = self._task_survey()
+        sides = self.spec.interpolator.chunk_sides(survey, self.nodes, least)
+        planes = sum(layer.planes(survey.legend.columns, survey.dim) for layer in self.spec.layers)
+        return sides_within(sides, planes, survey.settings["memory"])
 
     def _summary(self, plan: PlanSummary) -> GridPlanSummary:
         kernel, route = self.spec.interpolator.kernel_, self.route
@@ -244,8 +249,9 @@ class Draft:
 
 def _require_room(spec: Specification, survey: Survey, grid: Grid) -> None:
     """Sets of targets are made apart and then joined, and a step's layer is made from a second map."""
-    planes = spec.interpolator.planes(survey) + 2 * survey.legend.columns * sum(
-        len(s.layers) for s in spec.steps
+    columns, added = survey.legend.columns, (layer for step in spec.steps for layer in step.layers)
+    planes = spec.interpolator.planes(survey) + sum(
+        columns + own.planes(columns, survey.dim) for own in added
     )
     shape = *grid.shape, planes * min(len(survey.sets), 2)
     Call((), dtype=survey.settings["dtype"]).require_room(shape, _TOO_LARGE)

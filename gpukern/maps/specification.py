@@ -89,7 +89,7 @@ class Specification:
 
     @property
     def layers(self) -> list[Layer]:
-        return [layer for layer in LAYERS if any(layer in part.layers for part in self.parts)]
+        return sorted({layer for part in self.parts for layer in part.layers}, key=LAYERS.index)
 
     @property
     def found(self) -> dict[str, Any]:

@@ -14,6 +14,7 @@ import numpy as np
 
 from gpukern.geometry.grid import Grid, rebuilt_grid
 from gpukern.io.archive import FilePath, damaged, read_archive, write_archive
+from gpukern.io.planes import plane_keys
 from gpukern.io.store import open_store
 from gpukern.kernels.base import Kernel
 from gpukern.kernels.catalogue import STORED
@@ -175,7 +176,7 @@ def save(model: Any, path: FilePath) -> None:
 def _tables(path: FilePath, header: Mapping[str, Any], planes: Mapping[str, Any]) -> dict[str, Any]:
     """The arrays that a store's model names."""
     return {"scale": np.array(header["scale"], np.float64)} | {
-        name: StoredTable(os.path.abspath(path), [planes[n] for n in table["arrays"]], table["trailing"])
+        name: StoredTable(os.path.abspath(path), [planes[n] for n in plane_keys(table)], table["trailing"])
         for name, table in header["tables"].items()
     }
 

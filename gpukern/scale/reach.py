@@ -54,6 +54,12 @@ def chunk_sides(
     return halved(grid.shape, cells.tolist(), fits)
 
 
+def sides_within(sides: tuple[int, ...], planes: int, memory: int | str | None) -> tuple[int, ...]:
+    """Halved until a chunk's finished ``planes`` fit the budget, beside those of one being written."""
+    most = task_memory(memory) // (16 * planes)
+    return halved(sides, [1.0] * len(sides), lambda own: math.prod(own) <= most)
+
+
 def recipe_sides(recipe: Recipe, grid: Grid, columns: int, chunks: int) -> tuple[int, ...]:
     widths = measured_in(recipe.geometry, recipe.kernel, grid.ndim).bandwidths(grid.ndim)
     return chunk_sides(grid, recipe.planes(grid.ndim, columns), recipe.memory, chunks, widths)

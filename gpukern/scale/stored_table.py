@@ -27,6 +27,8 @@ class StoredTable:
         self.shape: tuple[int, ...] = (*planes[0].shape, *trailing)
         self.dtype, self.ndim, self.size = planes[0].array.dtype, len(self.shape), math.prod(self.shape)
         self._dim = len(planes[0].shape)
+        #: The sides, in nodes, of the windows that are read with no waste.
+        self.chunk_sides = planes[0].chunks
 
     def __len__(self) -> int:
         return self.shape[0]

@@ -22,7 +22,7 @@ from gpukern.operations.plan import PlanSummary
 
 @dataclass(eq=False)
 class Block:
-    """Finished rows. A table is shaped like them, and then has an axis of targets if its layer is of each."""
+    """Finished rows. A table is shaped like them, then has any axis of targets, and then any further axis."""
 
     tables: dict[Layer, np.ndarray]
     #: Rows that are NaN because their weights sum to zero, and rows beyond the recipe's ``far``.
@@ -68,7 +68,7 @@ def side_by_side(sets: Sequence[Targets], blocks: Sequence[Block]) -> Block:
         if not layer.per_target:
             tables[layer] = np.min([block.tables[layer] for block in blocks], axis=0)
             continue
-        axis = first.ndim - 1 - layer.per_input
+        axis = first.ndim - 1 - (layer.axis is not None)
         tables[layer] = np.empty((*first.shape[:axis], count, *first.shape[axis + 1 :]), first.dtype)
         for targets, block in zip(sets, blocks, strict=True):
             tables[layer][(*[slice(None)] * axis, targets)] = block.tables[layer]

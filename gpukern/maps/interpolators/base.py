@@ -83,7 +83,7 @@ class Interpolator(Part):
 
     def planes(self, survey: Survey) -> int:
         """How many numbers it holds for each node while it works."""
-        return survey.legend.columns * len(self.layers)
+        return sum(layer.planes(survey.legend.columns, survey.dim) for layer in self.layers)
 
     def chunk_sides(self, survey: Survey, grid: Grid, least: int) -> tuple[int, ...]:
         """So that the grid has at ``least`` so many chunks."""

@@ -99,7 +99,9 @@ def restored(loaded: Mapping[str, Any]) -> dict[str, Any]:
     if fields is not None and shape[dim:] != (len(fields.column_names()),):
         raise ValueError(f"a table of shape {shape} does not fit {len(fields.labels)} fields")
     for layer in LAYERS:
-        table, expected = own[layer.attribute], (*grid.shape, *layer.trailing(shape[dim:], dim))
-        if table is not None and (table.shape != expected or table.dtype not in (np.float32, np.float64)):
+        if (table := own[layer.attribute]) is None:
+            continue
+        expected = (*grid.shape, *layer.counted_from(table.shape).trailing(shape[dim:], dim))
+        if table.shape != expected or table.dtype not in (np.float32, np.float64):
             raise ValueError(f"a {table.dtype} table of shape {table.shape} does not fit {grid!r}")
     return own
