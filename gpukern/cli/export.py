@@ -5,8 +5,16 @@ from typing import Any
 
 from gpukern.cli import flags
 from gpukern.cli.report import Report
+from gpukern.cli.spelling import flag_for
 from gpukern.interface import files
 from gpukern.interface.saved import SavedModel
+
+#: The layers that are written only when they are asked for.
+_ALONE = {
+    "effective_size": "the effective sample sizes",
+    "slope": "the slope, in degrees from the horizontal,",
+    "aspect": "the downhill direction, in degrees clockwise from north,",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,11 +31,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--crs", help="rasters and contours: the system that the inputs are in, such as EPSG:4326")
     add("--target", metavar="NAME", help="this target alone, by name or position from 1")
     add("--nodata", type=float, metavar="VALUE", help="what to write at blank nodes (default: NaN, or -9999)")
+    for name, what in _ALONE.items():
+        add(flag_for(name), action="store_true", default=None, help=f"write {what} in place of the values")
     add(
-        "--effective-size",
-        action="store_true",
-        default=None,
-        help="write the effective sample sizes in place of the values",
+        "--gradients",
+        action=argparse.BooleanOptionalAction,
+        help="the slopes along each input alone, or none (default: after the values, if the model has them)",
+    )
+    add(
+        "--realizations",
+        action=argparse.BooleanOptionalAction,
+        help="the realizations alone, a band or a column each, or none (default: only in NetCDF)",
     )
     add(
         "--std",
@@ -67,9 +81,8 @@ def run(args: argparse.Namespace) -> int:
         layer=args.layer,
         crs=args.crs,
         nodata=args.nodata,
-        std=args.std,
-        effective_size=args.effective_size,
         label=args.model,
+        **{name: getattr(args, name) for name in (*_ALONE, "std", "gradients", "realizations")},
     )
     if args.output != "-":
         report = Report()

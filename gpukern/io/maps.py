@@ -65,6 +65,13 @@ class Map:
                 return int(fields.index_of([target])[0])
         return target_index(target, self.legend.column_names)
 
+    def columns_of(self, target: int | str | None) -> range:
+        """As `column`, but a variable means all its fields, and None means everything."""
+        if target is None:
+            return range(self.legend.columns)
+        first, fields = self.column(target), self.legend.fields
+        return range(first, first + (len(fields.labels) if fields and target in fields.targets else 1))
+
     def ranges(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each variable's least and greatest value, and its share of blank nodes."""
         table, shape, count = self.tables[VALUES], self.grid.shape, len(self.legend.variables)

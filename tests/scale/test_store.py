@@ -60,7 +60,7 @@ def test_xarray_opens_it(built):
     np.testing.assert_array_equal(dataset.y, model.grid_.axes[1])
     np.testing.assert_array_equal(dataset.u, model.values_[..., 1])
     np.testing.assert_array_equal(dataset.dz_dy, model.gradients_[:, :, 0, 1])
-    xr.testing.assert_equal(model.to_xarray(), dataset[["z", "u"]])
+    xr.testing.assert_equal(model.to_xarray(), dataset.drop_vars("effective_size"))
 
 
 def test_the_header_is_as_documented(built):
@@ -163,8 +163,8 @@ def test_any_column_names_stay_inside_the_store(cli):
 
 def test_a_newer_store_and_other_folders_are_refused(here):
     group = Path("plain.zarr/zarr.json")
-    group.write_text(group.read_text().replace('\\"version\\": 2', '\\"version\\": 3'))
-    with pytest.raises(ValueError, match=r"version 3.*upgrade"):
+    group.write_text(group.read_text().replace('\\"version\\": 2', '\\"version\\": 4'))
+    with pytest.raises(ValueError, match=r"version 4.*upgrade"):
         gk.load("plain.zarr")
     zarr.create_group("foreign.zarr")
     Path("notes.zarr").mkdir()

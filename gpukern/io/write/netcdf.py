@@ -1,5 +1,6 @@
 """A grid as an xarray dataset, and as a NetCDF file."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -10,14 +11,18 @@ import numpy as np
 
 from gpukern.extras import require
 from gpukern.geometry.crs import grid_mapping
+from gpukern.geometry.tiles import halved
 from gpukern.io.atomic import failed_write
-from gpukern.io.cf import MAPPING, MapFrame
+from gpukern.io.cf import MAPPING, MapFrame, dimension_coordinate, filled
 from gpukern.io.containers import OWN_VARIABLES
 from gpukern.io.levels import value_range
 from gpukern.io.names import distinct
+from gpukern.io.write.bands import Ensemble
 
 if TYPE_CHECKING:
     import xarray
+
+_CHUNK_NODES = 1 << 20
 
 
 def dataset_of(frame: MapFrame, stack: np.ndarray, targets: Sequence[str]) -> "xarray.Dataset":
@@ -36,12 +41,18 @@ def write_netcdf(
     targets: list[str],
     nodata: float | None,
     tags: Mapping[str, Any],
+    ensembles: Sequence[Ensemble] = (),
 ) -> None:
-    originals = [*frame.names, *targets]
+    """There may be no ``targets`` beside the ``ensembles``, and then ``values`` gives only their type."""
+    layers = {str(ensemble.layer.dimension): ensemble.layer for ensemble in ensembles}
+    originals = [*frame.names, *targets, *(ensemble.name for ensemble in ensembles), *layers]
     legal = distinct(list(map(_netcdf_name, originals)))
-    dims, variables = legal[: len(frame.axes)], legal[len(frame.axes) :]
+    remaining = iter(legal)
+    dims, variables, later, own_dims = (
+        [next(remaining) for _ in group] for group in (frame.names, targets, ensembles, layers)
+    )
     plain = MapFrame(frame.axes, dims, [None] * len(dims), layered=frame.layered)
-    dataset = dataset_of(plain, frame.stacked(values), variables)
+    dataset = dataset_of(plain, frame.stacked(values) if targets else values, variables)
     dataset = dataset.transpose(*(dims[axis] for axis in frame.raster_order))
     # node_offset and actual_range are GMT's, which would otherwise guess whether the nodes are pixels.
     dataset.attrs = {"Conventions": "CF-1.8", "node_offset": np.int32(frame.pixels is not None), **tags}
@@ -55,22 +66,59 @@ def write_netcdf(
     for name in variables:  # without it, GMT reports a range of 0 to 0
         if not np.isnan(ends := np.array(value_range(dataset[name].data), values.dtype)).any():
             dataset[name].attrs["actual_range"] = ends
+    for name, layer in zip(own_dims, layers.values(), strict=True):
+        dataset.coords[name] = (name, *dimension_coordinate(layer))
     for name, original in zip(legal, originals, strict=True):
-        dataset[name].attrs["long_name"] = original
+        if name not in later:
+            dataset[name].attrs["long_name"] = original
     dataset = _with_crs(dataset, frame.crs)
-    dataset.attrs[OWN_VARIABLES] = "/".join(map(str, dataset.variables))
+    dataset.attrs[OWN_VARIABLES] = "/".join(map(str, [*dataset.variables, *later]))
     labelled: list[Any] = [dataset, *dataset.variables.values()]
     for variable in labelled:
-        # Text that is not ASCII would be stored as a type that GMT fails on; its bytes are not.
-        variable.attrs = {
-            k: v.encode() if isinstance(v, str) and not v.isascii() else v for k, v in variable.attrs.items()
-        }
+        variable.attrs = _encoded(variable.attrs)
     encoding: dict[str, dict[str, Any]] = {name: {"_FillValue": None} for name in dims}
     encoding |= {name: {"_FillValue": np.nan if nodata is None else nodata} for name in variables}
     try:
         dataset.to_netcdf(path, engine="netcdf4", encoding=encoding)
+        placed = next((str(name) for name in dataset.coords if name not in legal), None)
+        for name, ensemble in zip(later, ensembles, strict=True):
+            own = own_dims[list(layers).index(str(ensemble.layer.dimension))]
+            _append(path, frame, [*dims, own], name, ensemble, nodata, placed)
     except (OSError, RuntimeError) as error:
-        raise failed_write(path, dataset.nbytes, error) from error
+        size = dataset.nbytes + sum(member.nbytes for ensemble in ensembles for member in ensemble.members)
+        raise failed_write(path, size, error) from error
+
+
+def _append(
+    path: Path,
+    frame: MapFrame,
+    dims: list[str],
+    name: str,
+    ensemble: Ensemble,
+    nodata: float | None,
+    mapping: str | None,
+) -> None:
+    """One member at a time, since together they may not fit in memory. The last of ``dims`` is their own."""
+    order, dtype = frame.raster_order, ensemble.members[0].dtype
+    shape = [len(frame.axes[axis]) for axis in order]
+    sides = halved(shape, [1.0] * len(shape), lambda sides: math.prod(sides) <= _CHUNK_NODES)
+    with require("netCDF4", "Writing NetCDF").Dataset(path, "a") as file:
+        variable = file.createVariable(
+            name,
+            dtype.name,
+            [dims[axis] for axis in (-1, *order)],
+            chunksizes=(1, *sides),
+            fill_value=np.nan if nodata is None else nodata,
+        )
+        placed = {} if mapping is None else {"grid_mapping": mapping, "coordinates": mapping}
+        variable.setncatts(_encoded({"long_name": ensemble.name, **placed}))
+        for entry, member in enumerate(ensemble.members):
+            variable[entry] = filled(frame.stacked(np.asarray(member))[..., 0].transpose(order), nodata)
+
+
+def _encoded(attributes: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Text that is not ASCII would be stored as a type that GMT fails on; its bytes are not."""
+    return {k: v.encode() if isinstance(v, str) and not v.isascii() else v for k, v in attributes.items()}
 
 
 def _with_crs(dataset: "xarray.Dataset", crs: str | None) -> "xarray.Dataset":

@@ -3,7 +3,8 @@
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,12 +14,14 @@ from gpukern.extras import require
 from gpukern.geometry.crs import crs_label, parse_crs, same_crs
 from gpukern.geometry.grid import Grid
 from gpukern.io.atomic import atomic_path, save_array
-from gpukern.io.cf import MapFrame, filled, global_attributes
+from gpukern.io.cf import MapFrame, dimension_coordinate, filled, global_attributes
 from gpukern.io.compass import map_axes, warn_of_guess
 from gpukern.io.containers import MAT_TITLE
+from gpukern.io.derived import DERIVED
 from gpukern.io.layers import LAYERS, Layer
-from gpukern.io.maps import LayerTable, Map
+from gpukern.io.maps import Map
 from gpukern.io.names import distinct, grid_names
+from gpukern.io.write.bands import Bands, Ensemble
 from gpukern.io.write.contours import CONTOUR_SUFFIXES, write_contours
 from gpukern.io.write.drivers import driver_for, write_by_driver
 from gpukern.io.write.geotiff import geotiff_of
@@ -109,28 +112,18 @@ def write_map(
     label: str = "the model",
     **wanted: bool | None,
 ) -> None:
-    """Write a map's usual layers. Each keyword of ``wanted`` asks for its layer alone, or leaves it out."""
+    """Write a map's usual layers. Keywords in ``wanted`` ask for their layers alone, or leave them out."""
     grid, legend, suffix = mapped.grid, mapped.legend, Path(path).suffix.lower()
     is_lines, is_gdals, inputs = suffix in CONTOUR_SUFFIXES, _is_gdals(path), legend.axis_names
     if not is_lines and any(given is not None for given in (contours, levels, layer)):
         raise ValueError(f"{path}: contours are written to a {' or '.join(CONTOUR_SUFFIXES)} file")
-    layers = _chosen_layers(mapped, wanted, holds_one=is_lines or is_gdals or suffix == ".npy")
-    tables = [mapped.table(each, label) for each in layers]
-    if not layers[0].per_target:
+    layers = _chosen_layers(mapped, wanted, is_lines or is_gdals or suffix == ".npy", suffix in _NETCDF)
+    if not any(each.per_target for each in layers):
         warn_overridden(f"{layers[0].keyword}, which all the targets share", target=target)
-    columns, variables = _chosen_columns(mapped, target)
+    has_all_fields = legend.fields is not None and target in (None, *legend.fields.targets)
     has_bands = is_gdals or suffix in (*_GEOTIFF, _VTI, ".npy")  # a band or a column for each field
-    is_stacked = variables is not None and not has_bands and all(each.is_like_values for each in layers)
-    fields, names = legend.fields if is_stacked else None, list[str]()
-    for each in layers:
-        own = np.reshape(mapped.names(each), (legend.columns if each.per_target else 1, -1))
-        names += (
-            each.names(variables or ())
-            if is_stacked
-            else own[columns if each.per_target else 0].ravel().tolist()
-        )
-    values = _joined(dict(zip(layers, tables, strict=True)), mapped, columns)
-
+    is_stacked = has_all_fields and not has_bands and all(each.per_target for each in layers)
+    fields = legend.fields if is_stacked else None
     if legend.crs and crs and not same_crs(legend.crs, crs := parse_crs(crs)):
         raise ValueError(
             f"{label} is in {crs_label(legend.crs)}, but `crs` says {crs_label(crs)}; "
@@ -139,8 +132,15 @@ def write_map(
     if crs and not legend.crs and len(inputs) > 1:
         warn_of_guess(inputs, map_axes(inputs, grid.times))
     crs, tags = crs or (legend.crs if is_lines or _holds_crs(path) else None), global_attributes(mapped.tags)
+    # The `crs` that is given may be all that says that the axes are degrees.
+    placed = replace(mapped, legend=replace(legend, crs=legend.crs or (crs and parse_crs(crs))))
+    bands = Bands(placed, mapped.columns_of(target), is_stacked, label)
+    whole = [each for each in layers if each.dimension and suffix in _NETCDF]
+    ensembles = [ensemble for each in whole for ensemble in bands.ensembles(each)]
+    names, values = bands.joined([each for each in layers if each not in whole])
     if not is_lines:
-        write_grid(path, grid, values, inputs, names, crs=crs, nodata=nodata, fields=fields, tags=tags)
+        options: dict[str, Any] = {"crs": crs, "nodata": nodata, "fields": fields, "tags": tags}
+        write_grid(path, grid, values, inputs, names, ensembles=ensembles, **options)
         return
     warn_overridden("contours, which end at blank nodes", nodata=nodata)
     frame, names = _described(grid, values, inputs, names, crs, fields)
@@ -157,67 +157,67 @@ def write_map(
     )
 
 
-def _chosen_layers(mapped: Map, wanted: Mapping[str, bool | None], holds_one: bool) -> list[Layer]:
-    known = {layer.keyword: layer for layer in LAYERS}
+def _chosen_layers(
+    mapped: Map, wanted: Mapping[str, bool | None], holds_one: bool, has_dimensions: bool
+) -> list[Layer]:
+    known = {layer.keyword: layer for layer in (*LAYERS, *DERIVED)}
     if unknown := wanted.keys() - known.keys():
         raise TypeError(f"export got an unexpected keyword argument {min(unknown)!r}")
-    if alone := [known[keyword] for keyword, is_wanted in wanted.items() if is_wanted]:
-        if len(alone) > 1:
-            raise ValueError(f"`{alone[0].keyword}` and `{alone[1].keyword}` each ask for their layer alone")
+    if alone := [layer for keyword, layer in known.items() if wanted.get(keyword)]:
         return alone
-    usual = [layer for layer in LAYERS if layer in mapped.tables and layer.exported]
-    return [layer for layer in usual if wanted.get(layer.keyword) is None][: 1 if holds_one else None]
-
-
-def _chosen_columns(mapped: Map, target: int | str | None) -> tuple[slice, list[str] | None]:
-    """The columns that `target` means; and if they are all the fields of some variables, those."""
-    fields = mapped.legend.fields
-    if target is None:
-        return slice(0, mapped.legend.columns), None if fields is None else list(fields.targets)
-    column = mapped.column(target)
-    if fields is not None and target in fields.targets:
-        return slice(column, column + len(fields.labels)), [str(target)]
-    return slice(column, column + 1), None
-
-
-def _joined(tables: Mapping[Layer, LayerTable], mapped: Map, columns: slice) -> LayerTable:
-    """Those columns of each table, side by side. A whole table that is in a store stays there."""
-    count, nodes = columns.stop - columns.start, (slice(None),) * mapped.grid.ndim
-    parts = [
-        table[(*nodes, columns.start if count == 1 else columns)]
-        if layer.per_target and count < mapped.legend.columns
-        else table
-        for layer, table in tables.items()
+    usual = [
+        layer
+        for layer in _exported(mapped)
+        if wanted.get(layer.keyword) is None and (has_dimensions or not layer.dimension)
     ]
-    if len(parts) == 1 and parts[0].ndim <= len(nodes) + 1:
-        return parts[0]
-    return np.concatenate([np.reshape(np.asarray(part), (*mapped.grid.shape, -1)) for part in parts], axis=-1)
+    return usual[: 1 if holds_one else None]
+
+
+def _exported(mapped: Map) -> list[Layer]:
+    """Those with a further axis come last, so that the standard errors always follow the values."""
+    held = [layer for layer in LAYERS if layer in mapped.tables and layer.exported]
+    return sorted(held, key=lambda layer: layer.axis is not None)
 
 
 def map_to_xarray(mapped: Map, north_up: bool = False) -> "xarray.Dataset":
     """The layers that an export holds. A table that is in a store stays there."""
-    grid, legend = mapped.grid, mapped.legend
-    first, *others = (
-        table.to_xarray()
-        if hasattr(table, "to_xarray")
-        else to_xarray(
-            grid,
-            table,
-            legend.axis_names,
-            mapped.names(layer, legend.fields is not None),
-            legend.crs,
-            legend.fields,
-        )
-        for layer, table in mapped.tables.items()
-        if layer.exported
-    )
-    for other in others:
-        first = first.assign(other)
-    dataset = first.assign_attrs(global_attributes(mapped.tags))
+    grid, legend, (first, *others) = mapped.grid, mapped.legend, _exported(mapped)
+    dataset = _layer_to_xarray(mapped, first, ())
+    dims = next(iter(dataset.values())).dims  # a store may spell them otherwise
+    for layer in others:
+        dataset = dataset.assign(_layer_to_xarray(mapped, layer, dims))
+    dataset = dataset.assign_attrs(global_attributes(mapped.tags))
     if not north_up or legend.fields is not None:
         return dataset
-    dims = next(iter(dataset.values())).dims  # a store may spell them otherwise
-    return dataset.transpose(*(dims[axis] for axis in MapFrame.of(grid, legend.axis_names).raster_order))
+    return dataset.transpose(..., *(dims[axis] for axis in MapFrame.of(grid, legend.axis_names).raster_order))
+
+
+def _layer_to_xarray(mapped: Map, layer: Layer, dims: Sequence[Hashable]) -> "xarray.Dataset":
+    """``dims`` are those of the values."""
+    legend, table, fields = mapped.legend, mapped.tables[layer], mapped.legend.fields
+    names, xarray = mapped.names(layer, fields is not None), require("xarray", "to_xarray")
+    if hasattr(table, "to_xarray"):
+        dataset = table.to_xarray()
+        if fields is None or layer.is_like_values:
+            return dataset
+        # A store has an array for each field of such a layer.
+        arrays = np.reshape(list(dataset), (len(fields.targets), len(fields.labels), -1)).swapaxes(1, 2)
+        runs = (xarray.concat([dataset[n] for n in run], dims[0]) for run in arrays.reshape(len(names), -1))
+        return xarray.Dataset({name: run.transpose(*dims) for name, run in zip(names, runs, strict=True)})
+
+    # With the fields last, and any further axis before them.
+    nodes = mapped.grid.shape
+    split = np.reshape(table, (*nodes, len(legend.variables), legend.maps_of_each, -1)).swapaxes(-1, -2)
+    if layer.dimension is None:
+        return to_xarray(mapped.grid, split.reshape(*nodes, -1), legend.axis_names, names, legend.crs, fields)
+    first = split[..., 0, :].reshape(*nodes, -1)
+    dataset = to_xarray(mapped.grid, first, legend.axis_names, names, legend.crs, fields)
+    own = distinct([*map(str, dataset.variables), *legend.variables, layer.dimension])[-1]
+    axes = [*legend.axis_names, own, *(dims[:1] if fields else ())]
+    for target, name in enumerate(list(dataset)):
+        members = split[..., target, :, :] if fields else split[..., target, :, 0]
+        dataset[name] = xarray.Variable(axes, members, dataset[name].attrs).transpose(own, *dims)
+    return dataset.assign_coords({own: (own, *dimension_coordinate(layer.counted_from(table.shape)))})
 
 
 def write_grid(
@@ -231,10 +231,12 @@ def write_grid(
     nodata: float | None = None,
     fields: Any = None,
     tags: Mapping[str, Any] | None = None,
+    ensembles: Sequence[Ensemble] = (),
 ) -> None:
     """Write a grid, or its axes, as the suffix of `path` says, with any `nodata` in place of NaN.
 
-    With `fields`, each target has a run of columns, one for each of their labels.
+    With `fields`, each target has a run of columns, one for each of their labels. Only NetCDF takes
+    `ensembles`.
     """
     from gpukern.io.write.sheets import is_sheet, write_sheet
 
@@ -257,7 +259,7 @@ def write_grid(
                 with geotiff_of(frame, values, targets, nodata, tags or {}, overviews=True) as memory:
                     temporary.write_bytes(memory.getbuffer())
             elif suffix in _NETCDF:
-                write_netcdf(temporary, frame, values, targets, nodata, tags or {})
+                write_netcdf(temporary, frame, values, targets, nodata, tags or {}, ensembles)
             else:
                 (write_vti if suffix == _VTI else _write_mat)(temporary, frame, values, targets, nodata)
 
