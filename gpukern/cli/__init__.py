@@ -26,6 +26,7 @@ COMMANDS = {
     "tune": "search for the bandwidth, and show the error curve",
     "plot": "draw a model: its map, variogram, a point's weights, residuals or a kernel matrix",
     "export": "write a model's grid as a raster, a volume, arrays, a table or contours",
+    "summarize": "find a map's means, totals and areas beyond a limit, in each polygon or as a whole",
     "info": "list the backends and devices, or describe a model",
     "bench": "time the backends on this machine",
 }

@@ -48,6 +48,8 @@ from gpukern.validation.held_out import HeldOutError
 if TYPE_CHECKING:
     import xarray
 
+    from gpukern.zones.summary import ZoneSummary
+
 _log = logging.getLogger("gpukern")
 
 
@@ -142,6 +144,8 @@ class GridRegressor(Smoother):
         The standard error of a new measurement at each node, and the rest as in `Kriging`; or None.
     gradients_, effective_size_
         Shaped like ``values_`` and then (d,), and like the grid; None unless asked for.
+    realizations_
+        Shaped like ``values_`` and then (R,): equally likely maps, of the field without its noise; or None.
     kernel_, scale_
         The kernel used, with bandwidths in the data's units, and the unit box's sides (or ones). Kriging fits
         one for each target and field, and several are a tuple.
@@ -482,8 +486,29 @@ class GridRegressor(Smoother):
 
         write_map(path, self.to_map(), **options)
 
+    def summarize(
+        self,
+        zones: Any = None,
+        above: Any = None,
+        below: Any = None,
+        level: float = 0.9,
+        target: int | str | None = None,
+        *,
+        layer: str | None = None,
+        crs: Any = None,
+    ) -> ZoneSummary:
+        """The area, the mean and the integral within each of ``zones``, or over the whole map.
+
+        ``zones`` is a file of polygons, a GeoDataFrame or Shapely's polygons. ``layer`` chooses among a
+        file's, and ``crs`` is that of zones which name none. ``above`` or ``below`` is a limit, or several,
+        and adds what lies beyond it. With realizations, each figure has an interval that holds ``level``.
+        """
+        from gpukern.zones.summarize import summarize
+
+        return summarize(self.to_map(), zones, above, below, level, target, layer, crs, self.crs)
+
     def to_xarray(self, north_up: bool = False) -> xarray.Dataset:
-        """The table as a dataset, with a dimension for each input, and a variable for each target and std.
+        """The table as a dataset, with a dimension for each input, and a variable for each target and layer.
 
         ``north_up`` puts y and then x last, so that xarray's own plots are maps.
         """

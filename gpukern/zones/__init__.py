@@ -1,0 +1,1 @@
+"""A map's means and totals within polygons. `summarize` leads through the other modules."""
