@@ -20,8 +20,9 @@ class Layer:
     attribute: str
     #: The name of each of its variables. It has one for each target, and each input, that this mentions.
     pattern: str
-    #: What it is of the mapped quantity, from which a transform knows how to bring it back.
-    kind: Literal["value", "error", "slope", "count"]
+    #: What it is of the mapped quantity, from which a transform knows how to bring it back. One that
+    #: is only kept holds the values as they were at some step, from which intervals are worked out.
+    kind: Literal["value", "error", "slope", "count", "kept"]
     #: What its numbers are called, and how to build a map that has them.
     noun: str
     remedy: str = ""
@@ -122,5 +123,10 @@ REALIZATIONS = Layer(
     exported=True,
     axis="realization",  # CF's standard name
 )
+UNLIMITED = Layer("unlimited", "unlimited_", "{target}_unlimited", "kept", "values before their limits")
+TRANSFORMED = Layer("transformed", "transformed_", "{target}_transformed", "kept", "transformed values")
+TRANSFORMED_STD = Layer(
+    "transformed_std", "transformed_std_", "{target}_transformed_std", "kept", "transformed standard errors"
+)
 #: In the order in which a store holds them.
-LAYERS = (VALUES, GRADIENTS, SIZES, STD, REALIZATIONS)
+LAYERS = (VALUES, GRADIENTS, SIZES, STD, UNLIMITED, TRANSFORMED, TRANSFORMED_STD, REALIZATIONS)

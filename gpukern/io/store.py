@@ -34,8 +34,6 @@ from gpukern.io.planes import Slot, StoredPlane, layouts_of, plane_keys, slots_o
 from gpukern.sizes import format_bytes
 
 FORMAT, VERSION = "gpukern-grid", 3
-#: A store is of this version, which earlier releases read, unless a table has a dimension of its own.
-_PLAIN_VERSION = 2
 _GROUP, _WORK, _ATTRIBUTE = "zarr.json", ".unfinished", "gpukern"
 
 Header = dict[str, Any]
@@ -216,7 +214,7 @@ class StoreBuild:
         Any ``tags`` in it become the group's attributes.
         """
         zarr, staged = _zarr(), self._work / "new"
-        header = {"format": FORMAT, "version": VERSION if _dimensions(header) else _PLAIN_VERSION, **header}
+        header = {"format": FORMAT, "version": VERSION, **header}
         self.require_room(header, math.prod(header["shape"]), sum(header["shape"]))
         frame = MapFrame.of(grid, header["axes"], crs)
         if fields is not None:

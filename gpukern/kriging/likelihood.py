@@ -32,6 +32,7 @@ _LEAST_RELEVANCE = 0.03
 _FEW_GROUPS = 100
 #: A sample *echoes* an earlier one of the same value within this share of the usual distance to 8 others.
 _ECHO = 0.1
+_NONE = np.empty(0, np.int64)
 
 
 def _shares(levels: Levels, available: np.ndarray, total: int, redraws: int) -> np.ndarray:
@@ -69,7 +70,7 @@ def _echoes(levels: Levels, values: Array, members: Array) -> Array:
     return echoes
 
 
-def _groups(levels: Levels, total: int, redraws: int) -> tuple[Array, Array]:
+def _groups(levels: Levels, total: int, redraws: int, needed: np.ndarray) -> tuple[Array, Array]:
     """Each patch's samples, with -1 for padding, and which of them are the group's own."""
     backend, xp, count = levels.job.backend, levels.job.backend.xp, levels.counts[0]
     size = round_up(count, PATCH_STEP) if count <= WHOLE else _OWN + _GIVEN
@@ -80,7 +81,9 @@ def _groups(levels: Levels, total: int, redraws: int) -> tuple[Array, Array]:
     for coarseness, taken in enumerate(_shares(levels, available, total, redraws).tolist()):
         rng = np.random.default_rng(coarseness)
         chosen = rng.choice(available[coarseness], min(taken, available[coarseness]), replace=False)
-        firsts = backend.upload(starts[coarseness] + _OWN * np.sort(chosen)[:, None])
+        here = needed[(starts[coarseness] <= needed) & (needed < stops[coarseness])]
+        chosen = np.union1d(chosen, (here - starts[coarseness]) // _OWN)
+        firsts = backend.upload(starts[coarseness] + _OWN * chosen[:, None])
         own = xp.where((own := firsts + xp.arange(_OWN)) < stops[coarseness], own, -1)
         centres = levels.points[xp.where(own < 0, firsts, own)]
         # Most of a sample's neighbours in its own level come later, so the coarser levels are asked too.
@@ -91,7 +94,7 @@ def _groups(levels: Levels, total: int, redraws: int) -> tuple[Array, Array]:
         by_distance = xp.argsort(xp.where(earlier < 0, np.inf, squared), axis=2, kind="stable")
         in_turn = xp.take_along_axis(earlier, by_distance, axis=2).transpose(0, 2, 1).reshape(len(chosen), -1)
         found.append(xp.concatenate([backend.first_distinct(in_turn, _GIVEN), own], axis=1))
-        if again := taken - len(chosen):
+        if (again := taken - len(chosen)) > 0:
             members = found[-1][backend.upload(np.resize(rng.permutation(len(chosen)), again))]
             others = levels.stand_ins(coarseness, members, backend.upload(rng.random(members.shape)))
             found.append(xp.where(members < 0, -1, others))
@@ -102,13 +105,23 @@ def _groups(levels: Levels, total: int, redraws: int) -> tuple[Array, Array]:
 
 
 class Likelihood:
-    """Up to about ``groups`` groups of the ``data``, which are in the order of their ``levels``."""
+    """Up to about ``groups`` groups of the ``data``, which are in the order of their ``levels``.
+
+    The groups of any ``needed`` samples are added.
+    """
 
     def __init__(
-        self, data: Measurements, levels: Levels, basis: TrendBasis, groups: int, redraws: int = 0
+        self,
+        data: Measurements,
+        levels: Levels,
+        basis: TrendBasis,
+        groups: int,
+        redraws: int = 0,
+        needed: np.ndarray = _NONE,
     ) -> None:
         self._backend = backend = levels.job.backend
-        xp, (members, counted) = backend.xp, _groups(levels, groups, redraws)
+        self.basis = basis
+        xp, (members, counted) = backend.xp, _groups(levels, groups, redraws, needed)
         self._counted = xp.flatnonzero(counted & ~_echoes(levels, data.values, members))
         #: The group of each sample that counts.
         self.groups = fetched(backend, self._counted // members.shape[1])
@@ -124,5 +137,5 @@ class Likelihood:
         return found[:, :-1], found[:, -1]
 
     def trend(self, kernel: Kernel) -> Trend:
-        basis, level = self._whitener.basis, self._whitener.level
+        basis, level = self.basis, self._whitener.level
         return Trend.estimated(basis, self.whiten(Covariance(self._backend, kernel, basis.centre))[0], level)

@@ -26,6 +26,7 @@ from gpukern.scale.stored_table import StoredTable
 _CLASSES = {
     "GridRegressor": "models.grids.regressor",
     "Kriging": "models.kriging",
+    "CovariateCoding": "kriging.covariates",
     "KernelRegressor": "models.smoothing.regressor",
     "KernelDensity": "models.smoothing.density",
     "BayesianLinearRegression": "models.linear.bayesian",

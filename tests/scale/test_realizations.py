@@ -11,7 +11,7 @@ import xarray as xr
 
 import gpukern as gk
 from gpukern.io.layers import GRADIENTS, REALIZATIONS, VALUES
-from gpukern.io.store import ChunkWriter, open_store
+from gpukern.io.store import ChunkWriter
 from gpukern.scale.surface import Block, side_by_side
 from tests.scale.draws import COUNT, add_draws, waves
 
@@ -109,14 +109,11 @@ def test_other_formats_hold_them_only_when_asked(cli):
             assert list(netcdf) == names
 
 
-def test_only_a_store_that_has_them_is_of_version_3(monkeypatch, cli):
-    folder = Path.cwd()
-    built("with.zarr", "z")
-    monkeypatch.undo()
-    monkeypatch.chdir(folder)
-    built("without.zarr", "z")
-    assert [open_store(name)[0]["version"] for name in ("with.zarr", "without.zarr")] == [3, 2]
-    assert "no realizations: build it with" in cli.error("export without.zarr -o m.tif --realizations")
+def test_a_model_without_them_says_how_to_get_them(cli):
+    model = built()
+    model.realizations_ = None
+    model.save("without.npz")
+    assert "no realizations: build it with" in cli.error("export without.npz -o m.tif --realizations")
 
 
 def test_a_store_is_resumed_and_misses_no_lost_draw(monkeypatch):
