@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -38,13 +38,11 @@ class Ground:
         if legend.dim < 2 or any(legend.times[axis] for axis in legend.plane):
             return None
         east, north = legend.plane
-        if isinstance(geometry, Sphere):  # its lengths are in its radius's unit
-            metres = 1000.0 if geometry.radius < _LARGEST_PLANET else 1.0
-            if legend.crs is None:
-                return Ellipsoid(metres, radius=geometry.radius * metres, flattening=0.0)
-            return replace(Ground.of_crs(legend.crs), metres=metres)
         if legend.crs is not None:
             return Ground.of_crs(legend.crs)
+        if isinstance(geometry, Sphere):
+            radius = geometry.radius * (1000 if geometry.radius < _LARGEST_PLANET else 1)
+            return Ellipsoid(radius=radius, flattening=0.0)
         x, y = (legend.units[axis] if legend.units else None for axis in (east, north))
         if x is not None and y is not None and x.kind == y.kind == "meter":
             return Ground(x.size, y.size / x.size)
@@ -52,7 +50,7 @@ class Ground:
         reach = max(map(abs, mapped.grid.bounds[north])) - mapped.grid.resolution[north]
         names = legend.axis_names
         return (
-            Ellipsoid(1.0)
+            Ellipsoid()
             if is_longitude(names[east]) and is_latitude(names[north]) and reach < 90
             else Ground()
         )
@@ -64,7 +62,7 @@ class Ground:
         figure = require("pyproj", "Measuring a map in degrees").CRS(crs).ellipsoid
         radius, polar = figure.semi_major_metre, figure.semi_minor_metre
         turn = round(2 * math.pi / unit_of(crs), 6)
-        return Ellipsoid(1.0, radius=radius, flattening=1 - polar / radius, turn=turn)
+        return Ellipsoid(radius=radius, flattening=1 - polar / radius, turn=turn)
 
     @property
     def unit(self) -> str | None:
@@ -88,6 +86,7 @@ class Ground:
 class Ellipsoid(Ground):
     """Its x and y are a longitude and a latitude."""
 
+    metres: float | None = 1.0
     radius: float = _WGS84[0]
     flattening: float = _WGS84[1]
     #: Once round, in the unit of x and y.
@@ -112,7 +111,7 @@ class Ellipsoid(Ground):
         sine, e = np.sin(np.clip(y * self._radians, -math.pi / 2, math.pi / 2)), self._eccentricity
         if e:  # the integral of the product of the two `lengths`
             sine = (1 - e**2) / 2 * (sine / (1 - (e * sine) ** 2) + np.arctanh(e * sine) / e)
-        return (self.radius / (self.metres or 1)) ** 2 * self._radians * sine
+        return self.radius**2 * self._radians * sine
 
     def mean_area_to(self, start: np.ndarray, end: np.ndarray) -> np.ndarray:
         middle, half, mean = (start + end) / 2, (end - start) / 2, np.zeros(len(start))

@@ -79,7 +79,7 @@ def test_a_grid_in_degrees_has_slopes_in_true_metres(tmp_path, how):
     X = pd.DataFrame(UNIT_SQUARE * [1, 20] + [10, 50], columns=["x", "y"] if how == "crs" else ["lon", "lat"])
     model = fitted(X, X @ [30_000, 20_000], crs="EPSG:4326" if how == "crs" else None)
     if how == "sphere":  # a smooth fits no planes there
-        model.geometry = gk.Sphere()
+        model.geometry_ = gk.Sphere()
     earth = pyproj.Geod(a=6371008.8, f=0) if how == "sphere" else pyproj.Geod(ellps="WGS84")
     lon, lat, slope, aspect = exported(model, tmp_path, slope=True, aspect=True).to_numpy().T
     east = 30_000 * 2e-4 / earth.inv(lon - 1e-4, lat, lon + 1e-4, lat)[2]

@@ -105,9 +105,9 @@ def test_each_date_has_a_row():
 @pytest.mark.parametrize(("east", "count"), [(360, 37), (350, 36)])
 def test_a_sphere_has_its_whole_area_once(east, count):
     model = model_of([(0, east), (-90, 90)], (count, 19), 1.0, ["lon", "lat"], geometry=gk.Sphere())
-    whole, found = 4 * np.pi * 6371.0088**2, model.summarize([box(-180, -90, 180, 90), box(-45, 30, 45, 90)])
+    whole, found = 4 * np.pi * 6371008.8**2, model.summarize([box(-180, -90, 180, 90), box(-45, 30, 45, 90)])
     np.testing.assert_allclose([*model.summarize()["area"], *found["area"]], [whole, whole, whole / 16])
-    assert found["unit"][0] == "km²" and not found["outside_area"].any()
+    assert found["unit"][0] == "m²" and not found["outside_area"].any()
 
 
 def test_nodes_beyond_a_pole_or_a_whole_turn_stand_for_no_ground():
@@ -115,7 +115,7 @@ def test_nodes_beyond_a_pole_or_a_whole_turn_stand_for_no_ground():
     model = model_of([(0, 360), (-90, 90)], None, 1.0, **options)
     assert model.grid_.bounds == ((0, 396), (-90, 130))
     for zones in (None, box(-180, -90, 180, 90)):
-        np.testing.assert_allclose(model.summarize(zones)["area"], 4 * np.pi * 6371.0088**2)
+        np.testing.assert_allclose(model.summarize(zones)["area"], 4 * np.pi * 6371008.8**2)
 
 
 @pytest.mark.parametrize("crs", [4326, 32633])
