@@ -90,7 +90,7 @@ def _outermost_degrees(plane: list[int], batch: Samples) -> np.ndarray:
 
 def geometry_for(arguments: Arguments, source: Source) -> Geometry | None:
     """The sphere for longitudes and latitudes that a plane would tear apart, at the date line or a pole."""
-    is_planar = any(arguments.get(name) is not None and np.any(arguments[name]) for name in _PLANAR)
+    is_planar = any(np.asarray(arguments.get(name), object).any() for name in _PLANAR)
     if arguments.get("geometry") is not None or is_planar or source.growing:
         return None
     if not is_in_degrees(legend := source.legend):
