@@ -67,7 +67,7 @@ def test_the_header_is_as_documented(built):
     header = json.loads(zarr.open_group(built / "rich.zarr", mode="r").attrs["gpukern"])
     manual = (Path(__file__).parents[2] / "docs" / "scale.md").read_text(encoding="utf-8")
     assert [key for key in header if f"`{key}`" not in manual] == []
-    assert (header["format"], header["version"], header["axes"]) == ("gpukern-grid", 2, ["x", "y"])
+    assert (header["format"], header["version"], header["axes"]) == ("gpukern-grid", 3, ["x", "y"])
     assert header["tables"]["gradients"] == {
         "arrays": ["dz_dx", "dz_dy", "du_dx", "du_dy"],
         "trailing": [2, 2],
@@ -163,7 +163,7 @@ def test_any_column_names_stay_inside_the_store(cli):
 
 def test_a_newer_store_and_other_folders_are_refused(here):
     group = Path("plain.zarr/zarr.json")
-    group.write_text(group.read_text().replace('\\"version\\": 2', '\\"version\\": 4'))
+    group.write_text(group.read_text().replace('\\"version\\": 3', '\\"version\\": 4'))
     with pytest.raises(ValueError, match=r"version 4.*upgrade"):
         gk.load("plain.zarr")
     zarr.create_group("foreign.zarr")
