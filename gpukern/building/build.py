@@ -141,7 +141,7 @@ def build(
     many.check_paths(paths)
     if out.is_raster:
         unwritten = changed(
-            model, "gradients", "effective_size", *(() if train_rows else ("lookup", "outside"))
+            model, "effective_size", *(() if train_rows else ("lookup", "outside"))
         )
         warn_overridden(f"the output {output}, which holds the map and not the model", **unwritten)
     files_given = BuildFiles.of(paths, _reader(spec, roles, reading))
