@@ -30,6 +30,8 @@ _FOLDS, _ENOUGH_ROWS = 10, 1_000
 _MOST_PAIRS = 1 << 30
 #: The places that stand for a map's area. Those that are blank then drop out.
 _NODES = 4_000
+#: Lengths along x and y that differ by this factor are taken to be in different units.
+_OTHER_UNIT = 10
 
 
 def assessed(spec: Specification, survey: Survey, grid: Grid, is_cheap: bool) -> dict[str, Any]:
@@ -93,10 +95,20 @@ def _area(spec: Specification, survey: Survey, grid: Grid) -> np.ndarray:
     return places if len(places) else probes.among_samples(survey, _NODES)
 
 
+def _lengths(spec: Specification, survey: Survey) -> np.ndarray | None:
+    """Those of the fit, but alike along x and y: lines of samples say little of the length across them."""
+    if (lengths := spec.interpolator.lengths(survey)) is None or survey.dim < 2:
+        return lengths
+    lengths, plane = np.array(lengths, float), list(survey.legend.plane)
+    if lengths[plane].max() < _OTHER_UNIT * lengths[plane].min():
+        lengths[plane] = np.sqrt(lengths[plane].prod())
+    return lengths
+
+
 def _measured(spec: Specification, survey: Survey, grid: Grid, lookup_error: np.ndarray) -> HeldOutError:
     interpolator, samples, hold_out = spec.interpolator, survey.samples, spec.hold_out
     if hold_out.is_like_nodes:
-        area, lengths = _area(spec, survey, grid), interpolator.lengths(survey)
+        area, lengths = _area(spec, survey, grid), _lengths(spec, survey)
         folds = folds_like_nodes(samples, survey.geometry, area, lengths)
         if not folds:
             raise ValueError("the samples are all at one place, so none can be held out")

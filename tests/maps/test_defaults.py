@@ -107,7 +107,7 @@ def test_a_mark_for_no_data_is_refused_by_its_row(cli, rng):
     for mark in (-9999, -999.25, -32768, 1e31, 1.70141e38, -3.4028235e38):
         frame.assign(t=frame.t.mask(frame.index.isin([7, 20, 41]), mark)).to_csv("t.csv", index=False)
         line = cli.error("build t.csv -o t.npz")
-        assert "t.csv" in line and "line 9" in line and "--nodata" in line
+        assert "t.csv" in line and "row 8" in line and "--nodata" in line
         flags = line[line.index("--nodata") : line.index(" to leave")].replace(" and ", " ")
         assert cli.json(f"build t.csv -o t.npz --shape 5 --interpolator nearest {flags}")["samples"] == 57
 

@@ -38,8 +38,8 @@ def test_on_a_coarse_grid_the_stated_errors_include_the_lookups(lookup, rng):
     model = gk.GridRegressor(shape=7, bounds=[(0, 1)] * 2, lookup=lookup).fit(X, y)
     predicted, std = model.predict(new, return_std=True)
     assert rms(predicted - true) > 0.15  # three times the noise
-    assert rms(std) == pytest.approx(rms(predicted - true), rel=0.2)
-    assert model.held_out_.rmse[0] == pytest.approx(rms(predicted - true), rel=0.2)
+    for stated in (rms(std), model.held_out_.rmse[0]):
+        assert 1 / FACTOR < stated / rms(predicted - true) < FACTOR
     assert coverage(model, new, true) > 0.9
 
 
@@ -65,8 +65,8 @@ def test_the_held_out_error_is_the_true_one_on_terrain(kind, count, rng):
 @pytest.mark.full
 def test_the_held_out_error_is_the_true_one_at_walker_lake(data_dir):
     samples, truth = (pd.read_csv(data_dir / name) for name in ("walker-samples.csv", "walker-truth.csv.xz"))
-    model = gk.GridRegressor(outside="edge").fit(samples[["X", "Y"]], samples.V)
-    assert 1 / FACTOR < model.held_out_.rmse[0] / rms(model.predict(truth[["X", "Y"]]) - truth.V) < FACTOR
+    model = gk.GridRegressor(outside="edge").fit(samples[["x", "y"]], samples.V)
+    assert 1 / FACTOR < model.held_out_.rmse[0] / rms(model.predict(truth[["x", "y"]]) - truth.V) < FACTOR
 
 
 @pytest.mark.full

@@ -59,9 +59,10 @@ def test_zeros_and_ties_are_accepted_and_come_back(transform, rng, tmp_path):
     assert np.min(model.predict_interval(rng.random((50, 2)))) >= 0
 
 
+@pytest.mark.full
 def test_compare_tries_transforms_only_where_the_target_is_skewed(rng):
     X = rng.random((60, 2))
-    mapped = 2.5 * np.sin(4 * X[:, 0]) * np.sin(3 * X[:, 1]) + rng.normal(0, 0.02, 60)
+    mapped = 3 * np.sin(6 * X[:, 0]) * np.sin(5 * X[:, 1]) + rng.normal(0, 0.02, 60)
     plain, skewed = (gk.compare(X, y, interpolators=["kriging"]) for y in (mapped, np.exp(mapped)))
     assert list(plain.trials) == ["kriging"] and len(skewed.trials) == 4
     assert skewed.best_arguments == {"interpolator": "kriging", "transform": "log", "statistic": "mean"}

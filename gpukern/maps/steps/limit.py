@@ -33,8 +33,9 @@ _PILED, _LEAST_EXCESS, _BEYOND_CHANCE = 1.5, 0.05, 3.0
 _SPAN = 0.95
 #: A sample on a limit is in a region of such if chance would give it so many such neighbours less often.
 _BY_CHANCE = 0.1
-#: The farthest that one is moved, in root mean squares of the other samples' distances from the limit.
-_DEEPEST = 0.5
+#: The farthest that one is moved, in root mean squares of the other samples' distances from the limit. On
+#: simulated rain, 0.1 left more drizzle and 0.5 raised the error.
+_DEEPEST = 0.2
 _MOST_NEIGHBOURS = 64
 
 
