@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import time
 from collections.abc import Iterable, Mapping
@@ -91,6 +92,11 @@ def surveyed(spec: Specification, source: Source) -> tuple[Specification, Survey
     settings["dtype"] = call.result_type
     sets, counts = target_sets(source, spec.missing == "skip")
     box = _box(spec, source, settings["geometry"])
+    if (samples := source.samples) is not None:
+        steered = functools.reduce(lambda own, step: step.steered(own), spec.steps, samples)
+        if steered is not samples:
+            searched = samples if source.searched is None else source.searched
+            source = dataclasses.replace(source, samples=steered, searched=searched)
     layout = spec.layout.scaled_to(box)
     unit_sides, distance = layout.scale_ if layout.normalize else None, layout.distance(source.legend)
     survey = Survey(source, sets, box, unit_sides, distance, settings, spec.hold_out, spec.restored)

@@ -180,10 +180,10 @@ class PointsAndLines:
         vertices, thinned = self._mapped(self.layers), self._with_points(self._relevant(sparse))
         # A straight line has only its ends for vertices. On a sphere, its samples show which way it goes.
         outlined = self._with_points(Samples.joined([vertices, sparse]))
-        first = Draft.of(self.spec, Source(outlined, sparse=thinned), route, progress, **options)
+        first = Draft.of(self.spec, Source(outlined, searched=thinned), route, progress, **options)
 
         dense, crowding = self._dense(first.grid, sparse_cell)
-        survey = first.survey.replace(source=Source(self._with_points(dense, 1 / crowding), sparse=thinned))
+        survey = first.survey.replace(source=Source(self._with_points(dense, 1 / crowding), searched=thinned))
         spec = first.spec.replace(
             interpolator=first.spec.interpolator.fit(survey, False),  # it has its kernel, and keeps it
             steps=tuple(step.on_grid(survey, first.grid) for step in first.spec.steps),

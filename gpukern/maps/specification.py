@@ -51,7 +51,7 @@ class Specification:
     missing: str
     #: The keywords of any operation, but for ``progress``.
     settings: Any
-    #: What it was made from, with anything that has been `decided` since.
+    #: What it was made from, with anything that has been `decided` since, and without what cannot be pickled.
     arguments: Arguments
 
     @classmethod
@@ -65,7 +65,7 @@ class Specification:
             HoldOut(**{name: own[name] for name in hold_out if name in own}),
             own.get("missing", "raise"),
             {name: own.get(name) for name in Settings.__annotations__ if name != "progress"},
-            arguments,
+            {name: value for name, value in arguments.items() if name not in ("client", "progress")},
         )
 
     @classmethod

@@ -76,7 +76,7 @@ class Survey:
     @property
     def for_search(self) -> Survey:
         """With the samples that a kernel is to be chosen from."""
-        return self if self.source.sparse is None else self.replace(source=Source(self.source.sparse))
+        return self if self.source.searched is None else self.replace(source=Source(self.source.searched))
 
     def replace(self, **changes: Any) -> Survey:
         return dataclasses.replace(self, **changes)

@@ -52,8 +52,9 @@ class Source:
     growing: bool = False
     #: Whether batches came in float32, which their outline cannot tell.
     came_in_float32: bool = False
-    #: Fewer samples to choose a kernel from, if these crowd along lines.
-    sparse: Samples | None = None
+    #: Others to choose a kernel from: fewer, if these crowd along lines, or as they were before a step moved
+    #: them.
+    searched: Samples | None = None
 
     @property
     def is_float32(self) -> bool:

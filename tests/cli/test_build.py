@@ -109,8 +109,10 @@ def test_degree_one_reproduces_a_plane(cli, survey):
 
 
 def test_without_a_kernel_build_chooses_one_and_says_so(cli, survey):
-    assert "chosen by --cv loo" in cli.ok(f"{XYZ} --backend numpy").out
-    chosen = gk.GridRegressor(dtype="float32", backend="numpy").fit(survey[["x", "y"]], survey["z"])
+    assert "chosen by --cv loo" in cli.ok(f"{XYZ} --interpolator smooth --backend numpy").out
+    chosen = gk.GridRegressor(interpolator="smooth", dtype="float32", backend="numpy").fit(
+        survey[["x", "y"]], survey["z"]
+    )
     assert gk.load("m.npz").kernel_.bandwidths(2) == pytest.approx(chosen.kernel_.bandwidths(2), rel=1e-3)
 
 

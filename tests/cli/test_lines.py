@@ -57,7 +57,7 @@ def lake(cli):
 
 
 def test_kriging_passes_through_a_shoreline_and_keeps_the_points_noise(cli, lake):
-    report = cli.json("build lake.csv shore.gpkg --interpolator kriging --resolution 5 -o lake.npz")
+    report = cli.json("build lake.csv shore.gpkg --cv loo --resolution 5 -o lake.npz")
     model = gk.load("lake.npz").set_params(lookup="linear")
     assert np.abs(model.predict(on(SHORE))).max() < 0.02
     assert model.noise_ == pytest.approx(0.25, rel=0.25)

@@ -117,7 +117,7 @@ def test_info_describes_a_model(cli):
         ("--samples survey.csv --target 1 --title $a$", "$a$"),
         ("--kind weights --point 0.396,0.495", "Heaviest: node 49, weight 0.998"),
         ("--kind hill --point 1,0.5 --gammas 5,50", "gamma = 50"),
-        ("--kind residuals --samples survey.csv", "over 200 rows"),
+        ("--kind residuals --samples survey.csv", "Held-out RMSE"),
         ("--kind matrix --samples survey.csv", "kernel value"),
     ],
 )

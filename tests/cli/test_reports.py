@@ -18,8 +18,10 @@ def test_build_info_and_tune_show_one_held_out_error(cli):
     assert built["bandwidth"] == pytest.approx(tuned["bandwidth"])
     assert built["kernel"].startswith("Exponential")
     assert built["held_out"]["block_size"] == [0.25, 0.25]
-    for report in (built, cli.json("info m.npz"), tuned):
-        assert report["held_out_rmse"] == {"z": pytest.approx(tuned["error"] ** 0.5)}
+    assert tuned["held_out_rmse"] == {"z": pytest.approx(tuned["error"] ** 0.5)}
+    (lookup,) = gk.load("m.npz").held_out_.lookup_rmse
+    for report in (built, cli.json("info m.npz")):
+        assert report["held_out_rmse"] == {"z": pytest.approx((tuned["error"] + lookup**2) ** 0.5)}
     assert "blocks of 0.25 x 0.25" in cli.ok("info m.npz").out
 
 
@@ -45,7 +47,7 @@ def test_info_gives_the_range_and_the_blank_share(cli, output):
 @pytest.mark.parametrize("output", ["m.tif", "m.nc", "m.zarr"])
 def test_every_raster_says_how_it_was_made(cli, output):
     report = cli.json(
-        f"build {XYZ} --interpolator barnes --bandwidth 0.2 --max-distance 0.5 --shape 9 -o {output}"
+        f"build {XYZ} --interpolator barnes --bandwidth 0.2 --max-distance 0.5 --shape 9 --cv loo -o {output}"
     )
     if output == "m.tif":
         with rasterio.open(output) as raster:

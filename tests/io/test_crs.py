@@ -189,8 +189,9 @@ def test_rows_that_are_no_outline_are_refused(tmp_path, rows, cause):
 
 def test_corners_are_in_the_samples_crs(tmp_path):
     (tmp_path / "a.csv").write_text("lat,lon\n49,9\n49,10:30E\n52,10:30E\n52,9\n")
+    bounds = [(1_113_195, 1_224_514), (6_446_276, 6_621_294)]  # those of the samples
     model = gk.GridRegressor(
-        gk.Gaussian(bandwidth=1e5), shape=2, crs=4326, to_crs=3857, clip=tmp_path / "a.csv"
+        gk.Gaussian(bandwidth=1e5), shape=2, bounds=bounds, crs=4326, to_crs=3857, clip=tmp_path / "a.csv"
     )
     assert np.isnan(model.fit([[10, 50], [11, 51]], [1, 2]).values_).tolist() == [
         [False, False],

@@ -40,6 +40,11 @@ def rmse(errors, weights=None):
     return np.sqrt(np.average(errors**2, axis=0, weights=weights))
 
 
+def surface_rmse(model):
+    """The held-out error without the part that the lookup adds."""
+    return np.sqrt(np.square(model.held_out_.rmse) - np.square(model.held_out_.lookup_rmse))
+
+
 @pytest.mark.parametrize("transform", [None, "log"])
 @pytest.mark.parametrize("name", ["smooth", "idw", "barnes", "kriging"])
 def test_the_held_out_error_is_that_of_fits_without_each_group(name, transform, tmp_path):
@@ -47,7 +52,7 @@ def test_the_held_out_error_is_that_of_fits_without_each_group(name, transform, 
     options, y = given.get(name, {"kernel": KERNEL}) | SMALL, np.add(Y, 2)
     model = gk.GridRegressor(interpolator=name, transform=transform, **options).fit(X, y, WEIGHTS, GROUPS)
     found = predicted_without(name, GROUPS, np.log(y) if transform else y, WEIGHTS)
-    assert model.held_out_.rmse == pytest.approx(rmse((np.exp(found) if transform else found) - y, WEIGHTS))
+    assert surface_rmse(model) == pytest.approx(rmse((np.exp(found) if transform else found) - y, WEIGHTS))
     assert (model.held_out_.cv, model.held_out_.scored) == ("groups", 150)
     model.save(tmp_path / "m.npz")
     assert gk.load(tmp_path / "m.npz").held_out_ == model.held_out_
@@ -55,27 +60,29 @@ def test_the_held_out_error_is_that_of_fits_without_each_group(name, transform, 
 
 @pytest.mark.parametrize("cv", ["loo", "blocks"])
 def test_a_bandwidth_has_the_same_error_whether_it_is_chosen_or_given(cv):
-    chosen = gk.GridRegressor(cv=cv, **SMALL).fit(X, Y)
+    chosen = gk.GridRegressor(interpolator="smooth", cv=cv, **SMALL).fit(X, Y)
     given = gk.GridRegressor(chosen.kernel_, cv=cv, assess=True, **SMALL).fit(X, Y)
-    assert given.held_out_.rmse == pytest.approx(chosen.held_out_.rmse)
+    assert surface_rmse(given) == pytest.approx(surface_rmse(chosen))
     assert given.held_out_.block_size == chosen.held_out_.block_size
-    assert np.square(chosen.held_out_.rmse).sum() == pytest.approx(chosen.selection_.error)
+    assert np.square(surface_rmse(chosen)).sum() == pytest.approx(chosen.selection_.error)
 
 
 def test_repeated_rows_are_held_out_together_and_gaps_are_skipped():
     y = np.where((np.arange(150) % 3 == 0)[:, None] & [True, False], np.nan, Y)
-    model = gk.GridRegressor(KERNEL, assess=True, missing="skip", **SMALL).fit(np.r_[X, X], np.r_[y, y])
+    model = gk.GridRegressor(KERNEL, cv="loo", assess=True, missing="skip", **SMALL).fit(
+        np.r_[X, X], np.r_[y, y]
+    )
     known = ~np.isnan(y)
     K = np.exp(-0.5 * (cdist(X, X) / 0.08) ** 2) - np.eye(150)
     errors = K @ np.nan_to_num(y) / (K @ known) - y
-    assert model.held_out_.rmse == pytest.approx(np.sqrt(np.nanmean(errors**2, axis=0)))
+    assert surface_rmse(model) == pytest.approx(np.sqrt(np.nanmean(errors**2, axis=0)))
     assert "150 places, each with its twins" in model.provenance()["held_out_by"]
 
 
 def test_it_is_measured_unasked_only_where_a_kernel_is_not_given():
     assert gk.GridRegressor(KERNEL, **SMALL).fit(X, Y).held_out_ is None
     assert gk.GridRegressor(interpolator="idw", assess=False, **SMALL).fit(X, Y).held_out_ is None
-    assert gk.GridRegressor(interpolator="idw", **SMALL).fit(X, Y).held_out_.scored == 150
+    assert gk.GridRegressor(interpolator="idw", **SMALL).fit(X, Y).held_out_.cv == "gaps"
     assert gk.GridRegressor(interpolator="idw", **SMALL).fit(X[:1], Y[:1]).held_out_ is None
     with pytest.raises(ValueError, match="none can be held out"):
         gk.GridRegressor(KERNEL, assess=True, **SMALL).fit(X[:1], Y[:1])
@@ -115,10 +122,10 @@ def test_any_kernels_bandwidths_are_those_of_least_error(kernel):
         mass = K.sum(axis=1)
         return rmse(np.divide(K @ y, mass, out=np.full(len(y), y.mean()), where=mass > 0) - y)
 
-    model = gk.GridRegressor(kernel, tune=True, **SMALL, bounds=[(0.2, 0.8)] * 2).fit(X, y)
+    model = gk.GridRegressor(kernel, tune=True, cv="loo", **SMALL, bounds=[(0.2, 0.8)] * 2).fit(X, y)
     assert (type(model.kernel_), model.kernel_.angle) == (type(kernel), kernel.angle)
     best = np.array(model.kernel_.bandwidth)
-    assert model.held_out_.rmse[0] == pytest.approx(error(best))
+    assert surface_rmse(model)[0] == pytest.approx(error(best))
     steps = 1.3 ** np.mgrid[-2:3, -2:3].reshape(2, -1).T
     assert error(best) <= 1.005 * min(error(best * step) for step in steps)
 

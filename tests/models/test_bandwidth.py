@@ -32,7 +32,7 @@ def assert_is_a_minimum(found, *data):
 
 def test_leave_one_out_is_exact_for_isolated_and_duplicated_samples(hills, backend):
     X, y = hills
-    X, y = np.vstack([X[:60], X[:5], [[40.0, 40.0]]]), y[np.r_[:60, :5, 65]]
+    X, y = np.vstack([X[:60], X[:5], [[2.0, 2.0]]]), y[np.r_[:60, :5, 65]]
     found = gk.select_bandwidth(X, y, limits=(0.01, 0.4), per_axis=False, backend=backend)
     expected = [
         held_out_error(bandwidth, X, y, None, np.r_[:60, :5, 60]) for bandwidth in found.curve.bandwidths

@@ -230,7 +230,7 @@ def test_a_plateau_is_no_error_but_for_samples_on_its_very_edge(survey):
         (9, {}, "takes 10 different ones, but there are 9"),
         (50, {"threshold": 1}, "at least 3"),
         (50, {"transform": "log"}, r"row \d+ of y.*no logarithm"),
-        (50, {"transform": "sqrt"}, "transform must be one of log"),
+        (50, {"transform": "cube"}, "transform must be one of log"),
     ],
 )
 def test_what_cannot_be_checked_is_refused(count, options, message, survey):

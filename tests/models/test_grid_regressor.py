@@ -108,8 +108,8 @@ def test_max_distance_blanks_the_far_nodes_and_no_others(hills):
 @pytest.mark.parametrize(("kernel", "normalize"), [(GAUSSIAN, False), (GAUSSIAN, True), (None, False)])
 def test_a_constant_column_changes_nothing(hills, kernel, normalize):
     X, y = hills
-    line = gk.GridRegressor(kernel, normalize=normalize).fit(X[:, :1], y)
-    model = gk.GridRegressor(kernel, normalize=normalize).fit(
+    line = gk.GridRegressor(kernel, interpolator="smooth", normalize=normalize).fit(X[:, :1], y)
+    model = gk.GridRegressor(kernel, interpolator="smooth", normalize=normalize).fit(
         np.column_stack([X[:, 0], np.full(200, 0.3)]), y
     )
     assert model.grid_.shape == (*line.grid_.shape, 1)
@@ -167,7 +167,7 @@ def test_effective_size_is_right_thousands_of_bandwidths_out_in_float32():
 
 def test_without_a_kernel_it_chooses_one_and_a_grid_that_resolves_it_and_says_so(hills, caplog):
     with caplog.at_level(logging.INFO, logger="gpukern"):
-        model = gk.GridRegressor().fit(*hills)
+        model = gk.GridRegressor(interpolator="smooth").fit(*hills)
     assert model.kernel_ == gk.select_bandwidth(*hills).kernel == model.selection_.kernel
     assert (np.array(model.grid_.resolution) <= model.kernel_.bandwidths(2) / 4).all()
     assert repr(model.kernel_) in caplog.text and repr(model.grid_) in caplog.text
@@ -177,20 +177,20 @@ def test_without_a_kernel_it_chooses_one_and_a_grid_that_resolves_it_and_says_so
 def test_a_narrow_kernel_gets_four_cells_a_bandwidth_or_a_warning(hills):
     grid = gk.GridRegressor(gk.Gaussian(bandwidth=(0.002, 0.01)), bounds=UNIT).plan(*hills).grid
     assert grid.shape == (2001, 401)
-    with pytest.warns(UserWarning, match="bandwidths wide: give shape or resolution"):
+    with pytest.warns(UserWarning, match="bandwidths wide: give `shape` or `resolution`"):
         grid = gk.GridRegressor(gk.Gaussian(bandwidth=1e-6), bounds=UNIT).plan(*hills).grid
     assert 0.9 * 4096**2 < grid.size <= 4096**2
 
 
 def test_groups_are_held_out_when_the_bandwidth_is_chosen(hills):
     groups = np.arange(200) % 4
-    model = gk.GridRegressor(shape=5).fit(*hills, groups=groups)
+    model = gk.GridRegressor(interpolator="smooth", shape=5).fit(*hills, groups=groups)
     assert model.selection_.bandwidth == gk.select_bandwidth(*hills, cv="groups", groups=groups).bandwidth
 
 
 def test_a_grid_too_large_is_refused_with_its_size_before_any_search(hills):
     shares = []
-    with pytest.raises(MemoryError, match=r"10,000,000 x 10,000,000 float64 .* 800 TB"):
+    with pytest.raises(MemoryError, match=r"10,000,000 x 10,000,000 x 2 float64 .* 1.6 PB"):
         gk.GridRegressor(shape=10_000_000, progress=shares.append).fit(*hills)
     with pytest.raises(ValueError, match="30 inputs has at least 1,073,741,824 nodes"):
         gk.GridRegressor(progress=shares.append).fit(np.eye(30), np.arange(30))

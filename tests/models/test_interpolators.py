@@ -154,12 +154,10 @@ def test_defaults_give_a_grid_that_follows_the_samples_as_planned(interpolator):
     assert not hasattr(model, "partial_fit")
 
 
-def test_a_long_wait_for_the_exact_map_is_announced_and_patches_avoid_it():
+def test_many_nodes_take_patches_unless_the_exact_map_is_asked_for():
     options = {"kernel": gk.Matern(bandwidth=0.5), "noise": 0.01, "shape": 4096, "backend": "numpy"}
     model, samples = gk.GridRegressor(interpolator="kriging", **options), survey(1000)
-    with pytest.warns(UserWarning, match="16,777,216 nodes may take .* minutes; `method='patches'"):
-        exact = model.plan(*samples)
-    patches = model.set_params(method="patches").plan(*samples)
+    patches, exact = model.plan(*samples), model.set_params(method="exact").plan(*samples)
     assert (exact.method, patches.method) == ("exact", "patches")
     assert patches.seconds < exact.seconds / 10
 
@@ -173,7 +171,7 @@ def test_a_second_panel_shows_the_standard_errors():
 @pytest.mark.parametrize(
     ("interpolator", "options", "message"),
     [
-        ("spline", {}, "interpolator must be one of smooth, kriging, idw, barnes, not 'spline'"),
+        ("spline", {}, "interpolator must be one of auto, smooth, kriging, .*, not 'spline'"),
         ("smooth", {"noise": 0.1}, "`noise` applies to the interpolator kriging, not to smooth"),
         ("kriging", {"degree": 1}, "`degree` applies to the interpolator smooth, not to kriging"),
         ("kriging", {"kernel": gk.Sigmoid()}, "Sigmoid.*positive.definite"),

@@ -56,7 +56,7 @@ def test_the_file_is_a_plain_npz(saved):
         header = json.loads(str(file["header"]))
         assert (header["format"], header["version"], header["model"]["class"]) == (
             "gpukern",
-            2,
+            3,
             "GridRegressor",
         )
         np.testing.assert_array_equal(file["values_"], gk.load(saved).values_)
@@ -135,7 +135,7 @@ def test_a_cut_or_altered_file_is_named_as_damaged_or_loads_unchanged(saved, rng
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda header, arrays: header.update(version=3), "format version 3.* upgrade gpukern"),
+        (lambda header, arrays: header.update(version=4), "format version 4.* upgrade gpukern"),
         (lambda header, arrays: header.update(format="other"), "another program's"),
         (lambda header, arrays: header.update(model=3), "it holds a int"),
         (lambda header, arrays: header["model"].update({"class": "Path"}), "unknown class 'Path'"),

@@ -146,7 +146,7 @@ def test_the_command_line_draws_it_all_at_the_size_asked_for(tmp_path, monkeypat
     pd.DataFrame({"x": [0, 0.5], "y": [0, 0.5]}).to_csv("sites.csv", index=False)
     drawn = []
     monkeypatch.setattr(plt, "close", lambda figure: drawn.append(figure.axes[0]))
-    flags = "--contours 5 --hillshade --clim -2: --label metres --size 4,3 --dpi 50"
+    flags = "--contours 5 --hillshade --clim -2: --label metres --no-fade --size 4,3 --dpi 50"
     assert main(f"plot m.npz --samples valued.csv {flags} -o a.png".split()) == 0
     assert main(["plot", "m.npz", "--samples", "sites.csv", "-o", "b.png"]) == 0
     monkeypatch.undo()

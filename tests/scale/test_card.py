@@ -52,7 +52,9 @@ def test_an_option_means_the_same_on_a_card(way, name, request):
     assert (card.held_out_ is None) == (host.held_out_ is None)
     if host.held_out_ is not None:
         assert card.held_out_.rmse == pytest.approx(host.held_out_.rmse, rel=1e-5)
-        assert dataclasses.replace(card.held_out_, rmse=host.held_out_.rmse) == host.held_out_
+        assert card.held_out_.lookup_rmse == pytest.approx(host.held_out_.lookup_rmse, rel=1e-5)
+        errors = {name: getattr(host.held_out_, name) for name in ("rmse", "lookup_rmse")}
+        assert dataclasses.replace(card.held_out_, **errors) == host.held_out_
 
 
 def test_float32_samples_and_points_on_a_card_are_blanked_as_on_the_host(rng):

@@ -142,7 +142,7 @@ def test_a_chunk_reads_only_the_samples_near_it(cli, monkeypatch, rng):
     monkeypatch.setattr(
         Accumulator, "_at_once", lambda *given: [counts.append(len(given[1])), block(*given)][1]
     )
-    cli.ok("build s.parquet --bandwidth 0.002 --shape 32 --chunks 8 --backend numpy -o m.npz")
+    cli.ok("build s.parquet --bandwidth 0.002 --shape 32 --chunks 8 --no-assess --backend numpy -o m.npz")
     assert len(counts) == 16
     assert max(counts) < 2.5 * 40_000 / 16
 
@@ -227,7 +227,9 @@ def test_a_build_that_is_refused_leaves_nothing_behind(cli, output, rest, messag
     assert sorted(path.name for path in Path().iterdir()) == ["broken.csv", "other.csv", "s.csv"]
 
 
-def test_samples_that_must_be_in_memory_and_do_not_fit_are_refused(cli, monkeypatch):
+def test_samples_that_do_not_fit_in_memory_get_a_smooth_unless_kriging_is_asked_for(cli, monkeypatch):
     table(500).to_csv("s.csv", index=False)
     monkeypatch.setattr("gpukern.io.read.many.free_host_memory", lambda: 10_000)
-    assert "give the kernel's --bandwidth" in cli.error("build s.csv -o m.npz")
+    assert "do not fit in memory" in cli.error("build s.csv --interpolator kriging -o m.npz")
+    report = cli.ok("build s.csv --shape 9 -o m.npz").out
+    assert "kriging needs all the samples in memory" in report and gk.load("m.npz").interpolator_ == "smooth"

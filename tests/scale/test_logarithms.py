@@ -52,5 +52,5 @@ def test_scikit_learn_does_not_take_the_model_for_a_transformer():
 
     assert not hasattr(gk.GridRegressor(), "transform")
     assert clone(gk.GridRegressor().set_params(transform="log")).transform == "log"
-    with pytest.raises(ValueError, match="transform must be one of log, not 'sqrt'"):
-        gk.GridRegressor(transform="sqrt").fit(FRAME[XY], FRAME.zinc)
+    with pytest.raises(ValueError, match=r"transform must be one of log, .*, not 'cube'"):
+        gk.GridRegressor(transform="cube").fit(FRAME[XY], FRAME.zinc)

@@ -119,7 +119,7 @@ def test_fit_and_clone_forget_the_stream():
 def test_it_needs_bounds_and_a_kernel(name):
     lacking = model(**{name: None})
     assert not hasattr(lacking, "partial_fit")
-    with pytest.raises(ValueError, match=f"needs {name}=|give the {name}"):
+    with pytest.raises(ValueError, match=f"needs {name}=|give the `{name}`"):
         lacking.partial_fit(*survey(10))
 
 

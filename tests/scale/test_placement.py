@@ -150,7 +150,7 @@ def test_every_estimator_takes_points_and_remembers_their_crs(model):
         (
             "x y",
             {"clip": "half.geojson"},
-            "no node .* is inside clip's polygons; if the two are in different",
+            "clip's polygons, .* lie beside the samples, .*; if the two are in different",
         ),
         ("x y", {"clip": POINTS}, "clip holds a Point, and only polygons can clip"),
         ("x y", {"crs": "nonsense"}, "`crs` 'nonsense' is not a coordinate system"),

@@ -124,7 +124,10 @@ def test_every_argument_belongs_to_a_part_which_has_its_default():
     parameters = inspect.signature(gk.GridRegressor).parameters
     parts = (Layout, HoldOut, *STEPS, *map(named, INTERPOLATORS))
     fields = [field for part in parts for field in dataclasses.fields(part) if field.name in parameters]
-    assert [field.name for field in fields if field.default != parameters[field.name].default] == []
+    # A step's `interpolator` is the object that the argument names.
+    assert {field.name for field in fields if field.default != parameters[field.name].default} == {
+        "interpolator"
+    }
     left = set(parameters) - {field.name for field in fields} - {"backend", "memory", "dtype", "threads"}
     assert left == {"missing", "lookup", "outside", "progress", "client"}
 

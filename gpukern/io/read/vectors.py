@@ -42,7 +42,7 @@ class Region:
             shapely.segmentize(shape, shape.length / _BOX_POINTS)
         ).T  # edges may bend
         x, y = projected(x, y, self.crs, crs) if self.crs and crs else (x, y)
-        if (own := crs or self.crs) and is_geographic(own):
+        if (own := crs or self.crs) and is_geographic(own) and abs(middle) <= 360:
             x = np.where(np.abs(x - middle) > 180, (x - middle + 180) % 360 + middle - 180, x)
         return np.array([[x.min(), x.max()], [y.min(), y.max()]])
 

@@ -30,6 +30,7 @@ from gpukern.maps import probes
 from gpukern.maps.interpolators.bandwidths import in_data_units, in_plain_numbers
 from gpukern.maps.interpolators.base import NO_KERNEL, Interpolator
 from gpukern.maps.interpolators.pins import pinned, pinned_for_search
+from gpukern.maps.parts import Need, Wants
 from gpukern.maps.survey import Survey
 from gpukern.operations.arguments import FLOAT64, Call, ShowProgress, on_host
 from gpukern.operations.plan import PlanSummary
@@ -79,6 +80,11 @@ class KrigingInterpolator(Interpolator):
 
     def check(self) -> None:
         KrigingOptions(None, None, self.trend, self.tune, self.stationary, self.method)
+
+    @property
+    def needs(self) -> list[Need]:
+        remedy = "use fit on samples in memory, or give the `kernel` of a smooth"
+        return [Need(Wants.ALL_SAMPLES, "`interpolator='kriging'`", remedy)]
 
     @property
     def layers(self) -> list[Layer]:

@@ -30,7 +30,7 @@ def pinned_for_search(survey: Survey, noise: ArrayLike | None) -> Survey:
     Where lines are most of the samples it is the other way round: their own small errors would settle the
     noise, and the points would be given a hundred times that.
     """
-    sparse = survey.source.sparse
-    if sparse is None or np.mean(sparse.further["line"] < 0) < 0.5:
+    sparse = survey.source.searched
+    if sparse is None or "line" not in sparse.further or np.mean(sparse.further["line"] < 0) < 0.5:
         return survey.for_search
     return survey.replace(source=Source(pinned(sparse, noise)))

@@ -50,6 +50,10 @@ class Step(Part):
     def forward(self, samples: Samples) -> Samples:
         return samples
 
+    def steered(self, samples: Samples) -> Samples:
+        """Of samples that have been through every step. The kernel is chosen from them as they were."""
+        return samples
+
     def on_grid(self, survey: Survey, grid: Grid) -> Self:
         """With what it must learn from the grid and the whole source. A stream calls it for each batch."""
         return self

@@ -34,7 +34,7 @@ _SPAN = 0.95
 #: A sample on a limit is in a region of such if chance would give it so many such neighbours less often.
 _BY_CHANCE = 0.1
 #: The farthest that one is moved, in root mean squares of the other samples' distances from the limit. On
-#: simulated rain, 0.1 left more drizzle and 0.5 raised the error.
+#: simulated rain, 0.1 left more drizzle and 0.4 raised the error.
 _DEEPEST = 0.2
 _MOST_NEIGHBOURS = 64
 
@@ -147,7 +147,7 @@ class Limit(Step):
         ends = np.array(self.value_range_, np.float64)  # None becomes NaN
         return np.where(np.isnan(ends), [-np.inf, np.inf], ends).repeat(columns // len(ends), axis=0).T
 
-    def forward(self, samples: Samples) -> Samples:
+    def steered(self, samples: Samples) -> Samples:
         if self.value_range_ is None or self.transform or not self._overshoots:
             return samples
         ends = self._ends(samples.values.shape[1])
@@ -156,15 +156,12 @@ class Limit(Step):
         own = samples.on_host()
         values, points = own.values.copy(), laid_flat(None, own.points.astype(np.float64))
         points = points / units_of(points)
-        field = np.unique(own.further.get("by", np.zeros(len(own))), return_inverse=True)[1]
-        is_counted = True if own.weights is None else own.weights > 0
+        is_free = own.further.get("line", -1) < 0  # the map passes through a line
+        is_counted = is_free & (True if own.weights is None else own.weights > 0)
         for column, (low, high) in enumerate(ends.T.tolist()):
-            known = np.flatnonzero(~np.isnan(values[:, column]) & is_counted)
-            known = known[np.argsort(field[known], kind="stable")]
-            for rows in np.split(known, np.flatnonzero(np.diff(field[known])) + 1):
-                given = own.values[rows, column].astype(np.float64)
-                own_points = points[rows]
-                values[rows, column] += _depths(own_points, high - given) - _depths(own_points, given - low)
+            rows = np.flatnonzero(~np.isnan(values[:, column]) & is_counted)
+            given = own.values[rows, column].astype(np.float64)
+            values[rows, column] += _depths(points[rows], high - given) - _depths(points[rows], given - low)
         with Call((samples.values,)) as call:
             return samples.replace(values=call.open_backend().upload(values) if samples.on_card else values)
 

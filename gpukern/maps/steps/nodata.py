@@ -65,7 +65,8 @@ def _refuse_if_far(samples: Samples, column: int, mark: float) -> None:
         if np.abs(values[beside] - mark).min() > _NEAR * (high - low):
             remedy = "make it NaN, and give `missing='skip'`"
             if samples.legend.is_from_files:
-                remedy = f"give `nodata={mark:.7g}` and `drop_missing=True` to leave such rows out"
+                exactly = repr(float(mark)).removesuffix(".0")
+                remedy = f"give `nodata={exactly}` and `drop_missing=True` to leave such rows out"
             count = f", as it is in {len(marked) - 1:,} more" if len(marked) > 1 else ""
             raise ValueError(
                 f"{samples.row_text(row)}: {samples.legend.column_names[column]} is {mark:.7g}{count}. That "
