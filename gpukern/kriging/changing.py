@@ -150,6 +150,17 @@ class ChangingDrift(NamedTuple):
         """What it adds to the variance, from the covariates less their own kriging."""
         return (self._between(backend, points, self.doubts) * missed * missed).sum(axis=0)
 
+    def drawn(self, backend: Backend, points: Array, missed: Array, normals: np.ndarray) -> Array:
+        """Draws (lines, n) of an error with that `variance`, from ``normals`` (K, lines, knots)."""
+        xp, last = backend.xp, len(self.knots) - 1
+        position = self._between(backend, points, np.arange(last + 1.0)[None])[0]
+        before = xp.minimum(position.astype(np.int64), last - 1)
+        share, total = position - before, 0
+        sizes = missed * xp.sqrt(self._between(backend, points, self.doubts) / (share**2 + (1 - share) ** 2))
+        for size, own in zip(sizes, backend.upload(normals), strict=True):
+            total += own[:, before] * (size * (1 - share)) + own[:, before + 1] * (size * share)
+        return total
+
     def removed(self, backend: Backend, data: Measurements, basis: TrendBasis) -> Measurements:
         """The samples without it."""
         xp, (values, covariates) = backend.xp, basis.split(data.values)

@@ -103,16 +103,22 @@ class Conditioned(NamedTuple):
         job.advance(_LOCAL_SHARE)
         return cls(alike, posterior, factor)
 
+    def factors(self, job: Job, places: Array, variances: Array) -> Array:
+        """What the kernel's ``variances`` at ``places`` are multiplied by: (n, C), or (1, C) on even
+        ground."""
+        own = job.backend.upload(self.alike.factors[None])
+        return own if self.local is None else own * self.local(job, places, variances) ** 2
+
     def standard_errors(
-        self, job: Job, places: Array, variances: Array, *, include_noise: bool, noise_given: bool
-    ) -> Array:
-        """A noise that was fitted follows the ground too, and one that was given stays as it is."""
-        noise, own = float(self.alike.noise.mean()) * include_noise, variances[:, None]
-        if self.local is None:
-            total = own + noise
-        else:
-            squares = self.local(job, places, variances) ** 2
-            total = squares * own + noise if noise_given else squares * (own + noise)
-        if (self.alike.factors != 1).any():
-            total = total * job.backend.upload(self.alike.factors)
-        return job.backend.xp.sqrt(total)
+        self, job: Job, places: Array, variances: Array, *, with_noise: Sequence[bool], noise_given: bool
+    ) -> list[Array]:
+        """The field's, or a measurement's, for each of ``with_noise``.
+
+        A noise that was fitted follows the ground too, and one that was given stays as it is.
+        """
+        backend, factors = job.backend, self.factors(job, places, variances)
+        field = factors * variances[:, None]
+        noise = float(self.alike.noise.mean()) * (
+            backend.upload(self.alike.factors) if noise_given else factors
+        )
+        return [backend.xp.sqrt(field + noise if noisy else field) for noisy in with_noise]

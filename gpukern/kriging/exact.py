@@ -2,45 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy.linalg import cho_solve, lapack, solve_triangular
+from scipy.linalg import solve_triangular
+from scipy.spatial import KDTree
 
 from gpukern.backends.protocol import Array
 from gpukern.engine.job import Job
 from gpukern.geometry.grid import Grid
+from gpukern.geometry.tiles import Tile
 from gpukern.kernels.base import Kernel
 from gpukern.kriging.covariance import Covariance
+from gpukern.kriging.frame import Frame
 from gpukern.kriging.holding import HOST, Mirror
 from gpukern.kriging.measurements import Measurements
-from gpukern.kriging.posterior import Posterior
+from gpukern.kriging.posterior import IN_REACH, Posterior
 from gpukern.kriging.series import Series
 from gpukern.kriging.slopes import Move, SlopeCovariance
+from gpukern.kriging.solved import BAND, Solved, factored
+from gpukern.kriging.space import KrigingSpace
 from gpukern.kriging.trend import Trend, TrendBasis
-from gpukern.sizes import pieces
 
-#: The least noise is raised by each of these in turn, until rounding no longer breaks the factorisation.
-_RETRIES = (1.0, 1e2, 1e4)
-#: Rows of the inverse factor in one product. Most of the zeros above its diagonal are then skipped.
-_BAND = 192
 #: Covariances in a tile: 16 MB, and some tenths of a second with the variance.
 _ENTRIES = 1 << 21
 #: On a device 2 GB, which is some hundredths of a second.
 _DEVICE_ENTRIES = 1 << 28
-
-
-def _factor(job: Job, kernel: Kernel, data: Measurements, centre: np.ndarray) -> np.ndarray:
-    covariance = Covariance(job.backend, kernel, centre)
-    features, least = covariance.features(data.points), covariance.least_noise(data.points)
-    for retry in _RETRIES:
-        K = job.backend.to_host(covariance.between(features, features)).T
-        K[np.diag_indices(len(K))] += np.maximum(data.noise, retry * least)
-        factor, failed = lapack.dpotrf(K, lower=True, overwrite_a=True)
-        if not failed:
-            return factor
-        job.advance()
-    raise ValueError(f"{kernel!r} is not positive definite on these samples, so it is no covariance")
 
 
 def factor_and_trend(
@@ -48,7 +36,9 @@ def factor_and_trend(
 ) -> tuple[np.ndarray, Trend]:
     """The Cholesky factor of the covariance of host ``data``, and the trend that it gives."""
     values, covariates = basis.split(data.values)
-    factor, level = _factor(job, kernel, data, basis.centre), basis.level(HOST, values)
+    covariance, level = Covariance(job.backend, kernel, basis.centre), basis.level(HOST, values)
+    least = covariance.least_noise(data.points)
+    factor = factored(job, covariance, covariance.features(data.points), data.noise, least)
     given = np.hstack([values - level, basis.at(data.points, covariates).T])
     return factor, Trend.estimated(basis, solve_triangular(factor, given, lower=True), level)
 
@@ -59,31 +49,43 @@ class ExactPosterior(Posterior):
     ) -> None:
         """The samples are few, and are factored on the host. All are neighbours, in series or not."""
         self.kernel, self.centre, self.units, data = kernel, basis.centre, basis.units, data.on(HOST)
-        (factor, self.trend), self._count = factor_and_trend(job, kernel, data, basis), len(data.noise)
-        weights = cho_solve((factor, True), self.trend.columns(data.points, data.values))
+        (factor, self.trend), self.count = factor_and_trend(job, kernel, data, basis), len(data.noise)
         job.advance(0.6)
-        inverse = lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
-        bands = [np.ascontiguousarray(inverse[part, : part.stop]) for part in pieces(len(inverse), _BAND)]
-        features = Covariance(HOST, kernel, self.centre).features(data.points)
-        self._held = Mirror(HOST, (features, np.ascontiguousarray(weights.T), *bands))
+        covariance = Covariance(HOST, kernel, self.centre)
+        self._points, self._noise = data.points, np.maximum(data.noise, covariance.least_noise(data.points))
+        columns = self.trend.columns(data.points, data.values)
+        self._held = Mirror(HOST, Solved.of(covariance.features(data.points), factor, columns))
         job.advance(0.4)
+
+    def samples(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._held.on(HOST).features, self._noise
+
+    def with_further(self, columns: np.ndarray) -> Posterior:
+        other, held = copy.copy(self), self._held.on(HOST)
+        values, basis = np.split(held.weights, [self.trend.coefficients.shape[1]])
+        weights = np.vstack([values, held.weighed(columns), basis])
+        vars(other).update(further=columns.shape[1], _held=Mirror(HOST, held._replace(weights=weights)))
+        return other
+
+    def reach(self, job: Job) -> np.ndarray:
+        frame, others = Frame.of(self.kernel, self._points), min(IN_REACH, self.count - 1)
+        points = frame.rounded(frame.scaled(HOST, self._points))
+        radius = np.median(KDTree(points).query(points, [others + 1])[0]) or 1.0
+        return frame.reaches * radius * (IN_REACH / max(others, 1)) ** (1 / points.shape[1])
+
+    def neighbourhoods(
+        self, job: Job, grid: Grid, space: KrigingSpace | None
+    ) -> Iterator[tuple[Tile, Solved]]:
+        yield (slice(None),) * grid.ndim, self._held.on(self._held.holder(job).backend)
 
     def tile_size(self, job: Job) -> int:
         most = _ENTRIES if job.backend.on_host else _DEVICE_ENTRIES
-        return min(job.memory // (32 * job.threads), most) // (self._count + _BAND)
+        return min(job.memory // (32 * job.threads), most) // (self.count + BAND + self.further)
 
     def sums(self, job: Job, where: Grid | Array, points: Array, features: Array, variance: bool) -> Array:
-        backend, covariance = job.backend, Covariance(job.backend, self.kernel, self.centre)
-        samples, weights, *bands = self._held.on(self._held.holder(job).backend)
-        K = covariance.between(backend.upload(samples), features)
-        lines = [backend.matmul(backend.upload(weights), K)]
-        if variance:
-            explained = backend.xp.zeros(len(points))
-            for band in bands:
-                whitened = backend.matmul(backend.upload(band), K[: band.shape[1]])
-                explained += (whitened * whitened).sum(axis=0)
-            lines.append(explained[None])
-        return backend.xp.concatenate(lines)
+        backend, held = job.backend, self._held.on(self._held.holder(job).backend)
+        K = Covariance(backend, self.kernel, self.centre).between(backend.upload(held.features), features)
+        return held.sums(backend, K, variance)
 
     def slopes(self, job: Job, covariance: SlopeCovariance, points: Array, moves: Sequence[Move]) -> Array:
         backend, features = job.backend, covariance.plain.features(points)

@@ -26,7 +26,12 @@ def holder(job: Job, nbytes: int) -> Job:
     """The job for arrays of so many bytes: this one, unless they take over half of a device's budget."""
     if job.backend.on_host or nbytes <= job.memory // 2:
         return job
-    return dataclasses.replace(job, backend=backends.on_host())
+    return hosted(job)
+
+
+def hosted(job: Job) -> Job:
+    """The same job on the host."""
+    return job if job.backend.on_host else dataclasses.replace(job, backend=backends.on_host())
 
 
 def on_side(backend: Backend, array: Array) -> Array:

@@ -24,15 +24,18 @@ from gpukern.geometry.grid import Grid
 from gpukern.geometry.spaces import Geometry
 from gpukern.kernels.base import Kernel
 from gpukern.kriging import arguments
+from gpukern.kriging.cells.kriging import CellKriging
+from gpukern.kriging.cells.nodes import is_of_cells
 from gpukern.kriging.conditioning import Conditioned, Habits, runs_alike
 from gpukern.kriging.holding import HOST, holder, on_side
 from gpukern.kriging.posterior import Query
 from gpukern.kriging.regression import RegressorTrend, TrendRegressor
+from gpukern.kriging.simulation.simulator import Simulator
 from gpukern.kriging.space import KrigingSpace
 from gpukern.kriging.training import Found, Training, Wanted
 from gpukern.kriging.trend import TrendBasis
 from gpukern.messages import warn
-from gpukern.operations.arguments import Call, Settings, on_host, typed_by
+from gpukern.operations.arguments import Call, Settings, on_host, typed_by, whole_number
 from gpukern.operations.overrides import warn_overridden
 from gpukern.operations.plan import PlanSummary
 from gpukern.sizes import some_rows
@@ -47,6 +50,8 @@ _SEARCH_SHARE = 0.7
 _SAMPLE_BYTES = 300
 #: What a model holds for each sample and target: copies of it, its place in the trees, and its patches.
 _HELD_BYTES = 400
+#: Up to so many tables of results cost about as much as one.
+_PREDICTED_TABLES = 3
 #: With no noise, a map that misses a sample by this share of the values' range is warned of.
 _MISSED = 1e-3
 
@@ -67,6 +72,15 @@ class Drift(NamedTuple):
     errors: np.ndarray
     #: Their standard deviation along a series, as from day to day. It is 0 for one that does not change.
     changes: np.ndarray
+
+
+class Prediction(NamedTuple):
+    """Each is (*shape, C). A cell's mean has no noise, so for cells the two standard errors are equal."""
+
+    mean: Array
+    #: The standard errors of the field's true value, and of a new measurement of it.
+    field_std: Array
+    measurement_std: Array
 
 
 @dataclass(eq=False)
@@ -380,26 +394,92 @@ class KrigingModel:
         *,
         covariates: Array | None = None,
         like: Array | None = None,
+        support: str = "point",
     ) -> Any:
         """The prediction, (*shape, C), or that and its standard error. Both are NaN where a covariate is.
 
+        With ``support="cell"`` they are of the mean over each cell of a grid, which has no noise.
         A grid's results are on a card if the samples are, in the kind of array that ``like`` is.
         """
-        if covariates is None and self.data.covariates is not None:
-            raise ValueError("the model was fitted with covariates, so it needs `covariates` to predict")
-        with self._asked(where, covariates, settings, like, 1 + return_std) as (call, job, query):
-            shape = (*shape_of(query.where), self.data.targets)
-            results = [call.allocate(shape) for _ in range(1 + return_std)]
+        results = self._predicted(where, settings, [include_noise] * return_std, covariates, like, support)
+        return tuple(results) if return_std else results[0]
+
+    def prediction(
+        self,
+        where: Where,
+        settings: Settings,
+        *,
+        covariates: Array | None = None,
+        like: Array | None = None,
+        support: str = "point",
+    ) -> Prediction:
+        """`predict` with both standard errors, for the cost of one."""
+        return Prediction(*self._predicted(where, settings, [False, True], covariates, like, support))
+
+    def _predicted(
+        self,
+        where: Where,
+        settings: Settings,
+        with_noise: list[bool],
+        covariates: Array | None,
+        like: Array | None,
+        support: str,
+    ) -> list[Array]:
+        self._require_covariates(covariates)
+        of_cells, tables = is_of_cells(support, where), 1 + len(with_noise)
+        with self._asked(where, covariates, settings, like, tables) as (call, job, query):
+            results = [call.allocate((*shape_of(query.where), self.data.targets)) for _ in range(tables)]
             for part in self.parts:
-                mean, std = results[0][..., part.alike.columns], results[-1][..., part.alike.columns]
-                errors = functools.partial(
-                    part.standard_errors, include_noise=include_noise, noise_given=self.choices.noise_given
-                )
-                part.posterior.predict(job, query, mean, std if return_std else None, errors)
+                mean, *stds = (result[..., part.alike.columns] for result in results)
+                if of_cells:
+                    CellKriging(job, part, query).fill(mean, stds)
+                else:
+                    errors = functools.partial(
+                        part.standard_errors, with_noise=with_noise, noise_given=self.choices.noise_given
+                    )
+                    part.posterior.predict(job, query, mean, stds, errors)
             if self.regression is not None:
                 self.regression.add_to(job.backend, results, query.where, covariates)
-            results = [call.give(result) for result in results]
-        return tuple(results) if return_std else results[0]
+            return [call.give(result) for result in results]
+
+    def _require_covariates(self, covariates: Array | None) -> None:
+        if covariates is None and self.data.covariates is not None:
+            raise ValueError("the model was fitted with covariates, so it needs `covariates` to predict")
+
+    def simulator(self, count: int, seed: int, settings: Settings) -> Simulator:
+        """``count`` draws of the field without its noise, to be called with one window after another."""
+        count, seed = whole_number("`count`", count, 1), whole_number("`seed`", seed, 0)
+        self._factor_if_loaded(settings)
+        with Call((), **settings) as call:
+            return Simulator(self._job(call, len(self.data.X) * count), self, count, seed)
+
+    def simulate(
+        self,
+        where: Where,
+        settings: Settings,
+        count: int,
+        seed: int,
+        covariates: Array | None = None,
+        *,
+        like: Array | None = None,
+        support: str = "point",
+    ) -> Array:
+        """The draws of a `simulator` on one window: (*shape, C, count)."""
+        is_of_cells(support, where)
+        quiet = settings | {"progress": False}
+        with self.drawing(where, covariates, quiet, like, whole_number("`count`", count, 1)):
+            pass  # whatever is refused, is refused before the work at the samples
+        return self.simulator(count, seed, quiet)(
+            where, settings, covariates=covariates, like=like, support=support
+        )
+
+    def drawing(
+        self, where: Where, covariates: Array | None, settings: Settings, like: Array | None, count: int
+    ) -> contextlib.AbstractContextManager[tuple[Call, Job, Query]]:
+        """The call in which a simulator makes so many draws."""
+        self._require_covariates(covariates)
+        advice = "draw fewer realizations or one window at a time, or write them to Zarr"
+        return self._asked(where, covariates, settings, like, count, advice)
 
     def gradients(
         self, where: Where, settings: Settings, *, covariates: Array | None = None, like: Array | None = None
@@ -422,7 +502,13 @@ class KrigingModel:
 
     @contextlib.contextmanager
     def _asked(
-        self, where: Where, covariates: Array | None, settings: Settings, like: Array | None, tables: int
+        self,
+        where: Where,
+        covariates: Array | None,
+        settings: Settings,
+        like: Array | None,
+        tables: int,
+        advice: str = "predict one window at a time",
     ) -> Iterator[tuple[Call, Job, Query]]:
         """A call for so many ``tables`` of results, the job of each of the parts, and what they are asked."""
         data, settings = self.data, settings | {"geometry": self.data.geometry}
@@ -435,8 +521,8 @@ class KrigingModel:
             expected = None if data.covariates is None else (*shape, data.covariates.shape[1])
             if covariates is not None and covariates.shape != expected:
                 raise ValueError(f"`covariates` must be {expected} for this model, not {covariates.shape}")
-            call.require_room((*shape, data.targets * tables), "predict one window at a time")
-            job = self._job(call, math.prod(shape))
+            call.require_room((*shape, data.targets * tables), advice)
+            job = self._job(call, math.prod(shape) * max(tables // _PREDICTED_TABLES, 1))
             if not self.parts:
                 data.worked_on(job.part(0), self.habits.distinct, self.factor)
             drift = covariates if self.regression is None else None
@@ -480,7 +566,7 @@ def _warn_of_missed_samples(parts: Sequence[Conditioned], training: Training) ->
         data = data.take(exact[:: len(exact) // (arguments.EXACT_UP_TO + 1) + 1]).on(HOST)
         (values, covariates), points = split(data.values), training.space.placed(np, data.points)
         found = np.empty(values.shape)
-        posterior.predict(job, Query(points, covariates if covariates.size else None), found, None, None)
+        posterior.predict(job, Query(points, covariates if covariates.size else None), found)
         if ((misses := np.abs(found - values)) > _MISSED * spans)[:, spans > 0].any():
             warn(
                 f"with noise=0 the map still misses a sample by {misses.max():.3g}: float64 cannot "

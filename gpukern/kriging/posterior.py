@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +13,14 @@ from gpukern.backends.protocol import Array, Backend
 from gpukern.engine.job import Job
 from gpukern.engine.rows import PlacedNodes, axes_of, beside, module_of, picked, rows_of, shape_of
 from gpukern.geometry.grid import Grid, window
-from gpukern.geometry.tiles import halved, tiles_of
+from gpukern.geometry.tiles import Tile, halved, tiles_of
 from gpukern.kernels.base import Kernel
 from gpukern.kriging.changing import ChangingDrift
 from gpukern.kriging.covariance import Covariance
 from gpukern.kriging.holding import HOST, on_side
 from gpukern.kriging.levels import z_order
 from gpukern.kriging.slopes import Move, SlopeCovariance
+from gpukern.kriging.solved import Solved
 from gpukern.kriging.space import KrigingSpace
 from gpukern.kriging.trend import Trend
 from gpukern.sizes import pieces
@@ -34,8 +35,11 @@ _SLOPE_FEATURES = 4
 #: circle is straight to 1e-10, and the difference of two features still has eight digits.
 _MOVE, _LEAST_MOVE = 1e-5, 16
 
-#: From a job, points (n, d) in the user's coordinates and the field's variance there: (n, C) or (n, 1).
-StandardErrors = Callable[[Job, Array, Array], Array]
+#: The neighbours of a sample that lie within a posterior's `reach`.
+IN_REACH = 32
+
+#: From a job, points (n, d) in the user's coordinates and the field's variance there: each (n, C) or (n, 1).
+StandardErrors = Callable[[Job, Array, Array], Sequence[Array]]
 
 
 class Query(NamedTuple):
@@ -47,7 +51,7 @@ class Query(NamedTuple):
     space: KrigingSpace | None = None
 
 
-class _QueryTile(NamedTuple):
+class QueryTile(NamedTuple):
     """The rows at an ``index``, as backend arrays. ``where`` is their window of a grid, or ``points``."""
 
     index: Any
@@ -57,6 +61,18 @@ class _QueryTile(NamedTuple):
     #: In the user's coordinates.
     places: Array
     covariates: Array | None
+
+
+class Kriged(NamedTuple):
+    """At n points, which have these ``features``. Without a variance, the last two are None."""
+
+    features: Array
+    mean: Array  # (C, n)
+    #: The kriging of the posterior's further columns, about no trend.
+    further: Array
+    #: The trend's functions less their own kriging, (size, n), and the field's variance.
+    missed: Array
+    variance: Array
 
 
 class Posterior(ABC):
@@ -69,6 +85,28 @@ class Posterior(ABC):
     units: np.ndarray
     #: What was taken out of the values before they were conditioned on, and is added to each prediction.
     changing: ChangingDrift | None = None
+    #: The samples that it is conditioned on, and their columns between the values and the basis.
+    count: int
+    further = 0
+
+    @abstractmethod
+    def samples(self) -> tuple[np.ndarray, np.ndarray]:
+        """Their features and their noise, on the host."""
+
+    @abstractmethod
+    def with_further(self, columns: np.ndarray) -> Posterior:
+        """A copy that also kriges these ``columns`` (count, n) of its `samples`."""
+
+    @abstractmethod
+    def reach(self, job: Job) -> np.ndarray:
+        """How far along each axis a sample usually has `IN_REACH` others."""
+
+    @abstractmethod
+    def neighbourhoods(
+        self, job: Job, grid: Grid, space: KrigingSpace | None
+    ) -> Iterator[tuple[Tile, Solved]]:
+        """Blocks of a grid's cells, each with the samples that matter to it. Their columns end in the
+        basis."""
 
     @abstractmethod
     def tile_size(self, job: Job) -> int:
@@ -76,7 +114,8 @@ class Posterior(ABC):
 
     @abstractmethod
     def sums(self, job: Job, where: Grid | Array, points: Array, features: Array, variance: bool) -> Array:
-        """`Backend.krige` of the values less the trend, and with ``variance`` of the basis too.
+        """`Backend.krige` of the values less the trend and any further columns; with ``variance``, the basis
+        too.
 
         ``points`` are the nodes or the points ``where`` as a backend array, and have these ``features``.
         """
@@ -103,8 +142,8 @@ class Posterior(ABC):
         order = z_order(side, where / side.upload(self.units))[0]
         return [order[part] for part in pieces(count, size)]
 
-    def _by_tiles(
-        self, job: Job, query: Query, out: Array, work: Callable[[_QueryTile], None], dearer: int = 1
+    def by_tiles(
+        self, job: Job, query: Query, out: Array, work: Callable[[QueryTile], None], dearer: int = 1
     ) -> None:
         """Do the ``work`` that fills ``out``. A row takes ``dearer`` times the memory of a prediction."""
         (given, covariates, space), backend, xp = query, job.backend, job.backend.xp
@@ -128,7 +167,7 @@ class Posterior(ABC):
             known = None
             if covariates is not None:
                 known = on_side(backend, picked(backend, covariates, index)).reshape(len(points), -1)
-            work(_QueryTile(index, shape, own, points, places, known))
+            work(QueryTile(index, shape, own, points, places, known))
             job.advance(len(points) / count)
 
         def attempt() -> None:
@@ -146,31 +185,49 @@ class Posterior(ABC):
             mean += self.changing.at(backend, points, functions[self.trend.basis.spatial :])
         return mean
 
+    def variance(self, backend: Backend, points: Array, left: Array, missed: Array) -> Array:
+        """What the samples have ``left`` of the field's variance, and what not knowing the trend adds."""
+        total = backend.xp.maximum(left, 0) + self.trend.variance(missed)
+        if self.changing is not None:
+            total += self.changing.variance(backend, points, missed[self.trend.basis.spatial :])
+        return total
+
+    def kriged(self, job: Job, tile: QueryTile, variance: bool) -> Kriged:
+        backend, points, targets = job.backend, tile.points, self.trend.coefficients.shape[1]
+        covariance, columns = Covariance(backend, self.kernel, self.centre), targets + self.further
+        features, functions = (
+            covariance.features(points),
+            self.trend.basis.at(points, tile.covariates, backend.xp),
+        )
+        sums = self.sums(job, tile.where, points, features, variance)
+        found = features, sums[:targets] + self.mean_of(backend, points, functions), sums[targets:columns]
+        if not variance:
+            return Kriged(*found, None, None)
+        functions -= sums[columns:-1]
+        left = covariance.variances(features) - sums[-1]
+        return Kriged(*found, functions, self.variance(backend, points, left, functions))
+
     def predict(
-        self, job: Job, query: Query, mean: Array, std: Array | None, errors: StandardErrors | None
+        self,
+        job: Job,
+        query: Query,
+        mean: Array,
+        stds: Sequence[Array] = (),
+        errors: StandardErrors | None = None,
     ) -> None:
-        """Fill ``mean`` and ``std``, (*shape, C), on either side of the bus.
+        """Fill ``mean`` and ``stds``, each (*shape, C), on either side of the bus.
 
-        ``errors`` turns the field's variance into ``std``.
+        ``errors`` turns the field's variance into the ``stds``.
         """
-        backend, xp, basis, columns = job.backend, job.backend.xp, self.trend.basis, mean.shape[-1]
-        covariance = Covariance(backend, self.kernel, self.centre)
 
-        def work(tile: _QueryTile) -> None:
-            points, shape = tile.points, (*tile.shape, -1)
-            features, functions = covariance.features(points), basis.at(points, tile.covariates, xp)
-            sums = self.sums(job, tile.where, points, features, std is not None)
-            values = sums[:columns] + self.mean_of(backend, points, functions)
-            _store(backend, values.T.reshape(shape), mean, tile.index)
-            if std is not None and errors is not None:
-                functions -= sums[columns:-1]
-                total = xp.maximum(covariance.variances(features) - sums[-1], 0)
-                total += self.trend.variance(functions)
-                if self.changing is not None:
-                    total += self.changing.variance(backend, points, functions[basis.spatial :])
-                _store(backend, errors(job, tile.places, total).reshape(shape), std, tile.index)
+        def work(tile: QueryTile) -> None:
+            found, shape = self.kriged(job, tile, bool(stds)), (*tile.shape, -1)
+            store(job.backend, found.mean.T.reshape(shape), mean, tile.index)
+            if stds and errors is not None:
+                for block, std in zip(errors(job, tile.places, found.variance), stds, strict=True):
+                    store(job.backend, block.reshape(shape), std, tile.index)
 
-        self._by_tiles(job, query, mean, work)
+        self.by_tiles(job, query, mean, work)
 
     def gradients(self, job: Job, query: Query, out: Array) -> None:
         """Fill ``out``, (*shape, C, d), with the mean's slopes along the user's axes, at fixed covariates."""
@@ -185,14 +242,14 @@ class Posterior(ABC):
             widths = (ends[1] - ends[0])[:, axis : axis + 1]
             return Move(*(end if space is None else space.placed(xp, end) for end in ends), widths)  # type: ignore[call-arg]
 
-        def work(tile: _QueryTile) -> None:
+        def work(tile: QueryTile) -> None:
             moves = [move(tile.places.astype(np.float64, copy=False), axis) for axis in range(dim)]
             slopes = self.slopes(job, covariance, tile.points, moves)
             for line, own in zip(slopes, moves, strict=True):
                 line += self._trend_slope(backend, own, tile.covariates)
-            _store(backend, slopes.T.reshape(*tile.shape, -1, dim), out, tile.index)
+            store(backend, slopes.T.reshape(*tile.shape, -1, dim), out, tile.index)
 
-        self._by_tiles(job, query, out, work, _SLOPE_FEATURES * (1 + dim))
+        self.by_tiles(job, query, out, work, _SLOPE_FEATURES * (1 + dim))
 
     def _trend_slope(self, backend: Backend, move: Move, covariates: Array | None) -> Array:
         """(C, n). It is straight over so short a move."""
@@ -205,7 +262,7 @@ class Posterior(ABC):
         return change / move.widths.T
 
 
-def _store(backend: Backend, block: Array, out: Array, tile: Any) -> None:
+def store(backend: Backend, block: Array, out: Array, tile: Any) -> None:
     """A tile of slices comes down from a device while the next is computed."""
     if isinstance(out, np.ndarray) and isinstance(tile, slice | tuple):
         backend.download(block.astype(out.dtype, copy=False), out[tile])

@@ -5,6 +5,7 @@ Its residuals at its own samples would not do: a forest nearly passes through th
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
@@ -13,7 +14,7 @@ from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
 from gpukern.backends.protocol import Array, Backend
-from gpukern.engine.rows import Where, beside, fetched, rows_of
+from gpukern.engine.rows import Where, beside, fetched, rows_of, shape_of
 from gpukern.kriging.holding import HOST
 from gpukern.kriging.series import series_of
 from gpukern.kriging.space import KrigingSpace
@@ -92,11 +93,14 @@ class RegressorTrend:
         return out
 
     def add_to(self, backend: Backend, results: list[Array], where: Where, covariates: Array | None) -> None:
-        """Add it to the first of the ``results``, (*shape, C). Where it is NaN, so are they all."""
-        mean, *errors = (result.reshape(-1, result.shape[-1]) for result in results)
+        """Add it to the first of the ``results``, (*shape, C, ...). Where it is NaN, so are they all."""
+        axes = len(shape_of(where))
+        mean, *errors = (
+            own.reshape(-1, own.shape[axes], math.prod(own.shape[axes + 1 :])) for own in results
+        )
         inputs = rows_of(where if covariates is None else covariates.reshape(-1, covariates.shape[-1]))
         for part in pieces(len(mean), _AT_ONCE):
-            trend = beside(backend, self.at(fetched(backend, inputs.take(backend, part))), mean)
+            trend = beside(backend, self.at(fetched(backend, inputs.take(backend, part))), mean)[..., None]
             mean[part] += trend
             for std in errors:
                 std[part] += 0 * trend

@@ -25,7 +25,7 @@ from gpukern.kriging.summary import describe_drift, describe_regressor, describe
 from gpukern.models.base import Estimator, Regressor, all_or_nothing, length_units_of
 from gpukern.models.residence import DeviceTable, TableAttribute, fitted_in_place
 from gpukern.models.storage import HoldsCode
-from gpukern.operations.arguments import Call, ShowProgress, on_host
+from gpukern.operations.arguments import Call, ShowProgress, on_host, whole_number
 from gpukern.operations.overrides import warn_overridden
 from gpukern.operations.training import check_weights
 
@@ -170,7 +170,13 @@ class Kriging(Regressor):
             )
 
     def predict(
-        self, X: Any, return_std: bool = False, include_noise: bool = True, *, covariates: Any = None
+        self,
+        X: Any,
+        return_std: bool = False,
+        include_noise: bool = True,
+        *,
+        covariates: Any = None,
+        support: str = "point",
     ) -> Any:
         """The prediction at each row of ``X``, or at each node of a `Grid` and in its shape.
 
@@ -181,15 +187,37 @@ class Kriging(Regressor):
 
         A model with ``covariates`` needs them here too. For a grid, each has its shape: give a mapping of
         names to arrays, or one array with the covariates along a last axis. A NaN among them gives NaN.
+
+        ``support="cell"`` is block kriging: the mean over each cell of a grid, one step wide about its node,
+        and the standard error of that mean, which has no noise.
         """
         where = self._where(X)
         if not (return_std or include_noise):
             warn_overridden("return_std=False", include_noise=include_noise)
-        asked = {"covariates": self._coded(covariates, X, where), "like": self._like}
+        asked: dict[str, Any] = {
+            "covariates": self._coded(covariates, X, where),
+            "like": self._like,
+            "support": support,
+        }
         found = self._model.predict(where, self._settings(), return_std, include_noise, **asked)
         if self._model.data.y.ndim > 1:
             return found
         return tuple(table[..., 0] for table in found) if return_std else found[..., 0]
+
+    def simulate(
+        self, X: Any, n: int, random_state: int = 0, covariates: Any = None, *, support: str = "point"
+    ) -> Any:
+        """``n`` realizations of the field, without the noise, along a last axis after those of `predict`.
+
+        Their mean is the prediction, and their scatter the field's standard error. A draw depends only on
+        ``random_state``, on its number and on the place, so windows of a grid join without seams.
+        ``covariates`` and ``support`` are as in `predict`.
+        """
+        where = self._where(X)
+        drawn = whole_number("`n`", n, 1), whole_number("`random_state`", random_state, 0)
+        coded = self._coded(covariates, X, where)
+        found = self._model.simulate(where, self._settings(), *drawn, coded, like=self._like, support=support)
+        return found if self._model.data.y.ndim > 1 else found[..., 0, :]
 
     def predict_gradient(self, X: Any, *, covariates: Any = None) -> Any:
         """The slope of `predict` per unit of each input, along one more axis, with covariates held fixed.

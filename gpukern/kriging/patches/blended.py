@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, cast
@@ -13,20 +14,24 @@ from gpukern.backends.protocol import LARGEST_PATCH, Array, Backend, Patches
 from gpukern.engine.job import Job
 from gpukern.engine.rows import column_ranges, fetched
 from gpukern.geometry.grid import Grid
+from gpukern.geometry.tiles import Tile
 from gpukern.kernels.base import Kernel
 from gpukern.kriging.covariance import Covariance, semivariances
 from gpukern.kriging.frame import Frame
-from gpukern.kriging.holding import Mirror, on_side
+from gpukern.kriging.holding import HOST, Mirror, hosted, on_side
 from gpukern.kriging.levels import Levels
 from gpukern.kriging.measurements import Measurements
 from gpukern.kriging.patches.blending import blended, cover_grid, cover_points, weight_slopes
+from gpukern.kriging.patches.blocks import blocks_of
 from gpukern.kriging.patches.boxes import halved_round
 from gpukern.kriging.patches.members import Neighbours, Surroundings, corners
 from gpukern.kriging.patches.pooling import pooled
 from gpukern.kriging.patches.trend import trend_before_pooling, trend_by_groups, trend_of_series
-from gpukern.kriging.posterior import Posterior
+from gpukern.kriging.posterior import IN_REACH, Posterior
 from gpukern.kriging.series import Series
 from gpukern.kriging.slopes import Move, SlopeCovariance
+from gpukern.kriging.solved import Solved, factored
+from gpukern.kriging.space import KrigingSpace
 from gpukern.kriging.spans import Spans, running_totals
 from gpukern.kriging.trend import TrendBasis
 from gpukern.methods.neighbours import TreeSearch
@@ -55,6 +60,8 @@ _DRAWN, _TRIED = 1024, 16
 _TILE, _BATCH = 1 << 17, 1 << 16
 #: What a point takes for each feature or column, over its patches; and what one sample of a patch takes.
 _NUMBER_BYTES, _MEMBER_BYTES = 64, 400
+#: The most samples round one cell. They are factored in about a second, in 300 MB.
+_MOST_ROUND_A_CELL = 5000
 
 
 class _Patchwork(NamedTuple):
@@ -101,10 +108,50 @@ class BlendedPosterior(Posterior):
         held = _Patchwork(
             covariance.features(points), noise, self.trend.columns(points, values, xp), search, boxes
         )
-        self._held = Mirror(backend, held)
+        self._held, self.count = Mirror(backend, held), len(data.noise)
         #: The size of patch in each class of emptiness.
         self.sizes = self._choose_sizes(job, held, typical_noise)
         job.advance(0.2)
+
+    def samples(self) -> tuple[np.ndarray, np.ndarray]:
+        held = self._held.on(HOST)
+        return held.features[:-1], held.noise[:-1]
+
+    def with_further(self, columns: np.ndarray) -> Posterior:
+        other, held, targets = copy.copy(self), self._held.on(HOST), self.trend.coefficients.shape[1]
+        values = np.zeros((self.count + 1, held.values.shape[1] + columns.shape[1]))
+        first, further, last = np.split(values, [targets, targets + columns.shape[1]], axis=1)
+        first[:], further[:-1], last[:] = held.values[:, :targets], columns, held.values[:, targets:]
+        vars(other).update(further=columns.shape[1], _held=Mirror(HOST, held._replace(values=values)))
+        return other
+
+    def reach(self, job: Job) -> np.ndarray:
+        finder = self._held.holder(job)
+        search = self._held.on(finder.backend).search
+        radius = Neighbours(finder, search, self.frame, min(IN_REACH + 1, self.count)).usual_radius()
+        return self.units * (radius or 1.0)
+
+    def neighbourhoods(
+        self, job: Job, grid: Grid, space: KrigingSpace | None
+    ) -> Iterator[tuple[Tile, Solved]]:
+        """A block has the samples of all the patches whose boxes it meets. The host finds and factors
+        them."""
+        job, held = hosted(job), self._held.on(HOST)
+        covariance = Covariance(job.backend, self.kernel, self.centre)
+        for block, leaves in blocks_of(held.boxes, self.frame, grid, space):
+            around, classes = self._surroundings(job, held, leaves)
+            each = (around.members(np.flatnonzero(classes == c), self.sizes[c]) for c in np.unique(classes))
+            members = np.unique(np.concatenate([own[own >= 0] for own in each]))
+            if len(members) > _MOST_ROUND_A_CELL:
+                raise ValueError(
+                    f"with `support='cell'`, a cell's standard error rests on {len(members):,} samples, and "
+                    "at "
+                    f"most {_MOST_ROUND_A_CELL:,} are solved together: use smaller cells, or average "
+                    "realizations"
+                )
+            features = held.features[members]
+            factor = factored(job, covariance, features, held.noise[members], covariance.jitter(features[:1]))
+            yield block, Solved.of(features, factor, held.values[members])
 
     def _is_smooth(self, neighbours: Neighbours, noise: Array) -> bool:
         """Whether noise outweighs the field's change between samples, so that the map passes between them."""
@@ -118,7 +165,7 @@ class BlendedPosterior(Posterior):
         return around, job.backend.xp.searchsorted(job.backend.upload(np.array(_EMPTINESS)), around.emptiness)
 
     def _patches(self, backend: Backend, held: _Patchwork, members: Array, with_basis: bool) -> Patches:
-        columns = None if with_basis else self.trend.coefficients.shape[1]
+        columns = None if with_basis else self.trend.coefficients.shape[1] + self.further
         values = held.values.take(members, axis=0)[..., :columns].transpose(0, 2, 1).copy()
         return Patches(
             *map(backend.upload, (held.features.take(members, axis=0), held.noise[members], values))
@@ -187,7 +234,7 @@ class BlendedPosterior(Posterior):
 
     def tile_size(self, job: Job) -> int:
         features = Covariance(job.backend, self.kernel, self.frame.centre).program.features
-        each = _NUMBER_BYTES * (features + sum(self.trend.coefficients.shape) + 2)
+        each = _NUMBER_BYTES * (features + sum(self.trend.coefficients.shape) + self.further + 2)
         most = job.memory // (2 * job.threads * each)
         return min(most, _TILE) if job.backend.on_host else most
 
@@ -199,7 +246,7 @@ class BlendedPosterior(Posterior):
             cover = cover_grid(held.boxes, self.frame, where)
         else:
             cover = cover_points(finder.backend, held.boxes, self.frame, on_side(finder.backend, points))
-        lines = self.trend.coefficients.shape[1] + variance * (self.trend.basis.size + 1)
+        lines = self.trend.coefficients.shape[1] + self.further + variance * (self.trend.basis.size + 1)
 
         def krige(members: Array, rows: Array, offsets: Array) -> Array:
             return self._krige(covariance, held, members, features.take(rows, axis=0), offsets, variance)
@@ -239,7 +286,7 @@ class BlendedPosterior(Posterior):
         starts = running_totals(finder.backend, cover.counts)
         cover = cover._replace(points=backend.upload(cover.points), weights=backend.upload(cover.weights))
         found = backend.xp.empty((lines, len(cover.points)), np.float64)
-        most = job.memory // (2 * job.threads * _MEMBER_BYTES)
+        most = job.memory // (2 * job.threads * (_MEMBER_BYTES + _NUMBER_BYTES * self.further))
         most = min(most, _BATCH) if finder.backend.on_host else most
         for batch in pieces(len(cover.boxes), most // max(self.sizes) + 1):
             for members, offsets, places in self._by_size(
