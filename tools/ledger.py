@@ -84,6 +84,11 @@ def _kriged(s: Survey) -> Callable[[], Any]:
     return lambda: model.predict(s.grid, return_std=True)
 
 
+def _simulated(s: Survey) -> Callable[[], Any]:
+    model = _kriging_fit(s)()
+    return lambda: model.simulate(s.grid, 25)
+
+
 WORKLOADS = {
     "auto": Workload(_smooth(_GAUSSIAN)),
     "spread": Workload(_smooth(_GAUSSIAN, method="spread")),
@@ -108,6 +113,7 @@ WORKLOADS = {
     "idw": Workload(_map(interpolator="idw", assess=False), shrink=4),
     "kriging": Workload(_kriged, skipped=("factor", "krige"), shrink=4),
     "kriging fit": Workload(_kriging_fit, skipped=(), shrink=4),
+    "realizations": Workload(_simulated, skipped=("factor", "krige", "reduce"), shrink=4),
     "kriged map": Workload(_map(interpolator="kriging", assess=False), skipped=("krige",), shrink=4),
 }
 

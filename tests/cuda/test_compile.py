@@ -10,6 +10,7 @@ from gpukern.backends.cuda import source, variants
 from gpukern.backends.cuda.driver import Device
 from gpukern.kernels.formula import OPERATIONS
 from gpukern.kernels.internal import InverseDistance
+from gpukern.kriging.simulation.waves import GROUP, Wave
 from tests import zoo
 from tests.cuda.device import emulated
 
@@ -49,6 +50,7 @@ def kinds():
         yield from (variants.gather(dtype, dim) for dim in (1, 2, 3))
     yield from (reduce(GAUSSIAN, 2, F4, 2, options) for options in ("moments", "labels"))
     yield reduce(INVERSE, 2, F8, 2)
+    yield from (reduce(Wave(), dim, F8, GROUP) for dim in (3, 4))
     yield from (reduce(GAUSSIAN, 2, dtype, 2, "split lines") for dtype in (F4, F8))
     yield reduce(gk.Matern(gamma=1) + GAUSSIAN, 2, F4, 4, "split lines")
     yield reduce(GAUSSIAN, 3, F4, 2)  # the most that is held to 64 registers

@@ -222,3 +222,15 @@ def test_a_turned_kernel_shares_no_offsets_along_a_grids_lines(xp, rng):
     X, kernel = rng.random((50, 2), "f4"), gk.Gaussian(bandwidth=(0.3, 0.1), angle=30)
     found = gk.smooth(kernel, GRID, X, X[:, 0], method="direct", backend="cuda")
     oracle.assert_smooth(found.ravel(), kernel, GRID.points(), X, X[:, 0])
+
+
+@pytest.mark.parametrize("method", ["exact", pytest.param("patches", marks=pytest.mark.full)])
+def test_realizations_upload_no_nodes_and_come_down_once(method, xp, rng):
+    xp.machine.skipped = ("reduce", "factor", "krige", "matmul", "fill")
+    X, counts = rng.random((90, 2)), []
+    model = gk.Kriging(gk.Matern(bandwidth=0.2), 0.01, method=method, backend="numpy").fit(X, X[:, 0])
+    for side in (20, 60):
+        counted = xp.new_ledger()
+        found = model.set_params(backend="cuda").simulate(gk.Grid([(0, 1)] * 2, shape=side), 30)
+        counts.append((counted.up, counted.down - found.nbytes, counted.waits))
+    assert all(many <= few for few, many in zip(*counts, strict=True)) and counts[1][2] <= 15

@@ -43,5 +43,27 @@ def textbook(kernel, noise, trend, X, y, points):
     return weights[: len(X)].T @ y, np.sqrt(np.maximum(variance, 0))
 
 
+def posterior(kernel, noise, X, y, F, points, f):
+    """The mean and the covariance at ``points``, where the trend's functions are ``F`` and ``f``, as
+    columns."""
+    K = oracle.matrix(kernel, X, X) + np.diag(np.broadcast_to(noise, len(X)))
+    right = np.r_[oracle.matrix(kernel, X, points), f.T]
+    weights = np.linalg.solve(np.block([[K, F], [F.T, np.zeros((F.shape[1],) * 2)]]), right)
+    return weights[: len(X)].T @ y, oracle.matrix(kernel, points, points) - right.T @ weights
+
+
+def on_globe(points):
+    """Longitudes and latitudes as places on a sphere of radius 1."""
+    lon, lat = np.radians(points.T)
+    return np.c_[np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)]
+
+
+def cell_nodes(grid, index, side):
+    """The middles of ``side`` parts along each axis of one cell."""
+    shares = (np.arange(side) + 0.5) / side - 0.5
+    along = [axis[i] + shares * step for axis, i, step in zip(grid.axes, index, grid.resolution, strict=True)]
+    return np.stack(np.meshgrid(*along), axis=-1).reshape(-1, grid.ndim)
+
+
 def rms(values):
     return float(np.sqrt(np.mean(np.square(values))))

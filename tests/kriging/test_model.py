@@ -25,3 +25,15 @@ def test_fields_are_refused_before_their_search(rng):
     assert len(KrigingOptions(KERNEL).search_fields(X[:, :2], y, None, {"backend": "numpy"})) == 2
     with pytest.raises(ValueError, match="patches serve at most"):
         KrigingOptions(method="patches").search_fields(X, y, None, {"backend": "numpy"})
+
+
+@pytest.mark.parametrize("noise", [None, 0.05])
+def test_one_pass_gives_both_standard_errors_under_local_variances(noise, rng):
+    X, settings = rng.random((60, 2)), {"backend": "numpy"}
+    y = rng.normal(size=60) * X[:, 0] ** 2
+    model = KrigingOptions(KERNEL, noise, tune=noise is not None).fit(X, y, None, settings)
+    found = model.prediction(GRID, settings)
+    np.testing.assert_array_equal(found[:2], model.predict(GRID, settings, True, False))
+    np.testing.assert_array_equal(found[::2], model.predict(GRID, settings, True, True))
+    added = found.measurement_std**2 - found.field_std**2
+    assert added.max() > 1.5 * added.min() > 0 if noise is None else np.allclose(added, noise)

@@ -66,7 +66,8 @@ class Draws:
 
     def _field(self, backend: Backend, features: Array) -> Array:
         """The unconditional draws, (lines, n)."""
-        total = backend.xp.zeros((self._lines, len(features)))
+        # Lines an odd number of cache lines apart are transposed into the result twice as fast.
+        total = backend.xp.zeros((self._lines, (len(features) // 8 + 1 | 1) * 8))[:, : len(features)]
         for lines, waves in self._waves:
             total[lines] += waves.at(backend, features)
         return total
@@ -84,7 +85,7 @@ class Draws:
         by_target = errors.reshape(*self._shape, -1)
         by_target *= backend.xp.sqrt(self._part.factors(job, tile.places, found.variance)).T[:, None]
         by_target += found.mean[:, None]
-        return errors
+        return by_target.reshape(errors.shape)
 
     def fill(self, job: Job, query: Query, out: Array, cells: CellNodes | None) -> None:
         """Fill ``out``, (*shape, C, draws), on either side of the bus, at points or for whole ``cells``."""

@@ -23,7 +23,7 @@ from gpukern.kriging.simulation.spectrum import spectra_of
 #: The draws that share their frequencies and phases. A cosine costs about as much as adding it to them all.
 GROUP = 25
 #: The waves of a draw, and the frequencies of each term from which they are chosen.
-_WAVES, _CANDIDATES = 2560, 1 << 14
+_WAVES, _CANDIDATES = 2048, 1 << 14
 #: Bands of frequency in an octave. Within one, waves are chosen by their variance.
 _BANDS = 4
 #: How many waves an octave gets, by the log2 of its radians over a posterior's `reach`. The most go to waves
@@ -43,7 +43,7 @@ _COSINE = (
 )
 
 
-class _Wave(Kernel):
+class Wave(Kernel):
     """cos(2π x · y), so that a sum of waves is a kernel sum, which every backend has."""
 
     def to_formula(self, tracer: Tracer) -> Form:
@@ -70,7 +70,7 @@ class Waves(NamedTuple):
         rows = backend.xp.ones((len(features), self.turns.shape[1]))
         for column, feature in enumerate(self.features):
             rows[:, column] = features[:, feature]
-        wave = Covariance(backend, _Wave(), np.zeros(rows.shape[1]))
+        wave = Covariance(backend, Wave(), np.zeros(rows.shape[1]))
         values = backend.upload(self.signs) * backend.upload(self.amplitudes)[:, None]
         return backend.reduce(wave.program, wave.parameters, rows, backend.upload(self.turns), values).sums
 
