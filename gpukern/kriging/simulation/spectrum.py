@@ -62,7 +62,7 @@ class _Radial:
         return ways[: len(self.features)], self._weights[order]
 
 
-class Spectrum(NamedTuple):
+class TermSpectrum(NamedTuple):
     """One term of a kernel: a ``variance`` times a product of ``factors``."""
 
     variance: float
@@ -79,11 +79,11 @@ class Spectrum(NamedTuple):
         return np.vstack(frequencies), self.variance * np.prod(weights, axis=0) / len(weights[0])
 
 
-def spectra_of(kernel: Kernel, offsets: tuple[int, ...], count: int) -> list[Spectrum]:
+def spectra_of(kernel: Kernel, offsets: tuple[int, ...], count: int) -> list[TermSpectrum]:
     """Of each term, drawn ``count`` frequencies at a time. ``offsets`` are those of the kernel's program."""
     metrics: Iterator[range] = itertools.starmap(range, itertools.pairwise(offsets))
 
-    def terms(part: Kernel) -> list[Spectrum]:
+    def terms(part: Kernel) -> list[TermSpectrum]:
         if isinstance(part, InGeometry):
             return terms(part.kernel)
         if isinstance(part, Scaled):
@@ -92,11 +92,11 @@ def spectra_of(kernel: Kernel, offsets: tuple[int, ...], count: int) -> list[Spe
             return terms(part.left) + terms(part.right)
         if isinstance(part, Product):
             pairs = itertools.product(terms(part.left), terms(part.right))
-            return [Spectrum(a.variance * b.variance, a.factors + b.factors) for a, b in pairs]
+            return [TermSpectrum(a.variance * b.variance, a.factors + b.factors) for a, b in pairs]
         if isinstance(part, Laplacian):  # an exponential along each axis
-            return [Spectrum(1.0, tuple(_Radial(part, range(f, f + 1), count) for f in next(metrics)))]
+            return [TermSpectrum(1.0, tuple(_Radial(part, range(f, f + 1), count) for f in next(metrics)))]
         if isinstance(part, Stationary) and (part.smoothness or type(part) in _COMPACT):
-            return [Spectrum(1.0, (_Radial(part, next(metrics), count),))]
+            return [TermSpectrum(1.0, (_Radial(part, next(metrics), count),))]
         raise ValueError(
             f"cannot simulate with {part!r} in the `kernel`, as its spectrum is not known: use Matern, "
             "Gaussian, Exponential, Laplacian, Spherical or Wendland, or sums and products of them"
