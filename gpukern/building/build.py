@@ -119,11 +119,14 @@ def build(
     paths = [os.fspath(path) for path in ([files] if isinstance(files, str | os.PathLike) else files)]
     output, plot = (None if path is None else os.fspath(path) for path in (output, plot))
     reading = _reading(options)
-    roles = Roles(_listed(inputs), _listed(targets), weights, groups, None if by == COLUMNS else by)
     options = {"cv": "groups" if groups else "auto"} | options
     model = GridRegressor(kernel, **options)
     arguments = model.get_params(deep=False)
     spec = model.specification(groups or None, by if by == COLUMNS else by and True)
+    covariates = model.covariates or {}
+    roles = Roles(
+        _listed(inputs), _listed(targets), weights, groups, None if by == COLUMNS else by, list(covariates)
+    )
     if roles.by and train_rows:
         raise ValueError(
             "`train_rows` does not go with a column for `by`: score the model on a file of its own"
@@ -133,7 +136,8 @@ def build(
     for name, count in (("train_rows", train_rows), ("workers", workers)):
         if count is not None:
             whole_number(name, count, 1)
-    read_too = [os.fspath(path) for path in (model.like, model.clip) if isinstance(path, str | os.PathLike)]
+    named = model.like, model.clip, *covariates.values()
+    read_too = [os.fspath(path) for path in named if isinstance(path, str | os.PathLike)]
     out = Output(output, [*paths, *read_too], resume, dry_run)
     if out.store is not None and out.store.header is not None:
         spec, chunks = header.resumed(out.store, spec, arguments, chunks), out.store.header["chunks"]
@@ -149,6 +153,10 @@ def build(
         weights=weights, groups=groups, by=roles.by, train_rows=train_rows, robust=model.robust
     )
     read, has_lines = files_given.read, bool(files_given.layers)
+    if has_lines and covariates:
+        raise ValueError(
+            f"`covariates` go with tables of points, and {files_given.layers[0].label} holds lines"
+        )
     ahead = many.Lookahead(read(files_given.tables))
     if defaults.is_kriged_by_default(spec.arguments) and not ahead.fits_in_memory():
         decided = {"interpolator_": "smooth", "not_kriged_": defaults.BEYOND_MEMORY}

@@ -16,6 +16,7 @@ from gpukern.maps.chain import Draft
 from gpukern.maps.parts import Arguments
 from gpukern.maps.specification import Specification
 from gpukern.maps.steps.clip import Clip
+from gpukern.maps.steps.covariates import AttachCovariates
 from gpukern.models import storage
 from gpukern.models.grids import state
 from gpukern.models.grids.regressor import GridRegressor
@@ -95,14 +96,20 @@ def require_same_samples(store: StoreBuild, legend: Legend, digest: str) -> None
 
 
 def _place(draft: Draft) -> str:
-    """A digest of what the files that ``like`` and ``clip`` name came to."""
+    """A digest of what the files that ``like``, ``clip`` and ``covariates`` name came to."""
     region = next((step.clip for step in draft.spec.steps if isinstance(step, Clip)), None)
-    return hashlib.sha256(json.dumps(storage.encode([draft.grid, region], {})).encode()).hexdigest()
+    covariates = [step.digest for step in draft.spec.steps if isinstance(step, AttachCovariates)]
+    return hashlib.sha256(
+        json.dumps(storage.encode([draft.grid, region, *covariates], {})).encode()
+    ).hexdigest()
 
 
 def require_same_place(store: StoreBuild, draft: Draft) -> None:
     if store.header is not None and store.header.get("place", place := _place(draft)) != place:
-        raise ValueError(f"{store.label} is a build on another grid, or within other polygons, than these")
+        raise ValueError(
+            f"{store.label} is a build on another grid, or within other polygons, than these, or with other "
+            "covariates"
+        )
 
 
 def header_for(draft: Draft, arguments: Arguments, digest: str, sides: tuple[int, ...]) -> Header:

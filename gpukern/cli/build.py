@@ -53,6 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     flags.add_modelling(parser)
     add("--statistic", choices=words.CHOICES["statistic"], help="under a transform (default: median)")
+    flags.add_covariates(parser)
     flags.add_missing(parser)
     flags.add_json(parser)
     flags.add_columns(parser, fitting=True)
@@ -113,7 +114,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="blank nodes farther than this from every sample",
     )
     add("--effective-size", action="store_true", help="also store the effective sample size of each node")
-    add("--gradients", action="store_true", help="with --degree 1, also store the slopes")
+    add("--gradients", action="store_true", help="also store the slopes; a smooth needs --degree 1")
     flags.add_method(group, "exact", "patches")
     flags.add_search(parser).add_argument(
         "--assess",
@@ -143,6 +144,7 @@ def run(args: argparse.Namespace) -> int:
     files.check_picture(args.plot, *args.tables)
     # A model cannot see an argument that is given at its default.
     particular = [*flags.given(args, *_OF_INTERPOLATORS, "degree", "per_axis", "kernel")]
+    particular += ["covariates"] if args.covariate else []
     if args.interpolator in (None, "auto") and particular:
         args.interpolator = (
             "kriging" if any(words.taking(name) == ["kriging"] for name in particular) else "smooth"
@@ -154,7 +156,9 @@ def run(args: argparse.Namespace) -> int:
         idle = flags.given(args, "plot", "workers", "scheduler")
         words.warn_overridden("--dry-run", **idle, resume=args.resume or None, assess=args.assess or None)
     options = flags.given(args, *_KEYWORDS) | flags.engine_options(args) | flags.read_options(args)
-    options |= kernel | flags.search_options(args) | {"geometry": args.geometry}
+    options |= (
+        kernel | flags.search_options(args) | flags.covariate_options(args) | {"geometry": args.geometry}
+    )
     if args.trend == "none":
         options["trend"] = None
     model = gpukern.build(args.tables, args.output or None, **options)

@@ -2,6 +2,7 @@
 
 import argparse
 import shlex
+from collections.abc import Mapping, Sequence
 
 import gpukern
 from gpukern.cli import flags, lines
@@ -23,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--block-size", type=flags.lengths, metavar="SIDE", help="of the blocks that are held out")
     add("--plot", metavar="FILE.png", help="also draw the variogram, with kriging's fitted curve")
     flags.add_modelling(parser)
+    flags.add_covariates(parser)
     flags.add_missing(parser)
     flags.add_json(parser)
     flags.add_columns(parser, weights=True)
@@ -32,13 +34,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     files.check_picture(args.plot, *args.tables)
-    geometry, roles = flags.geometry_of(args), files.Roles(args.inputs, args.targets, args.weights)
+    geometry, options = flags.geometry_of(args), flags.covariate_options(args)
+    roles = files.Roles(
+        args.inputs, args.targets, args.weights, covariates=list(options.get("covariates", ()))
+    )
     samples = files.read_samples(
         args.tables, roles, flags.read_options(args), geometry, "to compare interpolators"
     )
     settings = flags.engine_options(args) | {"geometry": geometry}
     units = files.units_of_lengths(samples, geometry)
-    options = flags.given(args, "interpolators", "block_size", "missing", "transform")
+    options |= flags.given(args, "interpolators", "block_size", "missing", "transform")
     found = gpukern.compare(samples, None, **options, **settings)
 
     report = Report()
@@ -57,12 +62,18 @@ def run(args: argparse.Namespace) -> int:
         files.save_picture(files.draw_variogram(gpukern.Kriging(**settings), mapped), args.plot)
         report.add("picture", args.plot, plot=args.plot)
     report.add("best", found.winner, best=found.best)
-    chosen = [word for name, value in found.best_arguments.items() for word in (flag_for(name), value)]
+    chosen = [word for name, value in found.best_arguments.items() for word in _as_flags(name, value)]
     command = shlex.join(["gpukern", "build", *_reading_words(args), *chosen, "-o", "model.npz"])
     report.add("to build it", command, command=command)
     lines.suggest_sphere(report, args, samples.legend)
     report.show(args.json)
     return 0
+
+
+def _as_flags(name: str, value: str | Sequence[str] | Mapping[str, str | None]) -> list[str]:
+    if isinstance(value, Mapping):
+        return [word for key, path in value.items() for word in (flag_for(name), f"{key}={path or 'RASTER'}")]
+    return [flag_for(name), value if isinstance(value, str) else ",".join(value)]
 
 
 def _reading_words(args: argparse.Namespace) -> list[str]:

@@ -202,6 +202,32 @@ def add_modelling(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _covariate(text: str) -> tuple[str, str | None]:
+    name, _, path = text.partition("=")
+    if not name:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=RASTER, as in elevation=dem.tif")
+    return name, path or None
+
+
+def add_covariates(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--covariate",
+        action="append",
+        type=_covariate,
+        metavar="NAME=RASTER",
+        help="krige with this raster in the trend; a column NAME holds the samples' own values; repeatable",
+    )
+    add("--categorical", type=split_names, metavar="NAME", help="the covariates that hold codes of classes")
+
+
+def covariate_options(args: argparse.Namespace) -> dict[str, Any]:
+    """Those that were given."""
+    if len(covariates := dict(args.covariate or ())) < len(args.covariate or ()):
+        raise ValueError("--covariate gives one name twice")
+    return ({"covariates": covariates} if covariates else {}) | given(args, "categorical")
+
+
 def geometry_of(args: argparse.Namespace) -> Sphere | Periodic | None:
     return None if isinstance(args.geometry, str) else args.geometry
 

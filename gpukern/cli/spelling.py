@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Mapping
 #: Each command's flags, by their spelling.
 Flags = Mapping[str, argparse.Action]
 
-_SPELLED_OTHERWISE = {"variables": "--variable", "sample_weight": "--weights"}
+_SPELLED_OTHERWISE = {"variables": "--variable", "sample_weight": "--weights", "covariates": "--covariate"}
 _WORDS = {" ": "space", "\t": "tab", None: "none"}
 _QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 #: It stands as a word of its own, which a part of a path does not.

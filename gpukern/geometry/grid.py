@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukern.geometry.coordinates import converted, plain_bounds
-from gpukern.geometry.templates import read_template
+from gpukern.geometry.templates import RasterCells, read_template
 from gpukern.kernels.base import distance_per_axis
 from gpukern.kernels.units import Unit, Units, date_text, dates_of, rescaled
 from gpukern.sizes import format_bytes, free_host_memory
@@ -149,7 +149,10 @@ class Grid:
     @classmethod
     def like(cls, path: str | os.PathLike[str]) -> Grid:
         """The cells and the CRS of a raster, such as a GeoTIFF. Its axes are x and then y, both rising."""
-        cells = read_template(path)
+        return cls.of_cells(read_template(path))
+
+    @classmethod
+    def of_cells(cls, cells: RasterCells) -> Grid:
         grid = cls(cells.edges, resolution=cells.sizes, registration="pixel")
         grid.crs = cells.crs
         return grid

@@ -18,10 +18,10 @@ class RasterCells(NamedTuple):
     crs: str | None
 
 
-def read_template(path: str | os.PathLike[str]) -> RasterCells:
+def read_template(path: str | os.PathLike[str], called: str = "the template") -> RasterCells:
     """No values are read. A NetCDF file of several variables gives the cells that they share."""
-    label = os.fspath(path)
-    rasterio = require("rasterio", f"Reading the template {label}")
+    label = f"{called} {os.fspath(path)}"
+    rasterio = require("rasterio", f"Reading {label}")
     os.stat(path)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
@@ -33,15 +33,13 @@ def read_template(path: str | os.PathLike[str]) -> RasterCells:
                     if not raster.transform.is_identity:
                         found.add((raster.transform, raster.width, raster.height, raster.crs))
         except rasterio.errors.RasterioError as error:
-            raise ValueError(f"the template {label} cannot be read as a raster: {error}") from None
+            raise ValueError(f"{label} cannot be read as a raster: {error}") from None
     if len(found) != 1:
         why = "holds several different grids" if found else "does not say where its cells are"
-        raise ValueError(f"the template {label} {why}")
+        raise ValueError(f"{label} {why}")
     ((transform, width, height, crs),) = found
     if transform.b or transform.d:
-        raise ValueError(
-            f"the template {label} is rotated, and a grid runs along x and y: gdalwarp straightens it"
-        )
+        raise ValueError(f"{label} is rotated, and a grid runs along x and y: gdalwarp straightens it")
     axes = (transform.c, transform.a, width), (transform.f, transform.e, height)
     edges = [sorted((start, start + step * count)) for start, step, count in axes]
-    return RasterCells(edges, [abs(step) for _, step, _ in axes], file_crs(crs, f"the template {label}"))
+    return RasterCells(edges, [abs(step) for _, step, _ in axes], file_crs(crs, label))

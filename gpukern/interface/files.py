@@ -128,9 +128,8 @@ def values_by(
     interpolator: str, X: np.ndarray, y: np.ndarray, points: np.ndarray, settings: Any
 ) -> np.ndarray:
     """An interpolator's values at some points, with its defaults and no grid."""
-    return predictions(
-        Specification.for_fit({"interpolator": interpolator, **settings}), Samples.of(X, y), points
-    )
+    spec = Specification.for_fit({"interpolator": interpolator, **settings})
+    return predictions(spec, Samples.of(X, y), Samples.of(points, np.empty((len(points), 0))))
 
 
 def draw_variogram(kriging: gpukern.Kriging, samples: Samples, **options: Any) -> Any:

@@ -58,9 +58,7 @@ class Layer:
 
 
 VALUES = Layer("values", "values_", "{target}", "value", "values", exported=True)
-GRADIENTS = Layer(
-    "gradients", "gradients_", "d{target}_d{input}", "slope", "gradients", "`degree=1` and `gradients=True`"
-)
+GRADIENTS = Layer("gradients", "gradients_", "d{target}_d{input}", "slope", "gradients", "`gradients=True`")
 SIZES = Layer(
     "sizes", "effective_size_", "effective_size", "count", "effective sample sizes", "`effective_size=True`"
 )

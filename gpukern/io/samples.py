@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -24,6 +24,13 @@ if TYPE_CHECKING:
 Targets = list[int] | None
 #: So many rows tell a share of them all to about a fiftieth.
 _JUDGED = 2048
+#: The role of all the covariates as one table of numbers, (N, K), once a map has coded them.
+CODED_COVARIATES = "covariates"
+
+
+def covariate_role(name: str) -> str:
+    """That of one covariate as it was given: floats with NaN for a blank, or objects with None."""
+    return f"covariate {name}"
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,8 @@ class Legend:
     fields: Fields | None = None
     #: Files are read as float64, so their samples' type says nothing of the precision that they need.
     is_from_files: bool = False
+    #: The covariates whose columns have a type that says that they hold categories.
+    categorical: tuple[str, ...] = ()
 
     @property
     def columns(self) -> int:
@@ -147,6 +156,13 @@ class Samples:
     @property
     def groups(self) -> np.ndarray | None:
         return self.further.get("groups")
+
+    @property
+    def covariates(self) -> np.ndarray | None:
+        return self.further.get(CODED_COVARIATES)
+
+    def covariate_columns(self, names: Iterable[str]) -> dict[str, np.ndarray]:
+        return {name: self.further[covariate_role(name)] for name in names}
 
     @property
     def on_card(self) -> bool:

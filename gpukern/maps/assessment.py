@@ -120,9 +120,12 @@ def _measured(spec: Specification, survey: Survey, grid: Grid, lookup_error: np.
 
 
 def _scores(spec: Specification, survey: Survey, folds: list[Fold], lookup_error: np.ndarray) -> Scores:
-    blocks = [
-        spec.interpolator.without(survey, fold.held)(survey.samples.points[fold.scored]) for fold in folds
-    ]
+    blocks = []
+    for fold in folds:
+        scored = survey.samples.take(fold.scored)
+        blocks.append(
+            spec.interpolator.without(survey.asked_where(scored.covariates), fold.held)(scored.points)
+        )
     layers = [layer for layer in (VALUES, STD) if layer in blocks[0].tables]
     tables = {layer: np.concatenate([block.tables[layer] for block in blocks]) for layer in layers}
     rows, weights = (np.concatenate(part) for part in zip(*(fold[1:] for fold in folds), strict=True))

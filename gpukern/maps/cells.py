@@ -43,6 +43,15 @@ def with_template(grid: Grid | None, template: Grid, axes: Sequence[int]) -> Gri
     return Grid.from_definition(definition, edges if pixel else None)
 
 
+def touched(template: Grid, box: np.ndarray) -> Grid:
+    """The pixels that a box touches, of a template that is continued as far as need be."""
+    corner, sides = np.array(template.extent)[:, :1], np.array(template.resolution)[:, None]
+    low, high = ((box - corner) / sides).T
+    first = np.floor(low + 1e-6)
+    counts = np.maximum(np.ceil(high - 1e-6) - first, 1)
+    return Grid(corner + sides * np.c_[first, first + counts], shape=counts.astype(int), registration="pixel")
+
+
 def most_nodes(box: np.ndarray) -> int:
     """The most nodes to choose unasked. It refuses a box whose corners alone are more."""
     axes = int(np.count_nonzero(np.ptp(box, axis=1)))

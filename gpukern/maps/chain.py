@@ -72,6 +72,8 @@ def _box(spec: Specification, source: Source, geometry: Geometry | None) -> np.n
     for step in spec.steps:
         if (covered := step.box_to_cover(box)) is not None:
             return covered
+    if layout.backdrop is not None:
+        return box
     is_as_asked = spec.interpolator.is_classic and layout.has_stated_cells
     return box if is_as_asked else layout.without_strays(source, geometry, box)
 
@@ -89,21 +91,26 @@ def surveyed(spec: Specification, source: Source) -> tuple[Specification, Survey
     call.narrow = settings["dtype"] is None and defaults.fits_float32(source, spec.restored)
     settings["dtype"] = call.result_type
     sets, counts = target_sets(source, spec.missing == "skip")
+    spec = spec.replace(layout=spec.layout.over_backdrop(source.legend))
     box = _box(spec, source, settings["geometry"])
     layout = spec.layout.scaled_to(box)
     unit_sides, distance = layout.scale_ if layout.normalize else None, layout.distance(source.legend)
     survey = Survey(source, sets, box, unit_sides, distance, settings, spec.hold_out, spec.restored)
+    for step in spec.steps:
+        survey = step.informed(survey)
     return spec.replace(layout=layout), survey, counts
 
 
-def values_at(spec: Specification, samples: Samples, points: np.ndarray) -> np.ndarray:
-    """The values that a map of the samples has at some points, (M, C). It needs no grid."""
+def values_at(spec: Specification, samples: Samples, asked: Samples) -> np.ndarray:
+    """The values that a map of the samples has where some others are, (M, C). It needs no grid."""
     spec, samples = spec.prepared(samples)
     spec, survey, _ = surveyed(spec, Source(samples))
     if spec.interpolator.is_judged_in_float64:
         survey = survey.with_settings(dtype=FLOAT64)
-    survey = survey.replace(nodes=len(points))
-    tables = spec.interpolator.fit(survey, False).surface(survey)(points).tables
+    if (own := survey.covariates) is not None:
+        survey = survey.asked_where(own.coded(asked.covariate_columns(own.coding.names), (len(asked),)))
+    survey = survey.replace(nodes=len(asked))
+    tables = spec.interpolator.fit(survey, False).surface(survey)(asked.points).tables
     backward(spec.steps, None, tables)
     return tables[VALUES]
 

@@ -14,7 +14,7 @@ import numpy as np
 from gpukern.engine.rows import column_ranges
 from gpukern.geometry.coordinates import plain_bounds
 from gpukern.geometry.crs import check_coordinates
-from gpukern.geometry.grid import Grid, as_plain_grid, check_registration
+from gpukern.geometry.grid import Axis, Grid, as_plain_grid, check_registration
 from gpukern.geometry.spaces import Geometry, length_units
 from gpukern.geometry.text import lengths_text, spans_text
 from gpukern.io.compass import east_and_north
@@ -37,6 +37,8 @@ _log = logging.getLogger("gpukern")
 _GLIMPSE = 4096
 #: So many show where nearly all of them lie.
 _STRAY_GLIMPSE = 512
+#: However large a template is, a further axis may have so many nodes unasked.
+_FEWEST_PLANES = 32
 UNITS_UNDER_NORMALIZE = "under normalize, lengths are shares of the bounds, and so have no unit"
 
 
@@ -55,6 +57,8 @@ class Layout(Part):
     normalize: bool = False
     max_distance: Any = None
     geometry: Geometry | None = None
+    #: The cells of a covariate's raster, which the map takes as far as the other arguments leave it open.
+    backdrop: Grid | None = None
     #: The length, in the data's units, of one unit of the arguments.
     scale_: np.ndarray | None = None
 
@@ -99,6 +103,30 @@ class Layout(Part):
         distance, units = self.distance(legend), length_units(self.geometry, legend.units, legend.dim)
         return {"max_distance": "none" if distance is None else lengths_text(distance, units)}
 
+    def over_backdrop(self, legend: Legend) -> Layout:
+        """With the backdrop's cells, or those of them that the bounds touch, unless it states its own."""
+        if self.backdrop is None or self.has_stated_cells:
+            return self
+        template, bounds = self.backdrop, self.bounds
+        if bounds is not None:
+            box = boxes.stated_box(plain_bounds(bounds, legend.units)[0], legend.dim, self.geometry)
+            template = cells.touched(template, box[list(legend.plane)])
+        if legend.dim > 2:
+            return self.replace(like=template)
+        return self.replace(like=template, bounds=None, registration="node")
+
+    def settled_axes(self, legend: Legend) -> dict[int, Axis]:
+        """The grid's nodes along each input for which the arguments alone settle them."""
+        template, axes = self._template(legend)
+        if template is not None:
+            return dict(zip(axes, template.definition, strict=True))
+        if self.bounds is None or not self.has_stated_cells:
+            return {}
+        box = boxes.stated_box(plain_bounds(self.bounds, legend.units)[0], legend.dim, self.geometry)
+        resolution = in_units("resolution", self.resolution, legend.units)
+        grid = cells.stated_grid(box, self.shape, resolution, self.normalize, self.registration)
+        return dict(enumerate(grid.definition))
+
     def _template(self, legend: Legend) -> tuple[Grid | None, list[int]]:
         """``like`` in the samples' units, and the input that each of its axes runs along."""
         if (template := self.like) is None:
@@ -123,6 +151,8 @@ class Layout(Part):
         else:
             box = column_ranges((spanning if source.samples is None else spanning.counted()).points).T
         if template is None and self.bounds is None:
+            if (backdrop := self.backdrop) is not None:
+                box[list(legend.plane)] = backdrop.extent if self.registration == "pixel" else backdrop.bounds
             return box
 
         some = source.glimpse(_GLIMPSE).points
@@ -185,6 +215,8 @@ class Layout(Part):
         samples."""
         box, plane = self._free_part(survey, survey.box), list(survey.legend.plane)
         most = cells.most_nodes(box) if is_given else cells.supported_nodes(box, survey.source.count)
+        if self.like is not None:
+            most = min(most, max(cells.most_nodes(survey.box) // self.like.size, _FEWEST_PLANES))
         grid = cells.resolving_grid(box, sizes, self.registration, most)
         if (
             not is_classic

@@ -14,6 +14,7 @@ from gpukern.engine.rows import Where
 from gpukern.geometry.spaces import Geometry, length_units
 from gpukern.io.samples import Legend, Samples, Targets
 from gpukern.kernels.units import Units
+from gpukern.maps.covariates import Covariates
 from gpukern.operations.arguments import ShowProgress
 from gpukern.operations.estimates import far_from_samples
 from gpukern.operations.plan import PlanSummary
@@ -46,6 +47,8 @@ class Survey:
     nodes: int = 0
     #: Whether a report will say how many nodes are far from every sample.
     counts_far_nodes: bool = False
+    #: What gives the covariates at those places, if the samples have any.
+    covariates: Covariates | None = None
 
     @property
     def legend(self) -> Legend:
@@ -83,6 +86,10 @@ class Survey:
 
     def with_settings(self, **changes: Any) -> Survey:
         return self.replace(settings=self.settings | changes)
+
+    def asked_where(self, coded: np.ndarray | None) -> Survey:
+        """For places whose ``coded`` covariates are known, as those of held-out samples are."""
+        return self.replace(covariates=self.covariates and dataclasses.replace(self.covariates, known=coded))
 
     def without(self, held: np.ndarray) -> Survey:
         """Without a mask of the samples, and blank nowhere."""

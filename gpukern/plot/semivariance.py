@@ -40,12 +40,11 @@ class Semivariance:
     """Of one target of a fitted `Kriging`, less its trend."""
 
     def __init__(self, model: Any, column: int) -> None:
-        samples, table = model.samples_.astype(np.float64), model.targets_.reshape(len(model.targets_), -1)
-        slopes = np.atleast_2d(model.trend_)[column, 1:]
-        values = table[:, column] - model.space.placed(np, samples)[:, : len(slopes)] @ slopes
+        samples = model.samples_.astype(np.float64)
+        table = model.sample_residuals().reshape(len(samples), -1)
         noise, self.space = model.sample_noise().reshape(table.shape)[:, column], model.space.unprojected()
         used = np.isfinite(noise)
-        self.points, self.values = self.space.placed(np, samples[used]), values[used]
+        self.points, self.values = self.space.placed(np, samples[used]), table[used, column]
         self.spans = np.ptp(self.points, axis=0)
         self.kernel = self.space.covariance(
             model.kernel_[column] if isinstance(model.kernel_, tuple) else model.kernel_

@@ -31,8 +31,8 @@ SCHEMES = ("rows", "blocks")
 class Contender(NamedTuple):
     #: Those of a `GridRegressor` in which it differs from the others.
     arguments: Mapping[str, Any]
-    #: It is fitted to some samples, and gives its values at some points, (M, C).
-    values_at: Callable[[Samples, np.ndarray], np.ndarray]
+    #: It is fitted to some samples, and gives its values where some others are, (M, C).
+    values_at: Callable[[Samples, Samples], np.ndarray]
 
 
 class Trial(NamedTuple):
@@ -134,7 +134,7 @@ def _trial(contender: Contender, samples: Samples, folds: list[Fold]) -> Trial:
     start = time.perf_counter()
     try:
         rows, predicted = fold_predictions(
-            folds, lambda held, rows: contender.values_at(samples.take(~held), samples.points[rows])
+            folds, lambda held, rows: contender.values_at(samples.take(~held), samples.take(rows))
         )
     except ValueError as error:
         return Trial((math.nan,) * samples.legend.columns, math.nan, str(error))

@@ -45,6 +45,8 @@ CASES = {
     "errors": {"std": True},
     "rims": {"max_distance": 0.12},
     "gaps": {"missing": "skip", "targets": ["z", "gappy"]},
+    "covariates": {"covariates": {"height": RNG.random((11, 7))}, "gradients": True},
+    "slopes": {"gradients": True},
     "normalize": {"normalize": True, "max_distance": 0.2},
 }
 #: Each way to fit, and the routes that it may take.
@@ -100,6 +102,10 @@ def is_in_the_quick_run(interpolator, case, way):
 @pytest.mark.parametrize("interpolator", INTERPOLATORS)
 def test_every_route_gives_the_same_map_or_the_general_refusal(interpolator, case, way, request):
     options = {"interpolator": interpolator} | SETTLED.get(interpolator, {}) | CASES[case]
+    if case in ("covariates", "slopes") and interpolator != "kriging":
+        with pytest.raises(ValueError, match=r"applies to the interpolator|need `degree=1`"):
+            fitted(way, request, **options)
+        return
     adds_up = interpolator in ("smooth", "idw") and case not in ("scores", "fields", "screen", "errors")
     if way in ("partial_fit", "dask") and not adds_up:
         with pytest.raises(ValueError, match=REFUSAL):

@@ -8,11 +8,12 @@ from itertools import compress
 
 import numpy as np
 
+from gpukern.io.names import folded
 from gpukern.io.read.options import ReadOptions
 from gpukern.io.read.sources import open_table
 from gpukern.io.read.table import Records, Table
 from gpukern.io.read.unstated import inputs_among, inputs_and_target_among
-from gpukern.io.samples import Legend, Samples
+from gpukern.io.samples import Legend, Samples, covariate_role
 from gpukern.kernels.units import column_units
 
 _DEFAULTS = ReadOptions()
@@ -27,13 +28,15 @@ class Roles:
     weights: str | None = None
     groups: str | None = None
     by: str | None = None
+    #: By name alone. A table need not have them, and is then blank in them.
+    covariates: Sequence[str] = ()
 
 
 def read_samples(path: str | os.PathLike[str], roles: Roles, options: ReadOptions = _DEFAULTS) -> Samples:
     """Every sample in the file at `path`."""
     with open_table(path, options, [*roles.inputs, *roles.targets]) as table:
         cast = _Cast(table, roles)
-        return cast.samples(table.read(cast.numeric, bool(cast.groups or cast.by), cast.gaps))
+        return cast.samples(table.read(cast.numeric, cast.has_text, cast.gaps))
 
 
 def samples_and_rows(table: Table, roles: Roles) -> tuple[Samples, Records]:
@@ -49,7 +52,7 @@ def sample_batches(
     """The same samples a batch at a time; one may be empty. Most formats take bounded memory."""
     with open_table(path, options, [*roles.inputs, *roles.targets]) as table:
         cast = _Cast(table, roles)
-        for rows in table.batches(cast.numeric, bool(cast.groups or cast.by), cast.gaps):
+        for rows in table.batches(cast.numeric, cast.has_text, cast.gaps):
             yield cast.samples(rows)
 
 
@@ -73,7 +76,27 @@ class _Cast:
             raise ValueError("`weights`, `groups` and `by` each take one column, not a range")
         for column in set(self.by) & {*self.inputs, *self.targets}:
             raise ValueError(f"{table.label}: column {table.names[column]!r} is `by`, so no input or target")
-        taken = {*self.inputs, *self.targets, *self.weights, *self.groups, *self.by, *table.labels}
+        present = set(map(folded, table.names))
+        self.covariates = {
+            name: table.find_name(name, "covariates") if folded(name) in present else None
+            for name in roles.covariates
+        }
+        covariates = [column for column in self.covariates.values() if column is not None]
+        for column in set(covariates) & {*self.inputs, *self.targets}:
+            raise ValueError(
+                f"{table.label}: column {table.names[column]!r} is a covariate, so no input or target"
+            )
+        self.measured = [c for c in covariates if not (c in table.labels or table.holds_words(c))]
+        self.has_text = bool(self.groups or self.by or self.measured != covariates)
+        taken = {
+            *self.inputs,
+            *self.targets,
+            *self.weights,
+            *self.groups,
+            *self.by,
+            *covariates,
+            *table.labels,
+        }
         rest = [c for c in range(len(table.names)) if c not in taken]
         if table.position:
             self.inputs = self.inputs or list(table.position)
@@ -95,14 +118,22 @@ class _Cast:
                     f"{table.label}: column {table.names[column]!r} is given twice in `inputs` and `targets`"
                 )
         table.expect_inputs(self.inputs)
-        self.numeric = self.inputs + self.weights + self.targets
+        self.numeric = self.inputs + self.weights + self.targets + self.measured
         for column in compress(self.weights + self.targets, table.are_times(self.weights + self.targets)):
             raise ValueError(
                 f"{table.label}: column {table.names[column]!r} holds times, which can only be inputs; "
                 "choose with `inputs` and `targets`"
             )
-        self.gaps = len(self.targets) * (table.options.missing == "skip")
+        self.gaps = len(self.targets) * (table.options.missing == "skip") + len(self.measured)
         table.skippable = self.targets if len(self.targets) > 1 else ()
+
+    def _covariate(self, rows: Records, column: int | None) -> np.ndarray:
+        if column is None:
+            return np.full(len(rows.values), np.nan)
+        if column in self.measured:
+            return rows.values[:, self.measured.index(column) - len(self.measured)]
+        labels = labels_in(rows, column)
+        return np.where(labels == "", np.array(None), labels)
 
     def samples(self, rows: Records) -> Samples:
         d, c = len(self.inputs), len(self.targets)
@@ -111,6 +142,7 @@ class _Cast:
             for role, columns in (("groups", self.groups), ("by", self.by))
             if columns
         }
+        further |= {covariate_role(name): self._covariate(rows, own) for name, own in self.covariates.items()}
         points, crs = self.table.placed(self.inputs, rows.values[:, :d])
         legend = Legend(
             d,
@@ -123,4 +155,5 @@ class _Cast:
             is_from_files=True,
         )
         weights = rows.values[:, d] if self.weights else None
-        return Samples(points, rows.values[:, -c:], weights, legend, further, rows.left_out)
+        values = rows.values[:, d + len(self.weights) :][:, :c]
+        return Samples(points, values, weights, legend, further, rows.left_out)

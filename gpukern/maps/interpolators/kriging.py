@@ -10,26 +10,32 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import clone
 
 from gpukern.engine.job import Progress
 from gpukern.engine.rows import Where
+from gpukern.geometry.grid import Grid
 from gpukern.geometry.spaces import Geometry
 from gpukern.geometry.text import lengths_text, rounded
-from gpukern.io.layers import STD, VALUES, Layer
-from gpukern.io.samples import Legend, Samples, Targets
+from gpukern.io.layers import GRADIENTS, STD, VALUES, Layer
+from gpukern.io.samples import CODED_COVARIATES, Legend, Samples, Targets
 from gpukern.kernels.base import upright
 from gpukern.kernels.units import Units
 from gpukern.kriging.arguments import is_kept, kernels_for, noise_table
 from gpukern.kriging.covariance import split_factor
+from gpukern.kriging.covariates import CovariateCoding
 from gpukern.kriging.holding import HOST
 from gpukern.kriging.model import KrigingModel, KrigingOptions
 from gpukern.kriging.patches.members import PATCH_AXES
+from gpukern.kriging.regression import TrendRegressor
 from gpukern.kriging.space import KrigingSpace
 from gpukern.kriging.training import Found
 from gpukern.maps import probes
+from gpukern.maps.covariates import Covariates
 from gpukern.maps.interpolators.bandwidths import in_data_units, in_plain_numbers
 from gpukern.maps.interpolators.base import NO_KERNEL, Interpolator
 from gpukern.maps.interpolators.pins import pinned, pinned_for_search
+from gpukern.maps.parts import check_flags
 from gpukern.maps.survey import Survey
 from gpukern.operations.arguments import FLOAT64, Call, ShowProgress, on_host
 from gpukern.operations.plan import PlanSummary
@@ -67,9 +73,15 @@ class KrigingInterpolator(Interpolator):
     tune: bool = False
     stationary: bool = False
     method: str = "auto"
+    covariates: Any = None
+    gradients: bool = False
     #: As `kernel_`, these have an entry for each column if they were fitted and there are several.
     noise_: Any = field(default=None, kw_only=True)
     trend_: np.ndarray | None = field(default=None, kw_only=True)
+    #: With covariates: how they are coded, and for each column its coefficients, as in `gpukern.Kriging`.
+    covariates_: CovariateCoding | None = field(default=None, kw_only=True)
+    covariate_coef_: np.ndarray | None = field(default=None, kw_only=True)
+    covariate_stderr_: np.ndarray | None = field(default=None, kw_only=True)
     #: One for each set of targets.
     models: tuple[KrigingModel, ...] = field(default=(), kw_only=True)
     #: While samples are held out, the models of them all.
@@ -79,10 +91,13 @@ class KrigingInterpolator(Interpolator):
 
     def check(self) -> None:
         KrigingOptions(None, None, self.trend, self.tune, self.stationary, self.method)
+        check_flags(self, "gradients")
+        if self.gradients and isinstance(self.trend, TrendRegressor):
+            raise ValueError("a regressor as `trend` has no known slope, so the map can have no `gradients`")
 
     @property
     def layers(self) -> list[Layer]:
-        return [VALUES, STD]
+        return [VALUES, STD] + ([GRADIENTS] if self.gradients else [])
 
     @property
     def is_given(self) -> bool:
@@ -126,7 +141,9 @@ class KrigingInterpolator(Interpolator):
         if noise is not None and (noise := noise_table(noise, len(samples), count)).shape[1] > 1:
             noise = np.broadcast_to(noise[:, targets], (len(samples), len(targets)))
         noise = noise.item() if np.shape(noise) == (1, 1) else noise
-        return KrigingOptions(kernel, noise, self.trend, self.tune, self.stationary, self._method_for(survey))
+        return KrigingOptions(
+            kernel, noise, _seeded(self.trend), self.tune, self.stationary, self._method_for(survey)
+        )
 
     def _search(self, survey: Survey, progress: ShowProgress) -> list[Found]:
         """For each column. A target's fields are fitted together, and pooled where they are alike."""
@@ -138,7 +155,9 @@ class KrigingInterpolator(Interpolator):
         if survey.sets[0] is None and survey.legend.fields is None:
             options = self._options_for(survey, list(range(columns)))
             settings = survey.settings | {"progress": progress}
-            return options.search(samples.points, samples.values, samples.weights, settings)
+            return options.search(
+                samples.points, samples.values, samples.weights, settings, covariates=samples.covariates
+            )
         found = []
         with Progress(progress) as bar:
             for first in range(0, columns, each):
@@ -146,7 +165,11 @@ class KrigingInterpolator(Interpolator):
                 settings = {"progress": bar.part(each / columns)}
                 options = self._options_for(survey, [first])
                 found += options.search_fields(
-                    samples.points, values, samples.weights, survey.settings | settings
+                    samples.points,
+                    values,
+                    samples.weights,
+                    survey.settings | settings,
+                    covariates=samples.covariates,
                 )
         return found
 
@@ -163,6 +186,7 @@ class KrigingInterpolator(Interpolator):
             samples.values,
             samples.weights,
             survey.settings | {"progress": progress},
+            covariates=samples.covariates,
             whole=self.wholes[survey.sets.index(targets)] if self.wholes else None,
         )
 
@@ -183,19 +207,24 @@ class KrigingInterpolator(Interpolator):
             kernel, trends = kernel if self._keeps_kernel else kernel[0], trends[0]
             noise = noise[0] if self.noise is None else noise
         return self.replace(
-            kernel_=kernel, noise_=noise if noise.ndim else float(noise), trend_=trends, models=models
+            kernel_=kernel,
+            noise_=noise if noise.ndim else float(noise),
+            trend_=trends,
+            models=models,
+            **_drift_of(survey, models, order),
         )
 
     def surface(self, survey: Survey) -> Surface:
         return survey.surface(
-            lambda targets: _KrigedSurface(self.models[survey.sets.index(targets)], survey.settings)
+            lambda targets: _KrigedSurface(
+                self.models[survey.sets.index(targets)], survey.settings, survey.covariates, self.gradients
+            )
         )
 
     def without(self, survey: Survey, held: np.ndarray) -> Surface:
         survey = survey.without(held)
-        return (
-            self.replace(method=self.models[0].method, wholes=self.models).fit(survey, False).surface(survey)
-        )
+        alike = self.replace(method=self.models[0].method, wholes=self.models, gradients=False)
+        return alike.fit(survey, False).surface(survey)
 
     def _method_for(self, survey: Survey) -> str:
         count = survey.source.count
@@ -205,7 +234,9 @@ class KrigingInterpolator(Interpolator):
         return self.method
 
     def _predict(self, survey: Survey, number: int, points: np.ndarray, return_std: bool = False) -> Any:
-        return self.models[number].predict(points, survey.settings | {"dtype": FLOAT64}, return_std)
+        coded = None if survey.covariates is None else survey.covariates.at(points)
+        settings = survey.settings | {"dtype": FLOAT64}
+        return self.models[number].predict(points, settings, return_std, covariates=coded)
 
     def values_at(self, survey: Survey) -> Callable[[np.ndarray], np.ndarray]:
         def values(points: np.ndarray) -> np.ndarray:
@@ -219,6 +250,8 @@ class KrigingInterpolator(Interpolator):
     def cell_sizes(self, survey: Survey) -> np.ndarray | None:
         """The widest at which a linear lookup adds little to the error, among the samples and between
         them."""
+        if survey.covariates is not None:  # the rasters have cells of their own
+            survey = survey.asked_where(np.mean(survey.samples.counted().further[CODED_COVARIATES], axis=0))
         box, spans = survey.box, np.ptp(survey.box, axis=1)
         ladder, sizes = spans / 4 / 2.0 ** np.c_[:_CELL_HALVINGS], [np.where(spans > 0, spans, 1)]
         for number, places in itertools.product(
@@ -237,6 +270,12 @@ class KrigingInterpolator(Interpolator):
             sizes.append(np.where(spans > 0, spans / 4 / 2.0 ** np.array(halvings), 1))
         return np.min(sizes, axis=0)
 
+    def planes(self, survey: Survey) -> int:
+        coded = 0 if survey.covariates is None else len(survey.covariates.coding.columns)
+        slopes = survey.dim * (3 if coded else 1) if self.gradients else 0
+        # Covariates are in float64, and are held twice while they are coded.
+        return survey.legend.columns * (2 + slopes) + 16 * coded // survey.settings["dtype"].itemsize
+
     def finest_values(self) -> np.ndarray | None:
         return None if self.noise is not None else np.sqrt(self.noise_)
 
@@ -245,7 +284,26 @@ class KrigingInterpolator(Interpolator):
 
     def stated(self, legend: Legend) -> dict[str, Any]:
         kernel = None if self.kernel_ is None else repr(self.kernel_)
-        return super().stated(legend) | {"kernel": kernel, "noise": self.noise_}
+        stated = super().stated(legend) | {"kernel": kernel, "noise": self.noise_}
+        if self.covariates_ is not None and self.covariate_coef_ is not None:
+            for key, table in (
+                ("coefficients", self.covariate_coef_),
+                ("coefficient_errors", self.covariate_stderr_),
+            ):
+                stated[key] = dict(zip(self.covariates_.columns, np.asarray(table).T.tolist(), strict=True))
+        return stated
+
+    def _coefficients_text(self, legend: Legend) -> str:
+        assert self.covariates_ is not None
+        names, texts = self.covariates_.columns, []
+        shape = len(legend.variables), legend.maps_of_each, len(names)
+        tables = (
+            np.reshape(np.asarray(own), shape) for own in (self.covariate_coef_, self.covariate_stderr_)
+        )
+        for target, coefficients, errors in zip(legend.variables, *tables, strict=True):
+            each = map(_coefficient_text, names, coefficients.T, errors.T)
+            texts.append((f"{target}: " if len(legend.variables) > 1 else "") + ", ".join(each))
+        return "; ".join(texts)
 
     def tags(self, legend: Legend, units: Units, hold_out: HoldOut) -> dict[str, str]:
         kernels = self.kernel_ if isinstance(self.kernel_, tuple) else [self.kernel_]
@@ -257,20 +315,70 @@ class KrigingInterpolator(Interpolator):
             tags["noise"] = f"{lengths_text(np.ravel(self.noise_), ())} (variance)"
         else:
             tags["noise"] = f"one for each {'field' if self.noise is None else 'sample'} (variance)"
+        if self.covariate_coef_ is not None:
+            tags["coefficients"] = self._coefficients_text(legend)
         fitted = [] if self._keeps_kernel else ["variance" if self.is_given else "kernel"]
         fitted += ["noise"] if self.noise is None else []
         return tags | {"chosen_by": f"maximum likelihood ({' and '.join(fitted)})" if fitted else "the user"}
+
+
+def _seeded(trend: Any) -> Any:
+    """A regressor that is fitted again, as when a store is resumed, must come out the same."""
+    if not isinstance(trend, TrendRegressor):
+        return trend
+    unseeded = (
+        name for name, own in trend.get_params().items() if name.endswith("random_state") and own is None
+    )
+    return clone(trend).set_params(**dict.fromkeys(unseeded, 0))
+
+
+def _drift_of(survey: Survey, models: tuple[KrigingModel, ...], order: np.ndarray) -> dict[str, Any]:
+    """The attributes that tell of any covariates. ``order`` sorts the models' targets."""
+    if survey.covariates is None:
+        return {}
+    coding = survey.covariates.coding
+    if models[0].regression is not None:
+        return {"covariates_": coding}
+    coefficients, errors, _ = (np.vstack(own)[order] for own in zip(*(m.drift for m in models), strict=True))
+    coding.warn_of_unused(errors)
+    own = 0 if survey.legend.columns == 1 and survey.legend.fields is None else slice(None)
+    return {"covariates_": coding, "covariate_coef_": coefficients[own], "covariate_stderr_": errors[own]}
+
+
+def _coefficient_text(name: str, coefficients: np.ndarray, errors: np.ndarray) -> str:
+    """From those of each of a target's fields."""
+    if not len(used := coefficients[~np.isnan(errors)]):
+        return f"{name} left out (constant or collinear)"
+    if len(errors) == 1:
+        return f"{name} {used[0]:.4g} (standard error {errors[0]:.3g})"
+    return f"{name} {used.min():.4g} to {used.max():.4g} (median standard error {np.nanmedian(errors):.3g})"
 
 
 @dataclass
 class _KrigedSurface(Surface):
     model: KrigingModel
     settings: Any
+    covariates: Covariates | None
+    gradients: bool
 
     def __call__(self, where: Where, progress: ShowProgress = False) -> Block:
-        values, std = self.model.predict(where, self.settings | {"progress": progress}, return_std=True)
+        coded = None if self.covariates is None else self.covariates.at(where)
+        with Progress(progress) as bar:
+            settings = self.settings | {"progress": bar.part(1 / (1 + self.gradients))}
+            values, std = self.model.predict(where, settings, return_std=True, covariates=coded)
+            tables = {VALUES: values, STD: std}
+            if self.gradients:
+                tables[GRADIENTS] = self._slopes(where, coded, self.settings | {"progress": bar.part(0.5)})
         plan = self.describe(where)
-        return Block({VALUES: values, STD: std}, backend=plan.backend, method=plan.method, plan=plan)
+        return Block(tables, backend=plan.backend, method=plan.method, plan=plan)
+
+    def _slopes(self, where: Where, coded: np.ndarray | None, settings: Any) -> np.ndarray:
+        slopes = self.model.gradients(where, settings, covariates=coded)
+        if self.covariates is not None and coded is not None:
+            assert isinstance(where, Grid)
+            slopes += self.covariates.slopes_through(self.model.coefficients_at(where, self.settings), where)
+            slopes[np.isnan(coded).any(axis=-1)] = np.nan
+        return slopes
 
     def describe(self, where: Where) -> PlanSummary:
         return self.model.describe(where, self.settings)

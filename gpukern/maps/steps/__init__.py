@@ -2,6 +2,7 @@
 
 from gpukern.maps.steps.base import Step
 from gpukern.maps.steps.clip import Clip
+from gpukern.maps.steps.covariates import AttachCovariates
 from gpukern.maps.steps.errors import AddStandardErrors
 from gpukern.maps.steps.fields import SplitIntoFields
 from gpukern.maps.steps.footprint import KeepFootprint
@@ -19,6 +20,7 @@ STEPS: tuple[type[Step], ...] = (
     Clip,
     CountRows,
     RefuseNoData,
+    AttachCovariates,
     Limit,
     Transform,
     SplitIntoFields,

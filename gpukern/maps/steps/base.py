@@ -50,6 +50,10 @@ class Step(Part):
     def forward(self, samples: Samples) -> Samples:
         return samples
 
+    def informed(self, survey: Survey) -> Survey:
+        """With whatever it knows of the places that will be asked for."""
+        return survey
+
     def on_grid(self, survey: Survey, grid: Grid) -> Self:
         """With what it must learn from the grid and the whole source. A stream calls it for each batch."""
         return self

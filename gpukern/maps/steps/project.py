@@ -15,6 +15,7 @@ from gpukern.geometry.crs import (
     same_crs,
     turned,
 )
+from gpukern.geometry.grid import Grid
 from gpukern.geometry.spaces import Geometry, Sphere
 from gpukern.io.compass import is_longitude, warn_of_guess
 from gpukern.io.names import distinct
@@ -33,6 +34,7 @@ class Project(Step):
     like: Any = None
     bounds: Any = None
     geometry: Geometry | None = None
+    backdrop: Grid | None = None
 
     @classmethod
     def opened(cls, arguments: Arguments) -> Arguments:
@@ -64,7 +66,7 @@ class Project(Step):
     @property
     def map_crs(self) -> str | None:
         """That of the map, if the arguments settle it."""
-        return self.template_crs or self.to_crs
+        return self.template_crs or self.to_crs or (self.backdrop.crs if self.backdrop else None)
 
     def fitted(self, samples: Samples, settings: Any) -> Project:
         legend = samples.legend
@@ -105,10 +107,10 @@ class Project(Step):
         with contextlib.suppress(TypeError, ValueError, LookupError):  # bad bounds are refused later
             west, far = map(float, self.bounds[east])
             return west, far
-        return None
+        return self.backdrop.extent[0] if self.backdrop else None
 
     def _axis_names(self, legend: Legend, crs: str) -> list[str] | None:
-        if legend.inputs is None or (self.to_crs is None and self.like is None):
+        if legend.inputs is None or not (self.to_crs or self.like or self.backdrop):
             return None
         names, (east, north), is_in_degrees = list(legend.inputs), legend.plane, is_geographic(crs)
         if is_longitude(names[east]) == is_in_degrees or names[east] == "x":

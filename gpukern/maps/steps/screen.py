@@ -13,6 +13,24 @@ from gpukern.maps.parts import Need, Wants, check_flags
 from gpukern.maps.steps.base import Step
 from gpukern.validation.suspects.screening import THRESHOLD, screened
 
+#: Rounds of reweighting towards the least absolute residuals. The slopes need only be roughly right.
+_ROUNDS = 20
+
+
+def _without_drift(samples: Samples) -> Samples:
+    """Less what any covariates explain, or a cold summit would be suspect. Bad values hardly sway the fit."""
+    if samples.covariates is None:
+        return samples
+    table, values = np.c_[np.ones(len(samples)), samples.covariates], samples.values.astype(np.float64)
+    for column in values.T:
+        rows = ~np.isnan(column) & (True if samples.weights is None else samples.weights > 0)
+        own, scales = table[rows], np.ones(np.count_nonzero(rows))
+        for _ in range(_ROUNDS if rows.any() else 0):
+            column -= table @ np.linalg.lstsq(own * scales[:, None], column[rows] * scales, rcond=None)[0]
+            misses = np.abs(column[rows])
+            scales = np.maximum(misses, np.median(misses) or 1.0) ** -0.5
+    return samples.replace(values=values)
+
 
 @dataclass(frozen=True)
 class ScreenSuspects(Step):
@@ -29,7 +47,7 @@ class ScreenSuspects(Step):
         return [Need(Wants.ALL_SAMPLES, "`robust=True`"), Need(Wants.HOST, "`robust=True`")]
 
     def fitted(self, samples: Samples, settings: Any) -> ScreenSuspects:
-        is_suspect = screened(samples, THRESHOLD, settings).suspect
+        is_suspect = screened(_without_drift(samples), THRESHOLD, settings).suspect
         counts = is_suspect.sum(axis=0).reshape(-1, samples.legend.maps_of_each).sum(axis=1)
         return self.replace(suspects_=counts, is_suspect=is_suspect)
 

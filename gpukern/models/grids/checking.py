@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 import numpy as np
@@ -15,8 +15,9 @@ from gpukern.io.samples import Legend, Samples
 from gpukern.maps.chain import values_at
 from gpukern.maps.interpolators import INTERPOLATORS
 from gpukern.maps.specification import Specification
+from gpukern.maps.steps.covariates import AttachCovariates
 from gpukern.maps.steps.nodata import RefuseNoData
-from gpukern.models.grids.sources import target_names
+from gpukern.models.grids.sources import parted_covariates, target_names, with_covariates
 from gpukern.operations.arguments import Call, Settings, as_floats, positive_number
 from gpukern.operations.training import check_weights, with_gaps
 from gpukern.validation.bandwidth.selection import checked_samples
@@ -104,10 +105,10 @@ def check(
     )
 
 
-def predictions(spec: Specification, samples: Samples, points: np.ndarray) -> np.ndarray:
+def predictions(spec: Specification, samples: Samples, asked: Samples) -> np.ndarray:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # a search's doubts are what held-out errors settle
-        return values_at(spec, samples, points)
+        return values_at(spec, samples, asked)
 
 
 def _suited_transforms(values: np.ndarray) -> list[str]:
@@ -128,6 +129,8 @@ def compare(
     block_size: Any = None,
     missing: str = "raise",
     transform: str | None = None,
+    covariates: Mapping[str, Any] | None = None,
+    categorical: Sequence[str] = (),
     **settings: Unpack[Settings],
 ) -> Comparison:
     """Each interpolator's held-out error and time, with its default settings, on the same splits.
@@ -136,16 +139,22 @@ def compare(
     whole ``"blocks"``, of side ``block_size``, the error in gaps. The same samples give the same splits.
     ``missing`` and ``transform`` are as for `GridRegressor`; the errors are in the targets' own units.
     Skewed targets with no ``transform`` are also kriged under each one that can take them.
+    ``covariates`` add kriging with them. One that is a column of ``X`` needs no raster, and may be None.
     """
     names = [interpolators] if isinstance(interpolators, str) else list(dict.fromkeys(interpolators))
     if not names or set(names) - set(INTERPOLATORS):
         raise ValueError(f"interpolators must be some of {', '.join(INTERPOLATORS)}, not {interpolators!r}")
     Call((), **settings)
     shared = {"transform": transform, "missing": missing, **settings}
-    first, samples = (
-        Specification.for_fit({"interpolator": names[0], **shared}),
-        _samples(X, y, sample_weight, missing),
-    )
+    first = Specification.for_fit({"interpolator": names[0], **shared})
+    attach = AttachCovariates.of({"covariates": covariates, "categorical": categorical, "missing": missing})
+    attach.check()
+    X, columns = parted_covariates(X, covariates)
+    samples = _samples(X, y, sample_weight, missing)
+    if covariates is not None:
+        attach = attach.replace(covariates=attach.opened({"covariates": covariates})["covariates"])
+        samples = with_covariates(samples, columns)
+        samples = attach.filled(samples, attach.rasters_for(samples))
     own_settings = first.prepared(samples)[0].settings_for(samples.legend)  # it refuses what all would
     Call((), **own_settings).points("X", samples.points)
     ways: dict[str, dict[str, Any]] = {name: {"interpolator": name} for name in names}
@@ -153,9 +162,17 @@ def compare(
         # A mean has the least squared error, which is what is compared.
         for name in _suited_transforms(samples.counted().values):
             ways[f"kriging, {name}"] = {"interpolator": "kriging", "transform": name, "statistic": "mean"}
-    contenders = {
-        name: Contender(own, functools.partial(predictions, Specification.for_fit(shared | own)))
-        for name, own in ways.items()
-    }
+    if covariates is not None:
+        given = {"covariates": covariates} | ({"categorical": categorical} if categorical else {})
+        kriged = {"kriging": {"interpolator": "kriging"}} | {
+            n: w for n, w in ways.items() if "transform" in w
+        }
+        ways |= {f"{name}, with covariates": own | given for name, own in kriged.items()}
+    contenders = {}
+    for name, own in ways.items():
+        # The samples have their covariates by now, and no nodes are asked for.
+        at_samples = {"covariates": dict.fromkeys(own["covariates"])} if "covariates" in own else {}
+        spec = Specification.for_fit(shared | own | at_samples)
+        contenders[name] = Contender(own, functools.partial(predictions, spec))
     progress = settings.get("progress", False)
     return compared(contenders, samples.counted(), own_settings["geometry"], block_size, progress)

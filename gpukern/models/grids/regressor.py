@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import logging
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Any, Self
 
@@ -27,6 +27,7 @@ from gpukern.io.layers import GRADIENTS, LAYERS, STD, VALUES, Layer
 from gpukern.io.maps import Map, missing_layer
 from gpukern.io.samples import Legend, Samples
 from gpukern.kernels.base import Kernel, finite_number
+from gpukern.kriging.regression import TrendRegressor
 from gpukern.maps import lookups
 from gpukern.maps.chain import Draft, GridPlanSummary, Made
 from gpukern.maps.route import OFF_THE_CARD, Given, Route, choose_route
@@ -35,7 +36,13 @@ from gpukern.maps.steps.marks import training_share
 from gpukern.maps.stream import Stream, stream_route
 from gpukern.models.base import all_or_nothing, legend_of
 from gpukern.models.grids import profiles, state
-from gpukern.models.grids.sources import further_columns, on_cluster, source_of
+from gpukern.models.grids.sources import (
+    further_columns,
+    on_cluster,
+    parted_covariates,
+    source_of,
+    with_covariates,
+)
 from gpukern.models.residence import TableAttribute, fitted_in_place, stored, table_beside
 from gpukern.models.smoothing.smoother import Smoother
 from gpukern.operations.arguments import ShowProgress, on_host
@@ -106,7 +113,11 @@ class GridRegressor(Smoother):
         ``"barnes"`` is a smooth with successive corrections, and ``"nearest"`` takes the nearest sample.
         ``"auto"`` kriges one to three inputs, unless an argument asks for a smooth.
     noise, trend, stationary
-        For kriging, as in `Kriging`.
+        For kriging, as in `Kriging`. A ``trend`` that is a regressor is not saved with the map.
+    covariates, categorical
+        What kriging takes into its trend, as in ``{"elevation": "dem.tif"}``: rasters, or arrays shaped like
+        the grid. The samples' values come from a column of ``X`` with that name, or else from the raster.
+        By default the map is on the first raster's cells. ``categorical`` names those that hold codes.
     power
         For idw: the weights are 1 / distance ** power.
     passes, convergence
@@ -137,7 +148,8 @@ class GridRegressor(Smoother):
     degree
         0 fits a weighted mean at each node, and 1 a plane, which is less biased at the edges of the data.
     gradients, effective_size
-        Also keep the planes' slopes, or each node's effective number of samples.
+        Also keep the slopes of a kriged map or of a smooth's planes, or each node's effective number of
+        samples.
     method, tol, backend, memory, dtype, threads, progress
         As for `smooth`. For kriging, ``method`` is as in `Kriging`.
     client
@@ -150,6 +162,8 @@ class GridRegressor(Smoother):
         arrays on a GPU stays there until it is asked for here, or saved.
     std_, noise_, trend_
         The standard error of a new measurement at each node, and the rest as in `Kriging`; or None.
+    covariates_, covariate_coef_, covariate_stderr_, extrapolated_
+        As in `Kriging`; and for each covariate, the share of the map that is outside its sampled range.
     gradients_, effective_size_
         Shaped like ``values_`` and then (d,), and like the grid; None unless asked for.
     kernel_, scale_
@@ -222,8 +236,10 @@ class GridRegressor(Smoother):
         value_range: Any = "auto",
         geometry: Geometry | str | None = None,
         noise: Any = None,
-        trend: str | None = "constant",
+        trend: str | TrendRegressor | None = "constant",
         stationary: bool = False,
+        covariates: Mapping[str, Any] | None = None,
+        categorical: Sequence[str] = (),
         power: float = 2,
         passes: int = 2,
         convergence: float = 0.3,
@@ -238,6 +254,7 @@ class GridRegressor(Smoother):
     ) -> None:
         self.kernel, self.interpolator = kernel, interpolator
         self.noise, self.trend, self.stationary = noise, trend, stationary
+        self.covariates, self.categorical = covariates, categorical
         self.power, self.passes, self.convergence = power, passes, convergence
         self.resolution, self.shape, self.bounds = resolution, shape, bounds
         self.registration, self.like, self.clip = registration, like, clip
@@ -256,8 +273,12 @@ class GridRegressor(Smoother):
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """As in scikit-learn."""
         own = {name: vars(self)[name] for name in self._get_param_names()}
-        inner = self.kernel.get_params() if deep and isinstance(self.kernel, Kernel) else {}
-        return own | {f"kernel__{name}": value for name, value in inner.items()}
+        nested = [
+            name for name in ("kernel", "trend") if deep and isinstance(own[name], Kernel | TrendRegressor)
+        ]
+        return own | {
+            f"{name}__{key}": value for name in nested for key, value in own[name].get_params().items()
+        }
 
     def specification(self, groups: Any = None, by: Any = None) -> Specification:
         """Its arguments, checked and frozen: all that a fit is given of this model."""
@@ -307,12 +328,12 @@ class GridRegressor(Smoother):
         given = Given.CARD if is_device_array(X) else Given.ARRAYS
         given = Given.DASK if client is not None and any(map(is_dask, (X, y, weights))) else given
         route = choose_route(spec.needs, given, client is not None).on(client)
-        progress = bar.part(spec.interpolator.fit_share)
+        progress, (X, columns) = bar.part(spec.interpolator.fit_share), parted_covariates(X, self.covariates)
 
         def use_samples(route: Route, X: Any, y: Any, weights: Any) -> None:
             further, name = further_columns(len(X), groups, by)
             samples = self._samples(X, y, weights).replace(further=further).with_legend(by=name)
-            use(Draft.of(*source_of(spec, samples, route), route, progress))
+            use(Draft.of(*source_of(spec, with_covariates(samples, columns), route), route, progress))
 
         if not route.is_whole:
             use(Draft.of(*on_cluster(spec, client, X, y, weights), route, progress))
@@ -325,6 +346,10 @@ class GridRegressor(Smoother):
     def _samples(self, X: Any, y: Any, weights: Any) -> Samples:
         """From checked arrays, with the names, units and CRS that the checks have kept."""
         return Samples.of(X, y, weights).replace(legend=legend_of(self, y.shape[1:]))
+
+    def _check_points(self, X: Any, *, finite: bool = True, crs: Any = None) -> Any:
+        """The table holds the covariates' part already, so any columns of them are passed over."""
+        return super()._check_points(parted_covariates(X, self.covariates)[0], finite=finite, crs=crs)
 
     def _check_geometry(self, X: np.ndarray) -> None:
         """Samples need be in the geometry only once they are projected, and are checked then."""
@@ -423,7 +448,7 @@ class GridRegressor(Smoother):
         for layer in layers:
             if vars(self)[layer.attribute] is None:
                 raise ValueError(missing_layer(layer, "this model"))
-        has_blanks = self.clip is not None or self.max_distance is not None
+        has_blanks = any(own is not None for own in (self.clip, self.max_distance, self.covariates))
         read, found = (
             lookups.TableReader(self.grid_, self.lookup_, self._blanks, has_blanks, self._settings()),
             {},

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from gpukern.geometry.coordinates import names_of, plain_numbers
 from gpukern.io.fields import labels_of
-from gpukern.io.samples import Legend, Samples
+from gpukern.io.samples import Legend, Samples, covariate_role
 from gpukern.kernels.units import Units
 from gpukern.maps.route import Route
 from gpukern.maps.specification import Specification
@@ -34,6 +35,32 @@ def further_columns(count: int, groups: Any, by: Any) -> tuple[dict[str, np.ndar
             raise ValueError(f"by must have a label for each of {count:,} rows, not {len(labels):,}")
         further["by"] = labels
     return further, str(getattr(by, "name", None) or Legend.by)
+
+
+def parted_covariates(X: Any, covariates: Iterable[str] | None) -> tuple[Any, dict[str, Any]]:
+    """A frame without the columns that are named as covariates, and those columns."""
+    columns = list(getattr(X, "column_names", getattr(X, "columns", ()))) if covariates else []
+    if not (own := {name: X[name] for name in covariates or () if name in columns}):
+        return X, {}
+    others = [name for name in columns if name not in own]
+    return X.select(others) if hasattr(X, "column_names") else X[others], own
+
+
+def _entries(column: Any) -> np.ndarray:
+    """Floats with NaN for a blank, or else objects with None."""
+    if (array := np.asarray(column)).dtype.kind in "biuf":
+        return array.astype(np.float64)
+    if hasattr(column, "isna"):  # pandas has blanks of its own
+        array = np.where(column.isna(), np.array(None), array)
+    is_text = any(isinstance(entry, str) for entry in array.tolist())
+    return array.astype(object if is_text or array.dtype != object else np.float64)
+
+
+def with_covariates(samples: Samples, columns: Mapping[str, Any]) -> Samples:
+    own = {covariate_role(name): _entries(column) for name, column in columns.items()}
+    kinds = {name: str(getattr(c, "dtype", getattr(c, "type", ""))).lower() for name, c in columns.items()}
+    categorical = tuple(name for name in kinds if kinds[name].startswith(("categor", "enum", "dictionary")))
+    return samples.replace(further={**samples.further, **own}).with_legend(categorical=categorical)
 
 
 def source_of(spec: Specification, samples: Samples, route: Route) -> tuple[Specification, Source]:

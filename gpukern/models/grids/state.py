@@ -13,6 +13,7 @@ from gpukern.geometry.crs import parse_crs
 from gpukern.io.fields import Fields
 from gpukern.io.layers import LAYERS, VALUES
 from gpukern.io.maps import Map
+from gpukern.kriging.regression import TrendRegressor
 from gpukern.maps.interpolators import INTERPOLATORS, named
 from gpukern.maps.steps import STEPS
 from gpukern.maps.steps.clip import region_from
@@ -48,12 +49,18 @@ def attributes_of(mapped: Map) -> dict[str, Any]:
 
 
 def storable_parameters(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """With paths and CRSs as text, and shapes as a `Region`."""
+    """With paths and CRSs as text, and shapes as a `Region`. Covariates that are arrays keep only their
+    names."""
     own = {
         name: os.fspath(value) if isinstance(value, os.PathLike) else value
         for name, value in parameters.items()
     }
     own |= {name: parse_crs(own[name], f"`{name}`") for name in ("crs", "to_crs") if own[name] is not None}
+    if own["covariates"] is not None:
+        own["covariates"] = {
+            name: os.fspath(given) if isinstance(given, str | os.PathLike) else None
+            for name, given in own["covariates"].items()
+        }
     return own if isinstance(own["clip"], str | None) else own | {"clip": region_from(own["clip"])}
 
 
@@ -83,6 +90,13 @@ def as_stored(state: Mapping[str, Any]) -> dict[str, Any]:
             "it will predict, but have no node_weights",
         )
         own["kernel"] = own["kernel_"] = None
+    if isinstance(state["trend"], TrendRegressor):
+        own["trend"] = " ".join(repr(state["trend"]).split())
+        warn(
+            f"`trend={own['trend']}` cannot be stored without pickle, so the map is saved with its name "
+            "alone: "
+            "it predicts as before, but needs the regressor to be fitted again"
+        )
     return own
 
 
@@ -99,7 +113,8 @@ def restored(loaded: Mapping[str, Any]) -> dict[str, Any]:
         own["usual_lookup_"] = "nearest"
     if own["rim_"] is not None:  # a store's header holds lists
         own["rim_"] = tuple(np.reshape(np.asarray(rim, np.float64), (-1, dim)) for rim in own["rim_"])
-    own |= {name: np.array(own[name]) for name in ("counts_", "marks_", "suspects_") if own[name] is not None}
+    arrays = "counts_", "marks_", "suspects_", "covariate_coef_", "covariate_stderr_"
+    own |= {name: np.array(own[name]) for name in arrays if own[name] is not None}
     own["held_out_"] = own["held_out_"] and HeldOutError(**own["held_out_"])
     own["fields_"] = fields = own["fields_"] and Fields.from_stored(own["fields_"])
     if shape[:dim] != grid.shape or len(shape) > dim + 1 or dim != loaded["n_features_in_"]:
