@@ -13,7 +13,15 @@ from gpukern.cli import main
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # On these pages the `gpukern` lines of the shell blocks run too.
-COMMAND_PAGES = {"cli.md", "decisions.md", "examples.md", "files.md", "pictures.md", "scale.md"}
+COMMAND_PAGES = {
+    "cli.md",
+    "covariates.md",
+    "decisions.md",
+    "examples.md",
+    "files.md",
+    "pictures.md",
+    "scale.md",
+}
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 

@@ -144,9 +144,7 @@ def build(
     check_picture(plot, *paths, *read_too)
     many.check_paths(paths)
     if out.is_raster:
-        unwritten = changed(
-            model, "effective_size", *(() if train_rows else ("lookup", "outside"))
-        )
+        unwritten = changed(model, "effective_size", *(() if train_rows else ("lookup", "outside")))
         warn_overridden(f"the output {output}, which holds the map and not the model", **unwritten)
     files_given = BuildFiles.of(paths, _reader(spec, roles, reading))
     files_given.require_points_for(

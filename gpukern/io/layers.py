@@ -96,7 +96,7 @@ GRADIENTS = Layer(
     "d{target}_d{input}",
     "slope",
     "gradients",
-    "`degree=1` and `gradients=True`",
+    "`gradients=True`",
     exported=True,
     axis=INPUT,
 )

@@ -59,7 +59,7 @@ def test_predict_interpolates_and_treats_outside_points_as_told(cli):
 
 
 def test_predict_adds_the_slopes_of_a_plane(cli):
-    assert "--degree 1 and --gradients" in cli.error("predict model.npz survey.csv --gradients")
+    assert "build it with --gradients" in cli.error("predict model.npz survey.csv --gradients")
     cli.ok("build survey.csv --inputs x,y --targets w --gamma 5 --shape 5 --degree 1 --gradients -o w.npz")
     cli.ok("predict w.npz survey.csv --gradients -o out.csv")
     np.testing.assert_allclose(pd.read_csv("out.csv")[["dw_dx", "dw_dy"]], [[1, 0]] * 200, atol=1e-3)

@@ -155,7 +155,7 @@ def test_categories_are_never_blended_and_an_unsampled_one_is_blank(tmp_path):
     expected = gk.Kriging(**GIVEN).fit(XY, y, covariates=np.c_[own == 20, own == 40] * 1.0)
     values = expected.predict(NODES, covariates=np.c_[cover.ravel() == 20, cover.ravel() == 40] * 1.0)
     assert_same(model.values_, np.where(cover.ravel() == 30, np.nan, values))
-    with pytest.warns(UserWarning, match="equal to 30"):
+    with pytest.warns(UserWarning, match="equal to '?30"):
         typed = mapped({"cover": path}, PLACES.assign(cover=pd.Categorical(own)), y)
         named = mapped({"cover": cover.astype(str)}, y=y, like=path)
     assert_same(typed.values_, model.values_)
@@ -174,7 +174,9 @@ def test_a_coarser_map_takes_the_commonest_category(tmp_path):
 @pytest.mark.parametrize("x", [X[-1], X[-1] + 500], ids=["blank", "off"])
 def test_a_sample_without_a_value_is_refused_or_left_out(x, dem):
     moved = PLACES.assign(x=FRAME.x.where(FRAME.index != 79, x))
-    with pytest.raises(ValueError, match=r"1 of 80 samples .* 'height'.* off its raster or on a blank.*row 79"):
+    with pytest.raises(
+        ValueError, match=r"1 of 80 samples .* 'height'.* off its raster or on a blank.*row 79"
+    ):
         mapped(dem, moved)
     with pytest.warns(UserWarning, match="They are left out"):
         model = mapped(dem, moved, missing="skip")
@@ -192,7 +194,10 @@ def test_a_covariate_that_adds_nothing_is_left_out_by_name(other, dem):
 @pytest.mark.parametrize(
     "options, message",
     [
-        ({"interpolator": "idw", "kernel": None, "noise": None}, "`covariates` applies to .* kriging, not to idw"),
+        (
+            {"interpolator": "idw", "kernel": None, "noise": None},
+            "`covariates` applies to .* kriging, not to idw",
+        ),
         ({"categorical": "soil"}, "'soil', which is not one of the `covariates`"),
         ({"covariates": "dem.tif"}, "must name each raster"),
         ({"covariates": {"height": None}, "shape": 5}, "needs the covariate 'height' at its nodes"),
@@ -208,7 +213,9 @@ def test_refusals_name_the_cause(options, message, dem):
 def test_each_field_has_its_own_coefficient_under_a_transform_with_gaps(dem):
     y = np.exp(np.c_[FRAME.t, FRAME.t + 0.004 * FRAME.height] / 10)
     rows = np.r_[0:80, 5:80]
-    model = mapped(dem, PLACES.iloc[rows], np.r_[y[:, 0], y[5:, 1]], np.repeat([0, 1], [80, 75]), transform="log")
+    model = mapped(
+        dem, PLACES.iloc[rows], np.r_[y[:, 0], y[5:, 1]], np.repeat([0, 1], [80, 75]), transform="log"
+    )
     for day, own in enumerate([slice(None), slice(5, None)]):
         expected, values, _ = kriged(COAST, FRAME.height[own], X=XY[own], y=np.log(y[own, day]))
         assert_same(model.values_[..., day], np.exp(values))
@@ -246,7 +253,9 @@ def test_held_out_error_refits_the_trend_and_takes_the_samples_own_covariates(tr
         - FRAME.t[held]
         for held in (groups == 0, groups == 1)
     ]
-    assert_same(model.held_out_.rmse, np.sqrt(np.mean(np.square(errors))))
+    assert_same(
+        model.held_out_.rmse, np.sqrt(np.mean(np.square(errors)) + model.lookup_error_["linear"][0] ** 2)
+    )
 
 
 def test_saved_map_needs_no_raster_and_no_regressor(dem, tmp_path):
@@ -310,8 +319,12 @@ def test_one_command_maps_and_reports(cli, dem):
     with rasterio.open("t.tif") as file:
         assert (file.crs, file.bounds[:2]) == (UTM, (WEST, SOUTH))
         assert "standard error" in file.tags()["coefficients"]
-    assert "--covariate applies to" in cli.error("build s.csv --covariate height=dem.tif --interpolator idw -o t.tif")
-    assert "is a covariate, so no input" in cli.error("build s.csv --covariate height=dem.tif --inputs 1-3 -o t.tif")
+    assert "--covariate applies to" in cli.error(
+        "build s.csv --covariate height=dem.tif --interpolator idw -o t.tif"
+    )
+    assert "is a covariate, so no input" in cli.error(
+        "build s.csv --covariate height=dem.tif --inputs 1-3 -o t.tif"
+    )
     assert "dem.tif" in cli.error("build s.csv --covariate height=dem.tif -o dem.tif")
 
 

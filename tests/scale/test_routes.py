@@ -103,7 +103,7 @@ def is_in_the_quick_run(interpolator, case, way):
 def test_every_route_gives_the_same_map_or_the_general_refusal(interpolator, case, way, request):
     options = {"interpolator": interpolator} | SETTLED.get(interpolator, {}) | CASES[case]
     if case in ("covariates", "slopes") and interpolator != "kriging":
-        with pytest.raises(ValueError, match=r"applies to the interpolator|need `degree=1`"):
+        with pytest.raises(ValueError, match=f"applies to the interpolator|need `degree=1`|{REFUSAL}"):
             fitted(way, request, **options)
         return
     adds_up = interpolator in ("smooth", "idw") and case not in ("scores", "fields", "screen", "errors")
