@@ -13,7 +13,16 @@ from gpukern.interface import words
 if TYPE_CHECKING:
     from gpukern.building.lines import LinesReport
 
-_OF_INTERPOLATORS = ("noise", "trend", "stationary", "power", "passes", "convergence")
+_OF_INTERPOLATORS = (
+    "noise",
+    "trend",
+    "stationary",
+    "realizations",
+    "support",
+    "power",
+    "passes",
+    "convergence",
+)
 #: The flags that are keywords of `gpukern.build` as they stand.
 _KEYWORDS = (
     *("inputs", "targets", "weights", "groups", "train_rows", "plot", "dry_run"),
@@ -21,7 +30,7 @@ _KEYWORDS = (
     *("shape", "resolution", "bounds", "normalize", "max_distance", "effective_size", "gradients"),
     *("interpolator", *_OF_INTERPOLATORS),
     *("registration", "like", "clip", "by", "assess", "std", "robust", "transform"),
-    *("statistic", "value_range"),
+    *("statistic", "value_range", "random_state"),
 )
 
 
@@ -78,6 +87,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=None,
         help="kriging: one variance on all ground, rough or calm",
     )
+    add(
+        "--realizations", type=flags.count, metavar="N", help="kriging: also store so many draws of the field"
+    )
+    add("--random-state", type=int, metavar="SEED", help="of the realizations (default: 0)")
+    add("--support", choices=("point", "cell"), help="kriging: cell maps each cell's mean (default: point)")
     add("--power", type=float, help="idw: of the inverse distance (default: 2)")
     add("--passes", type=flags.count, metavar="N", help="barnes: the smooth and its corrections (default: 2)")
     add(

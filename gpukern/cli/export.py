@@ -48,9 +48,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="the standard errors alone, or the values alone (default: both)",
     )
+    add_statements(parser)
     add_contours(parser)
     add("--layer", metavar="NAME", help="of the contours, beside a GeoPackage's others (default: contours)")
     flags.add_json(parser)
+
+
+def add_statements(group: Any) -> None:
+    add = group.add_argument
+    add(
+        "--probability-above", type=float, metavar="LIMIT", help="the chance that the true value exceeds this"
+    )
+    add("--quantile", type=float, metavar="P", help="this quantile of the true value, such as 0.9")
 
 
 def add_contours(group: Any) -> None:
@@ -81,6 +90,8 @@ def run(args: argparse.Namespace) -> int:
         layer=args.layer,
         crs=args.crs,
         nodata=args.nodata,
+        probability_above=args.probability_above,
+        quantile=args.quantile,
         label=args.model,
         **{name: getattr(args, name) for name in (*_ALONE, "std", "gradients", "realizations")},
     )

@@ -9,14 +9,26 @@ import numpy as np
 
 import gpukern
 from gpukern.cli import flags
-from gpukern.cli.export import add_contours
+from gpukern.cli.export import add_contours, add_statements
 from gpukern.cli.report import Report
 from gpukern.interface import files
 from gpukern.interface.saved import SavedModel, lines_to_draw, point_for
 from gpukern.interface.words import is_date, warn_overridden
 
 # The flag that each kind of picture needs, and those it can use besides.
-_OF_MAPS = ("slices", "along", "at", "contours", "levels", "hillshade", "fade", "clim", "log", "label")
+_OF_MAPS: tuple[str, ...] = (
+    "slices",
+    "along",
+    "at",
+    "contours",
+    "levels",
+    "hillshade",
+    "fade",
+    "clim",
+    "log",
+    "label",
+)
+_OF_MAPS += ("probability_above", "quantile")
 _OF_VARIOGRAMS = ("direction", "lags", "max_lag")
 _OF_LAYERS = ("layer", "crs", "encoding", "format")
 _KINDS = {
@@ -57,6 +69,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--dpi", type=float, metavar="N", help=f"pixels an inch (default: {files.DOTS_PER_INCH})")
     flags.add_json(parser)
     maps = parser.add_argument_group("maps")
+    add_statements(maps)
     add_contours(maps)
     add = maps.add_argument
     add("--hillshade", action="store_true", default=None, help="shade the relief, lit from the north-west")

@@ -123,10 +123,19 @@ REALIZATIONS = Layer(
     exported=True,
     axis="realization",  # CF's standard name
 )
+#: Of the true value, without a measurement's noise. It stays on the scale that was mapped.
+FIELD_STD = Layer(
+    "field_std",
+    "field_std_",
+    "{target}_field_std",
+    "kept",
+    "standard errors of the true value",
+    "`interpolator='kriging'` or `std=True`, in this release",
+)
 UNLIMITED = Layer("unlimited", "unlimited_", "{target}_unlimited", "kept", "values before their limits")
 TRANSFORMED = Layer("transformed", "transformed_", "{target}_transformed", "kept", "transformed values")
 TRANSFORMED_STD = Layer(
     "transformed_std", "transformed_std_", "{target}_transformed_std", "kept", "transformed standard errors"
 )
 #: In the order in which a store holds them.
-LAYERS = (VALUES, GRADIENTS, SIZES, STD, UNLIMITED, TRANSFORMED, TRANSFORMED_STD, REALIZATIONS)
+LAYERS = (VALUES, GRADIENTS, SIZES, STD, FIELD_STD, UNLIMITED, TRANSFORMED, TRANSFORMED_STD, REALIZATIONS)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -26,6 +26,16 @@ _AT_ONCE = 1 << 23
 FOOTPRINT_SIDE = 96
 
 
+class Scale(Protocol):
+    """That on which the values were mapped, such as their logarithms. Arrays end with the map's columns."""
+
+    def as_mapped(self, tables: Mapping[Layer, np.ndarray]) -> Mapping[Layer, np.ndarray]:
+        """From finished layers, the values and the standard errors on this scale."""
+
+    def restored(self, values: np.ndarray) -> np.ndarray:
+        """From this scale to the targets' own."""
+
+
 @dataclass(frozen=True, eq=False)
 class Map:
     grid: Grid
@@ -37,8 +47,7 @@ class Map:
     #: How it was made, as text; and the same as numbers and kernels, by their names in a model.
     tags: Mapping[str, str]
     facts: Mapping[str, Any]
-    #: From the layers at some places: the value that lies so many standard errors above each one's middle.
-    quantile: Callable[[Mapping[Layer, np.ndarray], float], np.ndarray]
+    scale: Scale
     #: Whether its values are best shown on a logarithmic scale.
     is_logarithmic: bool = False
 

@@ -159,6 +159,8 @@ class Draft:
         if grid is None:
             sizes = interpolator.cell_sizes(survey)
             grid = layout.chosen_grid(survey, sizes, interpolator.is_classic, interpolator.is_given)
+            if to_memory:
+                _require_room(spec, survey, grid)
             steps = tuple(step.on_grid(survey, grid) for step in steps)
         if spec.settings["dtype"] is None and defaults.loses_signal(source, interpolator.finest_values()):
             survey = survey.with_settings(dtype=FLOAT64)

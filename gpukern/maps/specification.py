@@ -12,7 +12,7 @@ import numpy as np
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.spaces import PLANE, Sphere, check_geometry, length_units
 from gpukern.geometry.text import by_name
-from gpukern.io.layers import LAYERS, STD, VALUES, Layer
+from gpukern.io.layers import LAYERS, Layer
 from gpukern.io.maps import LayerTable, Map
 from gpukern.io.samples import Legend, Samples
 from gpukern.maps import defaults, interpolators
@@ -98,7 +98,7 @@ class Specification:
 
     @property
     def usual_lookup(self) -> str:
-        return "nearest" if self.interpolator.is_classic else "linear"
+        return "nearest" if self.interpolator.is_classic or self.interpolator.is_of_cells else "linear"
 
     @property
     def lookup(self) -> str:
@@ -175,11 +175,6 @@ class Specification:
             tables = step.as_mapped(tables)
         return tables
 
-    def quantile(self, tables: Mapping[Layer, np.ndarray], z: float) -> np.ndarray:
-        """From finished layers, each (..., C): the value at ``z`` standard errors on the mapped scale."""
-        mapped = self.as_mapped(tables)
-        return self.restored(mapped[VALUES] + z * mapped[STD])
-
     def blanks(self, grid: Grid, legend: Legend) -> Blanks | None:
         """What says which points off the grid have no value, if any step leaves such."""
         distance, settings = self.layout.distance(legend), self.settings_for(legend)
@@ -215,4 +210,4 @@ class Specification:
             "max_distance": self.layout.distance(legend),
         }
         is_logarithmic = any(step.is_logarithmic for step in self.steps)
-        return Map(grid, legend, tables, geometry, tags, facts, self.quantile, is_logarithmic)
+        return Map(grid, legend, tables, geometry, tags, facts, self, is_logarithmic)

@@ -9,6 +9,7 @@ from gpukern.io.cf import MapFrame
 from gpukern.io.layers import STD, VALUES, Layer
 from gpukern.io.levels import contour_levels, value_range
 from gpukern.io.maps import Map
+from gpukern.io.statements import as_asked
 from gpukern.models.grids.regressor import GridRegressor
 from gpukern.operations.overrides import warn_overridden
 from gpukern.plot import canvas, colours
@@ -51,6 +52,8 @@ def grid(
     y: Any = None,
     *,
     target: int | str = 0,
+    probability_above: float | None = None,
+    quantile: float | None = None,
     slices: int = _SLICES,
     along: int | str | None = None,
     at: Any = None,
@@ -77,6 +80,8 @@ def grid(
 
     Parameters
     ----------
+    probability_above, quantile
+        Draw that of the true value, in place of the map's values.
     slices, along, at
         Of three inputs: `slices` evenly spaced levels, or those `at` some values, `along` one input, by its
         name or index. By default that is the one that is not x or y, and either of those gives sections.
@@ -92,7 +97,8 @@ def grid(
     size, dpi
         A new figure's width and height in inches, and its pixels an inch.
     """
-    mapped = map_of(model)
+    whole = map_of(model)
+    mapped, target = as_asked(whole, target, probability_above, quantile, "the model")
     inputs, targets = mapped.legend.axis_names, mapped.legend.column_names
     column, dim = mapped.column(target), len(inputs)
     if dim > 3:
@@ -105,7 +111,10 @@ def grid(
     name, contours = name if label is None else label, None if contours is False else contours
     look = _Look(name, cmap, log, colours.limits_of(clim, log), contours, levels, hillshade, title)
     frame = MapFrame.of(mapped.grid, inputs)
-    points, heights = _samples(model, mapped, X, y, column, crs)
+    points, heights = _samples(model, whole, X, y, column, crs)
+    if probability_above is not None:
+        heights = None if heights is None else (heights > probability_above).astype(float)
+        look = replace(look, limits=(0, 1)) if clim is None and not log else look
     if dim < 3:
         unused: dict[str, Any] = {"slices": None if slices == _SLICES else slices, "along": along, "at": at}
         if dim == 1:
@@ -226,11 +235,12 @@ def _curve(
     curves = {
         layer: np.asarray(table[shown]).reshape(len(x), -1)
         for layer, table in mapped.tables.items()
-        if layer.is_like_values
+        if layer.is_like_values and not layer.dimension
     }
     (line,) = ax.plot(x, curves[VALUES][:, column], linewidth=2)
     if STD in curves:
-        low, high = (mapped.quantile(curves, z)[:, column] for z in (-2, 2))
+        own = mapped.scale.as_mapped(curves)
+        low, high = (mapped.scale.restored(own[VALUES] + z * own[STD])[:, column] for z in (-2, 2))
         ax.fill_between(x, low, high, color=line.get_color(), alpha=0.2, lw=0)
     if look.log:
         ax.set_yscale("log")

@@ -190,7 +190,7 @@ def test_groups_are_held_out_when_the_bandwidth_is_chosen(hills):
 
 def test_a_grid_too_large_is_refused_with_its_size_before_any_search(hills):
     shares = []
-    with pytest.raises(MemoryError, match=r"10,000,000 x 10,000,000 x 2 float64 .* 1.6 PB"):
+    with pytest.raises(MemoryError, match=r"10,000,000 x 10,000,000 x 3 float64 .* 2.4 PB"):
         gk.GridRegressor(shape=10_000_000, progress=shares.append).fit(*hills)
     with pytest.raises(ValueError, match="30 inputs has at least 1,073,741,824 nodes"):
         gk.GridRegressor(progress=shares.append).fit(np.eye(30), np.arange(30))

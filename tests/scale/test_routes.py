@@ -43,6 +43,7 @@ CASES = {
     "fields": {"by": "hour"},
     "screen": {"robust": True, "targets": ["spoilt"]},
     "errors": {"std": True},
+    "draws": {"realizations": 2, "support": "cell"},
     "rims": {"max_distance": 0.12},
     "gaps": {"missing": "skip", "targets": ["z", "gappy"]},
     "covariates": {"covariates": {"height": RNG.random((11, 7))}, "gradients": True},
@@ -102,7 +103,7 @@ def is_in_the_quick_run(interpolator, case, way):
 @pytest.mark.parametrize("interpolator", INTERPOLATORS)
 def test_every_route_gives_the_same_map_or_the_general_refusal(interpolator, case, way, request):
     options = {"interpolator": interpolator} | SETTLED.get(interpolator, {}) | CASES[case]
-    if case in ("covariates", "slopes") and interpolator != "kriging":
+    if case in ("covariates", "slopes", "draws") and interpolator != "kriging":
         with pytest.raises(ValueError, match=f"applies to the interpolator|need `degree=1`|{REFUSAL}"):
             fitted(way, request, **options)
         return

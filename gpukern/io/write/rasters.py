@@ -21,6 +21,7 @@ from gpukern.io.derived import DERIVED
 from gpukern.io.layers import LAYERS, Layer
 from gpukern.io.maps import Map
 from gpukern.io.names import distinct, grid_names
+from gpukern.io.statements import as_asked
 from gpukern.io.write.bands import Bands, Ensemble
 from gpukern.io.write.contours import CONTOUR_SUFFIXES, write_contours
 from gpukern.io.write.drivers import driver_for, write_by_driver
@@ -109,10 +110,16 @@ def write_map(
     contours: bool | float | None = None,
     levels: Any = None,
     layer: str | None = None,
+    probability_above: Any = None,
+    quantile: float | None = None,
     label: str = "the model",
     **wanted: bool | None,
 ) -> None:
     """Write a map's usual layers. Keywords in ``wanted`` ask for their layers alone, or leave them out."""
+    other = next(filter(wanted.get, wanted), None)
+    if other and not (probability_above is None and quantile is None):
+        raise ValueError(f"`probability_above` and `quantile` are written alone, not with `{other}`")
+    mapped, target = as_asked(mapped, target, probability_above, quantile, label)
     grid, legend, suffix = mapped.grid, mapped.legend, Path(path).suffix.lower()
     is_lines, is_gdals, inputs = suffix in CONTOUR_SUFFIXES, _is_gdals(path), legend.axis_names
     if not is_lines and any(given is not None for given in (contours, levels, layer)):

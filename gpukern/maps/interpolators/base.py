@@ -60,6 +60,11 @@ class Interpolator(Part):
         return False
 
     @property
+    def is_of_cells(self) -> bool:
+        """Whether a node holds the mean over its cell, and not the value at its own place."""
+        return False
+
+    @property
     def overshoots(self) -> bool:
         """Whether ``value_range="auto"`` is to keep it from values beyond those of its samples."""
         return False

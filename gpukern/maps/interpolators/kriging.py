@@ -13,11 +13,9 @@ import numpy as np
 from sklearn.base import clone
 
 from gpukern.engine.job import Progress
-from gpukern.engine.rows import Where
-from gpukern.geometry.grid import Grid
 from gpukern.geometry.spaces import Geometry
 from gpukern.geometry.text import lengths_text, rounded
-from gpukern.io.layers import GRADIENTS, STD, VALUES, Layer
+from gpukern.io.layers import FIELD_STD, GRADIENTS, REALIZATIONS, STD, VALUES, Layer
 from gpukern.io.samples import CODED_COVARIATES, Legend, Samples, Targets
 from gpukern.kernels.base import upright
 from gpukern.kernels.units import Units
@@ -31,14 +29,13 @@ from gpukern.kriging.regression import TrendRegressor
 from gpukern.kriging.space import KrigingSpace
 from gpukern.kriging.training import Found
 from gpukern.maps import probes
-from gpukern.maps.covariates import Covariates
 from gpukern.maps.interpolators.bandwidths import in_data_units, in_plain_numbers
 from gpukern.maps.interpolators.base import NO_KERNEL, Interpolator
+from gpukern.maps.interpolators.kriged import KrigedSurface
 from gpukern.maps.interpolators.pins import pinned, pinned_for_search
-from gpukern.maps.parts import Need, Wants, check_flags
+from gpukern.maps.parts import Need, Wants, check_choice, check_flags
 from gpukern.maps.survey import Survey
-from gpukern.operations.arguments import FLOAT64, Call, ShowProgress, on_host
-from gpukern.operations.plan import PlanSummary
+from gpukern.operations.arguments import FLOAT64, Call, ShowProgress, on_host, whole_number
 from gpukern.scale.surface import Block, Surface, side_by_side
 from gpukern.sizes import some_rows
 from gpukern.validation.splits import HoldOut
@@ -75,6 +72,9 @@ class KrigingInterpolator(Interpolator):
     method: str = "auto"
     covariates: Any = None
     gradients: bool = False
+    support: str = "point"
+    realizations: int | None = None
+    random_state: int = field(default=0, kw_only=True)
     #: As `kernel_`, these have an entry for each column if they were fitted and there are several.
     noise_: Any = field(default=None, kw_only=True)
     trend_: np.ndarray | None = field(default=None, kw_only=True)
@@ -92,6 +92,10 @@ class KrigingInterpolator(Interpolator):
     def check(self) -> None:
         KrigingOptions(None, None, self.trend, self.tune, self.stationary, self.method)
         check_flags(self, "gradients")
+        check_choice("support", self.support, ("point", "cell"))
+        if self.realizations is not None:
+            whole_number("`realizations`", self.realizations, 1)
+            whole_number("`random_state`", self.random_state, 0)
         if self.gradients and isinstance(self.trend, TrendRegressor):
             raise ValueError("a regressor as `trend` has no known slope, so the map can have no `gradients`")
 
@@ -102,7 +106,12 @@ class KrigingInterpolator(Interpolator):
 
     @property
     def layers(self) -> list[Layer]:
-        return [VALUES, STD] + ([GRADIENTS] if self.gradients else [])
+        drawn = [REALIZATIONS.with_count(self.realizations)] if self.realizations else []
+        return [VALUES, STD, FIELD_STD] + ([GRADIENTS] if self.gradients else []) + drawn
+
+    @property
+    def is_of_cells(self) -> bool:
+        return self.support == "cell"
 
     @property
     def is_given(self) -> bool:
@@ -220,15 +229,19 @@ class KrigingInterpolator(Interpolator):
         )
 
     def surface(self, survey: Survey) -> Surface:
-        return survey.surface(
-            lambda targets: _KrigedSurface(
-                self.models[survey.sets.index(targets)], survey.settings, survey.covariates, self.gradients
+        def of_targets(targets: Targets) -> Surface:
+            number = survey.sets.index(targets)
+            draws = self.realizations or 0, self.random_state + (number << 32)  # each set has its own
+            return KrigedSurface(
+                self.models[number], survey.settings, survey.covariates, self.gradients, self.support, *draws
             )
-        )
+
+        return survey.surface(of_targets)
 
     def without(self, survey: Survey, held: np.ndarray) -> Surface:
         survey = survey.without(held)
-        alike = self.replace(method=self.models[0].method, wholes=self.models, gradients=False)
+        alike = self.replace(method=self.models[0].method, wholes=self.models)
+        alike = alike.replace(gradients=False, support="point", realizations=None)
         return alike.fit(survey, False).surface(survey)
 
     def _method_for(self, survey: Survey) -> str:
@@ -277,9 +290,9 @@ class KrigingInterpolator(Interpolator):
 
     def planes(self, survey: Survey) -> int:
         coded = 0 if survey.covariates is None else len(survey.covariates.coding.columns)
-        slopes = survey.dim * (3 if coded else 1) if self.gradients else 0
+        slopes = 2 * survey.dim * survey.legend.columns if coded and self.gradients else 0  # the rasters' own
         # Covariates are in float64, and are held twice while they are coded.
-        return survey.legend.columns * (2 + slopes) + 16 * coded // survey.settings["dtype"].itemsize
+        return super().planes(survey) + slopes + 16 * coded // survey.settings["dtype"].itemsize
 
     def finest_values(self) -> np.ndarray | None:
         return None if self.noise is not None else np.sqrt(self.noise_)
@@ -322,6 +335,10 @@ class KrigingInterpolator(Interpolator):
             tags["noise"] = f"one for each {'field' if self.noise is None else 'sample'} (variance)"
         if self.covariate_coef_ is not None:
             tags["coefficients"] = self._coefficients_text(legend)
+        if self.is_of_cells:
+            tags["support"] = "each cell's mean, with that mean's standard error"
+        if self.realizations:
+            tags["realizations"] = f"{self.realizations}, with the random state {self.random_state}"
         fitted = [] if self._keeps_kernel else ["variance" if self.is_given else "kernel"]
         fitted += ["noise"] if self.noise is None else []
         return tags | {"chosen_by": f"maximum likelihood ({' and '.join(fitted)})" if fitted else "the user"}
@@ -357,33 +374,3 @@ def _coefficient_text(name: str, coefficients: np.ndarray, errors: np.ndarray) -
     if len(errors) == 1:
         return f"{name} {used[0]:.4g} (standard error {errors[0]:.3g})"
     return f"{name} {used.min():.4g} to {used.max():.4g} (median standard error {np.nanmedian(errors):.3g})"
-
-
-@dataclass
-class _KrigedSurface(Surface):
-    model: KrigingModel
-    settings: Any
-    covariates: Covariates | None
-    gradients: bool
-
-    def __call__(self, where: Where, progress: ShowProgress = False) -> Block:
-        coded = None if self.covariates is None else self.covariates.at(where)
-        with Progress(progress) as bar:
-            settings = self.settings | {"progress": bar.part(1 / (1 + self.gradients))}
-            values, std = self.model.predict(where, settings, return_std=True, covariates=coded)
-            tables = {VALUES: values, STD: std}
-            if self.gradients:
-                tables[GRADIENTS] = self._slopes(where, coded, self.settings | {"progress": bar.part(0.5)})
-        plan = self.describe(where)
-        return Block(tables, backend=plan.backend, method=plan.method, plan=plan)
-
-    def _slopes(self, where: Where, coded: np.ndarray | None, settings: Any) -> np.ndarray:
-        slopes = self.model.gradients(where, settings, covariates=coded)
-        if self.covariates is not None and coded is not None:
-            assert isinstance(where, Grid)
-            slopes += self.covariates.slopes_through(self.model.coefficients_at(where, self.settings), where)
-            slopes[np.isnan(coded).any(axis=-1)] = np.nan
-        return slopes
-
-    def describe(self, where: Where) -> PlanSummary:
-        return self.model.describe(where, self.settings)

@@ -13,7 +13,7 @@ import numpy as np
 
 from gpukern.engine.job import Progress
 from gpukern.engine.rows import Where
-from gpukern.io.layers import STD, VALUES, Layer
+from gpukern.io.layers import FIELD_STD, STD, VALUES, Layer
 from gpukern.io.samples import Legend
 from gpukern.maps.interpolators.base import Interpolator
 from gpukern.maps.interpolators.kriging import KrigingInterpolator
@@ -43,7 +43,7 @@ class AddStandardErrors(Step):
 
     @property
     def layers(self) -> list[Layer]:
-        return [STD]
+        return [STD, FIELD_STD]
 
     def wrapped(self, surface: Surface, survey: Survey, task_settings: Any) -> Surface:
         survey = survey.replace(max_distance=None)  # the surface's blanks are its errors' too
@@ -63,7 +63,8 @@ class _SurfaceWithErrors(Surface):
         with Progress(progress) as bar:
             block, best = self.surface(where, bar.part(0.2)), self.kriged(where, bar.part(0.8)).tables
         best[VALUES] -= block.tables[VALUES]
-        block.tables[STD] = np.hypot(best[VALUES], best[STD], out=best[STD])
+        for layer in (STD, FIELD_STD):
+            block.tables[layer] = np.hypot(best[VALUES], best[layer], out=best[layer])
         return block
 
     def describe(self, where: Where) -> PlanSummary:

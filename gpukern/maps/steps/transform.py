@@ -129,6 +129,12 @@ class Transform(Step):
         if self.transform is None:
             return
         check_choice("transform", self.transform, TRANSFORMS)
+        if self.interpolator is not None and self.interpolator.is_of_cells:
+            raise ValueError(
+                "`support='cell'` does not go with a `transform`, on whose scale a cell's mean is not its "
+                "own: "
+                "give `realizations`, and `summarize` them over the cells"
+            )
         if self.statistic == "mean" and not self._is_kriged:
             raise ValueError(
                 "`statistic='mean'` needs the variance that `interpolator='kriging'` gives; "

@@ -20,10 +20,11 @@ from gpukern.geometry.coordinates import plain_numbers
 from gpukern.geometry.crs import turned
 from gpukern.geometry.grid import Grid, as_plain_grid
 from gpukern.geometry.spaces import Geometry
+from gpukern.io import statements
 from gpukern.io.archive import FilePath
 from gpukern.io.fields import Fields
 from gpukern.io.frames import has_shapes
-from gpukern.io.layers import GRADIENTS, LAYERS, STD, VALUES, Layer
+from gpukern.io.layers import FIELD_STD, GRADIENTS, LAYERS, STD, VALUES, Layer
 from gpukern.io.maps import Map, missing_layer
 from gpukern.io.samples import Legend, Samples
 from gpukern.kernels.base import Kernel, finite_number
@@ -120,6 +121,10 @@ class GridRegressor(Smoother):
         What kriging takes into its trend, as in ``{"elevation": "dem.tif"}``: rasters, or arrays shaped like
         the grid. The samples' values come from a column of ``X`` with that name, or else from the raster.
         By default the map is on the first raster's cells. ``categorical`` names those that hold codes.
+    support
+        For kriging: ``"cell"`` maps each cell's mean, with that mean's standard error.
+    realizations, random_state
+        For kriging: also keep so many draws of the field, from that seed, for `summarize`.
     power
         For idw: the weights are 1 / distance ** power.
     passes, convergence
@@ -166,6 +171,8 @@ class GridRegressor(Smoother):
         The standard error of a new measurement at each node, and the rest as in `Kriging`; or None.
     covariates_, covariate_coef_, covariate_stderr_, extrapolated_
         As in `Kriging`; and for each covariate, the share of the map that is outside its sampled range.
+    realizations_
+        Shaped like ``values_`` and then (realizations,), or None.
     gradients_, effective_size_
         Shaped like ``values_`` and then (d,), and like the grid; None unless asked for.
     realizations_
@@ -244,6 +251,9 @@ class GridRegressor(Smoother):
         stationary: bool = False,
         covariates: Mapping[str, Any] | None = None,
         categorical: Sequence[str] = (),
+        support: str = "point",
+        realizations: int | None = None,
+        random_state: int = 0,
         power: float = 2,
         passes: int = 2,
         convergence: float = 0.3,
@@ -259,6 +269,7 @@ class GridRegressor(Smoother):
         self.kernel, self.interpolator = kernel, interpolator
         self.noise, self.trend, self.stationary = noise, trend, stationary
         self.covariates, self.categorical = covariates, categorical
+        self.support, self.realizations, self.random_state = support, realizations, random_state
         self.power, self.passes, self.convergence = power, passes, convergence
         self.resolution, self.shape, self.bounds = resolution, shape, bounds
         self.registration, self.like, self.clip = registration, like, clip
@@ -464,14 +475,13 @@ class GridRegressor(Smoother):
 
     def _with_errors(self, X: Any) -> tuple[Any, Any, Mapping[Layer, Any]]:
         """The values and their standard errors at checked points, and the same as they were mapped."""
-        kept = [layer for layer in LAYERS if layer.kind == "kept" and vars(self)[layer.attribute] is not None]
-        tables, errors = (
-            self._look_up([VALUES, STD, *kept], X),
-            self.lookup_error_ and self.lookup_error_[self.lookup_],
+        kept = (layer for layer in LAYERS if layer.kind == "kept" and layer is not FIELD_STD)
+        tables = self._look_up(
+            [VALUES, STD, *(own for own in kept if vars(self)[own.attribute] is not None)], X
         )
-        mapped, std = lookups.with_lookup_error(
-            self._fitted_specification, self.grid_, tables, X, errors or None
-        )
+        spec, errors = self._fitted_specification, self.lookup_error_
+        added = None if not errors or spec.interpolator.is_of_cells else errors[self.lookup_]
+        mapped, std = lookups.with_lookup_error(spec, self.grid_, tables, X, added)
         return tables[VALUES], std, mapped
 
     def predict(self, X: Any, return_std: bool = False, *, crs: Any = None, by: Any = None) -> Any:
@@ -501,6 +511,17 @@ class GridRegressor(Smoother):
             restored(end).astype(std.dtype).reshape(values.shape) for end in (middle - reach, middle + reach)
         )
         return tuple(lookups.own_fields(self.fields_, end, by) for end in ends)
+
+    def probability_above(self, limit: Any) -> np.ndarray:
+        """The chance at each node that the true value is above ``limit``, or above each target's own.
+
+        It is shaped like ``values_``. The true value is the field's, without a measurement's noise.
+        """
+        return np.asarray(statements.probability_above(self.to_map(), limit).tables[VALUES])
+
+    def quantile(self, level: float) -> np.ndarray:
+        """The value at each node that the true one is below with the probability ``level``, such as 0.9."""
+        return np.asarray(statements.quantile(self.to_map(), level).tables[VALUES])
 
     def profile(
         self, line: Any, *, std: bool = False, interval: float | None = None, crs: Any = None
