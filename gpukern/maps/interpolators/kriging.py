@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -239,9 +240,9 @@ class KrigingInterpolator(Interpolator):
         return survey.surface(of_targets)
 
     def without(self, survey: Survey, held: np.ndarray) -> Surface:
-        survey = survey.without(held)
-        alike = self.replace(method=self.models[0].method, wholes=self.models)
-        alike = alike.replace(gradients=False, support="point", realizations=None)
+        """Each fold costs a fit, so it takes patches wherever a map of many nodes would."""
+        survey = survey.without(held).replace(nodes=sys.maxsize)
+        alike = self.replace(wholes=self.models, gradients=False, support="point", realizations=None)
         return alike.fit(survey, False).surface(survey)
 
     def _method_for(self, survey: Survey) -> str:
