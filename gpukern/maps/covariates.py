@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -50,13 +50,21 @@ class Covariates:
     rasters: Mapping[str, PlacedRaster]
     #: In place of the rasters' values: those of the very points that will be asked for, or one row for all.
     known: np.ndarray | None = None
+    #: Those of the last grid, which each set of targets asks for in turn.
+    recent: dict[Grid, np.ndarray] = field(default_factory=dict, init=False)
 
     def at(self, where: Where) -> np.ndarray:
         """(*shape, K). They are NaN where a raster is blank, or has a category that no sample has."""
         shape = shape_of(where)
         if self.known is not None:
             return np.broadcast_to(self.known, (*shape, self.known.shape[-1])).copy()
-        return self.coded({name: raster.at(where) for name, raster in self.rasters.items()}, shape)
+        if isinstance(where, Grid) and (coded := self.recent.get(where)) is not None:
+            return coded
+        self.recent.clear()
+        coded = self.coded({name: raster.at(where) for name, raster in self.rasters.items()}, shape)
+        if isinstance(where, Grid):
+            self.recent[where] = coded
+        return coded
 
     def coded(self, columns: Mapping[str, np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
         """With no warning of unknown categories, which every chunk would repeat."""

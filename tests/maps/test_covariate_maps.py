@@ -2,6 +2,7 @@
 
 import pickle
 import shlex
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,8 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.tree import DecisionTreeRegressor
 
 import gpukern as gk
+from gpukern.io.store import ChunkWriter
+from gpukern.plot.semivariance import Semivariance
 from tests.scale.conftest import client  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
@@ -135,6 +138,18 @@ def test_a_raster_in_another_crs_is_warped_and_chunks_agree(dem, tmp_path):
         assert_same(gk.build(tmp_path / "s.csv", **options, **GIVEN).values_, expected, 1e-6)
     model = mapped(degrees, crs=UTM, to_crs=UTM)
     assert model.crs_ == UTM and 150 < model.grid_.resolution[0] < 230
+
+
+def test_a_raster_from_0_to_360_degrees_serves_a_map_across_greenwich(tmp_path):
+    values = np.random.default_rng(0).uniform(0, 900, (360, 18))
+    rasters = (
+        write(tmp_path / "east.tif", values, "EPSG:4326", 0, 40, 1),
+        write(tmp_path / "both.tif", np.roll(values, 12, 0)[:24], "EPSG:4326", -12, 40, 1),
+    )
+    degrees = (XY - (WEST, SOUTH)) / CELL + (-12, 40)
+    degrees[np.abs(degrees[:, 0]) < 0.5, 0] = 1  # the raster's two ends are not blended
+    options = {"like": rasters[1], "kernel": gk.Matern(bandwidth=9)}
+    assert_same(*(mapped({"height": path}, degrees, **options).values_ for path in rasters))
 
 
 def test_samples_in_degrees_are_projected_to_the_raster(dem):
@@ -342,8 +357,28 @@ def test_compare_shows_the_error_with_and_without(cli, dem):
 
 
 def test_variogram_leaves_the_drift_out():
-    from gpukern.plot.semivariance import Semivariance
 
     model = kriged(COAST)[0]
     left = FRAME.t - model.covariate_coef_ * FRAME.height
     assert_same(np.diff(Semivariance(model, 0).values), np.diff(left))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("trend", ["constant", RandomForestRegressor(3)], ids=["drift", "forest"])
+def test_interrupted_store_goes_on_to_the_same_map(trend, dem, tmp_path, monkeypatch):
+    FRAME.assign(day=np.arange(80) % 2).to_csv(table := tmp_path / "s.csv", index=False)
+    options = {"covariates": dem, "trend": trend, "by": "day", "assess": False, "backend": "numpy"}
+    write_chunk, written = ChunkWriter.write, []
+    warnings.filterwarnings("ignore", "`trend=RandomForest")
+
+    def write_two(*arguments):
+        if len(written) == 2:
+            raise KeyboardInterrupt
+        written.append(write_chunk(*arguments))
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(ChunkWriter, "write", write_two)
+        gk.build(table, tmp_path / "m.zarr", chunks=10, **options)
+    resumed = gk.build(table, tmp_path / "m.zarr", resume=True, **options)
+    assert resumed.build_.resumed == 2
+    assert_same(np.asarray(resumed.values_), gk.build(table, **options).values_, 1e-5)

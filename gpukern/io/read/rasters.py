@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gpukern.extras import require
-from gpukern.geometry.crs import projected, same_crs, turned
+from gpukern.geometry.crs import is_geographic, projected, same_crs, turned
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.templates import read_template
 
@@ -131,6 +131,15 @@ class RasterFile:
         """At a grid of x and y. It may be a window, which may reach one node past the whole grid's ends."""
         if not all(grid.resolution):  # a line has no cells to warp to
             return self.at(grid.points(), crs, is_coded).reshape(grid.shape)
+        values = self._warped(grid, crs, is_coded, 0)
+        # GDAL does not know that 350 degrees east is 10 west.
+        for turn in (-360, 360) if self.cells.crs and is_geographic(self.cells.crs) else ():
+            if np.isnan(values).any():
+                values = np.where(np.isnan(values), self._warped(grid, crs, is_coded, turn), values)
+        return values
+
+    def _warped(self, grid: Grid, crs: str | None, is_coded: bool, shift: float) -> np.ndarray:
+        """With ``shift`` added to the raster's x."""
         from rasterio import Affine
         from rasterio.enums import Resampling
         from rasterio.vrt import WarpedVRT
@@ -144,6 +153,7 @@ class RasterFile:
                 file,
                 src_crs=_ANY_PLANE if is_plain else self.cells.crs,
                 crs=_ANY_PLANE if is_plain else self.cells.crs if self._is_in(crs) else crs,
+                src_transform=Affine(*file.transform[:2], file.transform.c + shift, *file.transform[3:6]),
                 transform=Affine(x.step, 0, x.low - 1.5 * x.step, 0, -y.step, y.high + 1.5 * y.step),
                 width=x.total + 2,
                 height=y.total + 2,

@@ -240,8 +240,9 @@ class KrigingInterpolator(Interpolator):
 
     def values_at(self, survey: Survey) -> Callable[[np.ndarray], np.ndarray]:
         def values(points: np.ndarray) -> np.ndarray:
+            own = survey.asked_where(None if survey.covariates is None else survey.covariates.at(points))
             blocks = [
-                Block({VALUES: self._predict(survey, number, points)}) for number in range(len(self.models))
+                Block({VALUES: self._predict(own, number, points)}) for number in range(len(self.models))
             ]
             return side_by_side(survey.sets, blocks).tables[VALUES]
 

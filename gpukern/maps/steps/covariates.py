@@ -30,8 +30,9 @@ from gpukern.operations.arguments import on_host
 from gpukern.operations.lookup import Blanks
 from gpukern.sizes import some_rows
 
-#: The map is looked over in tiles of this side, and a large one in only so many of them.
-_TILE_SIDE, _MOST_TILES = 128, 256
+#: The map is looked over in tiles of this side, and a large one in only so many of them. GDAL took three
+#: times as long over tiles of half the side.
+_TILE_SIDE, _MOST_TILES = 256, 64
 #: The most categories that a message lists.
 _LISTED = 5
 
@@ -211,8 +212,9 @@ class AttachCovariates(Step):
         _warn_of_unsampled(coding, categories)
         if not count and grid.size <= _MOST_TILES * _TILE_SIDE**2:
             raise ValueError(
-                f"the map would be blank: no node of the grid over {list(grid.extent)} has a value of "
-                f"{' and '.join(map(repr, coding.names))} that the samples can speak for"
+                f"the map would be blank: no node of the grid over {list(grid.extent)} has a value, or a "
+                "sampled "
+                f"category, of {' and '.join(map(repr, coding.names))}"
             )
         shares = {name: own / max(count, 1) for name, own in outside.items()}
         return self.replace(digest=digest.hexdigest(), extrapolated_=shares)
