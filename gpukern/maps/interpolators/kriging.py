@@ -35,7 +35,7 @@ from gpukern.maps.covariates import Covariates
 from gpukern.maps.interpolators.bandwidths import in_data_units, in_plain_numbers
 from gpukern.maps.interpolators.base import NO_KERNEL, Interpolator
 from gpukern.maps.interpolators.pins import pinned, pinned_for_search
-from gpukern.maps.parts import check_flags
+from gpukern.maps.parts import Need, Wants, check_flags
 from gpukern.maps.survey import Survey
 from gpukern.operations.arguments import FLOAT64, Call, ShowProgress, on_host
 from gpukern.operations.plan import PlanSummary
@@ -94,6 +94,11 @@ class KrigingInterpolator(Interpolator):
         check_flags(self, "gradients")
         if self.gradients and isinstance(self.trend, TrendRegressor):
             raise ValueError("a regressor as `trend` has no known slope, so the map can have no `gradients`")
+
+    @property
+    def needs(self) -> list[Need]:
+        remedy = "use fit on samples in memory, or give the `kernel` of a smooth"
+        return [Need(Wants.ALL_SAMPLES, "`interpolator='kriging'`", remedy)]
 
     @property
     def layers(self) -> list[Layer]:
