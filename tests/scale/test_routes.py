@@ -135,7 +135,7 @@ def test_every_argument_belongs_to_a_part_which_has_its_default():
         "interpolator"
     }
     left = set(parameters) - {field.name for field in fields} - {"backend", "memory", "dtype", "threads"}
-    assert left == {"missing", "lookup", "outside", "progress", "client"}
+    assert left == {"lookup", "outside", "progress", "client"}
 
 
 def test_a_plan_says_which_route_it_takes_and_why(cli, request):
