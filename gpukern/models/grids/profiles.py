@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 import warnings
 from typing import Any, Protocol
 
@@ -10,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpukern.geometry.crs import parse_crs
+from gpukern.io.frames import has_shapes
 from gpukern.io.maps import Map
 from gpukern.io.names import distinct, folded
 from gpukern.maps.lookups import quietly
@@ -81,3 +83,13 @@ def profile(
     names = distinct([name + suffix for suffix in parts for name in mapped.legend.column_names])
     table = profile_table(mapped, along, dict(zip(names, np.hstack(list(parts.values())).T, strict=True)))
     return {name: np.array(table[name]) for name in table.column_names}
+
+
+def are_lines(given: Any) -> bool:
+    """Whether it is a file, or shapes that are not all points."""
+    if isinstance(given, str | os.PathLike):
+        return True
+    is_shaped = has_shapes(given) or hasattr(given, "wkb")
+    return is_shaped and not all(
+        str(kind).endswith(("Point", "None", "nan")) for kind in set(np.ravel(given.geom_type))
+    )

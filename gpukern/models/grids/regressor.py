@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import dataclasses
 import logging
-import os
 from collections.abc import Callable, Mapping, Sequence
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Any, Self
@@ -23,7 +22,6 @@ from gpukern.geometry.spaces import Geometry
 from gpukern.io import statements
 from gpukern.io.archive import FilePath
 from gpukern.io.fields import Fields
-from gpukern.io.frames import has_shapes
 from gpukern.io.layers import FIELD_STD, GRADIENTS, LAYERS, STD, VALUES, Layer
 from gpukern.io.maps import Map, missing_layer
 from gpukern.io.samples import Legend, Samples
@@ -491,9 +489,7 @@ class GridRegressor(Smoother):
         A model of many fields gives a column for each, or the one that ``by`` names for each row.
         Lines, or a file of them, give their `profile`.
         """
-        if isinstance(X, str | os.PathLike) or (
-            (has_shapes(X) or hasattr(X, "wkb")) and np.any(X.length > 0)
-        ):
+        if profiles.are_lines(X):
             return self.profile(X, std=return_std, crs=crs)
         X = self._check_points(X, finite=False, crs=crs)
         if not return_std:
