@@ -39,6 +39,8 @@ from gpukern.scale.sinks import Totals, into_memory, into_store
 from gpukern.scale.source import Source
 from gpukern.scale.surface import Block, Surface
 
+#: No method takes a minute for so few pairs of a node and a sample, so a plan is not worth its time.
+_FEW_PAIRS = 1e10
 _TOO_LARGE = (
     "use a smaller shape or a coarser resolution, or write it in chunks, with `output='grid.zarr'` of build"
 )
@@ -233,11 +235,20 @@ class Draft:
         )
         return self._summary(dataclasses.replace(whole, tile=sides, tiles=count_tiles(shape, sides)))
 
+    def _announce_chunks(self, sides: tuple[int, ...]) -> None:
+        """Each chunk is short, so none would say that the whole is long."""
+        if self.grid.size * self.survey.source.count > _FEW_PAIRS:
+            plan, client = self.plan(sides), self.route.client
+            dataclasses.replace(
+                plan, seconds=plan.seconds / (1 if client is None else slots(client))
+            ).announce()
+
     def made(self, progress: ShowProgress, sides: tuple[int, ...] | None = None) -> Made:
         """The finished tables, in memory or on the card."""
         surface, totals, start = self.surface(), Totals(), time.perf_counter()
         if self.route.is_chunked:
             sides, plan = sides or self.chunk_sides(), None
+            self._announce_chunks(sides)
             blocks = chunks(surface, self.nodes, self.route.client, tiles_of(self.grid.shape, sides))
             with Progress(progress) as bar:
                 tables, totals = into_memory(self.grid.shape, blocks, bar)
@@ -257,6 +268,7 @@ class Draft:
         surface = _FinishedSurface(self.surface(), self.spec.steps)  # each task writes its own chunk
         if store.header is None:
             store.begin(header, self.grid, legend.crs, legend.fields)
+        self._announce_chunks(store.writer().chunks)
 
         def blocks(tiles: Iterable[Tile], writer: ChunkWriter) -> Iterable[tuple[Tile, Block]]:
             return chunks(surface, self.nodes, self.route.client, tiles, writer)

@@ -7,9 +7,12 @@ from typing import Any
 
 from gpukern.engine.problem import Sites
 from gpukern.kernels.base import Kernel, require_kernel, unscaled
+from gpukern.messages import warn
 from gpukern.methods import choice
 from gpukern.operations.arguments import Call
 from gpukern.sizes import format_bytes
+
+_LONG_SECONDS = 60
 
 
 class Plan:
@@ -53,6 +56,11 @@ class PlanSummary:
             f"memory: {format_bytes(self.memory)} working, {format_bytes(self.result_memory)} result\n"
             f"estimated time: {_duration(self.seconds)}"
         )
+
+    def announce(self) -> None:
+        """Say so before a long job starts, with or without a terminal."""
+        if self.seconds > _LONG_SECONDS:
+            warn(f"this map is expected to take about {_duration(self.seconds)}, by the method {self.method}")
 
 
 def _duration(seconds: float) -> str:

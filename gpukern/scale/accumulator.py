@@ -171,7 +171,8 @@ class Accumulator:
             inputs = batch.points, batch.values, batch.weights  # from a GPU, the table stays there
             with Call(inputs, **recipe.settings(progress=bar.part(1 - recipe.sizes / 2))) as call:
                 smooth = recipe.smooth(call, self.where, batch)
-                plan, out = smooth.describe(), smooth.compute()
+                (plan := smooth.describe()).announce()
+                out = smooth.compute()
             self._take_others(
                 len(batch), self._logs(batch, Progress(bar.part(0.5))) if recipe.sizes else None, None
             )

@@ -117,3 +117,15 @@ def test_a_mark_among_values_like_it_is_a_value(rng):
     depth = np.round(-4000 - 5900 * np.exp(-(((X[:, 0] - 0.5) / 0.15) ** 2)))
     depth[depth.argmin()] = -9999
     assert gk.GridRegressor(interpolator="nearest", assess=False).fit(X, depth).values_.min() == -9999
+
+
+@pytest.mark.filterwarnings("error:this map is expected")
+@pytest.mark.parametrize("output", [None, "m.zarr"])
+@pytest.mark.parametrize(
+    "slow", [{"method": "direct", "kernel": gk.Exponential(bandwidth=0.1)}, {"method": "exact", "noise": 0.1}]
+)
+def test_a_long_job_says_so_before_it_starts(slow, output, cli, rng):
+    pd.DataFrame(rng.random((1200, 3)), columns=["x", "y", "z"]).to_csv("s.csv", index=False)
+    options = {"kernel": gk.Matern(bandwidth=0.1), "assess": False, "backend": "numpy", "threads": 1} | slow
+    with pytest.raises(UserWarning, match=r"expected to take about \d+(\.\d)? (s|min|h)"):
+        gk.build("s.csv", output, shape=8192, **options)

@@ -44,6 +44,7 @@ class KrigedSurface(Surface):
         return 1 + self.gradients + self.realizations / _DRAWS_PER_MAP
 
     def __call__(self, where: Where, progress: ShowProgress = False) -> Block:
+        (plan := self.describe(where)).announce()
         coded = None if self.covariates is None else self.covariates.at(where)
         with Progress(progress) as bar:
 
@@ -57,7 +58,6 @@ class KrigedSurface(Surface):
             if self.realizations:
                 own = settings(self.realizations / _DRAWS_PER_MAP)
                 tables[REALIZATIONS] = self._simulator(where, own, covariates=coded, support=self.support)
-        plan = self.describe(where)
         return Block(tables, backend=plan.backend, method=plan.method, plan=plan)
 
     def _slopes(self, where: Where, coded: np.ndarray | None, settings: Any) -> np.ndarray:
