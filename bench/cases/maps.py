@@ -44,7 +44,7 @@ def _hourly(quick: bool) -> SimpleNamespace:
 
 
 def _fields(hours: int, data: SimpleNamespace) -> Callable[[], Any]:
-    options = {"by": "hour", "resolution": data.resolution, "dtype": "float32"}
+    options = {"interpolator": "smooth", "by": "hour", "resolution": data.resolution, "dtype": "float32"}
     return lambda: gk.build(data.folder / f"{hours}.csv", data.folder / "maps.nc", **options)
 
 
@@ -58,7 +58,7 @@ def _fit(stray: bool, data: SimpleNamespace) -> Callable[[], Any]:
     warnings.filterwarnings("ignore", "the grid leaves out")
     samples = np.r_[data.samples, np.full((int(stray), 2), 100, np.float32)]
     values = np.r_[data.values, data.values[: int(stray)]]
-    return lambda: gk.GridRegressor(cv=data.cv).fit(samples, values)
+    return lambda: gk.GridRegressor(interpolator="smooth", cv=data.cv).fit(samples, values)
 
 
 def _error(data: SimpleNamespace, model: Any) -> Accuracy:
@@ -83,7 +83,7 @@ CASES = [
     ),
     Case(
         name="maps/stray",
-        title="GridRegressor() on 100,000 samples in the unit square, and one at (100, 100)",
+        title="A smooth with nothing set, of 100,000 samples in the unit square, and one at (100, 100)",
         workload=_survey,
         tools=[
             Tool("gpukern", partial(_fit, True)),

@@ -39,6 +39,8 @@ _GLIMPSE = 4096
 _STRAY_GLIMPSE = 512
 #: However large a template is, a further axis may have so many nodes unasked.
 _FEWEST_PLANES = 32
+#: A map for each date is worth making if each can have so many nodes.
+_FEWEST_NODES_A_DATE = 64**2
 UNITS_UNDER_NORMALIZE = "under normalize, lengths are shares of the bounds, and so have no unit"
 
 
@@ -210,6 +212,23 @@ class Layout(Part):
             survey, cells.stated_grid(box, self.shape, resolution, self.normalize, self.registration)
         )
 
+    def _dates(self, survey: Survey) -> tuple[Grid, list[int]] | None:
+        """A node for each day, or other even step, at which the third input was read; and that axis."""
+        legend, units = survey.legend, survey.legend.units
+        if survey.dim != 3 or self.bounds is not None or not units:
+            return None
+        (axis,) = set(range(3)) - set(legend.plane)
+        if (unit := units[axis]) is None or unit.kind != "date":
+            return None
+        low, high = survey.box[axis]
+        read = survey.source.glimpse(_STRAY_GLIMPSE).points[:, axis].astype(np.float64)
+        gaps = np.diff(np.unique(np.r_[low, read.clip(low, high), high]))
+        if not len(gaps) or (gaps % gaps.min()).any():
+            return None
+        count = round((high - low) / gaps.min()) + 1
+        nodes = count * (_FEWEST_NODES_A_DATE if self.like is None else self.like.size)
+        return (Grid([(low, high)], shape=count), [axis]) if nodes <= cells.most_nodes(survey.box) else None
+
     def chosen_grid(self, survey: Survey, sizes: np.ndarray | None, is_classic: bool, is_given: bool) -> Grid:
         """With cells of at most these ``sizes``. A kernel that ``is_given`` is resolved however few the
         samples."""
@@ -217,6 +236,8 @@ class Layout(Part):
         most = cells.most_nodes(box) if is_given else cells.supported_nodes(box, survey.source.count)
         if self.like is not None:
             most = min(most, max(cells.most_nodes(survey.box) // self.like.size, _FEWEST_PLANES))
+        if dates := None if is_classic else self._dates(survey):
+            box[dates[1]], most = 0, max(most // dates[0].size, _FEWEST_NODES_A_DATE)
         grid = cells.resolving_grid(box, sizes, self.registration, most)
         if (
             not is_classic
@@ -232,7 +253,7 @@ class Layout(Part):
             grid = cells.squared(grid, plane, sizes, most, is_fixed)
         if is_classic:
             cells.warn_if_coarse(grid, sizes)
-        grid = self._placed(survey, grid)
+        grid = self._placed(survey, cells.with_template(grid, *dates) if dates else grid)
         _log.info("chose %r, whose resolution is %s", grid, grid.resolution)
         return grid
 

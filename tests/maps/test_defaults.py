@@ -129,3 +129,11 @@ def test_a_long_job_says_so_before_it_starts(slow, output, cli, rng):
     options = {"kernel": gk.Matern(bandwidth=0.1), "assess": False, "backend": "numpy", "threads": 1} | slow
     with pytest.raises(UserWarning, match=r"expected to take about \d+(\.\d)? (s|min|h)"):
         gk.build("s.csv", output, shape=8192, **options)
+
+
+def test_daily_readings_get_a_map_for_each_day(rng):
+    days = pd.date_range("2025-03-01", periods=9).delete(4)
+    frame = pd.DataFrame(rng.random((8, 2)), columns=["x", "y"]).merge(pd.Series(days, name="day"), "cross")
+    grid = gk.GridRegressor(interpolator="nearest", assess=False).fit(frame, rng.normal(size=64)).grid_
+    np.testing.assert_array_equal(grid.coordinates[2], pd.date_range("2025-03-01", periods=9))
+    assert grid.resolution[0] == grid.resolution[1]
