@@ -12,7 +12,8 @@ class Partition(NamedTuple):
     """A binary tree of boxes, each level halved along the next axis. The arrays are a backend's.
 
     Box i has ``centres[i]``, ``halves[i]`` and ``margins[i]``, and two children from ``children[i]`` on, or
-    none if that is 0. Boxes 2j + 1 and 2j + 2 are those of ``parents[j]``, whose margin is their widest.
+    none if that is 0. Boxes 2j + 1 and 2j + 2 are those of ``parents[j]``. A margin is in the box's own
+    half-sides, and a parent's covers those of all the boxes within it.
     """
 
     centres: Any
@@ -45,7 +46,7 @@ def meeting(boxes: Partition, low: np.ndarray, high: np.ndarray) -> tuple[np.nda
         inner, axis = first > 0, depth % low.shape[1]
         found.append((box[~inner], index[~inner]))
         box, index, first = box[inner], index[inner], first[inner]
-        cut, margin = boxes.centres[box, axis], boxes.margins[box] * boxes.halves[first, axis]
+        cut, margin = boxes.centres[box, axis], boxes.margins[box] * boxes.halves[box, axis]
         left, right = low[index, axis] < cut + margin, high[index, axis] > cut - margin
         box, index = (
             np.concatenate([first[left], first[right] + 1]),

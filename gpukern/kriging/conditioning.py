@@ -94,7 +94,7 @@ class Conditioned(NamedTuple):
         if habits.distinct:
             changing = ChangingDrift.estimated(backend, kernel, data, basis, series, alike.factors)
         data = data if changing is None else changing.removed(backend, data, basis)
-        posterior = POSTERIORS[method](job.part(1 - _LOCAL_SHARE * local), kernel, data, basis, series)
+        posterior = POSTERIORS[method](job.part(1 - _LOCAL_SHARE * local), kernel, data, basis, series, space)
         posterior.changing = changing
         if not local:
             return cls(alike, posterior, None)

@@ -18,7 +18,7 @@ from gpukern.kriging.covariance import Covariance
 from gpukern.kriging.frame import Frame
 from gpukern.kriging.holding import HOST, Mirror
 from gpukern.kriging.measurements import Measurements
-from gpukern.kriging.posterior import IN_REACH, Posterior
+from gpukern.kriging.posterior import IN_REACH, Posterior, QueryTile
 from gpukern.kriging.series import Series
 from gpukern.kriging.slopes import Move, SlopeCovariance
 from gpukern.kriging.solved import BAND, Solved, factored
@@ -45,7 +45,13 @@ def factor_and_trend(
 
 class ExactPosterior(Posterior):
     def __init__(
-        self, job: Job, kernel: Kernel, data: Measurements, basis: TrendBasis, series: Series | None
+        self,
+        job: Job,
+        kernel: Kernel,
+        data: Measurements,
+        basis: TrendBasis,
+        series: Series | None,
+        space: KrigingSpace,
     ) -> None:
         """The samples are few, and are factored on the host. All are neighbours, in series or not."""
         self.kernel, self.centre, self.units, data = kernel, basis.centre, basis.units, data.on(HOST)
@@ -82,10 +88,14 @@ class ExactPosterior(Posterior):
         most = _ENTRIES if job.backend.on_host else _DEVICE_ENTRIES
         return min(job.memory // (32 * job.threads), most) // (self.count + BAND + self.further)
 
-    def sums(self, job: Job, where: Grid | Array, points: Array, features: Array, variance: bool) -> Array:
+    def sums(self, job: Job, tile: QueryTile, variance: bool) -> Array:
         backend, held = job.backend, self._held.on(self._held.holder(job).backend)
-        K = Covariance(backend, self.kernel, self.centre).between(backend.upload(held.features), features)
-        return held.sums(backend, K, variance)
+        covariance = Covariance(backend, self.kernel, self.centre)
+        features = covariance.features(tile.points)
+        sums = held.sums(backend, covariance.between(backend.upload(held.features), features), variance)
+        if variance:
+            sums[-1] = covariance.variances(features) - sums[-1]
+        return sums
 
     def slopes(self, job: Job, covariance: SlopeCovariance, points: Array, moves: Sequence[Move]) -> Array:
         backend, features = job.backend, covariance.plain.features(points)

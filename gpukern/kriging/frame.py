@@ -60,6 +60,10 @@ class Frame(NamedTuple):
             return (points - centre) / units
         return self.turn.placed(backend.xp, points, self.centre) / units
 
+    def unscaled(self, backend: Backend, scaled: Array) -> Array:
+        centre, *steps = backend.upload(np.vstack([self.centre, self.steps]))
+        return centre + sum(scaled[..., axis, None] * step for axis, step in enumerate(steps))
+
     def distortion(self, other: Frame, axes: np.ndarray) -> float:
         """How many times as long as wide the ``other``'s unit ball is here, within a mask of the axes."""
         steps = self._replace(centre=0 * self.centre).scaled(HOST, other.steps)[np.ix_(axes, axes)]

@@ -15,6 +15,8 @@ from gpukern.backends.numpy import NumpyBackend
 from gpukern.backends.protocol import Array, Backend
 from gpukern.backends.tree import Tree
 from gpukern.engine.job import Job
+from gpukern.engine.rows import axes_of
+from gpukern.geometry.grid import Grid
 
 Held = TypeVar("Held")
 
@@ -37,6 +39,12 @@ def hosted(job: Job) -> Job:
 def on_side(backend: Backend, array: Array) -> Array:
     """An array from either side of the bus, as the backend's."""
     return array.get() if backend.on_host and not isinstance(array, np.ndarray) else backend.upload(array)
+
+
+def nodes_of(backend: Backend, grid: Grid) -> Array:
+    """``grid.points()``, made on the backend's side."""
+    mesh = backend.xp.meshgrid(*axes_of(backend, grid), indexing="ij", copy=False)
+    return backend.xp.stack(mesh, axis=-1).reshape(-1, grid.ndim)
 
 
 def product(backend: Backend, a: Array, b: Array) -> Array:

@@ -11,13 +11,13 @@ import numpy as np
 
 from gpukern.backends.protocol import Array, Backend
 from gpukern.engine.job import Job
-from gpukern.engine.rows import PlacedNodes, axes_of, beside, module_of, picked, rows_of, shape_of
+from gpukern.engine.rows import PlacedNodes, beside, module_of, picked, rows_of, shape_of
 from gpukern.geometry.grid import Grid, window
 from gpukern.geometry.tiles import Tile, halved, tiles_of
 from gpukern.kernels.base import Kernel
 from gpukern.kriging.changing import ChangingDrift
 from gpukern.kriging.covariance import Covariance
-from gpukern.kriging.holding import HOST, on_side
+from gpukern.kriging.holding import HOST, nodes_of, on_side
 from gpukern.kriging.levels import z_order
 from gpukern.kriging.slopes import Move, SlopeCovariance
 from gpukern.kriging.solved import Solved
@@ -38,7 +38,7 @@ _MOVE, _LEAST_MOVE = 1e-5, 16
 #: The neighbours of a sample that lie within a posterior's `reach`.
 IN_REACH = 32
 
-#: From a job, points (n, d) in the user's coordinates and the field's variance there: each (n, C) or (n, 1).
+#: From a job, a grid or points in the user's coordinates and the field's variance there: (n, C) or (n, 1).
 StandardErrors = Callable[[Job, Array, Array], Sequence[Array]]
 
 
@@ -61,18 +61,25 @@ class QueryTile(NamedTuple):
     #: In the user's coordinates.
     places: Array
     covariates: Array | None
+    #: What places a window's nodes among the samples, unless they are there already.
+    space: KrigingSpace | None = None
 
 
 class Kriged(NamedTuple):
-    """At n points, which have these ``features``. Without a variance, the last two are None."""
+    """At n points. Without a variance, the last two are None."""
 
-    features: Array
+    embed: Callable[[], Array]
     mean: Array  # (C, n)
     #: The kriging of the posterior's further columns, about no trend.
     further: Array
     #: The trend's functions less their own kriging, (size, n), and the field's variance.
     missed: Array
     variance: Array
+
+    @property
+    def features(self) -> Array:
+        """The points' own, which a prediction need not make."""
+        return self.embed()
 
 
 class Posterior(ABC):
@@ -113,11 +120,10 @@ class Posterior(ABC):
         """The most points to predict at once."""
 
     @abstractmethod
-    def sums(self, job: Job, where: Grid | Array, points: Array, features: Array, variance: bool) -> Array:
-        """`Backend.krige` of the values less the trend and any further columns; with ``variance``, the basis
-        too.
+    def sums(self, job: Job, tile: QueryTile, variance: bool) -> Array:
+        """A line for the kriging of each column of values less the trend, and of any further columns.
 
-        ``points`` are the nodes or the points ``where`` as a backend array, and have these ``features``.
+        With ``variance``, those of the basis follow, and last what the samples leave of the field's variance.
         """
 
     @abstractmethod
@@ -154,10 +160,8 @@ class Posterior(ABC):
         def tile(index: Any) -> None:
             if isinstance(where, Grid):
                 own = window(where, index)
-                nodes = xp.stack(xp.meshgrid(*axes_of(backend, own), indexing="ij", copy=False), axis=-1)
-                shape, places = own.shape, nodes.reshape(-1, own.ndim)
+                shape, places = own.shape, nodes_of(backend, own)
                 points = places if space is None else space.placed(xp, places)
-                own = own if space is None else points
             else:
                 own = points = rows_of(where).take(backend, index).astype(np.float64, copy=False)
                 shape, places = (
@@ -167,7 +171,7 @@ class Posterior(ABC):
             known = None
             if covariates is not None:
                 known = on_side(backend, picked(backend, covariates, index)).reshape(len(points), -1)
-            work(QueryTile(index, shape, own, points, places, known))
+            work(QueryTile(index, shape, own, points, places, known, space))
             job.advance(len(points) / count)
 
         def attempt() -> None:
@@ -194,18 +198,18 @@ class Posterior(ABC):
 
     def kriged(self, job: Job, tile: QueryTile, variance: bool) -> Kriged:
         backend, points, targets = job.backend, tile.points, self.trend.coefficients.shape[1]
-        covariance, columns = Covariance(backend, self.kernel, self.centre), targets + self.further
-        features, functions = (
-            covariance.features(points),
-            self.trend.basis.at(points, tile.covariates, backend.xp),
-        )
-        sums = self.sums(job, tile.where, points, features, variance)
-        found = features, sums[:targets] + self.mean_of(backend, points, functions), sums[targets:columns]
+        sums, columns = self.sums(job, tile, variance), targets + self.further
+        functions = self.trend.basis.at(points, tile.covariates, backend.xp)
+        sums[:targets] += self.mean_of(backend, points, functions)
+
+        def embed() -> Array:
+            return Covariance(backend, self.kernel, self.centre).features(points)
+
+        found = embed, sums[:targets], sums[targets:columns]
         if not variance:
             return Kriged(*found, None, None)
         functions -= sums[columns:-1]
-        left = covariance.variances(features) - sums[-1]
-        return Kriged(*found, functions, self.variance(backend, points, left, functions))
+        return Kriged(*found, functions, self.variance(backend, points, sums[-1], functions))
 
     def predict(
         self,
@@ -224,7 +228,8 @@ class Posterior(ABC):
             found, shape = self.kriged(job, tile, bool(stds)), (*tile.shape, -1)
             store(job.backend, found.mean.T.reshape(shape), mean, tile.index)
             if stds and errors is not None:
-                for block, std in zip(errors(job, tile.places, found.variance), stds, strict=True):
+                places = tile.where if isinstance(tile.where, Grid) else tile.places
+                for block, std in zip(errors(job, places, found.variance), stds, strict=True):
                     store(job.backend, block.reshape(shape), std, tile.index)
 
         self.by_tiles(job, query, mean, work)

@@ -114,6 +114,29 @@ class KrigingSpace:
         return xp.stack(columns, axis=1)
 
     @property
+    def is_curved(self) -> bool:
+        """Whether places lie on a surface within its axes."""
+        return len(self.sources) > self.dim
+
+    def on_surface(self, backend: Backend, points: Array) -> Array:
+        """The places nearest to any ``points`` (..., axes) of a curved space."""
+        if isinstance(self.geometry, Sphere):
+            rounds = [([0, 1, self.dim], self.geometry.radius, -self.geometry.radius)]
+        else:
+            periods = self.geometry.periods(self.dim).items() if self.geometry else ()
+            rounds = [
+                ([a, self.dim + k], period / (2 * math.pi), 0.0) for k, (a, period) in enumerate(periods)
+            ]
+        points = points.copy()
+        for axes, radius, middle in rounds:
+            points[..., axes[-1]] -= middle
+            length = backend.xp.sqrt(sum(points[..., axis] ** 2 for axis in axes))
+            for axis in axes:
+                points[..., axis] *= radius / backend.xp.maximum(length, _OPPOSITE * radius)
+            points[..., axes[-1]] += middle
+        return points
+
+    @property
     def unit_lengths(self) -> np.ndarray:
         """About how long a unit of each of the samples' axes is here."""
         lengths = np.ones(self.dim)

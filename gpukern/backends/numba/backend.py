@@ -11,6 +11,7 @@ from gpukern.backends.numba import (
     lattice,
     matmul,
     neighbours,
+    partition,
     patches,
     pointwise,
     reduce,
@@ -35,6 +36,7 @@ class NumbaBackend(Backend):
     gather = staticmethod(lattice.gather)
     whiten = staticmethod(patches.whiten)
     krige = staticmethod(patches.krige)
+    cover = staticmethod(partition.cover)
 
     def __init__(self) -> None:
         width = {64: 1.0, 32: 0.7}.get(registers()[0], 0.5)  # narrower vectors do less at a time

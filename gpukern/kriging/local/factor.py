@@ -9,10 +9,11 @@ import numpy as np
 from gpukern.backends.protocol import Array, Backend
 from gpukern.engine.job import Job
 from gpukern.engine.rows import column_ranges, fetched
+from gpukern.geometry.grid import Grid
 from gpukern.kernels.base import Kernel
 from gpukern.kriging.covariance import Covariance
 from gpukern.kriging.gaps import RING, Gaps
-from gpukern.kriging.holding import Mirror
+from gpukern.kriging.holding import Mirror, nodes_of
 from gpukern.kriging.local.calibration import Calibration
 from gpukern.kriging.local.table import PlaceTable
 from gpukern.kriging.measurements import Measurements
@@ -134,13 +135,15 @@ class LocalFactor:
         at_once = _AT_ONCE // columns if backend.on_host else job.memory // (_RING_BYTES * columns)
         return xp.concatenate(job.map(some, pieces(len(points), at_once + 1)))
 
-    def __call__(self, job: Job, places: Array, variances: Array) -> Array:
+    def __call__(self, job: Job, places: Grid | Array, variances: Array) -> Array:
         """(n, C), where the field has these ``variances``."""
         backend, xp, (*_, knots, levels) = job.backend, job.backend.xp, self.calibration
         if isinstance(self._source, PlaceTable):
-            logs = self._source.at(backend, places)
+            table = self._source
+            logs = table.on_grid(backend, places) if isinstance(places, Grid) else table.at(backend, places)
         else:
             data = self._source.on(backend)
+            places = nodes_of(backend, places) if isinstance(places, Grid) else places
             logs = self._logs(self._gaps(job, data), data, places.astype(np.float64))
         logs += xp.interp(xp.log(variances + self._noise), *backend.upload(np.array([knots, levels])))[
             :, None

@@ -8,7 +8,8 @@ from collections.abc import Callable
 import numpy as np
 
 from gpukern.backends.protocol import Array, Backend, Lookup
-from gpukern.engine.rows import column_ranges, fetched
+from gpukern.engine.rows import axes_of, column_ranges, fetched
+from gpukern.geometry.grid import Grid
 from gpukern.geometry.spaces import Geometry, Sphere
 from gpukern.kriging.holding import Mirror
 from gpukern.sizes import some_rows
@@ -77,16 +78,35 @@ class PlaceTable:
             backend, (backend.xp.ascontiguousarray(function(mesh.reshape(-1, len(axes)))), *axes)
         )
 
-    def at(self, backend: Backend, places: Array) -> Array:
-        """Linear between the nodes, and level beyond them."""
-        xp, (table, *axes) = backend.xp, self._held.on(backend)
+    def _along(self, backend: Backend, places: Array) -> list[Array]:
+        """For each axis, where the ``places`` lie in the count of its lines."""
+        xp, (_, *axes) = backend.xp, self._held.on(backend)
         places = places if self._geometry is None else self._geometry.about(xp, places, self._centre)
-        along = [
+        return [
             xp.interp(
                 xp.ascontiguousarray(places[:, a], np.float64), axis, xp.arange(len(axis), dtype=np.float64)
             )
             for a, axis in enumerate(axes)
         ]
+
+    def on_grid(self, backend: Backend, grid: Grid) -> Array:
+        """`at` a grid's nodes, found axis by axis."""
+        xp, (table, *axes) = backend.xp, self._held.on(backend)
+        places, table = xp.zeros((max(grid.shape), grid.ndim)), table.reshape(*map(len, axes), -1)
+        for a, nodes in enumerate(axes_of(backend, grid)):
+            places[: len(nodes), a] = nodes
+        for a, along in reversed(list(enumerate(self._along(backend, places)))):
+            along = along[: grid.shape[a]]
+            below = xp.minimum(along.astype(np.int64), len(axes[a]) - 2)
+            rise = xp.diff(table, axis=a).take(below, axis=a)
+            rise *= (along - below).reshape(-1, *[1] * (grid.ndim - a))
+            table = table.take(below, axis=a)
+            table += rise
+        return table.reshape(grid.size, -1)
+
+    def at(self, backend: Backend, places: Array) -> Array:
+        """Linear between the nodes, and level beyond them."""
+        xp, (table, *axes), along = backend.xp, self._held.on(backend), self._along(backend, places)
         shape, zeros = tuple(map(len, axes)), np.zeros(len(axes))
         lookup = Lookup(
             table, shape, zeros, zeros + 1, zeros, zeros + shape, zeros, linear=True, blank_outside=False

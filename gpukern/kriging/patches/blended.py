@@ -24,10 +24,12 @@ from gpukern.kriging.measurements import Measurements
 from gpukern.kriging.patches.blending import blended, cover_grid, cover_points, weight_slopes
 from gpukern.kriging.patches.blocks import blocks_of
 from gpukern.kriging.patches.boxes import halved_round
+from gpukern.kriging.patches.clearances import Clearances
 from gpukern.kriging.patches.members import Neighbours, Surroundings, corners
 from gpukern.kriging.patches.pooling import pooled
+from gpukern.kriging.patches.subdivision import Subdivision
 from gpukern.kriging.patches.trend import trend_before_pooling, trend_by_groups, trend_of_series
-from gpukern.kriging.posterior import IN_REACH, Posterior
+from gpukern.kriging.posterior import IN_REACH, Posterior, QueryTile
 from gpukern.kriging.series import Series
 from gpukern.kriging.slopes import Move, SlopeCovariance
 from gpukern.kriging.solved import Solved, factored
@@ -56,10 +58,12 @@ _ALWAYS_ALLOWED = (0, 128, 160, 192)
 _BETWEEN = 0.1
 #: Boxes drawn for the trials, and the most of them tried in one class.
 _DRAWN, _TRIED = 1024, 16
+#: For random places. Under a seed that people use, they could be the very samples of a simulation.
+_SEED = 0x9E3779B9
 #: The host's most points in a tile, and samples in a batch of patches. Either is some tenths of a second.
-_TILE, _BATCH = 1 << 17, 1 << 16
+_TILE, _BATCH = 1 << 18, 1 << 16
 #: What a point takes for each feature or column, over its patches; and what one sample of a patch takes.
-_NUMBER_BYTES, _MEMBER_BYTES = 64, 400
+_NUMBER_BYTES, _MEMBER_BYTES = 64, 800
 #: The most samples round one cell. They are factored in about a second, in 300 MB.
 _MOST_ROUND_A_CELL = 5000
 
@@ -76,12 +80,18 @@ class _Patchwork(NamedTuple):
 
 class BlendedPosterior(Posterior):
     def __init__(
-        self, job: Job, kernel: Kernel, data: Measurements, basis: TrendBasis, series: Series | None
+        self,
+        job: Job,
+        kernel: Kernel,
+        data: Measurements,
+        basis: TrendBasis,
+        series: Series | None,
+        space: KrigingSpace,
     ) -> None:
         backend, xp = job.backend, job.backend.xp
         frame = Frame.of(kernel, data.points)
         self.kernel, self.frame = kernel, frame if series is None else series.bridged(frame)
-        self.centre = self.frame.centre
+        self.centre, self._space = self.frame.centre, space
         self.units, covariance = self.frame.reaches, Covariance(backend, kernel, self.frame.centre)
         data = data._replace(noise=xp.maximum(data.noise, covariance.least_noise(data.points)))
         count, typical_noise = len(data.noise), float(xp.median(data.noise))
@@ -96,11 +106,11 @@ class BlendedPosterior(Posterior):
         scaled = self.frame.scaled(backend, data.points)
         bounds, levels = column_ranges(scaled), Levels(job, self.frame.rounded(scaled))
         data, search = data.take(levels.order), cast(TreeSearch, levels.searches[0])
-        self._nearest = (_NEAREST if len(scaled) <= _MANY else _NEAREST_OF_MANY)[len(self.units)]
+        self._nearest = (_NEAREST if len(scaled) <= _MANY else _NEAREST_OF_MANY)[space.dim]
         job.advance(0.3)
         self.trend = trend or trend_by_groups(kernel, data, levels, basis)
         del scaled, levels
-        neighbours = Neighbours(job, search, self.frame, self._nearest)
+        neighbours = self._neighbours(job, search)
         boxes = halved_round(neighbours, bounds, count <= _MANY and self._is_smooth(neighbours, data.noise))
         job.advance(0.3)
         points, values, noise = (xp.concatenate([array, array[-1:]]) for array in data)
@@ -111,6 +121,7 @@ class BlendedPosterior(Posterior):
         self._held, self.count = Mirror(backend, held), len(data.noise)
         #: The size of patch in each class of emptiness.
         self.sizes = self._choose_sizes(job, held, typical_noise)
+        self._clearances = self._measure_clearances(neighbours, bounds, data)
         job.advance(0.2)
 
     def samples(self) -> tuple[np.ndarray, np.ndarray]:
@@ -128,7 +139,9 @@ class BlendedPosterior(Posterior):
     def reach(self, job: Job) -> np.ndarray:
         finder = self._held.holder(job)
         search = self._held.on(finder.backend).search
-        radius = Neighbours(finder, search, self.frame, min(IN_REACH + 1, self.count)).usual_radius()
+        radius = Neighbours(
+            finder, search, self.frame, min(IN_REACH + 1, self.count), self._space
+        ).usual_radius()
         return self.units * (radius or 1.0)
 
     def neighbourhoods(
@@ -153,6 +166,23 @@ class BlendedPosterior(Posterior):
             factor = factored(job, covariance, features, held.noise[members], covariance.jitter(features[:1]))
             yield block, Solved.of(features, factor, held.values[members])
 
+    def _neighbours(self, job: Job, search: TreeSearch) -> Neighbours:
+        return Neighbours(job, search, self.frame, self._nearest, self._space)
+
+    def _measure_clearances(
+        self, neighbours: Neighbours, bounds: np.ndarray, data: Measurements
+    ) -> Clearances:
+        """The usual variance is taken beside some samples, where their neighbours begin."""
+        job, backend, rng = neighbours.job, neighbours.job.backend, np.random.default_rng(_SEED)
+        anywhere = neighbours.possible(backend.upload(rng.uniform(*bounds, (_DRAWN, bounds.shape[1]))))
+        distances = np.sqrt(fetched(backend, neighbours.about(anywhere).squared[:, 0]))
+        radius = min(neighbours.usual_radius(), float(np.linalg.norm(np.ptp(bounds, axis=0)))) or 1.0
+        some = data.take(backend.upload(rng.integers(self.count, size=_TRIED)))
+        beside = some.points + backend.upload(self.frame.steps[0] * radius * _BETWEEN)
+        left = np.maximum(fetched(backend, self._at(job, beside, beside, True)[-1]), 0)
+        variance = float(np.median(np.sqrt(left * (left + fetched(backend, some.noise)))))
+        return Clearances(self.kernel, self.frame, radius, distances, variance)
+
     def _is_smooth(self, neighbours: Neighbours, noise: Array) -> bool:
         """Whether noise outweighs the field's change between samples, so that the map passes between them."""
         step = self.frame.steps[:1] * min(neighbours.usual_radius(), 1e9) * _BETWEEN
@@ -160,7 +190,7 @@ class BlendedPosterior(Posterior):
 
     def _surroundings(self, job: Job, held: _Patchwork, boxes: Array) -> tuple[Surroundings, Array]:
         """Of some boxes, with the class of each."""
-        neighbours = Neighbours(job, held.search, self.frame, self._nearest)
+        neighbours = self._neighbours(job, held.search)
         around = Surroundings(neighbours, held.boxes.centres[boxes], held.boxes.halves[boxes])
         return around, job.backend.xp.searchsorted(job.backend.upload(np.array(_EMPTINESS)), around.emptiness)
 
@@ -196,6 +226,10 @@ class BlendedPosterior(Posterior):
             [size for size in _SIZES if size > self._nearest],
             backend.xp.flatnonzero(held.boxes.children == 0),
         )
+        neighbours = self._neighbours(job, held.search)
+        if self._space.is_curved:  # a box off the surface has no say
+            off = abs(neighbours.possible(held.boxes.centres[leaves]) - held.boxes.centres[leaves])
+            leaves = leaves[(off <= held.boxes.halves[leaves]).all(axis=1)]
         drawn = leaves[backend.upload(np.random.default_rng(0).permutation(len(leaves))[:_DRAWN])]
         around, classes = self._surroundings(job, held, drawn)
         classes, centres, halves = (
@@ -208,9 +242,9 @@ class BlendedPosterior(Posterior):
             if not len(tried):
                 return None
             places = np.vstack([corners(dim) * 0.8, corners(dim) * 0.3])
-            scaled = (centres[tried, None] + halves[tried, None] * places).reshape(-1, dim)
+            scaled = backend.upload((centres[tried, None] + halves[tried, None] * places).reshape(-1, dim))
             rows, offsets = (
-                covariance.features(scaled @ self.frame.steps + self.frame.centre),
+                covariance.features(self.frame.unscaled(backend, neighbours.possible(scaled))),
                 len(places) * np.arange(len(tried) + 1),
             )
 
@@ -238,9 +272,33 @@ class BlendedPosterior(Posterior):
         most = job.memory // (2 * job.threads * each)
         return min(most, _TILE) if job.backend.on_host else most
 
-    def sums(self, job: Job, where: Grid | Array, points: Array, features: Array, variance: bool) -> Array:
-        backend, covariance = job.backend, Covariance(job.backend, self.kernel, self.frame.centre)
+    def sums(self, job: Job, tile: QueryTile, variance: bool) -> Array:
+        grid, space, halvings = tile.where, tile.space, []
+        if isinstance(grid, Grid):
+            steps = np.array([axis.step * (axis.total > 1) for axis in grid.definition])
+            halvings = self._clearances.halvings(steps * (1 if space is None else space.unit_lengths))
+        if not halvings:
+            return self._at(job, grid if space is None else tile.points, tile.points, variance)
         finder = self._held.holder(job)
+        neighbours = self._neighbours(finder, self._held.on(finder.backend).search)
+
+        def placed(places: Array) -> Array:
+            return places if space is None else space.placed(finder.backend.xp, places)
+
+        def near(places: Array, within: float) -> Array:
+            return (
+                neighbours.about(self.frame.scaled(finder.backend, placed(places)), 1, within).index[:, 0]
+                >= 0
+            )
+
+        subdivision = Subdivision(finder.backend, grid, halvings, near)
+        points = placed(subdivision.places)
+        return subdivision.filled(job.backend, self._at(job, points, points, variance))
+
+    def _at(self, job: Job, where: Grid | Array, points: Array, variance: bool) -> Array:
+        """The `sums` at each of the ``points``, which are the nodes or the points ``where``."""
+        backend, covariance = job.backend, Covariance(job.backend, self.kernel, self.frame.centre)
+        finder, features = self._held.holder(job), covariance.features(points)
         held = self._held.on(finder.backend)
         if finder.backend.on_host and isinstance(where, Grid) and self.frame.turn is None:
             cover = cover_grid(held.boxes, self.frame, where)
@@ -251,7 +309,10 @@ class BlendedPosterior(Posterior):
         def krige(members: Array, rows: Array, offsets: Array) -> Array:
             return self._krige(covariance, held, members, features.take(rows, axis=0), offsets, variance)
 
-        return blended(backend, *self._by_patch(job, finder, cover, lines, krige), len(points))
+        sums = blended(backend, *self._by_patch(job, finder, cover, lines, krige), len(points))
+        if variance:
+            sums[-1] = covariance.variances(features) - sums[-1]
+        return sums
 
     def slopes(self, job: Job, covariance: SlopeCovariance, points: Array, moves: Sequence[Move]) -> Array:
         """A blend's slope is the blend of its patches' slopes, and what the change of their weights adds."""

@@ -90,8 +90,12 @@ def halved_round(neighbours: Neighbours, bounds: np.ndarray, smooth: bool) -> Pa
         centres = (centres[halved][:, None] + backend.upload(np.array([-step, step]))).reshape(-1, dim)
         half, wide, total = half - step, wide[halved].repeat(2), total + len(centres)
         job.advance()
+    # How far each box's patches reach beyond it. A search for a point's patches stops there.
+    beyond = found[-1][2][:, None] * found[-1][1]
     for depth in reversed(range(len(found) - 1)):
-        margins, below = found[depth][2], found[depth + 1][2]
-        margins[parents[depth]] = xp.maximum(below[::2], below[1::2])
+        _, halves, margins, _ = found[depth]
+        below, beyond = xp.maximum(beyond[::2], beyond[1::2]), margins[:, None] * halves
+        beyond[parents[depth]] = below
+        margins[parents[depth]] = (below / halves[0]).max(axis=1)
     arrays = [xp.ascontiguousarray(xp.concatenate(levels)) for levels in zip(*found, strict=True)]
     return Partition(*arrays, xp.flatnonzero(arrays[-1]))  # type: ignore[call-arg]

@@ -2,7 +2,9 @@
 
 The far ones are the samples nearest to *probes*, points strewn round the box ever more thinly. A probe among
 samples picks one to stand for its neighbours. A probe in a gap picks one on the gap's shore, in whichever
-direction that lies, and the shore is what a prediction in the gap rests on.
+direction that lies, and the shore is what a prediction in the gap rests on. Among clusters the probes soon
+run
+out of shore, and the patch is filled with the samples behind it, which tell each cluster's level and slope.
 """
 
 from __future__ import annotations
@@ -19,6 +21,7 @@ from gpukern.backends.protocol import Array
 from gpukern.engine.job import Job
 from gpukern.kriging.frame import Frame
 from gpukern.kriging.levels import usual_distance
+from gpukern.kriging.space import KrigingSpace
 from gpukern.methods.neighbours import TreeSearch, nearest_to
 
 PATCH_AXES = 3
@@ -27,6 +30,9 @@ PATCH_AXES = 3
 _INNER, _OUTER, _FALL = 0.75, 12.0, 2.0
 #: Probes for each sample wanted, since many find the same one: 2, and 1 more for each 32 wanted, up to 4.
 _TRIES_STEP, _MOST_TRIES = 32, 4
+#: For each 32 wanted, so many probes also offer so many samples each. On clusters, fewer probes that went
+#: deeper did better.
+_DEEP_PROBES, _DEPTH = 8, 32
 #: Samples round which the usual radius is measured.
 _MEASURED = 256
 
@@ -56,6 +62,15 @@ class Neighbours(NamedTuple):
     search: TreeSearch
     frame: Frame
     nearest: int
+    space: KrigingSpace
+
+    def possible(self, places: Array) -> Array:
+        """The nearest places at which a sample or a prediction could be."""
+        if not self.space.is_curved:
+            return places
+        backend = self.job.backend
+        points = self.space.on_surface(backend, self.frame.unscaled(backend, places))
+        return self.frame.scaled(backend, points.reshape(-1, points.shape[-1])).reshape(places.shape)
 
     def about(self, places: Array, count: int = 1, within: float = math.inf) -> Found:
         return nearest_to(self.job, self.search, self.frame.rounded(places), count, within)
@@ -76,7 +91,7 @@ class Neighbours(NamedTuple):
         places = centres[:, None] + halves[..., None, :] * backend.upload(
             np.vstack([corners(dim), [0] * dim])
         )
-        return backend.xp.sqrt(self.about(places).squared[..., 0].max(axis=1))
+        return backend.xp.sqrt(self.about(self.possible(places)).squared[..., 0].max(axis=1))
 
 
 class Surroundings:
@@ -97,9 +112,12 @@ class Surroundings:
 
     def members(self, boxes: Array, size: int) -> Array:
         """The samples of some of the boxes' patches, (boxes, size), with -1 for padding."""
-        job, search, _, nearest = self._neighbours
+        job, search, _, nearest, _ = self._neighbours
         wanted, backend = size - nearest, job.backend
         probes = _probes(self._centres.shape[1], wanted * min(2 + wanted // _TRIES_STEP, _MOST_TRIES))
         places = self._centres[boxes][:, None] + self._radii[boxes][:, None, None] * backend.upload(probes)
-        far = nearest_to(job, search, places).index[..., 0]
-        return backend.first_distinct(backend.xp.concatenate([self._nearest[boxes], far], axis=1), size)
+        candidates = [self._nearest[boxes], nearest_to(job, search, places).index[..., 0]]
+        if deep := wanted // _TRIES_STEP * _DEEP_PROBES:
+            behind = nearest_to(job, search, places[:, :deep], _DEPTH).index[..., 1:]
+            candidates.append(behind.transpose(0, 2, 1).reshape(len(boxes), -1))
+        return backend.first_distinct(backend.xp.concatenate(candidates, axis=1), size)

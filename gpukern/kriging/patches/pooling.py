@@ -22,8 +22,9 @@ from gpukern.kriging.spans import Spans
 _HARMLESS, _EVER = 0.007, 0.3
 #: How far a cell's samples lie from its centre, in sides: the root mean square for a square.
 _TYPICAL = 0.41
-#: Other cells tell the slope in one that holds at most this share of its parent's samples.
-_AMONG_OTHERS = 0.6
+#: Other cells tell the slope in one that holds at most this share of its parent's samples, if the same goes
+#: for the parent, and so on for so many generations. A lone cluster then keeps all but 2% of what it tells.
+_AMONG_OTHERS, _GENERATIONS = 0.6, 3
 
 
 def _losses(kernel: Kernel, frame: Frame, sides: np.ndarray) -> np.ndarray:
@@ -46,8 +47,11 @@ def pooled(backend: Backend, data: Measurements, kernel: Kernel, frame: Frame) -
         leads = levels <= level
         cells = Spans(backend, xp.flatnonzero(leads), len(order))
         counts = cells.lengths.astype(np.float64)
-        parents = Spans(backend, xp.flatnonzero(levels[cells.starts] < max(level, 1)), len(counts))
-        alone = counts > _AMONG_OTHERS * parents.each(parents.sum(counts))
+        alone, inner = xp.zeros(len(counts), bool), counts
+        for above in range(level, level - _GENERATIONS, -1):
+            parents = Spans(backend, xp.flatnonzero(levels[cells.starts] < max(above, 1)), len(counts))
+            outer = parents.each(parents.sum(counts))
+            alone, inner = alone | (inner > _AMONG_OTHERS * outer), outer
         loss = xp.where(alone, changes[level], bends[level]) * cells.sum(precision)
         opens &= leads | cells.each(loss > xp.minimum(_HARMLESS * xp.sqrt(counts), _EVER))
         if not (opens & ~leads).any():
