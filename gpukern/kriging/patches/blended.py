@@ -174,7 +174,7 @@ class BlendedPosterior(Posterior):
     ) -> Clearances:
         """The usual variance is taken beside some samples, where their neighbours begin."""
         job, backend, rng = neighbours.job, neighbours.job.backend, np.random.default_rng(_SEED)
-        anywhere = neighbours.possible(backend.upload(rng.uniform(*bounds, (_DRAWN, bounds.shape[1]))))
+        anywhere = neighbours.possible(backend.upload(rng.uniform(bounds[0], bounds[1], (_DRAWN, bounds.shape[1]))))
         distances = np.sqrt(fetched(backend, neighbours.about(anywhere).squared[:, 0]))
         radius = min(neighbours.usual_radius(), float(np.linalg.norm(np.ptp(bounds, axis=0)))) or 1.0
         some = data.take(backend.upload(rng.integers(self.count, size=_TRIED)))

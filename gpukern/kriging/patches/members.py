@@ -116,8 +116,11 @@ class Surroundings:
         wanted, backend = size - nearest, job.backend
         probes = _probes(self._centres.shape[1], wanted * min(2 + wanted // _TRIES_STEP, _MOST_TRIES))
         places = self._centres[boxes][:, None] + self._radii[boxes][:, None, None] * backend.upload(probes)
-        candidates = [self._nearest[boxes], nearest_to(job, search, places).index[..., 0]]
-        if deep := wanted // _TRIES_STEP * _DEEP_PROBES:
-            behind = nearest_to(job, search, places[:, :deep], _DEPTH).index[..., 1:]
-            candidates.append(behind.transpose(0, 2, 1).reshape(len(boxes), -1))
-        return backend.first_distinct(backend.xp.concatenate(candidates, axis=1), size)
+        far = nearest_to(job, search, places).index[..., 0]
+        members = backend.first_distinct(backend.xp.concatenate([self._nearest[boxes], far], axis=1), size)
+        # A device would wait to learn which patches have room left.
+        short = np.flatnonzero(members[:, -1] < 0) if backend.on_host else slice(None)
+        if (deep := places[short, : wanted // _TRIES_STEP * _DEEP_PROBES]).size:
+            behind = nearest_to(job, search, deep, _DEPTH).index.transpose(0, 2, 1).reshape(len(deep), -1)
+            members[short] = backend.first_distinct(backend.xp.concatenate([members[short], behind], axis=1), size)
+        return members
