@@ -48,6 +48,8 @@ GATHER = 0.7
 UNCACHED_GATHER = 1.8
 #: A block of a mixture's near field, whose formula is a long series, over one of the kernel itself.
 NEAR_FIELD_BLOCK = 2.5
+#: Array passes to add one of a near field's sums, by its index, to the float64 total.
+NEAR_FIELD_PASSES = 30
 
 #: A block of the far field's lattice, whose points are farther apart, over a block of nodes.
 FAR_BLOCK = 1.5

@@ -13,7 +13,7 @@ from gpukern.interface import words
 if TYPE_CHECKING:
     from gpukern.building.lines import LinesReport
 
-_OF_INTERPOLATORS = ("noise", "trend", "stationary", "power", "passes", "convergence")
+_OF_INTERPOLATORS = ("noise", "trend", "stationary", "power", "radius", "neighbours", "passes", "convergence")
 #: The flags that are keywords of `gpukern.build` as they stand.
 _KEYWORDS = (
     *("inputs", "targets", "weights", "groups", "train_rows", "plot", "dry_run"),
@@ -78,6 +78,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="kriging: one variance on all ground, rough or calm",
     )
     add("--power", type=float, help="idw: of the inverse distance (default: 2)")
+    add("--radius", type=float, metavar="R", help="idw: use only the samples this near; blank nodes with none")
+    add("--neighbours", type=flags.count, metavar="N", help="idw: use only each node's N nearest samples")
     add("--passes", type=flags.count, metavar="N", help="barnes: the smooth and its corrections (default: 2)")
     add(
         "--convergence",

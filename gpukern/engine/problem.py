@@ -170,6 +170,8 @@ class Problem:
     @functools.cached_property
     def bandwidths(self) -> np.ndarray:
         """The units in which the fast methods measure. They serve only kernels that have some."""
+        if self.traits.power_law is not None:
+            return np.array(self.traits.power_law.lengths)
         bandwidths = self.kernel.bandwidths(self.dim)
         assert bandwidths is not None
         return bandwidths

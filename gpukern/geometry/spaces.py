@@ -228,7 +228,7 @@ class InGeometry(Kernel):
 
     def traits(self, dim: int) -> Traits:
         inner = self.kernel.traits(dim)
-        return dataclasses.replace(inner, summands=None, within=None, geometry=self.geometry)
+        return dataclasses.replace(inner, summands=None, within=None, power_law=None, geometry=self.geometry)
 
     def bandwidths(self, dim: int) -> np.ndarray | None:
         lengths = self.kernel.bandwidths(dim)

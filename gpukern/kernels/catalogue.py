@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gpukern.kernels import base, dot, stationary, windows
 from gpukern.kernels.base import Kernel
-from gpukern.kernels.internal import InverseDistance
+from gpukern.kernels.inverse import InverseDistance
 
 _WITH_A_WIDTH = (
     "Gaussian",

@@ -48,29 +48,3 @@ class Chebyshev(Compact):
         for coefficient in reversed(middle):  # Clenshaw's recurrence
             b, before = twice * b + (coefficient - before), b
         return Form((1 - r) * (0.5 * twice * b + (first - before)))
-
-
-class InverseDistance(Kernel):
-    """1 / r ** power, where r is the distance in ``lengths`` per axis, and counts as ``least`` at least.
-
-    That keeps it finite at a sample, whose weight there is still so large that no other has a say.
-    """
-
-    power: float
-    lengths: tuple[float, ...]
-    least: float
-
-    def __init__(self, *, power: float, lengths: tuple[float, ...], least: float) -> None:
-        super().__init__(power=power, lengths=lengths, least=least)
-
-    def to_formula(self, tracer: Tracer) -> Form:
-        squared = tracer.metric(Metric("squared", tracer.dim), 1 / np.array(self.lengths))
-        floor = tracer.parameter(self.least**2)
-        squared = maximum(squared, floor)
-        if self.power % 1:  # as a share of the weight at a sample, so that `decay` is given no negative
-            return Form(decay(log2(squared / floor) * tracer.parameter(self.power / 2)))
-        base, times = (sqrt(squared), self.power) if self.power % 2 else (squared, self.power / 2)
-        return Form((tracer.term(1) / base) ** int(times))
-
-    def __repr__(self) -> str:
-        return f"InverseDistance(power={self.power:g})"

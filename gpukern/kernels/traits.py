@@ -86,6 +86,15 @@ class Summand(NamedTuple):
         return first._replace(growth=max(rule.growth for rule in rules), cap=cap)
 
 
+class PowerLaw(NamedTuple):
+    """``height / r ** power``, where r is the distance in ``lengths``, and counts as ``least`` at least."""
+
+    power: float
+    lengths: tuple[float, ...]
+    least: float
+    height: float
+
+
 def _joined(a: Any, b: Any) -> Any:
     return None if a is None or b is None else a + b
 
@@ -117,6 +126,8 @@ class Traits:
     level: bool = False
     #: The `Geometry` in which it measures, or None for the plane.
     geometry: Any = None
+    #: The kernel, if it is a power of the plain distance.
+    power_law: PowerLaw | None = None
 
     def _combined(self, other: Traits, summands: tuple[Summand, ...] | None, within: Any) -> Traits:
         return Traits(
@@ -153,6 +164,7 @@ class Traits:
             signed=self.signed or scale < 0,
             definite=self.definite and scale >= 0,
             log_form=self.log_form and scale > 0,
+            power_law=None,
         )
 
     @property

@@ -31,7 +31,7 @@ _LEAST_KRIGED = 5
 _ROUNDING_SHARE = 0.2
 BEYOND_MEMORY = "kriging needs all the samples in memory, and these do not fit"
 #: Arguments whose lengths would change from degrees to kilometres on a sphere, or that it does not allow.
-_PLANAR = ("kernel", "max_distance", "block_size", "limits", "normalize", "degree")
+_PLANAR = ("kernel", "max_distance", "radius", "block_size", "limits", "normalize", "degree")
 
 
 def interpolator_for(arguments: Arguments) -> str:

@@ -61,7 +61,9 @@ def only_direct(name: str, job: Job, problem: Problem) -> Choice | None:
         return None
     brute = choose("direct", job, problem)
     short = name == "direct" or brute.estimate.seconds < _PLANNING_CALLS * costs.CALL
-    return brute if short or method_for("nearby", problem).obstacle(problem) else None
+    if short or all(method_for(other, problem).obstacle(problem) for other in ("nearby", "spread")):
+        return brute
+    return None
 
 
 def require_able(name: str, problem: Problem) -> None:

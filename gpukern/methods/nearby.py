@@ -78,14 +78,14 @@ def pair_rate(job: Job, problem: Problem) -> float:
     return job.backend.pace.pairs / (costs.NEARBY_PAIR * cost + problem.sums * job.dtype.itemsize / 64)
 
 
-def block_seconds(job: Job, problem: Problem, visited: np.ndarray) -> np.ndarray:
-    """One thread's time for blocks that visit so many samples."""
+def block_seconds(job: Job, problem: Problem, visited: np.ndarray, rate: float | None = None) -> np.ndarray:
+    """One thread's time for blocks that visit so many samples, if the `pair_rate` is ``rate``."""
     search = costs.SEARCH_BLOCK * 2.0 ** (problem.dim - 2) + costs.SEARCH_LEAF * visited / LEAF
     rows = BLOCK * (12 + 4 * problem.dim + 3 * problem.sums) / job.backend.pace.elements
     return (
         search * (costs.UNCOMPILED_SEARCH if job.backend.name == "numpy" else 1 / job.backend.pace.planning)
         + rows
-        + BLOCK * visited / pair_rate(job, problem)
+        + BLOCK * visited / (rate or pair_rate(job, problem))
     )
 
 

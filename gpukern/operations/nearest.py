@@ -27,7 +27,7 @@ _NEIGHBOUR_WORK = 2000
 _MOST_IMAGED_AXES = 4
 
 
-def _search(
+def search(
     job: Job,
     sites: Sites,
     geometry: Geometry | None,
@@ -74,6 +74,16 @@ def _by_every_distance(
         job.advance(len(squared) / len(rows))
 
 
+def job_for_neighbours(call: Call, rows: int, total: int, dim: int, count: int) -> Job:
+    met = min(total, _NEIGHBOUR_WORK * count << max(dim - 2, 0))
+    return call.start(None, dim, work_of(rows, met, dim), needs_float64=True)
+
+
+def exact_scale(call: Call) -> float:
+    """Tiny coordinates are multiplied by a power of two, which is exact, so that their squares do not vanish."""
+    return 2.0 ** -max(min(math.frexp(call.extent)[1], 0), -1000) if call.geometry is None else 1.0
+
+
 def neighbours_of(call: Call, points: Any, samples: Any, k: Any) -> tuple[Any, Any]:
     """`gpukern.nearest`: the distances and the indices, each shaped like the rows and then (k,)."""
     samples = call.samples(samples)
@@ -86,12 +96,9 @@ def neighbours_of(call: Call, points: Any, samples: Any, k: Any) -> tuple[Any, A
     call.require_room(
         (*shape, 1 + 8 // call.result_type.itemsize), "ask for fewer points at a time, or a smaller k"
     )
-    met = min(total, _NEIGHBOUR_WORK * count << max(dim - 2, 0))
-    job = call.start(None, dim, work_of(rows, met, dim), needs_float64=True)
+    job, scale = job_for_neighbours(call, rows, total, dim, count), exact_scale(call)
     distances = call.allocate((rows, count))
     indices = (job.backend.xp if call.on_device else np).empty((rows, count), np.int64)
-    # Tiny coordinates are multiplied by a power of two, which is exact, so that their squares do not vanish.
-    scale = 2.0 ** -max(min(math.frexp(call.extent)[1], 0), -1000) if call.geometry is None else 1.0
 
     def sink(index: Any, found: Found) -> None:
         index, lengths = beside(job.backend, index, indices), job.backend.xp.sqrt(found.squared) / scale
@@ -100,5 +107,5 @@ def neighbours_of(call: Call, points: Any, samples: Any, k: Any) -> tuple[Any, A
 
     sites = Sites(where, samples, call.known_ranges(samples))
     if rows:
-        _search(job, sites, call.geometry, scale, count, sink)
+        search(job, sites, call.geometry, scale, count, sink)
     return call.give(distances.reshape(shape)), call.give(indices.reshape(shape))

@@ -151,11 +151,14 @@ class Interpolator(Part):
 
     @property
     def title(self) -> str:
-        shown = {name: getattr(self, name) for name in self.shown}
-        return ", ".join([self.name, *(f"{name} {value}" for name, value in shown.items() if value != 0)])
+        return ", ".join([self.name, *(f"{name} {value}" for name, value in self._shown.items() if value != 0)])
+
+    @property
+    def _shown(self) -> dict[str, object]:
+        return {name: value for name in self.shown if (value := getattr(self, name)) is not None}
 
     def stated(self, legend: Legend) -> dict[str, Any]:
-        return {"interpolator": self.name} | {name: getattr(self, name) for name in self.shown}
+        return {"interpolator": self.name} | self._shown
 
     def tags(self, legend: Legend, units: Units, hold_out: HoldOut) -> dict[str, str]:
         """Its kernel, and how that was chosen. Lengths are in ``units``."""

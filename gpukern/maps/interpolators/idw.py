@@ -1,4 +1,4 @@
-"""Inverse distance weighting: the mean of all the samples, weighted by 1 / distance ** power."""
+"""Inverse distance weighting: the mean of the samples, weighted by 1 / distance ** power."""
 
 from __future__ import annotations
 
@@ -8,7 +8,15 @@ from typing import Any, Self
 import numpy as np
 
 from gpukern.kernels.base import finite_number
-from gpukern.kernels.internal import InverseDistance
+import math
+from gpukern.geometry.grid import Grid
+from gpukern.kernels.base import Kernel
+from gpukern.kernels.inverse import InverseDistance, InverseDistanceWithin
+from gpukern.maps.interpolators.nearest import neighbour_surface
+from gpukern.maps.parts import Need, Wants
+from gpukern.operations.arguments import whole_number
+from gpukern.operations.overrides import changed, warn_overridden
+from gpukern.scale.surface import Surface
 from gpukern.maps.interpolators.means import WeightedMean
 from gpukern.maps.survey import Survey
 from gpukern.messages import warn
@@ -22,22 +30,49 @@ _LEAST_POWER, _MOST_POWER = 0.1, 20
 _MOST_FLOAT32_POWER = 4
 #: A tolerance that has a float32 table worked in float64.
 _BEYOND_FLOAT32 = 1e-6
+#: A sample that is at the radius, but for rounding, is within it.
+_RADIUS_SLACK = 1 + 1e-9
 
 
 @dataclass(frozen=True)
 class InverseDistanceWeighting(WeightedMean):
     power: float = 2
+    radius: float | None = None
+    neighbours: int | None = None
 
-    shown = ("power",)
+    shown = ("power", "radius", "neighbours")
     is_judged_in_float64 = True  # which keeps the digits of close pairs, and those decide an inverse distance
 
     def check(self) -> None:
         if not _LEAST_POWER <= finite_number("power", self.power) <= _MOST_POWER:
             raise ValueError(f"power must be from {_LEAST_POWER} to {_MOST_POWER}, not {self.power!r}")
+        if self.radius is not None and finite_number("`radius`", self.radius) <= 0:
+            raise ValueError(f"`radius` must be positive, not {self.radius!r}")
+        if self.neighbours is not None:
+            whole_number("`neighbours`", self.neighbours, 1)
+            given = {"method": None if self.method == "auto" else self.method, "tol": self.tol}
+            warn_overridden("`neighbours`, which are found exactly", **given)
+
+    @property
+    def needs(self) -> list[Need]:
+        return [] if self.neighbours is None else [Need(Wants.ALL_SAMPLES, "`neighbours`")]
+
+    @property
+    def _reach(self) -> float:
+        return math.inf if self.radius is None else self.radius * _RADIUS_SLACK
 
     def _works_in_float32(self, survey: Survey) -> bool:
-        return (
-            survey.settings["dtype"] == FLOAT32 and self.power % 1 == 0 and self.power <= _MOST_FLOAT32_POWER
+        """Rounding would also move samples across a radius."""
+        fits = self.power % 1 == 0 and self.power <= _MOST_FLOAT32_POWER and self.radius is None
+        return fits and survey.settings["dtype"] == FLOAT32
+
+    def _kernel(self, scale: np.ndarray) -> Kernel:
+        """``scale`` is the unit of ``radius`` along each axis."""
+        if self.radius is None:
+            return self.kernel_
+        whole, widths = self.kernel_, tuple((self._reach * scale).tolist())
+        return InverseDistanceWithin(
+            bandwidth=widths, power=whole.power, least=whole.least, radius=widths[0] / whole.lengths[0]
         )
 
     def fit(self, survey: Survey, progress: ShowProgress) -> Self:
@@ -57,4 +92,21 @@ class InverseDistanceWeighting(WeightedMean):
     def recipe(self, survey: Survey, **more: Any) -> Recipe:
         if survey.settings["dtype"] == FLOAT32 and not self._works_in_float32(survey):
             more["tol"] = _BEYOND_FLOAT32
-        return super().recipe(survey, **more)
+        return super().recipe(survey, kernel=self._kernel(survey.scale), **more)
+
+    def surface(self, survey: Survey) -> Surface:
+        if self.neighbours is None:
+            return super().surface(survey)
+        return neighbour_surface(survey, self.neighbours, self.power, self._reach)
+
+    def each_held_out(self, survey: Survey, labels: np.ndarray, rows: np.ndarray) -> np.ndarray | None:
+        return super().each_held_out(survey, labels, rows) if self.neighbours is None else None
+
+    def warn_of_lost(self, count: int, grid: Grid) -> None:
+        if self.radius is None:  # beyond it, blanks are what was asked for
+            super().warn_of_lost(count, grid)
+
+    def weighing(self, grid: Grid, unit_sides: np.ndarray | None) -> tuple[Kernel, np.ndarray | None]:
+        if self.neighbours is not None:
+            raise ValueError("with `neighbours`, a sample's weight is no one kernel: it depends on the others")
+        return self._kernel(np.ones(grid.ndim) if unit_sides is None else unit_sides), None

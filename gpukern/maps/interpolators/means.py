@@ -41,11 +41,12 @@ class WeightedMean(Interpolator):
     def recipe(self, survey: Survey, **more: Any) -> Recipe:
         widths = self.kernel_.bandwidths(survey.dim) if survey.counts_far_nodes else None
         usual = {
+            "kernel": self.kernel_,
             "max_distance": survey.max_distance,
             "far": None if widths is None else FAR_BANDWIDTHS * widths,
         }
         return Recipe(
-            self.kernel_, **usual | {"method": self.method, "tol": self.tol} | survey.settings | more
+            **usual | {"method": self.method, "tol": self.tol} | survey.settings | more
         )
 
     def surface(self, survey: Survey) -> Surface:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from gpukern.engine.rows import Where, shape_of
-from gpukern.functions import nearest
+from gpukern.operations.nearest import job_for_neighbours
+from gpukern.operations.neighbour_means import neighbour_means
 from gpukern.io.layers import VALUES
 from gpukern.io.samples import Samples
 from gpukern.maps.interpolators.base import Interpolator
@@ -19,47 +20,51 @@ from gpukern.operations.plan import PlanSummary
 from gpukern.scale.recipe import in_unit_box
 from gpukern.scale.surface import Block, Surface
 
-#: What a tree search takes for one node on one thread, as measured among 100,000 samples.
+#: What a tree search takes for one neighbour of one node on one thread, as measured among 100,000 samples.
 _NODE_SECONDS = 1e-7
-#: A node's distance and index, and a sample's place in the tree.
-_NODE_BYTES, _SAMPLE_BYTES = 16, 64
+#: A sample's place in the tree.
+_SAMPLE_BYTES = 64
 
 
 @dataclass(frozen=True)
 class NearestSample(Interpolator):
-    def planes(self, survey: Survey) -> int:
-        return survey.legend.columns + _NODE_BYTES // survey.settings["dtype"].itemsize
-
     def surface(self, survey: Survey) -> Surface:
-        box = None if survey.unit_sides is None else np.array([survey.box[:, 0], survey.unit_sides])
-        return survey.surface(
-            lambda targets: _NearestSurface(
-                survey.samples.of_targets(targets).counted(), box, survey.settings
-            )
+        return neighbour_surface(survey)
+
+
+def neighbour_surface(survey: Survey, count: int = 1, power: float = 1.0, radius: float = math.inf) -> Surface:
+    """The mean of the ``count`` nearest samples within ``radius``, weighted by 1 / distance ** ``power``."""
+    box = None if survey.unit_sides is None else np.array([survey.box[:, 0], survey.unit_sides])
+    return survey.surface(
+        lambda targets: _NeighbourSurface(
+            survey.samples.of_targets(targets).counted(), box, survey.settings, count, power, radius
         )
+    )
 
 
 @dataclass
-class _NearestSurface(Surface):
+class _NeighbourSurface(Surface):
     samples: Samples
     #: Under ``normalize``, distances are measured in this.
     unit_box: np.ndarray | None
     settings: Any
+    count: int
+    power: float
+    radius: float
 
     def __call__(self, where: Where, progress: ShowProgress = False) -> Block:
-        places = where, self.samples.points
+        plan, points, columns = self.describe(where), self.samples.points, (self.samples.values, self.samples.weights)
         if self.unit_box is not None:
-            places = in_unit_box(self.unit_box, where), in_unit_box(self.unit_box, self.samples.points)
-        # In float32, two samples that are nearly as far as each other could swap.
-        index = nearest(*places, **self.settings | {"dtype": FLOAT64, "progress": progress})[1][..., 0]
-        plan, values = self.describe(where), self.samples.values.astype(self.settings["dtype"], copy=False)
-        return Block({VALUES: values[index]}, backend=plan.backend, method=plan.method, plan=plan)
+            where, points = in_unit_box(self.unit_box, where), in_unit_box(self.unit_box, points)
+        with Call((where, points), **self.settings, progress=progress) as call:
+            values = neighbour_means(call, where, points, *columns, self.count, self.power, self.radius)
+        return Block({VALUES: values}, backend=plan.backend, method=plan.method, plan=plan)
 
     def describe(self, where: Where) -> PlanSummary:
-        shape, (count, columns) = shape_of(where), self.samples.values.shape
-        rows, dim = math.prod(shape), self.samples.dim
+        shape, (total, columns) = shape_of(where), self.samples.values.shape
+        rows, count = math.prod(shape), min(self.count, total)
         with Call((self.samples.points,), **self.settings) as call:
-            job = call.start(None, dim, work_of(rows, count, dim), needs_float64=True)
+            job = job_for_neighbours(call, rows, total, self.samples.dim, count)
         how = "tree search", job.backend.name, job.dtype.name, job.threads
-        sizes = rows * _NODE_BYTES + count * _SAMPLE_BYTES, rows * columns * call.result_type.itemsize
-        return PlanSummary(*how, shape, 1, *sizes, rows * _NODE_SECONDS / job.threads)
+        sizes = total * _SAMPLE_BYTES, rows * columns * call.result_type.itemsize
+        return PlanSummary(*how, shape, 1, *sizes, rows * count * _NODE_SECONDS / job.threads)

@@ -23,11 +23,11 @@ from gpukern.methods.lattice.carry import Band, apart
 from gpukern.methods.lattice.convolution import Convolution
 from gpukern.methods.lattice.footprint import SERVED
 from gpukern.methods.protocol import Estimate
+from gpukern.methods.spread import design as mixtures, powers
 from gpukern.methods.spread.design import (
     Design,
     LatticeLayer,
     NearField,
-    design_for,
     of_gaussians,
     served,
     total_bytes,
@@ -43,7 +43,13 @@ _MIXTURE_CALLS = 250
 _ORDINARY_WEIGHT = 1e6
 
 
+def design_for(job: Job, problem: Problem) -> Design:
+    return (powers if problem.traits.power_law else mixtures).design_for(job, problem)
+
+
 def obstacle(problem: Problem) -> str | None:
+    if problem.traits.power_law:
+        return powers.obstacle(problem)
     factors = [f for s in problem.traits.summands or () if s.mixture is not None for f in s.factors]
     if not factors:
         return "it needs a Gaussian, exponential or Matérn kernel, alone or in a positive sum"
@@ -64,12 +70,14 @@ def obstacle(problem: Problem) -> str | None:
 
 def least_seconds(job: Job, problem: Problem) -> float:
     """A mixture has so many lattices that even its design takes a while."""
-    mixtures = sum(bool(s.mixture and s.mixture[1]) for s in problem.traits.summands or ())
-    return mixtures * _MIXTURE_CALLS * costs.CALL
+    count = sum(bool(s.mixture and s.mixture[1]) for s in problem.traits.summands or ())
+    return (count + bool(problem.traits.power_law)) * _MIXTURE_CALLS * costs.CALL
 
 
 def estimate(job: Job, problem: Problem, within: np.ndarray | None = None) -> Estimate:
     own = design_for(job, problem).estimate(job, problem)
+    if problem.traits.power_law:  # every sample reaches every row, so none is weak
+        return own
     return repair.added_to(own, job, problem, within, served(job, problem) if problem.labels is None else 1.0)
 
 

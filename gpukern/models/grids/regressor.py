@@ -109,8 +109,9 @@ class GridRegressor(Smoother):
         ``"auto"`` kriges one to three inputs, unless an argument asks for a smooth.
     noise, trend, stationary
         For kriging, as in `Kriging`.
-    power
-        For idw: the weights are 1 / distance ** power.
+    power, radius, neighbours
+        For idw: the weights are 1 / distance ** power. Only the samples within ``radius`` of a node count, and
+        only its nearest so many ``neighbours``. A node that has none is NaN.
     passes, convergence
         For barnes: the number of passes, and the variance of the later ones' kernel over the first's.
     resolution, shape
@@ -229,6 +230,8 @@ class GridRegressor(Smoother):
         trend: str | None = "constant",
         stationary: bool = False,
         power: float = 2,
+        radius: float | None = None,
+        neighbours: int | None = None,
         passes: int = 2,
         convergence: float = 0.3,
         method: str = "auto",
@@ -243,6 +246,7 @@ class GridRegressor(Smoother):
         self.kernel, self.interpolator = kernel, interpolator
         self.noise, self.trend, self.stationary = noise, trend, stationary
         self.power, self.passes, self.convergence = power, passes, convergence
+        self.radius, self.neighbours = radius, neighbours
         self.resolution, self.shape, self.bounds = resolution, shape, bounds
         self.registration, self.like, self.clip = registration, like, clip
         self.crs, self.to_crs, self.missing = crs, to_crs, missing
