@@ -8,10 +8,22 @@ from gpukern.kernels.internal import Chebyshev
 from gpukern.kernels.traits import PowerLaw, Traits
 from gpukern.kernels.windows import Tophat
 
+import dataclasses
 import numpy as np
 
-#: A squared distance that is as good as 0, but has a logarithm. Powers with a fraction are worked in float64.
-_TINY = 1e-300
+#: The most powers of ten by which float32 weights may exceed 1, so that sums of them still fit.
+_FLOAT32_DIGITS = 30
+
+
+def least_distance(power: float, in_float32: bool) -> float:
+    """Weights run from 1, at a distance of 1, to 1e30 or 1e250 at this one."""
+    digits, floor = (_FLOAT32_DIGITS, 1e-18) if in_float32 else (250, 1e-100)
+    return float(max(10 ** (-digits / power), floor))
+
+
+def _whole_power(squared: Term, power: float) -> Term:
+    base, times = (sqrt(squared), power) if power % 2 else (squared, power / 2)
+    return (squared.tracer.term(1) / base) ** int(times)
 
 
 def _inverse_power(squared: Term, power: float, least: float) -> Term:
@@ -19,8 +31,7 @@ def _inverse_power(squared: Term, power: float, least: float) -> Term:
     squared = maximum(squared, floor)
     if power % 1:  # as a share of the weight at a sample, so that `decay` is given no negative
         return decay(log2(squared / floor) * squared.tracer.parameter(power / 2))
-    base, times = (sqrt(squared), power) if power % 2 else (squared, power / 2)
-    return (squared.tracer.term(1) / base) ** int(times)
+    return _whole_power(squared, power)
 
 
 class InverseDistance(Kernel):
@@ -38,7 +49,8 @@ class InverseDistance(Kernel):
 
     def traits(self, dim: int) -> Traits:
         height = self.least**self.power if self.power % 1 else 1.0
-        return Traits(dim, power_law=PowerLaw(self.power, tuple(self.lengths), self.least, height))
+        law = PowerLaw(self.power, tuple(self.lengths), self.least, height)
+        return Traits(dim, power_law=law, needs_float64=self.least < least_distance(self.power, True))
 
     def to_formula(self, tracer: Tracer) -> Form:
         squared = tracer.metric(Metric("squared", tracer.dim), 1 / np.array(self.lengths))
@@ -58,29 +70,32 @@ class InverseDistanceWithin(Tophat):
     def __init__(self, *, bandwidth: PerAxis, power: float, least: float, radius: float, **_: None) -> None:
         Kernel.__init__(self, power=power, least=least, radius=radius, **self._width(None, bandwidth))
 
+    def traits(self, dim: int) -> Traits:
+        """Float32's rounding would move samples across the radius."""
+        return dataclasses.replace(super().traits(dim), needs_float64=True)
+
     def _formula(self, s: Term) -> Form:
         whole = _inverse_power(s * s.tracer.parameter(self.radius**2), self.power, self.least)
         return Form(whole * super()._formula(s).value)
 
 
 class NearInverseDistance(Chebyshev):
-    """`InverseDistance` less a smooth part, which is all of it from one bandwidth on.
+    """1 / r ** power less a smooth part, which is all of it from one bandwidth on.
 
-    That bandwidth is ``radius`` of its lengths. With f for the power's fraction, the smooth part's share is
-    ``r ** f * (1 - c)``, where c is the `Chebyshev` kernel.
+    With n for the power's whole part and c for the `Chebyshev` kernel, the smooth part is (1 - c) / r ** n.
     """
 
     power: float
     least: float
-    radius: float
 
-    def __init__(self, law: PowerLaw, radius: float, series: tuple[float, ...]) -> None:
-        width = self._width(None, np.multiply(law.lengths, radius))
-        Kernel.__init__(self, power=law.power, least=law.least, radius=radius, series=series, **width)
+    def __init__(self, *, bandwidth: PerAxis, power: float, least: float, series: tuple[float, ...]) -> None:
+        Kernel.__init__(self, power=power, least=least, series=series, **self._width(None, bandwidth))
 
     def _formula(self, s: Term) -> Form:
-        share, parameter = super()._formula(s).value, s.tracer.parameter
-        if fraction := self.power % 1:
-            depth = log2(minimum(maximum(s, _TINY), 1)) * parameter(-fraction / 2)
-            share = 1 - decay(maximum(depth, 0)) * (1 - share)
-        return Form(share * _inverse_power(s * parameter(self.radius**2), self.power, self.least))
+        (whole, fraction), parameter = divmod(self.power, 1), s.tracer.parameter
+        s = minimum(maximum(s, parameter(self.least**2)), 1)
+        left = super()._formula(s).value
+        if fraction:
+            depth = maximum(log2(s) * parameter(-fraction / 2), 0)
+            left += s.tracer.term(1) / decay(depth) - 1
+        return Form(left * _whole_power(s, whole) if whole else left)

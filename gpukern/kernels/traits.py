@@ -128,6 +128,8 @@ class Traits:
     geometry: Any = None
     #: The kernel, if it is a power of the plain distance.
     power_law: PowerLaw | None = None
+    #: Float32 cannot evaluate it.
+    needs_float64: bool = False
 
     def _combined(self, other: Traits, summands: tuple[Summand, ...] | None, within: Any) -> Traits:
         return Traits(
@@ -143,6 +145,7 @@ class Traits:
             self.angles | other.angles,
             self.level or other.level,
             self.geometry or other.geometry,
+            needs_float64=self.needs_float64 or other.needs_float64,
         )
 
     def __add__(self, other: Traits) -> Traits:

@@ -318,7 +318,7 @@ class Call(contextlib.ExitStack):
         too_far = farthest > (
             _FARTHEST[FLOAT32] if dim < WIDE else whole_reach(FLOAT32, DEFAULT_TOL[FLOAT32])
         )
-        dtype = FLOAT64 if needs_float64 or lopsided or too_far else self.result_type
+        dtype = FLOAT64 if needs_float64 or traits.needs_float64 or lopsided or too_far else self.result_type
         backend = self.open_backend(work * (1000 if traits.holds_code else 1), kernel, factored)
         memory = self._budget
         if memory is None:

@@ -11,7 +11,7 @@ from gpukern.kernels.base import finite_number
 import math
 from gpukern.geometry.grid import Grid
 from gpukern.kernels.base import Kernel
-from gpukern.kernels.inverse import InverseDistance, InverseDistanceWithin
+from gpukern.kernels.inverse import InverseDistance, InverseDistanceWithin, least_distance
 from gpukern.maps.interpolators.nearest import neighbour_surface
 from gpukern.maps.parts import Need, Wants
 from gpukern.operations.arguments import whole_number
@@ -28,8 +28,6 @@ from gpukern.scale.recipe import Recipe
 _LEAST_POWER, _MOST_POWER = 0.1, 20
 #: Float32 holds the weights of only the whole powers up to this.
 _MOST_FLOAT32_POWER = 4
-#: A tolerance that has a float32 table worked in float64.
-_BEYOND_FLOAT32 = 1e-6
 #: A sample that is at the radius, but for rounding, is within it.
 _RADIUS_SLACK = 1 + 1e-9
 
@@ -62,7 +60,6 @@ class InverseDistanceWeighting(WeightedMean):
         return math.inf if self.radius is None else self.radius * _RADIUS_SLACK
 
     def _works_in_float32(self, survey: Survey) -> bool:
-        """Rounding would also move samples across a radius."""
         fits = self.power % 1 == 0 and self.power <= _MOST_FLOAT32_POWER and self.radius is None
         return fits and survey.settings["dtype"] == FLOAT32
 
@@ -82,16 +79,12 @@ class InverseDistanceWeighting(WeightedMean):
                 "inverse distances add up axes of different units, such as metres and seconds: give "
                 "`normalize=True`, or use an interpolator that has a bandwidth for each axis"
             )
-        # Weights run from 1, across the grid, to 1e30 or 1e250 at a sample, and sums of those still fit.
-        digits, floor = (30, 1e-18) if self._works_in_float32(survey) else (250, 1e-100)
         unit = survey.scale if survey.geometry is None else survey.geometry.in_coordinates(survey.scale)
         across = float(np.linalg.norm(np.ptp(survey.box, axis=1) / unit)) or 1.0
-        lengths, least = tuple((survey.scale * across).tolist()), max(10 ** (-digits / self.power), floor)
+        lengths, least = tuple((survey.scale * across).tolist()), least_distance(self.power, self._works_in_float32(survey))
         return self.replace(kernel_=InverseDistance(power=float(self.power), lengths=lengths, least=least))
 
     def recipe(self, survey: Survey, **more: Any) -> Recipe:
-        if survey.settings["dtype"] == FLOAT32 and not self._works_in_float32(survey):
-            more["tol"] = _BEYOND_FLOAT32
         return super().recipe(survey, kernel=self._kernel(survey.scale), **more)
 
     def surface(self, survey: Survey) -> Surface:

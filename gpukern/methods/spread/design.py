@@ -88,6 +88,8 @@ class NearField(NamedTuple):
     unit: float
     kernel: Callable[[], Kernel]
     seconds: float
+    #: The type that it is worked in, if not the job's.
+    dtype: np.dtype | None = None
 
 
 class Design(NamedTuple):

@@ -86,7 +86,10 @@ def _near(job: Job, problem: Problem, design: Design) -> list[nearby.Nearby]:
     if not design.near:
         return []
     index, share = index_of(job, problem), job.part(0.9 / (len(design.layers) + len(design.near)))
-    return [nearby.Nearby(share, dataclasses.replace(problem, kernel=f.kernel()), index) for f in design.near]
+    return [
+        nearby.Nearby(share.part(1.0, dtype=f.dtype or job.dtype), dataclasses.replace(problem, kernel=f.kernel()), index)
+        for f in design.near
+    ]
 
 
 def prepare(job: Job, problem: Problem) -> None:

@@ -24,12 +24,12 @@ from gpukern.engine.job import Job
 from gpukern.engine.problem import Problem
 from gpukern.engine.rows import fetched
 from gpukern.geometry.grid import Grid
-from gpukern.kernels.inverse import NearInverseDistance
+from gpukern.kernels.inverse import NearInverseDistance, least_distance
 from gpukern.methods import nearby
 from gpukern.methods.lattice.ladder import Ladder, Rungs
 from gpukern.methods.spread.design import Design, LatticeLayer, NearField
 
-#: The share of ``tol`` that each of five approximations has. The lattices have the other half.
+#: The share of ``tol`` that each of the mixture's errors has. Three meet at one distance; lattices get the rest.
 _SHARE = 0.1
 #: From one width that is tried for the first rung to the next.
 _FINER = 1.3
@@ -38,6 +38,9 @@ _FINER = 1.3
 _GROWTH, _SMALL_LATTICE = 1.5, 1 << 18
 #: A ladder's unit of length over its widest Gaussian. The kernel it is made for falls by e over that unit.
 _LADDER_UNIT = 100
+#: Float32 serves these powers, this tolerance and samples of this share of the greatest weight. At lower
+#: powers a sample could not outweigh the others at its own place, and at higher ones far weights would vanish.
+_FLOAT32_POWERS, _FLOAT32_TOL, _FLOAT32_WEIGHT = (1, 4), 1e-5, 1e-9
 #: The samples from which it is judged how many are near the grid.
 _PROBES = 1000
 
@@ -128,7 +131,10 @@ class _Split:
 
     def __init__(self, job: Job, problem: Problem) -> None:
         assert problem.traits.power_law is not None
-        self.job, self.problem, self.law = job, problem, problem.traits.power_law
+        self.problem, self.law = problem, problem.traits.power_law
+        is_modest = _FLOAT32_POWERS[0] <= self.law.power <= _FLOAT32_POWERS[1]
+        in_float32 = is_modest and problem.tol >= _FLOAT32_TOL and problem.columns.lightest >= _FLOAT32_WEIGHT
+        self.job = job.part(1.0, dtype=np.dtype(np.float32 if in_float32 else np.float64))
         self.mixture, self.lengths = _mixture(self.law.power, problem.tol * _SHARE), problem.bandwidths
         self.rows, self.samples = problem.sites.row_box / self.lengths, problem.sites.box / self.lengths
         self.diameter = float(np.linalg.norm(np.ptp(np.vstack([self.rows, self.samples]), axis=0)))
@@ -165,16 +171,16 @@ class _Split:
             points = (2 * sides[start:] / widths[start] + 16).prod(axis=1)
             stop = start + int(np.count_nonzero(points <= max(_GROWTH * points[0], _SMALL_LATTICE)))
             unit = _LADDER_UNIT * widths[stop - 1]
-            rungs = Rungs.of(widths[start:stop] / unit, weights[start:stop], problem.tol / 2, problem.dim)
-            # The higher the power, the more of it a Gaussian's tails hold.
-            more = max(mixture.reach**2 + 2 * math.log(mixture.error), 0)
+            rungs = Rungs.of(widths[start:stop] / unit, weights[start:stop], problem.tol * (1 - 3 * _SHARE), problem.dim)
+            # The higher the power, the more of the kernel lies in a Gaussian's tails. They have room for 2.
+            more = max(mixture.power - 2, 0)
             yield LatticeLayer.made(
                 self.job,
                 problem,
                 self.law.height * float(weights[start]),
                 Ladder,
                 lengths=self.lengths * unit,
-                rungs=rungs._replace(tails=np.sqrt(rungs.tails**2 + more / 2)),
+                rungs=rungs._replace(tails=np.sqrt(rungs.tails**2 + more)),
                 reach=float(reaches[stop - 1, 0] / unit),
             )
             start = stop
@@ -184,7 +190,7 @@ class _Split:
         job, problem, radius = self.job, self.problem, first * self.mixture.near_radius
         if radius < self.gap:
             return []
-        kernel, grid = NearInverseDistance(self.law, radius, self.mixture.series), problem.where
+        kernel, grid = self._near_kernel(radius), problem.where
         sides = np.array(nearby.block_sides(grid, self.lengths))
         blocks, count = -(-np.array(grid.shape) // sides), len(problem.samples)
         # A block visits whole leaves, which adds a rim of about one leaf.
@@ -196,12 +202,16 @@ class _Split:
         each = float(nearby.block_seconds(job, own, visited, self._pair_rate))
         adding = problem.rows * problem.sums * costs.NEAR_FIELD_PASSES / job.backend.pace.elements
         seconds = nearby.preparation_seconds(job, own) + (each * blocks.prod() + adding) / job.threads
-        return [NearField(1.0, 1.0, lambda: kernel, float(seconds))]
+        return [NearField(self.law.height * radius**-self.law.power, 1.0, lambda: kernel, float(seconds), job.dtype)]
+
+    def _near_kernel(self, radius: float) -> NearInverseDistance:
+        law, widths = self.law, tuple((self.lengths * radius).tolist())
+        least = max(law.least / radius, least_distance(law.power, self.job.dtype == np.float32))
+        return NearInverseDistance(bandwidth=widths, power=law.power, least=least, series=self.mixture.series)
 
     @functools.cached_property
     def _pair_rate(self) -> float:
-        kernel = NearInverseDistance(self.law, 1.0, self.mixture.series)
-        return nearby.pair_rate(self.job, replace(self.problem, kernel=kernel))
+        return nearby.pair_rate(self.job, replace(self.problem, kernel=self._near_kernel(1.0)))
 
 
 def design_for(job: Job, problem: Problem) -> Design:
