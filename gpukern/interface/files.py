@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 import gpukern
+from gpukern.building.build import build_map
 from gpukern.building.reading import SampleReader, degrees_first
 from gpukern.extras import require
 from gpukern.geometry.spaces import Sphere, length_units
@@ -25,14 +26,13 @@ from gpukern.io.write.sheets import SHEET_SUFFIXES, is_sheet, write_sheet
 from gpukern.kernels.base import restated
 from gpukern.kernels.units import Units, in_units
 from gpukern.maps.specification import Specification
-from gpukern.models.grids.checking import predictions
 from gpukern.plot import files as pictures
 from gpukern.plot.canvas import DOTS_PER_INCH, check_page
 from gpukern.plot.files import save_picture
 from gpukern.validation.bandwidth.selection import Selection, select_bandwidth
 from gpukern.validation.held_out import HeldOutError
 
-__all__ = ["DOTS_PER_INCH", "Roles", "Samples", "check_output", "left_out_text", "save_array", "save_picture"]
+__all__ = ["DOTS_PER_INCH", "Roles", "Samples", "build_map", "check_output", "left_out_text", "save_array", "save_picture"]
 
 
 class Sheet(NamedTuple):
@@ -128,6 +128,8 @@ def values_by(
     interpolator: str, X: np.ndarray, y: np.ndarray, points: np.ndarray, settings: Any
 ) -> np.ndarray:
     """An interpolator's values at some points, with its defaults and no grid."""
+    from gpukern.models.grids.checking import predictions
+
     return predictions(
         Specification.for_fit({"interpolator": interpolator, **settings}), Samples.of(X, y), points
     )

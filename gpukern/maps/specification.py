@@ -28,6 +28,22 @@ from gpukern.operations.overrides import changed, warn_overridden
 from gpukern.validation.spacing import RULES
 from gpukern.validation.splits import HoldOut
 
+_OF_NO_PART = dict.fromkeys(("backend", "memory", "dtype", "threads", "client")) | {
+    "interpolator": "auto",
+    "missing": "raise",
+    "lookup": "auto",
+    "outside": "warn",
+    "progress": False,
+}
+
+
+def with_defaults(given: Arguments) -> dict[str, Any]:
+    """All of a grid model's arguments. Most belong to a part, which has the default."""
+    parts = (Layout, HoldOut, *STEPS, *map(interpolators.named, interpolators.INTERPOLATORS))
+    fields = (field for part in parts for field in dataclasses.fields(part))
+    usual = {field.name: field.default for field in fields if not field.name.endswith("_")}
+    return usual | _OF_NO_PART | dict(given)
+
 
 def _as_decided(arguments: Arguments) -> dict[str, Any]:
     """With the geometry that is meant, and the interpolator itself in place of its name."""

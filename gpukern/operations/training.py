@@ -5,9 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_array
 
 from gpukern.operations.arguments import as_floats, on_host
+
+
+def check_array(array: Any, **rules: Any) -> np.ndarray:
+    """Scikit-learn's, which is imported only now: that takes longer than a small map does."""
+    from sklearn.utils import validation
+
+    return validation.check_array(array, **rules)
 
 
 def check_weights(sample_weight: Any, count: int) -> np.ndarray | None:
@@ -17,7 +23,9 @@ def check_weights(sample_weight: Any, count: int) -> np.ndarray | None:
     weights = np.full(count, weights) if weights.ndim == 0 else weights
     if weights.shape != (count,):
         raise ValueError(f"sample_weight must have shape {(count,)}, one per sample, not {weights.shape}")
-    weights = as_floats(check_array(weights, ensure_2d=False, input_name="sample_weight"))
+    if not (weights.dtype.kind == "f" and weights.size and np.isfinite(weights).all()):
+        weights = check_array(weights, ensure_2d=False, input_name="sample_weight")
+    weights = as_floats(weights)
     if weights.min() < 0:
         raise ValueError(f"sample_weight must not be negative, but holds {weights.min():g}")
     if not weights.any():

@@ -173,7 +173,7 @@ class _Split:
             unit = _LADDER_UNIT * widths[stop - 1]
             rungs = Rungs.of(widths[start:stop] / unit, weights[start:stop], problem.tol * (1 - 3 * _SHARE), problem.dim)
             # The higher the power, the more of the kernel lies in a Gaussian's tails. They have room for 2.
-            more = max(mixture.power - 2, 0)
+            more = 2 * max(mixture.power - 2, 0)
             yield LatticeLayer.made(
                 self.job,
                 problem,

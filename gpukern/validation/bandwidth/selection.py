@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.utils.validation import check_array
+from gpukern.operations.training import check_array
 
 from gpukern.engine.flat import lifted
 from gpukern.engine.job import Progress
