@@ -16,6 +16,11 @@ from typing import Any
 import numpy as np
 
 from gpukern import plot as pictures
+from types import SimpleNamespace
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+from gpukern.io.write.rasters import write_map
+from gpukern.maps.specification import with_defaults
 from gpukern.building import header
 from gpukern.building.lines import BuildFiles, LinesReport
 from gpukern.building.output import Output
@@ -40,9 +45,7 @@ from gpukern.maps.parts import Need, Wants
 from gpukern.maps.route import Given, choose_route
 from gpukern.maps.specification import Specification
 from gpukern.maps.steps.project import Project
-from gpukern.models.base import OF_THE_MACHINE
-from gpukern.models.grids.regressor import GridRegressor
-from gpukern.models.storage import load
+from gpukern.models.storage import OF_THE_MACHINE, load
 from gpukern.operations.arguments import whole_number
 from gpukern.operations.overrides import changed, warn_overridden
 from gpukern.operations.training import check_weights
@@ -52,6 +55,9 @@ from gpukern.scale.cluster import workers as clusters
 from gpukern.scale.cluster.tasks import require_client
 from gpukern.scale.source import Source
 from gpukern.scale.spill import digest_of, spill_samples
+
+if TYPE_CHECKING:
+    from gpukern.models.grids.regressor import GridRegressor
 
 
 @dataclass
@@ -67,6 +73,7 @@ class BuildReport:
     #: What computed the table, and how long it took; None if a store was finished already.
     backend: str | None = None
     method: str | None = None
+    dtype: str | None = None
     seconds: float | None = None
     #: The share of nodes over so many bandwidths from any sample, if the kernel has a bandwidth.
     far_share: float | None = None
@@ -86,7 +93,41 @@ class BuildReport:
         return self.left_out[DROPPED]
 
 
+@dataclass
+class Built:
+    """A finished build. Its model is made on demand, as importing scikit-learn takes longer than many maps."""
+
+    report: BuildReport
+    make_model: Callable[[], GridRegressor]
+
+    @functools.cached_property
+    def model(self) -> GridRegressor:
+        model = self.make_model()
+        model.build_ = self.report
+        return model
+
+
 def build(
+    files: FilePath | Sequence[FilePath], output: FilePath | None = None, kernel: Kernel | None = None, **options: Any
+) -> GridRegressor:
+    """Fit a `GridRegressor` to tables of samples, which need not fit in memory, as ``gpukern build`` does.
+
+    ``output`` is a ``.npz`` file, a ``.zarr`` store that is written in chunks, a raster such as
+    ``.tif``, or None to keep the model in memory alone. Each other keyword is the flag of that name:
+
+    - ``inputs``, ``targets``, ``weights``, ``groups`` and ``by`` name columns;
+    - ``train_rows``, ``plot``, ``dry_run``, ``resume``, ``chunks``, ``workers`` and ``scheduler``;
+    - the arguments of `GridRegressor`, and the reading flags, such as ``delimiter`` and ``drop_missing``.
+
+    Tables are float32 by default, unless that would lose what the samples resolve.
+    A file of lines or polygons gives samples along them, such as contours or a shoreline.
+
+    It returns the model, whose ``build_`` says what was read and done.
+    """
+    return build_map(files, output, kernel, **options).model
+
+
+def build_map(
     files: FilePath | Sequence[FilePath],
     output: FilePath | None = None,
     kernel: Kernel | None = None,
@@ -104,26 +145,17 @@ def build(
     workers: int | None = None,
     scheduler: str | None = None,
     **options: Any,
-) -> GridRegressor:
-    """Fit a `GridRegressor` to tables of samples, which need not fit in memory, as ``gpukern build`` does.
-
-    ``output`` is a ``.npz`` file, a ``.zarr`` store that is written in chunks, a raster such as
-    ``.tif``, or None to keep the model in memory alone. Each other keyword is the flag of that name.
-    ``options`` are those of `GridRegressor`, and the reading flags, such as ``delimiter`` and
-    ``drop_missing``. Tables are float32 by default, unless that would lose what the samples resolve.
-
-    A file of lines or polygons gives samples along them, such as contours or a shoreline.
-
-    It returns the model, whose ``build_`` says what was read and done.
-    """
+) -> Built:
+    """`build`, which makes no model unless its output needs one."""
     paths = [os.fspath(path) for path in ([files] if isinstance(files, str | os.PathLike) else files)]
     output, plot = (None if path is None else os.fspath(path) for path in (output, plot))
     reading = _reading(options)
     roles = Roles(_listed(inputs), _listed(targets), weights, groups, None if by == COLUMNS else by)
     options = {"cv": "groups" if groups else "auto"} | options
-    model = GridRegressor(kernel, **options)
-    arguments = model.get_params(deep=False)
-    spec = model.specification(groups or None, by if by == COLUMNS else by and True)
+    unfitted = functools.partial(_estimator, options | {"kernel": kernel})
+    arguments = with_defaults(options | {"kernel": kernel})
+    model = SimpleNamespace(**arguments)
+    spec = Specification.for_fit(arguments | {"groups": groups or None, "by": by if by == COLUMNS else by and True})
     if roles.by and train_rows:
         raise ValueError(
             "`train_rows` does not go with a column for `by`: score the model on a file of its own"
@@ -135,14 +167,15 @@ def build(
             whole_number(name, count, 1)
     read_too = [os.fspath(path) for path in (model.like, model.clip) if isinstance(path, str | os.PathLike)]
     out = Output(output, [*paths, *read_too], resume, dry_run)
+    if out.store is not None:
+        arguments = unfitted().get_params(deep=False)
     if out.store is not None and out.store.header is not None:
         spec, chunks = header.resumed(out.store, spec, arguments, chunks), out.store.header["chunks"]
     check_picture(plot, *paths, *read_too)
     many.check_paths(paths)
     if out.is_raster:
-        unwritten = changed(
-            model, "effective_size", *(() if train_rows else ("lookup", "outside"))
-        )
+        usual, idle = with_defaults({}), ("effective_size", *(() if train_rows else ("lookup", "outside")))
+        unwritten = {name: arguments[name] for name in idle if arguments[name] != usual[name]}
         warn_overridden(f"the output {output}, which holds the map and not the model", **unwritten)
     files_given = BuildFiles.of(paths, _reader(spec, roles, reading))
     files_given.require_points_for(
@@ -222,33 +255,45 @@ def build(
             else header.stated_sides(chunks, draft.grid.shape)
         )
         if dry_run:
-            model.build_ = BuildReport(
-                *counts, draft.map({}), draft.plan(sides), held_out=held_out, lines=lines
-            )
-            return model
+            report = BuildReport(*counts, draft.map({}), draft.plan(sides), held_out=held_out, lines=lines)
+            return Built(report, unfitted)
         if (store := out.store) is None:
             draft = draft.assessed(is_cheap=True)
-            model.adopt(draft, made := draft.made(bar.part(1 - share), sides))
+            made = draft.made(bar.part(1 - share), sides)
         else:
             header.require_same_place(store, draft)
             draft = draft.assessed(is_cheap=True) if store.header is None else draft
             made = draft.stored(
                 store, header.header_for(draft, arguments, digest, sides), bar.part(1 - share)
             )
-    if store is not None:
-        model = load(store.label).set_params(**{name: arguments[name] for name in OF_THE_MACHINE})
-        model.plan_ = made.plan
-    model.build_ = _report(counts, model, draft, made, time.perf_counter() - start, held_out)
-    model.build_.lines = lines
+    seconds = time.perf_counter() - start
 
+    def fitted() -> GridRegressor:
+        if store is None:
+            (own := unfitted()).adopt(draft, made)
+            return own
+        own = load(store.label).set_params(**{name: arguments[name] for name in OF_THE_MACHINE})
+        own.plan_ = made.plan
+        return own
+
+    # A store that is resumed has what the first run found.
+    mapped_as = draft.map({}) if store is None else fitted().to_map(tables=False)
+    built = Built(_report(counts, mapped_as, draft, made, seconds, held_out), fitted)
+    built.report.lines = lines
     if output is not None and out.is_raster:
-        model.export(output)
+        write_map(output, draft.map(made.tables))
     elif output is not None and not out.is_store:
-        model.save(output)
+        built.model.save(output)
     if plot is not None:
         drawn = () if samples is None or roles.by else (samples.points, samples.values)
-        save_picture(pictures.grid(model, *drawn, crs=model.crs_), plot)
-    return model
+        save_picture(pictures.grid(built.model, *drawn, crs=built.model.crs_), plot)
+    return built
+
+
+def _estimator(arguments: dict[str, Any]) -> GridRegressor:
+    from gpukern.models.grids.regressor import GridRegressor
+
+    return GridRegressor(**arguments)
 
 
 def _listed(names: Any) -> list[str]:
@@ -257,7 +302,7 @@ def _listed(names: Any) -> list[str]:
 
 def _reading(options: dict[str, Any]) -> ReadOptions:
     """Take the reading flags out of ``options``, but for those that are the model's."""
-    flags = {field.name for field in dataclasses.fields(ReadOptions)} - set(GridRegressor().get_params())
+    flags = {field.name for field in dataclasses.fields(ReadOptions)} - set(with_defaults({}))
     given = {name: options.pop(name) for name in flags & set(options)}
     given["nodata"] = tuple(map(str, np.atleast_1d(given.get("nodata", ()))))
     if "variables" in given:
@@ -308,19 +353,20 @@ def _client(
 
 def _report(
     counts: tuple[int, Counter[str]],
-    model: GridRegressor,
+    mapped: Map,
     draft: Draft,
     made: Made,
     seconds: float,
     held_out: Any,
 ) -> BuildReport:
-    report = BuildReport(*counts, model.to_map(tables=False), held_out=held_out)
+    report = BuildReport(*counts, mapped, held_out=held_out)
     plan = made.plan
     totals = made.totals
     if draft.route.is_chunked:
         report.chunks, report.chunk_shape, report.resumed = plan.tiles, plan.tile, totals.resumed
     if totals.rows:
         report.backend, report.method, report.seconds = plan.backend, plan.method, seconds
+        report.dtype = draft.survey.settings["dtype"].name
         report.far_share = (
             totals.far / totals.rows if draft.spec.interpolator.counts_far_nodes(draft.survey) else None
         )

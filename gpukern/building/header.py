@@ -18,7 +18,6 @@ from gpukern.maps.specification import Specification
 from gpukern.maps.steps.clip import Clip
 from gpukern.models import storage
 from gpukern.models.grids import state
-from gpukern.models.grids.regressor import GridRegressor
 
 
 def _listed(value: Any) -> Any:
@@ -54,6 +53,8 @@ def stated_sides(sides: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
 
 def resumed(store: StoreBuild, spec: Specification, arguments: Arguments, sides: Any) -> Specification:
     """With all that was chosen for a store that is begun: a search need not end the same way again."""
+    from gpukern.models.grids.regressor import GridRegressor
+
     header = store.header
     assert header is not None
     # A parameter that the store's version lacked was not applied.
@@ -137,7 +138,7 @@ def header_for(draft: Draft, arguments: Arguments, digest: str, sides: tuple[int
             for layer, names in planes.items()
         },
         "scale": attributes["scale_"],
-        "model": {"class": GridRegressor.__name__, "state": storage.encode(model, tokens)["dict"]},
+        "model": {"class": "GridRegressor", "state": storage.encode(model, tokens)["dict"]},
         "parameters": _parameters(arguments),
         "place": _place(draft),
         "samples": [legend.inputs, legend.targets],

@@ -11,6 +11,7 @@ from gpukern.cli.spelling import in_flags
 from gpukern.interface import words
 
 if TYPE_CHECKING:
+    from gpukern.building.build import BuildReport
     from gpukern.building.lines import LinesReport
 
 _OF_INTERPOLATORS = ("noise", "trend", "stationary", "power", "radius", "neighbours", "passes", "convergence")
@@ -159,20 +160,20 @@ def run(args: argparse.Namespace) -> int:
     options |= kernel | flags.search_options(args) | {"geometry": args.geometry}
     if args.trend == "none":
         options["trend"] = None
-    model = gpukern.build(args.tables, args.output or None, **options)
+    built = files.build_map(args.tables, args.output or None, **options)
 
     report = Report()
-    report_build(report, model)
+    report_build(report, built.report)
     if not args.dry_run:
-        if model.build_.held_out is not None:
-            lines.report_errors(report, model, *model.build_.held_out)
+        if built.report.held_out is not None:
+            lines.report_errors(report, built.model, *built.report.held_out)
         if args.output:
             kind = "model" if args.output.lower().endswith((".npz", ".zarr")) else "map"
             report.add(kind, args.output, output=args.output)
         if args.plot:
             report.add("picture", args.plot, plot=args.plot)
-    if model.build_.map.geometry is None:
-        lines.suggest_sphere(report, args, model.build_.map.legend)
+    if built.report.map.geometry is None:
+        lines.suggest_sphere(report, args, built.report.map.legend)
     report.show(args.json)
     return 0
 
@@ -187,14 +188,14 @@ def _report_lines(report: Report, read: "LinesReport") -> None:
     report.add("line values", text, line_values=read.values_from)
 
 
-def report_build(report: Report, model: "gpukern.GridRegressor") -> None:
-    built, plan = model.build_, model.build_.plan
+def report_build(report: Report, built: "BuildReport") -> None:
+    plan = built.plan
     lines.report_rows(report, "samples", built.samples, built.left_out)
     if built.lines is not None:
         _report_lines(report, built.lines)
     lines.report_map(report, built.map)
     if plan is None:
-        if model.max_distance is not None:
+        if built.map.facts["max_distance"] is not None:
             lines.report_reach(report, built.map)
         lines.report_quality(report, built.map)
     else:
@@ -202,8 +203,7 @@ def report_build(report: Report, model: "gpukern.GridRegressor") -> None:
         for line in str(plan).splitlines():
             report.add(*in_flags(line, all_flags).split(": ", 1), **facts)
     if built.method is not None:
-        dtype = str(model.values_.dtype)
-        report.add("backend", f"{built.backend}, {dtype}", backend=built.backend, dtype=dtype)
+        report.add("backend", f"{built.backend}, {built.dtype}", backend=built.backend, dtype=built.dtype)
         report.add("method", built.method, method=built.method)
         report.add("built in", f"{built.seconds:.2f} s", seconds=built.seconds)
     if built.far_share is not None:

@@ -70,7 +70,7 @@ def run(args: argparse.Namespace) -> int:
 
     report = Report()
     report.add("terrain", "the Jacksboro fault, Tennessee (matplotlib's sample elevation model)")
-    report_build(report, model)
+    report_build(report, model.build_)
     report_errors(report, model, test[:, :2], test[:, 2:])
     if model.std_ is not None:
         mean, std = model.predict(test[:, :2], return_std=True)

@@ -23,7 +23,7 @@ from gpukern.maps.parts import Arguments, Need, Part, Wants, check_choice
 from gpukern.maps.steps import STEPS
 from gpukern.maps.steps.base import Step
 from gpukern.operations.arguments import Call, Settings
-from gpukern.operations.lookup import Blanks
+from gpukern.operations.lookup import Blanks, check_lookup
 from gpukern.operations.overrides import changed, warn_overridden
 from gpukern.validation.spacing import RULES
 from gpukern.validation.splits import HoldOut
@@ -41,8 +41,10 @@ def with_defaults(given: Arguments) -> dict[str, Any]:
     """All of a grid model's arguments. Most belong to a part, which has the default."""
     parts = (Layout, HoldOut, *STEPS, *map(interpolators.named, interpolators.INTERPOLATORS))
     fields = (field for part in parts for field in dataclasses.fields(part))
-    usual = {field.name: field.default for field in fields if not field.name.endswith("_")}
-    return usual | _OF_NO_PART | dict(given)
+    usual = {field.name: field.default for field in fields if not field.name.endswith("_")} | _OF_NO_PART
+    if unknown := given.keys() - usual.keys():
+        raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
+    return usual | dict(given)
 
 
 def _as_decided(arguments: Arguments) -> dict[str, Any]:
@@ -87,6 +89,8 @@ class Specification:
     @classmethod
     def for_fit(cls, arguments: Arguments) -> Specification:
         """Checked, and with any files that it names read. A fit's ``groups`` and ``by`` are arguments too."""
+        lookup = arguments.get("lookup", "auto")
+        check_lookup("linear" if isinstance(lookup, str) and lookup == "auto" else lookup, arguments.get("outside", "warn"))
         check_choice("interpolator", arguments["interpolator"], ["auto", *interpolators.INTERPOLATORS])
         unopened, own = cls.of(arguments), _as_decided(arguments)
         for name in interpolators.changed_arguments(arguments):

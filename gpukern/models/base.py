@@ -34,9 +34,6 @@ from gpukern.operations.training import with_gaps
 
 Fit = TypeVar("Fit", bound=Callable[..., Any])
 
-#: These describe a machine, so a file leaves them out: a model fitted on a GPU loads on a laptop.
-OF_THE_MACHINE = ("backend", "memory", "threads", "progress")
-
 
 def all_or_nothing(fit: Fit) -> Fit:
     """Make a ``fit`` that fails or is interrupted leave the estimator's attributes as they were."""
@@ -229,7 +226,7 @@ class Estimator(BaseEstimator):
         storage.save(self, path)
 
     def __gpukern_state__(self) -> dict[str, Any]:
-        state = {k: v for k, v in self.get_params(deep=False).items() if k not in OF_THE_MACHINE}
+        state = {k: v for k, v in self.get_params(deep=False).items() if k not in storage.OF_THE_MACHINE}
         if state.get("dtype") is not None:
             state["dtype"] = np.dtype(state["dtype"]).name
         if isinstance(state.get("random_state"), np.random.RandomState | np.random.Generator):

@@ -21,6 +21,9 @@ from gpukern.kernels.catalogue import STORED
 from gpukern.kernels.units import Amount, amount_of, quantity_of
 from gpukern.scale.stored_table import StoredTable
 
+#: These describe a machine, so a file leaves them out: a model fitted on a GPU loads on a laptop.
+OF_THE_MACHINE = ("backend", "memory", "threads", "progress")
+
 #: Each stored class and its module. The names are part of the file format. An object's state is its
 #: constructor's arguments, unless it has ``__gpukern_state__()`` and ``__gpukern_from_state__(state)``.
 _CLASSES = {

@@ -1,5 +1,7 @@
 """What all pictures share: making axes, labelling them, and drawing no more than can be seen."""
 
+from __future__ import annotations
+from typing import TYPE_CHECKING
 import math
 from typing import Any
 
@@ -10,10 +12,11 @@ from gpukern.geometry.coordinates import plain_numbers
 from gpukern.io.frames import coordinates_of, crs_of
 from gpukern.io.maps import Map
 from gpukern.kernels.units import Units
-from gpukern.models.base import Estimator, stored_names
-from gpukern.models.grids.regressor import GridRegressor
 from gpukern.operations.arguments import positive_number
 from gpukern.operations.overrides import warn_overridden
+
+if TYPE_CHECKING:
+    from gpukern.models.grids.regressor import GridRegressor
 
 # Labels are users' column names: "$ per m$" is not mathematics.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -84,6 +87,8 @@ def map_of(model: GridRegressor) -> Map:
 
 def points_for(model: Any, X: Any, names: list[str], crs: Any = None) -> np.ndarray:
     """``X`` as a model's `predict` would take it. The inputs have the ``names``, if the model kept none."""
+    from gpukern.models.base import Estimator, stored_names
+
     own = stored_names(model)[0]
     points = as_columns("X", coordinates_of(X, own), own or names, getattr(model, "units_", ()))
     return model.in_own_crs(points, crs_of(X) or crs) if isinstance(model, Estimator) else points

@@ -1,5 +1,7 @@
 """Pictures for judging a fit: residuals, the bandwidth search, a kernel matrix."""
 
+from __future__ import annotations
+from typing import TYPE_CHECKING
 from typing import Any
 
 import numpy as np
@@ -8,9 +10,11 @@ from gpukern.functions import kernel_matrix
 from gpukern.io.maps import Map
 from gpukern.kernels.base import Kernel
 from gpukern.maps.steps.marks import training_share
-from gpukern.models.grids.regressor import GridRegressor
 from gpukern.plot.canvas import label, map_of, panels, points_for, stride, values_for
 from gpukern.sizes import some_rows
+
+if TYPE_CHECKING:
+    from gpukern.models.grids.regressor import GridRegressor
 
 _MOST_RESIDUALS = 20_000
 

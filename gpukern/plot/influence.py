@@ -1,5 +1,7 @@
 """The kernel weights between one point and the nodes of a grid."""
 
+from __future__ import annotations
+from typing import TYPE_CHECKING
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,9 +12,11 @@ from gpukern.geometry.coordinates import plain_numbers
 from gpukern.geometry.spaces import measured_in
 from gpukern.io.compass import map_axes
 from gpukern.kernels.base import Kernel
-from gpukern.models.grids.regressor import GridRegressor
 from gpukern.plot.canvas import PIXELS, label, map_of, panels, stride
 from gpukern.plot.dates import date_axis, on_page
+
+if TYPE_CHECKING:
+    from gpukern.models.grids.regressor import GridRegressor
 
 _MESH = 30  # lines of the mesh across the grid, and as many again across the hill itself
 _HILL_BANDWIDTHS = 4

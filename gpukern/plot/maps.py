@@ -1,5 +1,7 @@
 """A grid model's values: a curve, a map, or slices."""
 
+from __future__ import annotations
+from typing import TYPE_CHECKING
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +11,6 @@ from gpukern.io.cf import MapFrame
 from gpukern.io.layers import STD, VALUES, Layer
 from gpukern.io.levels import contour_levels, value_range
 from gpukern.io.maps import Map
-from gpukern.models.grids.regressor import GridRegressor
 from gpukern.operations.overrides import warn_overridden
 from gpukern.plot import canvas, colours
 from gpukern.plot.aspect import aspect_of
@@ -20,6 +21,9 @@ from gpukern.plot.dots import draw_samples
 from gpukern.plot.fading import draw_fade
 from gpukern.plot.relief import draw_contours, draw_hillshade
 from gpukern.sizes import some_rows
+
+if TYPE_CHECKING:
+    from gpukern.models.grids.regressor import GridRegressor
 
 _MOST_SAMPLES = 20_000  # beside a curve; more take longer to draw than it does
 _SLICES = 3

@@ -1,5 +1,7 @@
 """A map's profile along some lines."""
 
+from __future__ import annotations
+from typing import TYPE_CHECKING
 from typing import Any
 
 import numpy as np
@@ -10,8 +12,10 @@ from gpukern.io.layers import STD
 from gpukern.io.maps import Map
 from gpukern.maps.transects import Transects
 from gpukern.models.grids.profiles import predicted_columns, transects_for
-from gpukern.models.grids.regressor import GridRegressor
 from gpukern.plot.canvas import label, map_of, panels
+
+if TYPE_CHECKING:
+    from gpukern.models.grids.regressor import GridRegressor
 
 #: Matplotlib has so many colours. More lines than that get no legend.
 _MOST_NAMED = 10

@@ -9,7 +9,6 @@ import numpy as np
 from gpukern.io.names import grid_names, target_index
 from gpukern.kernels.base import distance_per_axis
 from gpukern.kernels.units import Unit, amount_of, duration_text
-from gpukern.models.base import length_units_of, stored_names
 from gpukern.operations.arguments import whole_number
 from gpukern.plot.canvas import PLAIN, label, panels
 from gpukern.plot.directions import Compass, Direction
@@ -47,6 +46,8 @@ def variogram(
     lags, max_lag
         The number of equal classes of distance, and where they end: one distance, or one for each panel.
     """
+    from gpukern.models.base import length_units_of, stored_names
+
     if not hasattr(model, "trend_") or hasattr(model, "grid_"):
         raise TypeError(f"model must be a fitted Kriging, not {model!r}")
     lags, dim = whole_number("lags", lags, 1), model.n_features_in_

@@ -39,7 +39,7 @@ from gpukern.models.grids.sources import further_columns, on_cluster, source_of
 from gpukern.models.residence import TableAttribute, fitted_in_place, stored, table_beside
 from gpukern.models.smoothing.smoother import Smoother
 from gpukern.operations.arguments import ShowProgress, on_host
-from gpukern.operations.lookup import Blanks, check_lookup
+from gpukern.operations.lookup import Blanks
 from gpukern.operations.overrides import changed, warn_overridden
 from gpukern.operations.training import check_weights
 from gpukern.scale.cluster.parts import is_dask
@@ -269,9 +269,6 @@ class GridRegressor(Smoother):
 
     def specification(self, groups: Any = None, by: Any = None) -> Specification:
         """Its arguments, checked and frozen: all that a fit is given of this model."""
-        check_lookup(
-            "linear" if isinstance(self.lookup, str) and self.lookup == "auto" else self.lookup, self.outside
-        )
         return Specification.for_fit(self.get_params(deep=False) | {"groups": groups, "by": by})
 
     @all_or_nothing
