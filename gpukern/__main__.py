@@ -2,7 +2,7 @@
 
 import sys
 
-from gpukern.cli import main
+from gpukern.cli import program
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(program())

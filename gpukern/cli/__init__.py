@@ -5,6 +5,7 @@ Each command is a module with `add_arguments(parser)` and `run(args)`. Only the 
 
 import argparse
 import functools
+import gc
 import importlib
 import os
 import re
@@ -32,11 +33,22 @@ COMMANDS = {
 }
 
 _INTERRUPTED, _BROKEN_PIPE = 130, 141  # as a shell reports SIGINT and SIGPIPE
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"gpukern: error: {message} (see {self.prog} --help)\n")
+
+
+def program() -> int:
+    """`main` as a whole process, whose imports make many objects and no garbage. Looking among them for
+    cycles, as they are made and again at the exit, would take a tenth of a small build's time."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        return main()
+    finally:
+        gc.freeze()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
