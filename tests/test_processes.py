@@ -181,3 +181,17 @@ def test_progress_climbs_to_one_and_is_silent_in_a_pipe(method, rng, capfd):
     assert 0.8 < seen[-2] <= seen[-1] == 1
     gk.smooth(*job, method=method, backend="numba", progress=True)
     assert capfd.readouterr() == ("", "")
+
+
+def test_the_command_builds_a_raster_without_an_estimator_and_writes_the_models_own(tmp_path):
+    pytest.importorskip("rasterio")
+    rows, table = np.random.default_rng(0).random((30, 3)), tmp_path / "s.csv"
+    np.savetxt(table, rows, delimiter=",", header="x,y,z", comments="")
+    flags = "--inputs x,y --targets z --shape 9 --no-assess --backend numpy"
+    words = ["build", str(table), "-o", str(tmp_path / "a.tif"), *flags.split()]
+    loaded = python(
+        f"import sys; from gpukern.cli import main; assert not main({words}); print(*sys.modules)"
+    )
+    assert "rasterio" in loaded and not {"sklearn", "pandas", "matplotlib", "numba"} & set(loaded)
+    gk.build(table, shape=9, assess=False, backend="numpy").export(tmp_path / "b.tif")
+    assert (tmp_path / "a.tif").read_bytes() == (tmp_path / "b.tif").read_bytes()

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from bench.case import Case, Tool
+from bench.case import Case, Tool, shared_data
 from bench.targets import Under, Within
 
 TITLE = "Starting up"
@@ -81,7 +81,34 @@ def _on_a_new_machine(script: str) -> Callable[[], float]:
     return lambda: float(_python("-c", script, NUMBA_CACHE_DIR=tempfile.mkdtemp()))
 
 
+def _meuse(name: str, prelude: str, note: str) -> Tool:
+    def prepare(table: str) -> Callable[[], bytes]:
+        script = f"{prelude}; import sys; from gpukern.cli import program; sys.exit(program())"
+        output = os.path.join(tempfile.mkdtemp(), "m.tif")
+        return lambda: _python(
+            "-c", script, "build", table, "--inputs", "x,y", "--targets", "zinc", "-o", output
+        )
+
+    return Tool(name, prepare, needs="rasterio", note=note)
+
+
 CASES = [
+    Case(
+        name="startup/meuse",
+        title="`gpukern build` of a kriged GeoTIFF from the 153 Meuse samples",
+        workload=lambda quick: str(shared_data("meuse.csv")),
+        tools=[
+            _meuse("gpukern", "pass", "the command"),
+            _meuse(
+                "gpukern-estimator",
+                "from gpukern import GridRegressor",
+                "the same, after importing the estimator",
+            ),
+        ],
+        targets=[Within(0.5, of="gpukern-estimator")],
+        together=True,
+        repeats=3,
+    ),
     Case(
         name="startup/first-call",
         title="A 4096² grid from a million samples, with nothing compiled yet",

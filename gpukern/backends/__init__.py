@@ -104,6 +104,13 @@ def choose(
     return _module(name).start(())
 
 
+def beside_job(name: str | None, work: float) -> str | None:
+    """The ``backend=`` for small jobs that go with one of so much ``work``. If that one loads Numba, they
+    may as well use it."""
+    loads_numba = requested(name) == "auto" and work >= _WORTH["numba"] and not _might_use_gpu()
+    return "numba" if loads_numba and status("numba").available else name
+
+
 def on_host() -> Backend:
     """The quickest backend that needs no device."""
     return choose("auto", _WORTH["numba"])

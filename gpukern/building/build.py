@@ -8,19 +8,15 @@ import functools
 import os
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpukern import plot as pictures
-from types import SimpleNamespace
-from collections.abc import Callable
-from typing import TYPE_CHECKING
-from gpukern.io.write.rasters import write_map
-from gpukern.maps.specification import with_defaults
 from gpukern.building import header
 from gpukern.building.lines import BuildFiles, LinesReport
 from gpukern.building.output import Output
@@ -36,6 +32,7 @@ from gpukern.io.read.options import ReadOptions
 from gpukern.io.read.samples import Roles
 from gpukern.io.read.table import DROPPED
 from gpukern.io.samples import Samples
+from gpukern.io.write.rasters import write_map
 from gpukern.kernels.base import Kernel
 from gpukern.maps import defaults
 from gpukern.maps.chain import Draft, GridPlanSummary, Made
@@ -43,11 +40,11 @@ from gpukern.maps.interpolators.means import FAR_BANDWIDTHS
 from gpukern.maps.lines import LINES_NEED, PointsAndLines
 from gpukern.maps.parts import Need, Wants
 from gpukern.maps.route import Given, choose_route
-from gpukern.maps.specification import Specification
+from gpukern.maps.specification import Specification, with_defaults
 from gpukern.maps.steps.project import Project
 from gpukern.models.storage import OF_THE_MACHINE, load
 from gpukern.operations.arguments import whole_number
-from gpukern.operations.overrides import changed, warn_overridden
+from gpukern.operations.overrides import warn_overridden
 from gpukern.operations.training import check_weights
 from gpukern.plot.files import check_picture, save_picture
 from gpukern.scale.batches import batch_rows
@@ -95,7 +92,8 @@ class BuildReport:
 
 @dataclass
 class Built:
-    """A finished build. Its model is made on demand, as importing scikit-learn takes longer than many maps."""
+    """A finished build. Its model is made on demand, as importing scikit-learn takes longer than many
+    maps."""
 
     report: BuildReport
     make_model: Callable[[], GridRegressor]
@@ -108,7 +106,10 @@ class Built:
 
 
 def build(
-    files: FilePath | Sequence[FilePath], output: FilePath | None = None, kernel: Kernel | None = None, **options: Any
+    files: FilePath | Sequence[FilePath],
+    output: FilePath | None = None,
+    kernel: Kernel | None = None,
+    **options: Any,
 ) -> GridRegressor:
     """Fit a `GridRegressor` to tables of samples, which need not fit in memory, as ``gpukern build`` does.
 
@@ -155,7 +156,9 @@ def build_map(
     unfitted = functools.partial(_estimator, options | {"kernel": kernel})
     arguments = with_defaults(options | {"kernel": kernel})
     model = SimpleNamespace(**arguments)
-    spec = Specification.for_fit(arguments | {"groups": groups or None, "by": by if by == COLUMNS else by and True})
+    spec = Specification.for_fit(
+        arguments | {"groups": groups or None, "by": by if by == COLUMNS else by and True}
+    )
     if roles.by and train_rows:
         raise ValueError(
             "`train_rows` does not go with a column for `by`: score the model on a file of its own"

@@ -3,7 +3,6 @@
 import argparse
 from typing import TYPE_CHECKING
 
-import gpukern
 from gpukern.cli import all_flags, flags, lines
 from gpukern.cli.kernel_flags import add_kernel, kernel_options
 from gpukern.cli.report import Report
@@ -79,7 +78,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="kriging: one variance on all ground, rough or calm",
     )
     add("--power", type=float, help="idw: of the inverse distance (default: 2)")
-    add("--radius", type=float, metavar="R", help="idw: use only the samples this near; blank nodes with none")
+    add(
+        "--radius", type=float, metavar="R", help="idw: use only the samples this near; blank nodes with none"
+    )
     add("--neighbours", type=flags.count, metavar="N", help="idw: use only each node's N nearest samples")
     add("--passes", type=flags.count, metavar="N", help="barnes: the smooth and its corrections (default: 2)")
     add(
@@ -209,7 +210,7 @@ def report_build(report: Report, built: "BuildReport") -> None:
     if built.far_share is not None:
         text = f"{built.far_share:.1%} are more than {built.far_bandwidths} bandwidths from any sample"
         report.add("far nodes", text, far_share=built.far_share)
-    if built.chunks is not None:
+    if built.chunk_shape is not None:
         text = f"{built.chunks:,} of {' x '.join(map(str, built.chunk_shape))} nodes"
         text += f", {built.resumed:,} written already" if built.resumed else ""
         text = f"all {built.chunks:,} were written already" if built.method is None else text

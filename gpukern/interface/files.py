@@ -32,7 +32,16 @@ from gpukern.plot.files import save_picture
 from gpukern.validation.bandwidth.selection import Selection, select_bandwidth
 from gpukern.validation.held_out import HeldOutError
 
-__all__ = ["DOTS_PER_INCH", "Roles", "Samples", "build_map", "check_output", "left_out_text", "save_array", "save_picture"]
+__all__ = [
+    "DOTS_PER_INCH",
+    "Roles",
+    "Samples",
+    "build_map",
+    "check_output",
+    "left_out_text",
+    "save_array",
+    "save_picture",
+]
 
 
 class Sheet(NamedTuple):

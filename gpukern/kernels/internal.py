@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from gpukern.kernels.base import Kernel
-from gpukern.kernels.formula import Form, Metric, Term, Tracer, decay, log2, maximum, minimum, sqrt
+from gpukern.kernels.formula import Form, Metric, Term, Tracer, maximum, minimum, sqrt
 from gpukern.kernels.stationary import Compact
 from gpukern.kernels.traits import Traits
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
+
+import numpy as np
+
 from gpukern.kernels.base import Kernel, PerAxis
 from gpukern.kernels.formula import Form, Metric, Term, Tracer, decay, log2, maximum, minimum, sqrt
 from gpukern.kernels.internal import Chebyshev
 from gpukern.kernels.traits import PowerLaw, Traits
 from gpukern.kernels.windows import Tophat
-
-import dataclasses
-import numpy as np
 
 #: The most powers of ten by which float32 weights may exceed 1, so that sums of them still fit.
 _FLOAT32_DIGITS = 30

@@ -28,7 +28,7 @@ from gpukern.maps.route import Route
 from gpukern.maps.specification import Specification
 from gpukern.maps.steps.base import Step, backward
 from gpukern.maps.survey import Survey, target_sets
-from gpukern.operations.arguments import FLOAT64, Call, ShowProgress, thread_count
+from gpukern.operations.arguments import FLOAT64, Call, ShowProgress, thread_count, work_of
 from gpukern.operations.plan import PlanSummary
 from gpukern.scale.batches import task_memory
 from gpukern.scale.chunks import chunks
@@ -167,6 +167,8 @@ class Draft:
         survey = self.survey
         if self.route.client is not None and backends.requested(survey.settings["backend"]) == "cuda":
             survey = survey.with_settings(backend="auto")  # only the workers may have cards
+        work = work_of(self.nodes.size, survey.source.count, survey.dim)
+        survey = survey.with_settings(backend=backends.beside_job(survey.settings["backend"], work))
         return self.replace(about={**self.about, **assessed(self.spec, survey, self.nodes, is_cheap)})
 
     @property

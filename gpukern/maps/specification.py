@@ -90,7 +90,10 @@ class Specification:
     def for_fit(cls, arguments: Arguments) -> Specification:
         """Checked, and with any files that it names read. A fit's ``groups`` and ``by`` are arguments too."""
         lookup = arguments.get("lookup", "auto")
-        check_lookup("linear" if isinstance(lookup, str) and lookup == "auto" else lookup, arguments.get("outside", "warn"))
+        check_lookup(
+            "linear" if isinstance(lookup, str) and lookup == "auto" else lookup,
+            arguments.get("outside", "warn"),
+        )
         check_choice("interpolator", arguments["interpolator"], ["auto", *interpolators.INTERPOLATORS])
         unopened, own = cls.of(arguments), _as_decided(arguments)
         for name in interpolators.changed_arguments(arguments):

@@ -80,7 +80,8 @@ def job_for_neighbours(call: Call, rows: int, total: int, dim: int, count: int) 
 
 
 def exact_scale(call: Call) -> float:
-    """Tiny coordinates are multiplied by a power of two, which is exact, so that their squares do not vanish."""
+    """Tiny coordinates are multiplied by a power of two, which is exact, so that their squares do not
+    vanish."""
     return 2.0 ** -max(min(math.frexp(call.extent)[1], 0), -1000) if call.geometry is None else 1.0
 
 

@@ -18,14 +18,21 @@ _LEAST_SQUARE = 1e-300
 
 
 def neighbour_means(
-    call: Call, where: Where, samples: Array, values: Array, weights: Array | None, count: int, power: float, radius: float
+    call: Call,
+    where: Where,
+    samples: Array,
+    values: Array,
+    weights: Array | None,
+    count: int,
+    power: float,
+    radius: float,
 ) -> Array:
     """(*rows, C), from the ``count`` nearest samples within ``radius``. A row that has none is NaN."""
     samples = call.samples(samples)
     where, count, scale = call.where(where, samples), min(count, len(samples)), exact_scale(call)
     rows, width = math.prod(shape_of(where)), values.shape[1]
     call.require_room((*shape_of(where), width))
-    job = job_for_neighbours(call, rows, *samples.shape, count)
+    job = job_for_neighbours(call, rows, len(samples), samples.shape[1], count)
     backend, xp, out = job.backend, job.backend.xp, call.allocate((rows, width))
     values, weights = backend.upload(values), None if weights is None else backend.upload(weights)
 

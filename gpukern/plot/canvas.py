@@ -1,9 +1,9 @@
 """What all pictures share: making axes, labelling them, and drawing no more than can be seen."""
 
 from __future__ import annotations
-from typing import TYPE_CHECKING
+
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 

@@ -1,8 +1,8 @@
 """Pictures for judging a fit: residuals, the bandwidth search, a kernel matrix."""
 
 from __future__ import annotations
-from typing import TYPE_CHECKING
-from typing import Any
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 

@@ -1,9 +1,9 @@
 """The kernel weights between one point and the nodes of a grid."""
 
 from __future__ import annotations
-from typing import TYPE_CHECKING
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 

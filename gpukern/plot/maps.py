@@ -1,9 +1,9 @@
 """A grid model's values: a curve, a map, or slices."""
 
 from __future__ import annotations
-from typing import TYPE_CHECKING
+
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 

@@ -1,8 +1,8 @@
 """A map's profile along some lines."""
 
 from __future__ import annotations
-from typing import TYPE_CHECKING
-from typing import Any
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 

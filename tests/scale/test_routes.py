@@ -16,7 +16,7 @@ import gpukern as gk
 from gpukern.io.layers import LAYERS
 from gpukern.maps.interpolators import INTERPOLATORS, named
 from gpukern.maps.layout import Layout
-from gpukern.maps.specification import Specification
+from gpukern.maps.specification import Specification, with_defaults
 from gpukern.maps.steps import STEPS
 from gpukern.validation.splits import HoldOut
 from tests.cuda.device import cuda_device
@@ -113,6 +113,28 @@ def test_every_route_gives_the_same_map_or_the_general_refusal(interpolator, cas
         assert (ours is None) == (theirs is None), layer.name
         if theirs is not None:
             np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-6, err_msg=layer.name)
+
+
+@pytest.mark.full_unless(cell=lambda way: way in ("card", "partial_fit", "store"))
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(
+    "search", [{"radius": 0.15}, {"radius": 0.15, "neighbours": 2}], ids=["radius", "both"]
+)
+def test_a_search_goes_by_every_route_or_has_the_general_refusal(search, way, request):
+    options = {"interpolator": "idw"} | search
+    if way in ("partial_fit", "dask") and "neighbours" in search:
+        with pytest.raises(ValueError, match=REFUSAL):
+            fitted(way, request, **options)
+        return
+    expected = fitted("fit", request, **options).values_
+    assert 0 < np.isnan(expected).mean() < 0.5
+    np.testing.assert_allclose(fitted(way, request, **options).values_, expected, rtol=0, atol=1e-9)
+
+
+def test_a_build_has_the_models_defaults():
+    assert gk.GridRegressor().get_params().items() <= with_defaults({}).items()
+    with pytest.raises(TypeError, match="unexpected keyword argument 'shpe'"):
+        gk.build("s.csv", shpe=3)
 
 
 def test_every_step_has_a_case():

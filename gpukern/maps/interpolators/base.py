@@ -151,7 +151,9 @@ class Interpolator(Part):
 
     @property
     def title(self) -> str:
-        return ", ".join([self.name, *(f"{name} {value}" for name, value in self._shown.items() if value != 0)])
+        return ", ".join(
+            [self.name, *(f"{name} {value}" for name, value in self._shown.items() if value != 0)]
+        )
 
     @property
     def _shown(self) -> dict[str, object]:

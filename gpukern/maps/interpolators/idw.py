@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from gpukern.kernels.base import finite_number
-import math
 from gpukern.geometry.grid import Grid
-from gpukern.kernels.base import Kernel
+from gpukern.kernels.base import Kernel, finite_number
 from gpukern.kernels.inverse import InverseDistance, InverseDistanceWithin, least_distance
+from gpukern.maps.interpolators.means import WeightedMean
 from gpukern.maps.interpolators.nearest import neighbour_surface
 from gpukern.maps.parts import Need, Wants
-from gpukern.operations.arguments import whole_number
-from gpukern.operations.overrides import changed, warn_overridden
-from gpukern.scale.surface import Surface
-from gpukern.maps.interpolators.means import WeightedMean
 from gpukern.maps.survey import Survey
 from gpukern.messages import warn
-from gpukern.operations.arguments import FLOAT32, Call, ShowProgress
+from gpukern.operations.arguments import FLOAT32, Call, ShowProgress, whole_number
+from gpukern.operations.overrides import warn_overridden
 from gpukern.scale.recipe import Recipe
+from gpukern.scale.surface import Surface
 
 #: Below the first, a sample cannot outweigh all the others at its own place; above the second, the weights of
 #: near and far samples are too far apart.
@@ -81,7 +79,10 @@ class InverseDistanceWeighting(WeightedMean):
             )
         unit = survey.scale if survey.geometry is None else survey.geometry.in_coordinates(survey.scale)
         across = float(np.linalg.norm(np.ptp(survey.box, axis=1) / unit)) or 1.0
-        lengths, least = tuple((survey.scale * across).tolist()), least_distance(self.power, self._works_in_float32(survey))
+        lengths, least = (
+            tuple((survey.scale * across).tolist()),
+            least_distance(self.power, self._works_in_float32(survey)),
+        )
         return self.replace(kernel_=InverseDistance(power=float(self.power), lengths=lengths, least=least))
 
     def recipe(self, survey: Survey, **more: Any) -> Recipe:
@@ -101,5 +102,7 @@ class InverseDistanceWeighting(WeightedMean):
 
     def weighing(self, grid: Grid, unit_sides: np.ndarray | None) -> tuple[Kernel, np.ndarray | None]:
         if self.neighbours is not None:
-            raise ValueError("with `neighbours`, a sample's weight is no one kernel: it depends on the others")
+            raise ValueError(
+                "with `neighbours`, a sample's weight is no one kernel: it depends on the others"
+            )
         return self._kernel(np.ones(grid.ndim) if unit_sides is None else unit_sides), None

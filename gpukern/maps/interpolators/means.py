@@ -45,9 +45,7 @@ class WeightedMean(Interpolator):
             "max_distance": survey.max_distance,
             "far": None if widths is None else FAR_BANDWIDTHS * widths,
         }
-        return Recipe(
-            **usual | {"method": self.method, "tol": self.tol} | survey.settings | more
-        )
+        return Recipe(**usual | {"method": self.method, "tol": self.tol} | survey.settings | more)
 
     def surface(self, survey: Survey) -> Surface:
         return survey.source.means(self.recipe(survey), survey.sets)

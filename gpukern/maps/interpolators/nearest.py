@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from gpukern.engine.rows import Where, shape_of
-from gpukern.operations.nearest import job_for_neighbours
-from gpukern.operations.neighbour_means import neighbour_means
 from gpukern.io.layers import VALUES
 from gpukern.io.samples import Samples
 from gpukern.maps.interpolators.base import Interpolator
 from gpukern.maps.survey import Survey
-from gpukern.operations.arguments import FLOAT64, Call, ShowProgress, work_of
+from gpukern.operations.arguments import Call, ShowProgress
+from gpukern.operations.nearest import job_for_neighbours
+from gpukern.operations.neighbour_means import neighbour_means
 from gpukern.operations.plan import PlanSummary
 from gpukern.scale.recipe import in_unit_box
 from gpukern.scale.surface import Block, Surface
@@ -32,7 +32,9 @@ class NearestSample(Interpolator):
         return neighbour_surface(survey)
 
 
-def neighbour_surface(survey: Survey, count: int = 1, power: float = 1.0, radius: float = math.inf) -> Surface:
+def neighbour_surface(
+    survey: Survey, count: int = 1, power: float = 1.0, radius: float = math.inf
+) -> Surface:
     """The mean of the ``count`` nearest samples within ``radius``, weighted by 1 / distance ** ``power``."""
     box = None if survey.unit_sides is None else np.array([survey.box[:, 0], survey.unit_sides])
     return survey.surface(
@@ -53,7 +55,11 @@ class _NeighbourSurface(Surface):
     radius: float
 
     def __call__(self, where: Where, progress: ShowProgress = False) -> Block:
-        plan, points, columns = self.describe(where), self.samples.points, (self.samples.values, self.samples.weights)
+        plan, points, columns = (
+            self.describe(where),
+            self.samples.points,
+            (self.samples.values, self.samples.weights),
+        )
         if self.unit_box is not None:
             where, points = in_unit_box(self.unit_box, where), in_unit_box(self.unit_box, points)
         with Call((where, points), **self.settings, progress=progress) as call:

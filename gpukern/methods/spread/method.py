@@ -23,7 +23,8 @@ from gpukern.methods.lattice.carry import Band, apart
 from gpukern.methods.lattice.convolution import Convolution
 from gpukern.methods.lattice.footprint import SERVED
 from gpukern.methods.protocol import Estimate
-from gpukern.methods.spread import design as mixtures, powers
+from gpukern.methods.spread import design as mixtures
+from gpukern.methods.spread import powers
 from gpukern.methods.spread.design import (
     Design,
     LatticeLayer,
@@ -87,7 +88,11 @@ def _near(job: Job, problem: Problem, design: Design) -> list[nearby.Nearby]:
         return []
     index, share = index_of(job, problem), job.part(0.9 / (len(design.layers) + len(design.near)))
     return [
-        nearby.Nearby(share.part(1.0, dtype=f.dtype or job.dtype), dataclasses.replace(problem, kernel=f.kernel()), index)
+        nearby.Nearby(
+            share.part(1.0, dtype=f.dtype or job.dtype),
+            dataclasses.replace(problem, kernel=f.kernel()),
+            index,
+        )
         for f in design.near
     ]
 

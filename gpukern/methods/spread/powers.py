@@ -18,7 +18,6 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from gpukern import costs
-from gpukern.backends.protocol import BLOCK
 from gpukern.backends.tree import LEAF
 from gpukern.engine.job import Job
 from gpukern.engine.problem import Problem
@@ -29,7 +28,8 @@ from gpukern.methods import nearby
 from gpukern.methods.lattice.ladder import Ladder, Rungs
 from gpukern.methods.spread.design import Design, LatticeLayer, NearField
 
-#: The share of ``tol`` that each of the mixture's errors has. Three meet at one distance; lattices get the rest.
+#: The share of ``tol`` that each of the mixture's errors has. Three meet at one distance; lattices get the
+#: rest.
 _SHARE = 0.1
 #: From one width that is tried for the first rung to the next.
 _FINER = 1.3
@@ -39,7 +39,8 @@ _GROWTH, _SMALL_LATTICE = 1.5, 1 << 18
 #: A ladder's unit of length over its widest Gaussian. The kernel it is made for falls by e over that unit.
 _LADDER_UNIT = 100
 #: Float32 serves these powers, this tolerance and samples of this share of the greatest weight. At lower
-#: powers a sample could not outweigh the others at its own place, and at higher ones far weights would vanish.
+#: powers a sample could not outweigh the others at its own place, and at higher ones far weights would
+#: vanish.
 _FLOAT32_POWERS, _FLOAT32_TOL, _FLOAT32_WEIGHT = (1, 4), 1e-5, 1e-9
 #: The samples from which it is judged how many are near the grid.
 _PROBES = 1000
@@ -171,7 +172,9 @@ class _Split:
             points = (2 * sides[start:] / widths[start] + 16).prod(axis=1)
             stop = start + int(np.count_nonzero(points <= max(_GROWTH * points[0], _SMALL_LATTICE)))
             unit = _LADDER_UNIT * widths[stop - 1]
-            rungs = Rungs.of(widths[start:stop] / unit, weights[start:stop], problem.tol * (1 - 3 * _SHARE), problem.dim)
+            rungs = Rungs.of(
+                widths[start:stop] / unit, weights[start:stop], problem.tol * (1 - 3 * _SHARE), problem.dim
+            )
             # The higher the power, the more of the kernel lies in a Gaussian's tails. They have room for 2.
             more = 2 * max(mixture.power - 2, 0)
             yield LatticeLayer.made(
@@ -202,7 +205,11 @@ class _Split:
         each = float(nearby.block_seconds(job, own, visited, self._pair_rate))
         adding = problem.rows * problem.sums * costs.NEAR_FIELD_PASSES / job.backend.pace.elements
         seconds = nearby.preparation_seconds(job, own) + (each * blocks.prod() + adding) / job.threads
-        return [NearField(self.law.height * radius**-self.law.power, 1.0, lambda: kernel, float(seconds), job.dtype)]
+        return [
+            NearField(
+                self.law.height * radius**-self.law.power, 1.0, lambda: kernel, float(seconds), job.dtype
+            )
+        ]
 
     def _near_kernel(self, radius: float) -> NearInverseDistance:
         law, widths = self.law, tuple((self.lengths * radius).tolist())

@@ -110,8 +110,8 @@ class GridRegressor(Smoother):
     noise, trend, stationary
         For kriging, as in `Kriging`.
     power, radius, neighbours
-        For idw: the weights are 1 / distance ** power. Only the samples within ``radius`` of a node count, and
-        only its nearest so many ``neighbours``. A node that has none is NaN.
+        For idw: the weights are 1 / distance ** power. Only the samples within ``radius`` of a node count,
+        and only its nearest so many ``neighbours``. A node that has none is NaN.
     passes, convergence
         For barnes: the number of passes, and the variance of the later ones' kernel over the first's.
     resolution, shape

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from gpukern.operations.training import check_array
 
 from gpukern.engine.flat import lifted
 from gpukern.engine.job import Progress
@@ -24,7 +23,7 @@ from gpukern.kernels.stationary import Gaussian
 from gpukern.messages import warn
 from gpukern.operations.arguments import Call, ShowProgress, as_floats, check_degree, on_host, typed_by
 from gpukern.operations.smooths import require_flat_for
-from gpukern.operations.training import check_weights
+from gpukern.operations.training import check_array, check_weights
 from gpukern.validation.bandwidth.scoring import USUAL_PASSES, HeldOut
 from gpukern.validation.bandwidth.search import Search
 from gpukern.validation.spacing import (
