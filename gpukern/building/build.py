@@ -151,13 +151,16 @@ def build_map(
     paths = [os.fspath(path) for path in ([files] if isinstance(files, str | os.PathLike) else files)]
     output, plot = (None if path is None else os.fspath(path) for path in (output, plot))
     reading = _reading(options)
-    roles = Roles(_listed(inputs), _listed(targets), weights, groups, None if by == COLUMNS else by)
     options = {"cv": "groups" if groups else "auto"} | options
     unfitted = functools.partial(_estimator, options | {"kernel": kernel})
     arguments = with_defaults(options | {"kernel": kernel})
     model = SimpleNamespace(**arguments)
     spec = Specification.for_fit(
         arguments | {"groups": groups or None, "by": by if by == COLUMNS else by and True}
+    )
+    covariates = model.covariates or {}
+    roles = Roles(
+        _listed(inputs), _listed(targets), weights, groups, None if by == COLUMNS else by, list(covariates)
     )
     if roles.by and train_rows:
         raise ValueError(
@@ -168,7 +171,8 @@ def build_map(
     for name, count in (("train_rows", train_rows), ("workers", workers)):
         if count is not None:
             whole_number(name, count, 1)
-    read_too = [os.fspath(path) for path in (model.like, model.clip) if isinstance(path, str | os.PathLike)]
+    named = model.like, model.clip, *covariates.values()
+    read_too = [os.fspath(path) for path in named if isinstance(path, str | os.PathLike)]
     out = Output(output, [*paths, *read_too], resume, dry_run)
     if out.store is not None:
         arguments = unfitted().get_params(deep=False)
@@ -185,6 +189,10 @@ def build_map(
         weights=weights, groups=groups, by=roles.by, train_rows=train_rows, robust=model.robust
     )
     read, has_lines = files_given.read, bool(files_given.layers)
+    if has_lines and covariates:
+        raise ValueError(
+            f"`covariates` go with tables of points, and {files_given.layers[0].label} holds lines"
+        )
     ahead = many.Lookahead(read(files_given.tables))
     if defaults.is_kriged_by_default(spec.arguments) and not ahead.fits_in_memory():
         decided = {"interpolator_": "smooth", "not_kriged_": defaults.BEYOND_MEMORY}
