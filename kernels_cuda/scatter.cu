@@ -7,6 +7,7 @@
 //
 // If TERMS is not 0, the stencil is a protocol.RadialStencil, and what is staged along each axis is its share
 // of r². `numbers` holds its scales and then its polynomial, or else the rate of a protocol.Stencil.
+// POLE is the whole part of its power, and FRACTION whether there is more. Its `pole_numbers` then come last.
 //
 // positions (n, DIM) and values (n, columns) are C-contiguous. Strides are in entries; x's is 1.
 #include "footprint.cuh"
@@ -27,6 +28,7 @@ struct Span {
 
 template <int TILE> INLINE void write_weights(Quad* out, double position, int64 start, int width, real number) {
     const Footprint footprint(position);
+    const real way_to_next = real(floor(position) + 1 - position);
     const int lead = int(start - footprint.first(width));
 #pragma unroll 4
     for (int q = 0; q < TILE / 4; ++q) {
@@ -34,7 +36,9 @@ template <int TILE> INLINE void write_weights(Quad* out, double position, int64 
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
             const int step = lead + 4 * q + i;
-            const real scaled = footprint.distance(step, width) * number;
+            // Beside a pole, a short way to the next lattice point must keep its digits.
+            const bool is_next = POLE && step == width / 2;
+            const real scaled = (is_next ? way_to_next : footprint.distance(step, width)) * number;
             if constexpr (TERMS) weights.at[i] = scaled * scaled;
             else weights.at[i] = step >= 0 && step < width ? footprint.weight(step, width, number) : 0;
         }
@@ -54,6 +58,17 @@ INLINE Quad radial_weights(const Quad& shares, real others, const real* __restri
         for (int i = 0; i < 4; ++i) totals.at[i] = fma(totals.at[i], t.at[i], polynomial[term]);
 #pragma unroll
     for (int i = 0; i < 4; ++i) totals.at[i] *= (1 - t.at[i]) * real(0.5);
+    if constexpr (POLE > 0) {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+            const real square = fmin(fmax(shares.at[i] + others, polynomial[TERMS]), real(1));
+            const real root = FRACTION && square < 1 ? decay(-log2(square) * polynomial[TERMS + 1]) : real(1);
+            real below = POLE % 2 ? root * sqrt(square) : root;
+#pragma unroll
+            for (int times = 0; times < POLE / 2; ++times) below *= square;
+            totals.at[i] = fma(totals.at[i], root, 1 - root) / below;
+        }
+    }
     return totals;
 }
 

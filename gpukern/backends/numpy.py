@@ -177,6 +177,9 @@ def _radial_weights(stencil: RadialStencil, squares: list[np.ndarray]) -> np.nda
     weights, inside = np.zeros_like(total), total < 1
     r = np.sqrt(total[inside])
     weights[inside] = (1 - r) * np.polyval(stencil.polynomial[::-1], 2 * r - 1)
+    if stencil.power:
+        r, (whole, fraction) = np.maximum(r, stencil.least), divmod(stencil.power, 1)
+        weights[inside] = (weights[inside] + (r**-fraction - 1)) / r**whole
     return weights
 
 

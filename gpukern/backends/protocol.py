@@ -120,11 +120,26 @@ class RadialStencil(NamedTuple):
 
     That is the length of ``scales * (z - u)``, which must reach 1 within the footprint. The weight is
     ``1 - r`` times a polynomial in ``2 r - 1``, and zero from r = 1 on.
+
+    A ``power`` n + f, with n whole and at least 1, adds a pole: a weight w becomes ``(w + r ** -f - 1) / r **
+    n``, in which r counts as ``least`` at least.
     """
 
     width: int
     scales: tuple[float, ...]
     polynomial: tuple[float, ...]  # from the constant term up
+    power: float = 0.0
+    least: float = 0.0
+
+    @property
+    def pole(self) -> tuple[int, bool]:
+        """What compiled code depends on: n, and whether there is an f."""
+        return int(self.power), bool(self.power % 1)
+
+    @property
+    def pole_numbers(self) -> tuple[float, ...]:
+        """The least r², and the power of r² that is r ** f."""
+        return (self.least**2, self.power % 1 / 2) if self.power else ()
 
 
 class Taps(NamedTuple):

@@ -44,6 +44,7 @@ def kinds():
         yield from (variants.merge(dtype), variants.matmul(dtype))
         yield from (variants.carry(dtype, last) for last in (False, True))
         yield variants.scatter(dtype, 3, 4, 16 if dtype == F4 else 40)
+        yield from (variants.scatter(dtype, 2, 2, 16, pole) for pole in [(2, False), (3, True)])
         yield from (variants.scatter(dtype, dim, columns) for dim, columns in [(1, 2), (2, 2), (3, 4)])
         for kernel, dim, columns in [(GAUSSIAN, 2, 2), (gk.Laplacian(gamma=1), 6, 2), (GAUSSIAN, 1, 1)]:
             yield variants.outer(program(kernel, 1, dtype, True), dim, columns)

@@ -5,6 +5,8 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import gpukern as gk
+from gpukern import backends
+from gpukern.backends.protocol import RadialStencil
 from tests.models.test_interpolators import X, Y, fitted
 
 TOL = {np.float32: 1e-5, np.float64: 1e-11}
@@ -172,3 +174,21 @@ def test_the_held_out_error_and_the_file_are_those_of_the_search(tmp_path):
 def test_a_search_that_makes_no_sense_is_refused(interpolator, options, message):
     with pytest.raises(ValueError, match=message):
         fitted(interpolator, **options)
+
+
+@pytest.mark.full_unless(cell=lambda power, dim: (power, dim) == (2, 2))
+@pytest.mark.parametrize(("power", "dim"), [(1, 1), (2, 2), (1.5, 2), (3.7, 3)])
+def test_a_stamp_with_a_pole_keeps_the_digits_of_a_short_way_to_a_node(power, dim, backend, rng):
+    positions = np.vstack([rng.uniform(7, 12, (20, dim)), np.full(dim, 9 - 1e-6), np.full(dim, 11.0)])
+    stencil, shape = RadialStencil(16, (1 / 8,) * dim, (1.0, -0.3), power, 1e-8), (20,) * dim
+    r = (cdist(positions, np.indices(shape).reshape(dim, -1).T) / 8).clip(1e-8, 1)
+    expected = ((1 - r) * (1.3 - 0.6 * r) / r ** (power // 1) + r**-power - r ** -(power // 1)).sum(axis=0)
+    own = backends.choose(backend, 0)
+    with own.active():
+        lattice, values = (
+            own.upload(np.full(*both, np.float32)) for both in [((1, *shape), 0), ((22, 1), 1)]
+        )
+        own.scatter(
+            stencil, own.binned(stencil, own.upload(positions), lattice.shape, lattice.dtype), values, lattice
+        )
+        np.testing.assert_allclose(own.to_host(lattice).ravel(), expected, rtol=5e-6, atol=2e-6)

@@ -217,7 +217,11 @@ class CudaBackend(Backend):
         self, stencil: Stencil | RadialStencil, positions: Array, values: Array, lattice: Array
     ) -> None:
         values = self.xp.ascontiguousarray(values)
-        own = [stencil.rate] if isinstance(stencil, Stencil) else stencil.scales + stencil.polynomial
+        own = (
+            [stencil.rate]
+            if isinstance(stencil, Stencil)
+            else stencil.scales + stencil.polynomial + stencil.pole_numbers
+        )
         numbers = self._constant(np.array(own, lattice.dtype))
         lattices.scatter(self._launcher, stencil, numbers, positions, values, lattice, self._room)
 

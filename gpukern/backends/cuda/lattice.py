@@ -59,8 +59,10 @@ class _Blocks(NamedTuple):
     def of(
         cls, card: Card, stencil: Stencil | RadialStencil, shape: tuple[int, ...], dtype: np.dtype
     ) -> _Blocks:
-        terms = len(stencil.polynomial) if isinstance(stencil, RadialStencil) else 0
-        variant = variants.scatter(dtype, len(shape) - 1, shape[0], terms)
+        terms, pole = (
+            (len(stencil.polynomial), stencil.pole) if isinstance(stencil, RadialStencil) else (0, (0, False))
+        )
+        variant = variants.scatter(dtype, len(shape) - 1, shape[0], terms, pole)
         tile, chunks = [variant[f"TILE_{axis}"] for axis in "ZYX"], -(-shape[0] // variant["COLUMNS"])
         sides = list(zip(shape[1:], tile[1 - len(shape) :], strict=True))
         number = chunks * math.prod(-(-size // side) for size, side in sides)

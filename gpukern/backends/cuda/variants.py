@@ -151,8 +151,10 @@ def cells(dim: int) -> Variant:
     return Variant.of("cells", np.dtype(np.float64), THREADS=256, DIM=dim, CELL=CELL)
 
 
-def scatter(dtype: np.dtype, dim: int, columns: int, terms: int = 0) -> Variant:
-    """``terms`` are those of a radial stencil's polynomial."""
+def scatter(
+    dtype: np.dtype, dim: int, columns: int, terms: int = 0, pole: tuple[int, bool] = (0, False)
+) -> Variant:
+    """``terms`` are those of a radial stencil's polynomial, and ``pole`` is its own."""
     z, y, x = _LATTICE_TILES[dim]
     return Variant.of(
         "scatter",
@@ -167,6 +169,8 @@ def scatter(dtype: np.dtype, dim: int, columns: int, terms: int = 0) -> Variant:
         STAGE=_TERMS // 2 if dim == 1 else _TERMS,
         UNROLL=1 if terms else 4,
         TERMS=terms,
+        POLE=pole[0],
+        FRACTION=pole[1],
     )
 
 

@@ -44,6 +44,14 @@ def decay(x: Value) -> Value:
     )
 
 
+def log2_of_normal(x: Value) -> Value:
+    """By the series of 2 artanh z, where the rest is (1 + z) / (1 - z). It is exactly 0 at 1."""
+    exponent, rest = x.exponent_and_rest()
+    z = (rest - 1.0) / (rest + 1.0)
+    series = [2 / math.log(2) / (2 * k + 1) for k in range(4 if x.bits == 32 else 10)]
+    return z.fma(_horner(z * z, series), exponent)
+
+
 def sqrt_by_products(x: Value) -> Value:
     """The root of a finite float64 x >= 0, to 1e-15, without the divider.
 

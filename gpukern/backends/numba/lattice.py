@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpukern.backends.numba.functions import decay
+from gpukern.backends.numba.functions import decay, log2_of_normal
 from gpukern.backends.numba.simd import GROUP, Code, Value, Variable, aligned, array, registers, vector_loop
 from gpukern.backends.protocol import RadialStencil, Stencil
 
@@ -29,6 +29,8 @@ _DENSE = 8, 40
 
 #: A row of a footprint: its first lattice point, and the weight that the axes before the last give it.
 _Row = tuple[tuple[Value, ...], Value | None]
+#: As `RadialStencil.pole` gives it.
+_Pole = tuple[int, bool]
 
 
 class _Footprint:
@@ -43,7 +45,9 @@ class _Footprint:
         steps = code.real(range(1 - width // 2, 1 + width // 2))
         for axis in range(dim):
             below = arrays.positions[point, axis].call("floor")
-            offsets = steps - (arrays.positions[point, axis] - below).to(code.dtype)
+            past = arrays.positions[point, axis] - below
+            # Beside a pole, a short way to the next lattice point must keep its digits.
+            offsets = (steps.to(np.float64) - past).to(code.dtype) if radial else steps - past.to(code.dtype)
             self.last = offsets * offsets * arrays.numbers[axis if radial else 0]
             self.last = self.last if radial else decay(self.last)
             self._weights[axis, 0] = self.last
@@ -92,11 +96,27 @@ def _add_points(code: Code, arrays: Any, width: int, dim: int, start: Value, sto
             footprint.rows(visit)
 
 
+def _with_pole(weight: Value, square: Value, pole: _Pole, least: Value, half_fraction: Value) -> Value:
+    whole, has_fraction = pole
+    square = square.max(least).min(1.0)
+    below = functools.reduce(Value.__mul__, [square] * (whole // 2) + [square.call("sqrt")] * (whole % 2))
+    if not has_fraction:
+        return weight / below
+    root = decay((0.0 - log2_of_normal(square)) * half_fraction)
+    return weight.fma(root, 1.0 - root) / (below * root)
+
+
 def _add_radial(
-    code: Code, arrays: Any, width: int, dim: int, points: Any, add: Callable[[Any, Value, Value], None]
+    code: Code,
+    arrays: Any,
+    width: int,
+    dim: int,
+    pole: _Pole,
+    points: Any,
+    add: Callable[[Any, Value, Value], None],
 ) -> None:
     """Call ``add(place, weights, value)`` for each row and column of the radial footprints of ``points``."""
-    numbers, last = arrays.numbers, arrays.numbers.shape[0] - 1
+    numbers, last = arrays.numbers, arrays.numbers.shape[0] - (3 if pole[0] else 1)
     # Enough rows at once that no term of the polynomial waits for the one before.
     count = next(n for n in (8, 4, 2, 1) if n == 1 or n * width <= 2 * code.lanes)
     with code.loop(*points) as point:
@@ -117,6 +137,11 @@ def _add_radial(
                 total.value.fma(t, numbers[dim]) * t.fma(-0.5, 0.5)
                 for total, t in zip(totals, ts, strict=True)
             ]
+            if pole[0]:
+                own_numbers = numbers[last + 1], numbers[last + 2]
+                weights = [
+                    _with_pole(w, s, pole, *own_numbers) for w, s in zip(weights, squares, strict=True)
+                ]
             with code.loop(0, arrays.values.shape[1]) as column:
                 value = arrays.values[point, column]
                 for place, own in zip(places, weights, strict=True):
@@ -247,7 +272,9 @@ def _scatter_cell(code: Code, arrays: Any, region: _Region, start: Value, stop: 
             region.flush()
 
 
-def _scatter_radial_cell(code: Code, arrays: Any, region: _Region, start: Value, stop: Value) -> None:
+def _scatter_radial_cell(
+    pole: _Pole, code: Code, arrays: Any, region: _Region, start: Value, stop: Value
+) -> None:
     """Each point is added as it comes, so half as many as in a batch make a cell crowded."""
     crowded, width = stop - start >= _BATCH[min(region.dim, 2)] // 2, region.width
 
@@ -258,18 +285,19 @@ def _scatter_radial_cell(code: Code, arrays: Any, region: _Region, start: Value,
             own = (i - corner for i, corner in zip(place[1:], region.corner, strict=True))
             region.total.add((place[0], *own), (weights * value).to(np.float64))
 
-    _add_radial(code, arrays, width, region.dim, (start, stop), add)
+    _add_radial(code, arrays, width, region.dim, pole, (start, stop), add)
     with code.when(crowded):
         region.flush()
 
 
-def _scatter(code: Code, arrays: Any, width: int, dim: int, radial: bool) -> None:
-    """The points are sorted by cell, and each cell's end at its entry in ``bounds``."""
+def _scatter(code: Code, arrays: Any, width: int, dim: int, pole: _Pole | None) -> None:
+    """The points are sorted by cell, and each cell's end at its entry in ``bounds``. A Gaussian's ``pole`` is
+    None."""
     positions, bounds = arrays.positions.with_shape(dim), arrays.bounds
     start = Variable(code.index(0))
     with code.loop(0, bounds.shape[0]) as number, code.when(start.value < bounds[number]):
         cell = [positions[start.value, axis].to(np.int64) // side for axis, side in enumerate(_CELLS[dim])]
-        add = _scatter_radial_cell if radial else _scatter_cell
+        add = _scatter_cell if pole is None else functools.partial(_scatter_radial_cell, pole)
         add(code, arrays, _Region(code, arrays, width, cell), start.value, bounds[number])
         start.value = bounds[number]
 
@@ -305,11 +333,11 @@ def _shared(dtype: np.dtype) -> dict[str, Any]:
 
 
 @functools.cache
-def _compiled_scatter(dtype: np.dtype, width: int, dim: int, radial: bool) -> Any:
+def _compiled_scatter(dtype: np.dtype, width: int, dim: int, pole: _Pole | None) -> Any:
     return vector_loop(
         _scatter,
         dtype,
-        (width, dim, radial),
+        (width, dim, pole),
         **_shared(dtype),
         lattice=array(dtype, dim + 1, written=True, strided=True),
         values=array(dtype, 2),
@@ -379,7 +407,8 @@ def scatter(
         numbers = [stencil.rate]
     else:  # the loop takes an even number of terms
         numbers = [*np.square(stencil.scales), *stencil.polynomial, *[0.0] * (len(stencil.polynomial) % 2)]
-    _compiled_scatter(dtype, width, dim, isinstance(stencil, RadialStencil))(
+        numbers += stencil.pole_numbers
+    _compiled_scatter(dtype, width, dim, stencil.pole if isinstance(stencil, RadialStencil) else None)(
         (
             in_order[0],
             np.array(numbers, dtype),

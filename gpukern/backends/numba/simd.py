@@ -157,6 +157,15 @@ class Value:
         whole = self.new(self.builder.bitcast(self.ir, _like(self.ir.type, ir.IntType(self.bits))))
         return self.new(self.builder.bitcast((whole << (23 if self.bits == 32 else 52)).ir, self.ir.type))
 
+    def exponent_and_rest(self) -> tuple[Value, Value]:
+        """A positive, normal vector as 2 ** exponent times a rest within a factor of √2 of 1."""
+        whole, builder = ir.VectorType(ir.IntType(self.bits), self.count), self.builder
+        own, low = (builder.bitcast(x.ir, whole) for x in (self, self.like(0.5**0.5).spread(self.count)))
+        shift = ir.Constant(whole, [23 if self.bits == 32 else 52] * self.count)
+        exponent = builder.ashr(builder.sub(own, low), shift)
+        rest = builder.bitcast(builder.sub(own, builder.shl(exponent, shift)), self.ir.type)
+        return self.new(builder.sitofp(exponent, self.ir.type)), self.new(rest)
+
     def rough_inverse_root(self) -> Value:
         """1 / sqrt of a float64 to 3.5%: halving its bits and negating them does that to its logarithm."""
         whole = self.new(self.builder.bitcast(self.ir, _like(self.ir.type, _INDEX)))

@@ -2,7 +2,8 @@
 
 1 / r ** p is the integral of σ ** -p exp(-r² / 2σ²) over log σ, times a constant. The trapezoid rule turns
 that into positive Gaussians of widths in a fixed ratio, to a relative error. Those from some width on are
-summed on ladders. The narrower ones add up to a compact kernel, which holds the pole, and is summed nearby.
+summed on ladders. The narrower ones add up to a compact kernel, which holds the pole, and is stamped or
+summed nearby.
 
 Distances are in the kernel's own lengths.
 """
@@ -25,14 +26,15 @@ from gpukern.engine.rows import fetched
 from gpukern.geometry.grid import Grid
 from gpukern.kernels.inverse import NearInverseDistance, least_distance
 from gpukern.methods import nearby
+from gpukern.methods.lattice import stamp
 from gpukern.methods.lattice.ladder import Ladder, Rungs
 from gpukern.methods.spread.design import Design, LatticeLayer, NearField
 
 #: The share of ``tol`` that each of the mixture's errors has. Three meet at one distance; lattices get the
 #: rest.
 _SHARE = 0.1
-#: From one width that is tried for the first rung to the next.
-_FINER = 1.3
+#: Of the widths that are tried for the first rung, so many make a halving.
+_TRIED = 3
 #: A ladder ends where the samples in its reach would make its first lattice so many times as large as the
 #: grid alone does, and larger than so many points. The wider Gaussians get a ladder of their own.
 _GROWTH, _SMALL_LATTICE = 1.5, 1 << 18
@@ -146,17 +148,22 @@ class _Split:
 
     def best(self) -> Design:
         """Make the lattices finer, and so the near field smaller, while that may save time."""
-        job, problem, first = self.job, self.problem, _widest_first(self.problem)
+        job, problem, cells = self.job, self.problem, np.array(self.problem.where.resolution) / self.lengths
+        # Some of the near fields just fill a stamp, whose radius is 4, 8, 16 or 32 cells.
+        first = float(cells[cells > 0].min()) * (1 - 1e-9) / self.mixture.near_radius
+        first *= 2 ** (math.floor(_TRIED * math.log2(_widest_first(problem) / first)) / _TRIED)
         designs: list[tuple[tuple[int, float], Design]] = []
-        while first > _least_width(problem):
+        while not designs or first > _least_width(problem):
             bare = Design(list(self._ladders(first)), [], 0.0)
             if designs and bare.rank(job, problem) > min(rank for rank, _ in designs):
                 break
-            design = bare._replace(near=self._near_fields(first))
-            designs.append((design.rank(job, problem), design))
-            if not design.near:
+            if (radius := first * self.mixture.near_radius) < self.gap:
+                designs.append((bare.rank(job, problem), bare))
                 break
-            first /= _FINER
+            options = [bare._replace(near=[self._near_field(radius)])]
+            options += [bare._replace(layers=[*bare.layers, own]) for own in self._stamps(radius)]
+            designs += [(design.rank(job, problem), design) for design in options]
+            first /= 2 ** (1 / _TRIED)
         return min(designs, key=lambda ranked: ranked[0])[1]
 
     def _ladders(self, first: float) -> Iterator[LatticeLayer]:
@@ -188,11 +195,30 @@ class _Split:
             )
             start = stop
 
-    def _near_fields(self, first: float) -> list[NearField]:
+    def _stamps(self, radius: float) -> Iterator[LatticeLayer]:
+        """The near field as a stamp, where one keeps ``tol``. Its polynomial has only float32's digits.
+
+        It takes the nodes as evenly spaced, which they are only to their rounding. That must be slight even
+        where a sample is so near a node that it outweighs all the others.
+        """
+        job, problem, law = self.job, self.problem, self.law
+        nearest = radius * (problem.columns.lightest / len(problem.samples)) ** (1 / law.power)
+        is_even = np.abs(self.rows).max() * np.finfo(np.float64).eps < problem.tol * nearest
+        if (
+            job.dtype == np.float32
+            and is_even
+            and (stencil := stamp.stencil_for(problem, self.lengths * radius))
+        ):
+            terms = tuple(chebyshev.cheb2poly(self.mixture.series).tolist())
+            stencil = stencil._replace(power=law.power, least=self._near_kernel(radius).least)
+            weight = law.height * radius**-law.power
+            yield LatticeLayer.made(
+                job, problem, weight, stamp.Stamp, stencil=stencil, polynomial=lambda: terms
+            )
+
+    def _near_field(self, radius: float) -> NearField:
         """On a grid, each sample meets the same number of nodes, however the samples cluster."""
-        job, problem, radius = self.job, self.problem, first * self.mixture.near_radius
-        if radius < self.gap:
-            return []
+        job, problem = self.job, self.problem
         kernel, grid = self._near_kernel(radius), problem.where
         sides = np.array(nearby.block_sides(grid, self.lengths))
         blocks, count = -(-np.array(grid.shape) // sides), len(problem.samples)
@@ -205,11 +231,9 @@ class _Split:
         each = float(nearby.block_seconds(job, own, visited, self._pair_rate))
         adding = problem.rows * problem.sums * costs.NEAR_FIELD_PASSES / job.backend.pace.elements
         seconds = nearby.preparation_seconds(job, own) + (each * blocks.prod() + adding) / job.threads
-        return [
-            NearField(
-                self.law.height * radius**-self.law.power, 1.0, lambda: kernel, float(seconds), job.dtype
-            )
-        ]
+        return NearField(
+            self.law.height * radius**-self.law.power, 1.0, lambda: kernel, float(seconds), job.dtype
+        )
 
     def _near_kernel(self, radius: float) -> NearInverseDistance:
         law, widths = self.law, tuple((self.lengths * radius).tolist())
