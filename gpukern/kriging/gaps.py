@@ -31,6 +31,11 @@ _MEASURED, _NEIGHBOURS, _QUANTILE = 512, 128, 0.75
 _LEAST_RADIUS, _WIDEST_RADIUS, _FAR_QUANTILE = 0.1, (4.0, 32.0), 0.8
 #: A line bends, so all is left out within this tangent of its direction, squared: 35 degrees.
 _CONE = 0.5
+#: A sample stands for the ball that holds so many others, but for none above this quantile of those balls.
+_SHARING, _LONELIEST = 8, 0.9
+#: No ball is taken as smaller than this, in usual gaps; even samples have 2.5. Of the values from 1 to 2.5,
+#: lower ones left intervals across a glacier's contours short, and higher ones left Walker Lake's wide.
+_EVEN = 2.0
 
 
 @functools.cache
@@ -104,6 +109,16 @@ class Gaps:
         straightness = ((dim * (products * products).sum(axis=(1, 2)) - 1) / (dim - 1)) ** 2
         along = ((offsets[:, :, None] * three[:, None]).sum(axis=3) ** 2).sum(axis=2)
         return (1 + _CONE) * straightness[:, None] * along
+
+    def ground(self, samples: Array) -> np.ndarray:
+        """How much of a map each of some ``samples`` stands for, as a multiple of their mean.
+
+        Crowding within a few usual gaps does not count, so the samples along lines are all alike.
+        """
+        found = nearest_to(self.job, self.search, self.points[samples], _SHARING + 1)
+        radii = np.maximum(np.sqrt(fetched(self.job.backend, found.squared[:, -1])) / self.usual, _EVEN)
+        sizes = np.minimum(radii, np.quantile(radii, _LONELIEST)) ** min(self.points.shape[1], 2)
+        return sizes / sizes.mean()
 
     def trials(self, count: int) -> Array:
         """Patches, (count, RING + 1): a ring, and then the sample that it is to predict."""

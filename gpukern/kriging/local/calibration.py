@@ -26,13 +26,13 @@ _FITTED = 5
 _DOUBTING_SAMPLES = 100
 
 
-def _regressed(terms: np.ndarray, sizes: np.ndarray, weight: float) -> np.ndarray:
+def _regressed(terms: np.ndarray, sizes: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Coefficients under which ``sizes / exp(terms @ them)`` have a mean square of 1."""
     found = np.zeros(terms.shape[1])
     for _ in range(_STEPS):
         squares = np.minimum(sizes * np.exp(-terms @ found), _LARGEST) ** 2
-        curvature = 2 * weight * terms.T * np.maximum(squares, 0.5) @ terms + np.diag(_PRIORS)
-        step = np.linalg.solve(curvature, weight * terms.T @ (1 - squares) + _PRIORS * found)
+        curvature = 2 * terms.T * (weights * np.maximum(squares, 0.5)) @ terms + np.diag(_PRIORS)
+        step = np.linalg.solve(curvature, terms.T @ (weights * (1 - squares)) + _PRIORS * found)
         found -= step / max(1, np.abs(step).max())
     return found
 
@@ -49,10 +49,20 @@ class Calibration(NamedTuple):
 
     @classmethod
     def of(
-        cls, errors: np.ndarray, roughness: np.ndarray, variances: np.ndarray, samples: int, ends: np.ndarray
+        cls,
+        errors: np.ndarray,
+        roughness: np.ndarray,
+        variances: np.ndarray,
+        ground: np.ndarray,
+        samples: int,
+        ends: np.ndarray,
     ) -> Calibration:
         """From each trial's whitened ``errors`` and ``roughness``, (n, C), and its variance, among so many
-        ``samples``. ``ends`` are the least and the greatest variance that any prediction can have."""
+        ``samples``. ``ends`` are the least and the greatest variance that any prediction can have.
+
+        A trial counts by the ``ground`` that it stands for, or clusters in rough ground would speak for the
+        map.
+        """
         varying = roughness.any(axis=0)  # a field of one value has no errors to learn from
         sizes, roughness = np.abs(errors[:, varying]).ravel(), roughness[:, varying].ravel()
         if not sizes.any():
@@ -62,9 +72,11 @@ class Calibration(NamedTuple):
         knots = np.quantile(gaps, _KNOTS)
         shares = [np.interp(gaps, knots, one) for one in np.eye(len(knots))]
         terms = np.column_stack([np.ones(len(gaps)), *shares, logs - logs.mean()])
-        found = _regressed(terms, sizes, min(samples / len(errors), 1))
+        ground = ground.repeat(varying.sum())
+        found = _regressed(terms, sizes, ground * min(samples / len(errors), 1))
         # Errors need not be normal, so the level is then set by what the intervals cover.
-        covering = np.quantile(sizes * np.exp(-terms @ found), _COVERED) / _COVERING
+        order = np.argsort(sizes := sizes * np.exp(-terms @ found))
+        covering = np.interp(_COVERED * ground.sum(), ground[order].cumsum(), sizes[order]) / _COVERING
         levels = found[0] + found[1:-1] + math.log(covering or 1) * samples / (samples + _DOUBTING_SAMPLES)
         levels += _FITTED / samples
         usual, trust, (least, greatest) = float(logs.mean()), float(found[-1]), np.log(ends)

@@ -104,7 +104,10 @@ class LocalFactor:
         whitened = self._whitened(backend, data, trials)
         sill = float(backend.xp.where(trials < 0, 0, whitened[..., -1]).max())
         last, roughness = fetched(backend, whitened[:, -1]), fetched(backend, _roughness(backend, whitened))
-        return Calibration.of(last[:, :-1], roughness, last[:, -1], count, np.array([self._noise, sill]))
+        ground = gaps.ground(trials[:, -1])
+        return Calibration.of(
+            last[:, :-1], roughness, last[:, -1], ground, count, np.array([self._noise, sill])
+        )
 
     def _logs(self, gaps: Gaps, data: Measurements, places: Array) -> Array:
         """The log of what roughness multiplies by, (n, C).
