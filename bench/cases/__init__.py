@@ -11,7 +11,18 @@ import pkgutil
 from types import ModuleType
 
 #: These lead the run and the page, and the rest follow by name.
-_FIRST = ("grids", "kriging", "quality", "sums", "matrices", "nearest", "lookup", "scaling", "methods")
+_FIRST = (
+    "grids",
+    "kriging",
+    "realizations",
+    "quality",
+    "sums",
+    "matrices",
+    "nearest",
+    "lookup",
+    "scaling",
+    "methods",
+)
 
 #: The cases that open the page, and their names there.
 HEADLINE = {

@@ -36,7 +36,7 @@ def _field(points: np.ndarray) -> np.ndarray:
     return total
 
 
-def _workload(count: int, side: int, quick: bool) -> SimpleNamespace:
+def workload(count: int, side: int, quick: bool) -> SimpleNamespace:
     samples = uniform(_QUICK if quick else count, 2, "float64")
     values = _field(samples) + _NOISE * np.random.default_rng(2).normal(size=len(samples))
     return SimpleNamespace(
@@ -88,7 +88,7 @@ def _gpboost(data: SimpleNamespace) -> Callable[[], Any]:
     return partial(surveys.gpboost, data.samples, data.values, data.grid.points())
 
 
-def _error(data: SimpleNamespace, result: np.ndarray) -> float:
+def error(data: SimpleNamespace, result: np.ndarray) -> float:
     nodes = np.random.default_rng(3).integers(data.grid.shape, size=(_JUDGED, 2))
     truth = _field(np.column_stack([axis[i] for axis, i in zip(data.grid.axes, nodes.T, strict=True)]))
     found = result.reshape(data.grid.shape)[tuple(nodes.T)]
@@ -99,9 +99,9 @@ def _case(count: int, side: int, others: list[Tool], targets: list[Any]) -> Case
     return Case(
         name=f"kriging/{count}-to-{side}",
         title=f"A {side}² map from {count:,} samples",
-        workload=partial(_workload, count, side),
+        workload=partial(workload, count, side),
         tools=[Tool("gpukern", partial(_ours, True), note="with standard errors", once=count > 1e6), *others],
-        error=_error,
+        error=error,
         tolerance=1.0,  # a flat map's; the quality cases judge the error
         targets=targets,
         last=count > 1e6,

@@ -205,3 +205,23 @@ def test_a_loaded_table_goes_up_once_unless_its_reader_could_still_change_it(xp,
     assert (model.predict(x).get() == 7).all()
     del rows
     assert [uploads(), uploads()] == [1, 0] and (model.values_ == 7).all()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("geometry", [None, gk.Sphere(100.0)], ids=str)
+def test_realizations_and_cells_of_daily_readings_are_the_hosts_and_stay_on_the_card(geometry, rng, xp):
+    X, y, heights, _ = stations(rng, 14, 8, 0.004)
+    grid, layer = gk.Grid([(0.4, 0.5), (0.4, 0.5), (2, 3)], shape=2), 900 * rng.random((2, 2, 2))
+    host = gk.Kriging(DAILY, method="patches", geometry=geometry, backend="numpy").fit(
+        X, y, covariates=heights
+    )
+    card = gk.Kriging(DAILY, method="patches", geometry=geometry).fit(
+        xp.asarray(X), xp.asarray(y), covariates=heights
+    )
+    assert host.covariate_change_[0] > 0
+    for ask in (
+        lambda model: model.simulate(grid, 2, covariates=layer),
+        lambda model: model.simulate(grid, 1, covariates=layer, support="cell"),
+        lambda model: model.predict(grid, True, covariates=layer, support="cell")[1],
+    ):
+        np.testing.assert_allclose(ask(card).get(), ask(host), rtol=0, atol=1e-5)
