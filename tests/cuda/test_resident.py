@@ -208,9 +208,9 @@ def test_a_loaded_table_goes_up_once_unless_its_reader_could_still_change_it(xp,
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("geometry", [None, gk.Sphere(100.0)], ids=str)
+@pytest.mark.parametrize("geometry", [None, gk.Sphere(57.3)], ids=str)
 def test_realizations_and_cells_of_daily_readings_are_the_hosts_and_stay_on_the_card(geometry, rng, xp):
-    X, y, heights, _ = stations(rng, 14, 8, 0.004)
+    X, y, heights, _ = stations(rng, 8, 18, 0.008)
     grid, layer = gk.Grid([(0.4, 0.5), (0.4, 0.5), (2, 3)], shape=2), 900 * rng.random((2, 2, 2))
     host = gk.Kriging(DAILY, method="patches", geometry=geometry, backend="numpy").fit(
         X, y, covariates=heights
