@@ -163,7 +163,10 @@ def test_a_fit_on_the_device_refuses_what_the_host_does(spoil, options, message,
     ids=lambda options: options["interpolator"],
 )
 def test_every_interpolator_leaves_its_table_on_the_device(options, xp, rng):
-    arrays, model = survey(rng, 30), gk.GridRegressor(shape=(150, 120), outside="edge", **options)
+    arrays, model = (
+        survey(rng, 30),
+        gk.GridRegressor(shape=(150, 120), lookup="nearest", outside="edge", **options),
+    )
     truth = model.set_params(backend="numpy").fit(*arrays).values_
     on_device, counted = list(map(xp.asarray, arrays)), xp.new_ledger()
     found = model.set_params(backend=None).fit(*on_device).predict(on_device[0])

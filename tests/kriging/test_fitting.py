@@ -190,7 +190,7 @@ def test_a_tuned_kernel_maps_nearly_as_well_as_the_true_one(rng, kernel, units):
 
 @pytest.mark.parametrize("flags", ["--kernel exponential --bandwidth 400", "--kernel spherical"])
 def test_a_named_variogram_maps_the_zinc_of_the_meuse(flags, data_dir, tmp_path):
-    common = f"--inputs x,y --targets zinc --interpolator kriging --shape 40 -o {tmp_path / 'm.npz'}"
+    common = f"--inputs x,y --targets zinc --interpolator kriging --cv loo --shape 40 -o {tmp_path / 'm.npz'}"
     assert main(["build", str(data_dir / "meuse.csv"), *common.split(), *flags.split()]) == 0
     model = gk.load(tmp_path / "m.npz")
     assert model.values_.min() < 200 and model.values_.max() > 1200  # the samples run from 113 to 1,839

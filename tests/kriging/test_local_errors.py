@@ -121,4 +121,4 @@ def test_a_map_keeps_one_variance_when_it_is_asked_to(ground):
         expected = gk.Kriging(stationary=stationary).fit(X, y).predict(grid.grid_, True)[1]
         np.testing.assert_allclose(grid.std_, expected)
     with pytest.raises(ValueError, match="`stationary` applies to the interpolator kriging"):
-        gk.GridRegressor(stationary=True).fit(X, y)
+        gk.GridRegressor(interpolator="smooth", stationary=True).fit(X, y)
