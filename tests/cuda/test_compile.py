@@ -9,7 +9,7 @@ import gpukern as gk
 from gpukern.backends.cuda import source, variants
 from gpukern.backends.cuda.driver import Device
 from gpukern.kernels.formula import OPERATIONS
-from gpukern.kernels.internal import InverseDistance
+from gpukern.kernels.inverse import InverseDistance, InverseDistanceWithin, NearInverseDistance
 from gpukern.kriging.simulation.waves import GROUP, Wave
 from tests import zoo
 from tests.cuda.device import emulated
@@ -51,6 +51,9 @@ def kinds():
         yield from (variants.gather(dtype, dim) for dim in (1, 2, 3))
     yield from (reduce(GAUSSIAN, 2, F4, 2, options) for options in ("moments", "labels"))
     yield reduce(INVERSE, 2, F8, 2)
+    near = NearInverseDistance(bandwidth=1, power=2.5, least=1e-9, series=(0.1,) * 16)
+    yield from (reduce(near, 2, dtype, 2, "split") for dtype in (F4, F8))
+    yield reduce(InverseDistanceWithin(bandwidth=1, power=2, least=1e-9, radius=1), 2, F8, 2, "split")
     yield from (reduce(Wave(), dim, F8, GROUP) for dim in (3, 4))
     yield from (reduce(GAUSSIAN, 2, dtype, 2, "split lines") for dtype in (F4, F8))
     yield reduce(gk.Matern(gamma=1) + GAUSSIAN, 2, F4, 4, "split lines")
