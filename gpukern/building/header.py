@@ -69,8 +69,7 @@ def resumed(store: StoreBuild, spec: Specification, arguments: Arguments, sides:
             "join these: finish it with that release, or build it again"
         )
     now = _parameters(arguments)
-    # What is left open takes the value that the store has, which an earlier release may have had as its
-    # default.
+    # What is left open takes the store's value, which may have been an earlier release's default.
     open_ones = [name for name, value in now.items() if value == "auto" or (name, value) == ("dtype", None)]
     if sides is not None:
         before["chunks"], now["chunks"] = header["chunks"], list(stated_sides(sides, header["shape"]))

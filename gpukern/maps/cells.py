@@ -17,8 +17,8 @@ CELLS_PER_BANDWIDTH = 4
 _LEAST_NODES = {1: 512, 2: 256, 3: 32}
 #: and the most nodes in all that are chosen unasked. Beyond three axes, each node costs a direct sum.
 _MOST_NODES, _MOST_DIRECT_NODES = 1 << 24, 1 << 16
-#: Samples are worth so many nodes each: cells an eighth of their mean spacing on a plane. Few are worth this
-#: many.
+#: Each sample is worth so many nodes, which on a plane makes cells an eighth of the mean spacing.
+#: However few the samples, they are worth the second number.
 _NODES_PER_SAMPLE, _ALWAYS_SUPPORTED = 64, 1 << 18
 #: Square cells may be this much wider than an axis needs. It is the widest step between round sizes.
 _COARSER_IF_SQUARE = 2.0

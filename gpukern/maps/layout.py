@@ -230,8 +230,7 @@ class Layout(Part):
         return (Grid([(low, high)], shape=count), [axis]) if nodes <= cells.most_nodes(survey.box) else None
 
     def chosen_grid(self, survey: Survey, sizes: np.ndarray | None, is_classic: bool, is_given: bool) -> Grid:
-        """With cells of at most these ``sizes``. A kernel that ``is_given`` is resolved however few the
-        samples."""
+        """With cells of at most these ``sizes``. Unless the kernel ``is_given``, few samples get fewer."""
         box, plane = self._free_part(survey, survey.box), list(survey.legend.plane)
         most = cells.most_nodes(box) if is_given else cells.supported_nodes(box, survey.source.count)
         if self.like is not None:

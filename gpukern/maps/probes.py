@@ -45,8 +45,7 @@ def _between(values_at: ValuesAt, below: np.ndarray, above: np.ndarray, share: n
 
 
 def linear_errors(values_at: ValuesAt, box: np.ndarray, probes: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    """The mean square error of a linear lookup along each axis alone, (K, d, C), for K sizes of cell (K,
-    d)."""
+    """For K sizes of cell (K, d), a linear lookup's mean square error along each axis alone: (K, d, C)."""
     shares = np.random.default_rng(1).random((len(probes), 1))
     steps = cells[:, :, None, None] * np.eye(len(box))[:, None]  # (K, d, 1, d)
     below, above = ((probes + side * steps).clip(*box.T) for side in (-shares, 1 - shares))

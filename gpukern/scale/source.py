@@ -52,8 +52,7 @@ class Source:
     growing: bool = False
     #: Whether batches came in float32, which their outline cannot tell.
     came_in_float32: bool = False
-    #: Others to choose a kernel from: fewer, if these crowd along lines, or as they were before a step moved
-    #: them.
+    #: Others to choose a kernel from: fewer, if these crowd along lines, or these before a step moved them.
     searched: Samples | None = None
 
     @property

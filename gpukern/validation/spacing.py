@@ -16,8 +16,8 @@ from gpukern.sizes import some_rows
 RULES = ("scott", "silverman")
 #: A sample in a block of this many gaps is on average about one gap from the samples outside it.
 _GAPS_PER_BLOCK = 4
-#: At most this share of the samples are strays, on each side, or one of them. Fewer samples than this have
-#: none.
+#: On each side, at most this share of the samples are strays, or else one of them.
+#: Fewer samples than the second number have none.
 _STRAYS, _LEAST_WITH_STRAYS = 0.02, 12
 #: Strays lie beyond the rest by this many times the width of those.
 _ASTRAY = 2
@@ -75,8 +75,7 @@ def stray_limits(some: np.ndarray) -> np.ndarray:
 
 
 def are_strays(far: np.ndarray, rest: np.ndarray) -> bool:
-    """Whether a gap parts the samples beyond those limits from the box of the ``rest``. A long tail has
-    none."""
+    """Whether a gap parts the far samples from the box of the ``rest``. A long tail has no such gap."""
     gaps = np.maximum(rest[0] - far, far - rest[1])
     return bool(len(far)) and bool((gaps > np.ptp(rest, axis=0)).any(axis=1).all())
 

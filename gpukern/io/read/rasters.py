@@ -69,8 +69,7 @@ class ArrayRaster:
 
 @dataclass(frozen=True)
 class RasterFile:
-    """A file of one band. It holds nothing open, so it pickles. With no CRS, it is in any that is asked
-    for."""
+    """A file of one band, which is not held open, so it pickles. With no CRS, it is taken to be in any."""
 
     path: str
     cells: Grid

@@ -268,8 +268,7 @@ class KrigingInterpolator(Interpolator):
         return values
 
     def cell_sizes(self, survey: Survey) -> np.ndarray | None:
-        """The widest at which a linear lookup adds little to the error, among the samples and between
-        them."""
+        """The widest at which a linear lookup adds little to the error, near the samples and far off."""
         if survey.covariates is not None:  # the rasters have cells of their own
             survey = survey.asked_where(np.mean(survey.samples.counted().further[CODED_COVARIATES], axis=0))
         box, spans = survey.box, np.ptp(survey.box, axis=1)

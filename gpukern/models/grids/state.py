@@ -49,8 +49,7 @@ def attributes_of(mapped: Map) -> dict[str, Any]:
 
 
 def storable_parameters(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """With paths and CRSs as text, and shapes as a `Region`. Covariates that are arrays keep only their
-    names."""
+    """With paths and CRSs as text, shapes as a `Region`, and only the names of covariates' arrays."""
     own = {
         name: os.fspath(value) if isinstance(value, os.PathLike) else value
         for name, value in parameters.items()
