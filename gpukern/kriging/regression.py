@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
-from sklearn.base import clone
-from sklearn.utils.validation import has_fit_parameter
 
 from gpukern.backends.protocol import Array, Backend
 from gpukern.engine.rows import Where, beside, fetched, rows_of, shape_of
@@ -45,6 +43,9 @@ def _folds(X: np.ndarray, space: KrigingSpace) -> np.ndarray:
 
 def _fitted(template: TrendRegressor, inputs: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Any:
     """One that takes no weights is fitted without them."""
+    from sklearn.base import clone
+    from sklearn.utils.validation import has_fit_parameter
+
     weighted = np.ptp(weights) > 0 and has_fit_parameter(template, "sample_weight")
     regressor = clone(template)
     regressor.fit(inputs, y, **({"sample_weight": weights} if weighted else {}))

@@ -92,7 +92,8 @@ def test_every_kernel_is_reachable_by_flag(cli, survey, arguments, kernel):
 def test_every_argument_of_the_estimator_has_a_flag(cli):
     text = cli.ok("build --help").out
     flags = [f"--{name.replace('_', '-')}" for name in gk.GridRegressor().get_params(deep=False)]
-    assert [flag for flag in flags if flag.replace("--client", "--scheduler") not in text] == []
+    others = {"--client": "--scheduler", "--covariates": "--covariate"}
+    assert [flag for flag in flags if others.get(flag, flag) not in text] == []
 
 
 def test_weights_and_float64_reach_the_fit(cli, survey):

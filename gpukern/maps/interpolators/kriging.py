@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import clone
 
 from gpukern.engine.job import Progress
 from gpukern.geometry.spaces import Geometry
@@ -349,6 +348,8 @@ def _seeded(trend: Any) -> Any:
     """A regressor that is fitted again, as when a store is resumed, must come out the same."""
     if not isinstance(trend, TrendRegressor):
         return trend
+    from sklearn.base import clone
+
     unseeded = (
         name for name, own in trend.get_params().items() if name.endswith("random_state") and own is None
     )
