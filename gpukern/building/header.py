@@ -19,7 +19,6 @@ from gpukern.maps.steps.clip import Clip
 from gpukern.maps.steps.covariates import AttachCovariates
 from gpukern.models import storage
 from gpukern.models.grids import state
-from gpukern.models.grids.regressor import GridRegressor
 
 
 def _listed(value: Any) -> Any:
@@ -55,6 +54,8 @@ def stated_sides(sides: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
 
 def resumed(store: StoreBuild, spec: Specification, arguments: Arguments, sides: Any) -> Specification:
     """With all that was chosen for a store that is begun: a search need not end the same way again."""
+    from gpukern.models.grids.regressor import GridRegressor
+
     header = store.header
     assert header is not None
     # A parameter that the store's version lacked was not applied.
@@ -69,8 +70,7 @@ def resumed(store: StoreBuild, spec: Specification, arguments: Arguments, sides:
             "join these: finish it with that release, or build it again"
         )
     now = _parameters(arguments)
-    # What is left open takes the value that the store has, which an earlier release may have had as its
-    # default.
+    # What is left open takes the store's value, which may have been an earlier release's default.
     open_ones = [name for name, value in now.items() if value == "auto" or (name, value) == ("dtype", None)]
     if sides is not None:
         before["chunks"], now["chunks"] = header["chunks"], list(stated_sides(sides, header["shape"]))
@@ -144,7 +144,7 @@ def header_for(draft: Draft, arguments: Arguments, digest: str, sides: tuple[int
             for layer, names in planes.items()
         },
         "scale": attributes["scale_"],
-        "model": {"class": GridRegressor.__name__, "state": storage.encode(model, tokens)["dict"]},
+        "model": {"class": "GridRegressor", "state": storage.encode(model, tokens)["dict"]},
         "parameters": _parameters(arguments),
         "place": _place(draft),
         "samples": [legend.inputs, legend.targets],

@@ -41,12 +41,11 @@ class WeightedMean(Interpolator):
     def recipe(self, survey: Survey, **more: Any) -> Recipe:
         widths = self.kernel_.bandwidths(survey.dim) if survey.counts_far_nodes else None
         usual = {
+            "kernel": self.kernel_,
             "max_distance": survey.max_distance,
             "far": None if widths is None else FAR_BANDWIDTHS * widths,
         }
-        return Recipe(
-            self.kernel_, **usual | {"method": self.method, "tol": self.tol} | survey.settings | more
-        )
+        return Recipe(**usual | {"method": self.method, "tol": self.tol} | survey.settings | more)
 
     def surface(self, survey: Survey) -> Surface:
         return survey.source.means(self.recipe(survey), survey.sets)
