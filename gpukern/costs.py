@@ -61,9 +61,10 @@ FAR_PASSES = 20
 FAR_CALLS = 5
 FAR_DEVICE_CALLS = 20
 
-#: Kriging, for its plan alone: one thread's seconds for a sample's patches, for a node with its standard
-#: error, and for each pair of samples in an exact one. These are from a Skylake Xeon at 2 GHz, and
-#: `bench costs` does not move them.
-KRIGING_SAMPLE = 1.5e-5
-KRIGING_NODE = 1.3e-6
-KRIGING_PAIR = 5e-11
+#: Kriging, for its plan alone, in elements through one array operation: for a node's results, for blending
+#: one column of a patch at a point, for finding one of a patch's samples, and for one covariance of an exact
+#: solution, which is written out and read again. `bench costs` does not move them.
+KRIGING_NODE = 80
+KRIGING_BLEND = 40
+KRIGING_MEMBER = 900
+KRIGING_ENTRY = 6

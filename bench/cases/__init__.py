@@ -14,6 +14,7 @@ from types import ModuleType
 _FIRST = (
     "grids",
     "kriging",
+    "spaces",
     "realizations",
     "quality",
     "sums",

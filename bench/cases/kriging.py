@@ -5,6 +5,7 @@ An error is the root mean square difference from the field without its noise, ov
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
@@ -109,17 +110,37 @@ def _case(count: int, side: int, others: list[Tool], targets: list[Any]) -> Case
     )
 
 
+def _mapped(data: SimpleNamespace) -> Callable[[], Any]:
+    options = {"kernel": gk.Matern(bandwidth=0.1), "backend": "numpy"} if len(data.samples) == _QUICK else {}
+    grid = data.grid
+    model = gk.GridRegressor(
+        interpolator="kriging", bounds=grid.bounds, shape=grid.shape, assess=False, **options
+    )
+    return lambda: model.fit(data.samples, data.values).values_
+
+
+def _map_case(count: int, targets: list[Any]) -> Case:
+    tool = Tool("gpukern", _mapped, note="with standard errors")
+    case = dataclasses.replace(_case(count, 1024, [], targets), tools=[tool])
+    return dataclasses.replace(case, title=f"{case.title}, by `GridRegressor`")
+
+
+_GRIDDATA = Tool("griddata", _griddata, note="SciPy, linear: one thread, no standard errors", once=True)
+
 CASES = [
+    _map_case(3500, []),
+    _map_case(1500, [Within(1.5, "kriging/3500-to-1024:gpukern")]),
+    _case(3500, 4096, [_GRIDDATA], [Faster(1, than="griddata")]),
     _case(
         1_000_000,
         4096,
         [
             Tool("gpukern-mean", partial(_ours, False), note="without standard errors"),
             Tool("gpukern-covariates", _drifting, note="with five covariates, and standard errors"),
-            Tool("griddata", _griddata, note="SciPy, linear: one thread, no standard errors", once=True),
+            _GRIDDATA,
         ],
         [
-            Faster(1, than="griddata"),
+            Faster(5, than="griddata"),
             Faster(1, than="griddata", tool="gpukern-mean"),
             Within(1.5, "gpukern", tool="gpukern-covariates"),
             Under(1.5e9 + 2 * 8 * 4096**2, "call_memory"),

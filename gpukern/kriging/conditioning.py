@@ -38,6 +38,8 @@ class Habits(NamedTuple):
     distinct: bool
     #: Any series among the samples are looked for.
     in_series: bool
+    #: Patches are made to suit clusters, curved spaces and fine grids.
+    tailored: bool
 
 
 class Alike(NamedTuple):
@@ -94,7 +96,9 @@ class Conditioned(NamedTuple):
         if habits.distinct:
             changing = ChangingDrift.estimated(backend, kernel, data, basis, series, alike.factors)
         data = data if changing is None else changing.removed(backend, data, basis)
-        posterior = POSTERIORS[method](job.part(1 - _LOCAL_SHARE * local), kernel, data, basis, series, space)
+        posterior = POSTERIORS[method](
+            job.part(1 - _LOCAL_SHARE * local), kernel, data, basis, series, space, habits.tailored
+        )
         posterior.changing = changing
         if not local:
             return cls(alike, posterior, None)

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.spatial import KDTree
 
+from gpukern import costs
 from gpukern.backends.protocol import Array
 from gpukern.engine.job import Job
+from gpukern.engine.rows import shape_of
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.tiles import Tile
 from gpukern.kernels.base import Kernel
@@ -52,6 +55,7 @@ class ExactPosterior(Posterior):
         basis: TrendBasis,
         series: Series | None,
         space: KrigingSpace,
+        tailored: bool,
     ) -> None:
         """The samples are few, and are factored on the host. All are neighbours, in series or not."""
         self.kernel, self.centre, self.units, data = kernel, basis.centre, basis.units, data.on(HOST)
@@ -87,6 +91,10 @@ class ExactPosterior(Posterior):
     def tile_size(self, job: Job) -> int:
         most = _ENTRIES if job.backend.on_host else _DEVICE_ENTRIES
         return min(job.memory // (32 * job.threads), most) // (self.count + BAND + self.further)
+
+    def seconds(self, job: Job, where: Grid | Array, points: np.ndarray, share: float) -> float:
+        passes = self.count * costs.KRIGING_ENTRY / job.backend.pace.elements
+        return math.prod(shape_of(where)) * (float(self.point_seconds(job, np.array(self.count))) + passes)
 
     def sums(self, job: Job, tile: QueryTile, variance: bool) -> Array:
         backend, held = job.backend, self._held.on(self._held.holder(job).backend)

@@ -29,7 +29,7 @@ from gpukern.kriging.cells.kriging import CellKriging
 from gpukern.kriging.cells.nodes import is_of_cells
 from gpukern.kriging.conditioning import Conditioned, Habits, runs_alike
 from gpukern.kriging.holding import HOST, holder, on_side
-from gpukern.kriging.posterior import Query
+from gpukern.kriging.posterior import Query, strewn
 from gpukern.kriging.regression import RegressorTrend, TrendRegressor
 from gpukern.kriging.simulation.simulator import Simulator
 from gpukern.kriging.space import KrigingSpace
@@ -268,7 +268,9 @@ class _Fit:
         weights, searching = self.data.weights, self.searches and found is None
         if weights is not None and not self.noise.any() and 0 < weights.min() < weights.max():
             warn_overridden("noise=0, which no weight changes", sample_weight=weights)
-        habits = Habits(self.searches and not self.options.stationary, self.searches, in_series=True)
+        habits = Habits(
+            self.searches and not self.options.stationary, self.searches, in_series=True, tailored=True
+        )
 
         def fit(training: Training) -> KrigingModel:
             method, settled = self.checked_method(training), found or []
@@ -542,15 +544,17 @@ class KrigingModel:
         """What `predict` would take, with standard errors."""
         data, shape = self.data, shape_of(where)
         count, rows = len(data.X), math.prod(shape)
+        self._factor_if_loaded(settings)
         with Call((data.X,), **settings) as call:
             job = self._job(typed_by(call, data.X, data.y), rows)
             some = fetched(job.backend, call.picked(data.X, some_rows(count, 1000)))
-        # A window costs the patches of the samples in it.
-        low, high = Sites(where, data.X).row_box
-        share = float(((low <= some) & (high >= some)).all(axis=1).mean())
-        pairs = count**2 * (self.method == "exact")
-        node = costs.KRIGING_NODE + pairs * costs.KRIGING_PAIR
-        seconds = data.targets * (count * share * costs.KRIGING_SAMPLE + rows * node) / job.threads
+            # A window costs the patches of the samples in it.
+            low, high = Sites(where, data.X).row_box
+            share = float(((low <= some) & (high >= some)).all(axis=1).mean())
+            points = data.space.placed(np, low + (high - low) * strewn(len(low)))
+            seconds = sum(part.posterior.seconds(job, where, points, share) for part in self.parts)
+        seconds += rows * data.targets * costs.KRIGING_NODE / job.backend.pace.elements
+        seconds, pairs = seconds / job.threads, count**2 * (self.method == "exact")
         held = data.targets * (count * _HELD_BYTES + 8 * pairs)
         result = 2 * rows * data.targets * call.result_type.itemsize
         how = self.method, job.backend.name, job.dtype.name, job.threads

@@ -35,6 +35,9 @@ _SLOPE_FEATURES = 4
 #: circle is straight to 1e-10, and the difference of two features still has eight digits.
 _MOVE, _LEAST_MOVE = 1e-5, 16
 
+#: Random places by which a share of a map is measured, to 2%.
+_STREWN = 512
+
 #: The neighbours of a sample that lie within a posterior's `reach`.
 IN_REACH = 32
 
@@ -118,6 +121,19 @@ class Posterior(ABC):
     @abstractmethod
     def tile_size(self, job: Job) -> int:
         """The most points to predict at once."""
+
+    @abstractmethod
+    def seconds(self, job: Job, where: Grid | Array, points: np.ndarray, share: float) -> float:
+        """About what one thread takes for the `sums` with their variance.
+
+        ``points`` are strewn over the rows ``where``, among which lies this ``share`` of the samples.
+        """
+
+    def point_seconds(self, job: Job, samples: np.ndarray) -> np.ndarray:
+        """What a point takes from so many ``samples`` that are factored. A float64 product counts twice."""
+        pace, covariance = job.backend.pace, Covariance(job.backend, self.kernel, self.centre)
+        products = samples / 2 + sum(self.trend.coefficients.shape)
+        return samples * (covariance.pair_cost / pace.pairs + 2 * products / pace.products)
 
     @abstractmethod
     def sums(self, job: Job, tile: QueryTile, variance: bool) -> Array:
@@ -265,6 +281,11 @@ class Posterior(ABC):
             change += self.changing.at(backend, move.ahead, ahead[basis.spatial :])
             change -= self.changing.at(backend, move.behind, behind[basis.spatial :])
         return change / move.widths.T
+
+
+def strewn(dim: int) -> np.ndarray:
+    """Random places in a unit cube. Under a seed that people use, they could be a simulation's samples."""
+    return np.random.default_rng(0x9E3779B9).random((_STREWN, dim))
 
 
 def store(backend: Backend, block: Array, out: Array, tile: Any) -> None:

@@ -30,7 +30,7 @@ from gpukern.operations.overrides import warn_overridden
 from gpukern.operations.training import check_weights
 
 #: Stored attributes that a file may lack, so that it predicts as it did when it was saved.
-_HABITS = ("_local", "_distinct", "_in_series")
+_HABITS = ("_local", "_distinct", "_in_series", "_tailored")
 #: Attributes of a fit with covariates, and the further ones if they are a linear drift.
 _COVARIATES = ("covariates_", "sample_covariates_")
 _DRIFT = ("covariate_coef_", "covariate_stderr_", "covariate_change_")
@@ -91,8 +91,8 @@ class Kriging(Regressor):
     _optional = (*Estimator._optional, "_geometry", *_HABITS, *_COVARIATES, *_DRIFT)  # noqa: SLF001
     #: The geometry of the fit, in the samples' units.
     _geometry: Geometry | None = None
-    #: Whether standard errors follow the ground, rows listed again count once, and patches heed series.
-    _local = _distinct = _in_series = False
+    #: The model's `Habits`. A file from before one of them keeps to what it was fitted with.
+    _local = _distinct = _in_series = _tailored = False
     samples_: Any = TableAttribute()
     targets_: Any = TableAttribute()
     sample_weight_: Any = TableAttribute()
@@ -159,7 +159,7 @@ class Kriging(Regressor):
         self.samples_, self.targets_, self.sample_weight_ = X, y, weights
         self.kernel_, self.noise_, self.method_ = model.kernel, model.noise, model.method
         self.trend_, self._choices, self._geometry = model.trend, model.choices, model.data.geometry
-        self._local, self._distinct, self._in_series = model.habits
+        self._local, self._distinct, self._in_series, self._tailored = model.habits
         own = 0 if model.data.targets == 1 else slice(None)
         if model.regression is not None:
             self.regressor_ = model.regression.regressors[own]
@@ -316,7 +316,10 @@ class Kriging(Regressor):
         if covariates is not None and covariates.shape != (len(self.samples_), len(self.covariates_.columns)):
             raise ValueError(f"covariates of shape {covariates.shape} do not fit the samples")
         data = Observations(self.samples_, self.targets_, self.sample_weight_, self._geometry, covariates)
-        choices, habits = Choices(*self._choices), Habits(self._local, self._distinct, self._in_series)
+        choices, habits = (
+            Choices(*self._choices),
+            Habits(self._local, self._distinct, self._in_series, self._tailored),
+        )
         arguments.check_choices(choices.trend, self.method_)
         arguments.kernels_for(self.kernel_, data.X, data.targets, data.geometry)
         if choices.noise_given:

@@ -5,9 +5,10 @@ import pytest
 
 import gpukern as gk
 from gpukern import backends
+from gpukern.backends.partition import Partition
 from gpukern.kriging.holding import HOST
 from gpukern.kriging.levels import z_order
-from tests.kriging.fields import KERNEL, field, rms, textbook
+from tests.kriging.fields import KERNEL, field, on_globe, rms, textbook
 
 
 def with_a_gap(rng, count, dim):
@@ -117,3 +118,51 @@ def test_a_patch_holds_each_candidate_once_in_order(backend):
     candidates = np.array([[5, 3, 5, -1, 0, 9], [2, 2, -1, 2, 7, 2]])
     with (started := backends.choose(backend, 0)).active():
         assert started.first_distinct(started.upload(candidates), 3).tolist() == [[5, 3, 0], [2, 7, -1]]
+
+
+@pytest.mark.parametrize(
+    ("clusters", "spread"),
+    [(25, 0.003), *(pytest.param(*c, marks=pytest.mark.full) for c in [(60, 0.003), (25, 0.015)])],
+)
+def test_patches_are_near_the_exact_answer_between_clusters(rng, clusters, spread):
+    X = rng.random((clusters, 2)).repeat(45, axis=0)
+    kernel = 1.0 * gk.Matern(bandwidth=(0.2, 0.19), angle=30)
+    assert_near_exact(rng, X + spread * rng.normal(size=X.shape), kernel, 0.01)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "geometry", [gk.Sphere(180 / np.pi), gk.Periodic((360, None))], ids=["globe", "ring"]
+)
+def test_patches_on_a_curved_surface_are_near_the_exact_answer_and_as_small_as_a_planes(rng, geometry):
+    X = np.c_[rng.uniform(-180, 180, 4300), np.degrees(np.arcsin(rng.uniform(-1, 1, 4300)))]
+    kernel, (X, points) = gk.Matern(bandwidth=10), np.split(X, [4000])
+    y = field(rng, gk.Matern(bandwidth=np.radians(10)), on_globe(X), 0.01)
+    exact, patches = (
+        gk.Kriging(kernel, 0.01, method=m, geometry=geometry).fit(X, y) for m in ("exact", "patches")
+    )
+    mean, std = exact.predict(points, True)
+    assert rms((patches.predict(points) - mean) / std) < 0.05
+    assert min(patches._model.parts[0].posterior.sizes) <= 128
+
+
+def test_every_box_with_a_weight_at_a_point_is_found(patch_backend, model, rng):
+    boxes = model._model.parts[0].posterior._held.on(HOST).boxes
+    points = boxes.centres[0] + boxes.halves[0] * rng.uniform(-0.3, 0.3, (200, 2))
+    offsets = abs(points - boxes.centres[:, None]) / boxes.halves[:, None]
+    box, point = np.nonzero(
+        (offsets.max(axis=2) < 1 + boxes.margins[:, None]) & (boxes.children == 0)[:, None]
+    )
+    with (started := backends.choose(patch_backend, 0)).active():
+        cover = started.cover(Partition(*map(started.upload, boxes)), started.upload(points))
+        assert np.repeat(cover.boxes.tolist(), cover.counts.tolist()).tolist() == box.tolist()
+        assert cover.points.tolist() == point.tolist()
+
+
+def test_a_plan_counts_shared_factorisations_once_and_spares_interpolated_nodes(model):
+    def seconds(model, side):
+        return model._model.describe(gk.Grid([(0, 1), (0, 1)], shape=side), model._settings()).seconds
+
+    many = gk.Kriging(**model.get_params(deep=False)).fit(model.samples_, np.tile(model.targets_, (50, 1)).T)
+    assert seconds(model, 100) < seconds(many, 100) < 10 * seconds(model, 100)
+    assert seconds(model, 100) < seconds(model, 4000) < 40**2 / 5 * seconds(model, 100)

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import copy
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
 
+from gpukern import costs
 from gpukern.backends.partition import Cover, Partition
 from gpukern.backends.protocol import LARGEST_PATCH, Array, Backend, Patches
 from gpukern.engine.job import Job
-from gpukern.engine.rows import column_ranges, fetched
+from gpukern.engine.rows import column_ranges, fetched, shape_of
 from gpukern.geometry.grid import Grid
 from gpukern.geometry.tiles import Tile
 from gpukern.kernels.base import Kernel
@@ -27,9 +29,9 @@ from gpukern.kriging.patches.boxes import halved_round
 from gpukern.kriging.patches.clearances import Clearances
 from gpukern.kriging.patches.members import Neighbours, Surroundings, corners
 from gpukern.kriging.patches.pooling import pooled
-from gpukern.kriging.patches.subdivision import Subdivision
+from gpukern.kriging.patches.subdivision import Halving, Subdivision
 from gpukern.kriging.patches.trend import trend_before_pooling, trend_by_groups, trend_of_series
-from gpukern.kriging.posterior import IN_REACH, Posterior, QueryTile
+from gpukern.kriging.posterior import IN_REACH, Posterior, QueryTile, strewn
 from gpukern.kriging.series import Series
 from gpukern.kriging.slopes import Move, SlopeCovariance
 from gpukern.kriging.solved import Solved, factored
@@ -58,8 +60,6 @@ _ALWAYS_ALLOWED = (0, 128, 160, 192)
 _BETWEEN = 0.1
 #: Boxes drawn for the trials, and the most of them tried in one class.
 _DRAWN, _TRIED = 1024, 16
-#: For random places. Under a seed that people use, they could be the very samples of a simulation.
-_SEED = 0x9E3779B9
 #: The host's most points in a tile, and samples in a batch of patches. Either is some tenths of a second.
 _TILE, _BATCH = 1 << 18, 1 << 16
 #: What a point takes for each feature or column, over its patches; and what one sample of a patch takes.
@@ -87,7 +87,9 @@ class BlendedPosterior(Posterior):
         basis: TrendBasis,
         series: Series | None,
         space: KrigingSpace,
+        tailored: bool,
     ) -> None:
+        space, self._tailored = space if tailored else KrigingSpace(None, data.points.shape[1]), tailored
         backend, xp = job.backend, job.backend.xp
         frame = Frame.of(kernel, data.points)
         self.kernel, self.frame = kernel, frame if series is None else series.bridged(frame)
@@ -95,7 +97,10 @@ class BlendedPosterior(Posterior):
         self.units, covariance = self.frame.reaches, Covariance(backend, kernel, self.frame.centre)
         data = data._replace(noise=xp.maximum(data.noise, covariance.least_noise(data.points)))
         count, typical_noise = len(data.noise), float(xp.median(data.noise))
-        whole, data = data, pooled(backend, data, kernel, self.frame) if count > LARGEST_PATCH else data
+        whole, data = (
+            data,
+            pooled(backend, data, kernel, self.frame, tailored) if count > LARGEST_PATCH else data,
+        )
         trend = None
         if len(basis.scales) and series is not None:
             trend = trend_of_series(job, kernel, whole, series, basis)
@@ -139,9 +144,8 @@ class BlendedPosterior(Posterior):
     def reach(self, job: Job) -> np.ndarray:
         finder = self._held.holder(job)
         search = self._held.on(finder.backend).search
-        radius = Neighbours(
-            finder, search, self.frame, min(IN_REACH + 1, self.count), self._space
-        ).usual_radius()
+        neighbours = self._neighbours(finder, search)._replace(nearest=min(IN_REACH + 1, self.count))
+        radius = neighbours.usual_radius()
         return self.units * (radius or 1.0)
 
     def neighbourhoods(
@@ -167,17 +171,19 @@ class BlendedPosterior(Posterior):
             yield block, Solved.of(features, factor, held.values[members])
 
     def _neighbours(self, job: Job, search: TreeSearch) -> Neighbours:
-        return Neighbours(job, search, self.frame, self._nearest, self._space)
+        return Neighbours(job, search, self.frame, self._nearest, self._space, self._tailored)
 
     def _measure_clearances(
         self, neighbours: Neighbours, bounds: np.ndarray, data: Measurements
     ) -> Clearances:
         """The usual variance is taken beside some samples, where their neighbours begin."""
-        job, backend, rng = neighbours.job, neighbours.job.backend, np.random.default_rng(_SEED)
-        anywhere = neighbours.possible(backend.upload(rng.uniform(bounds[0], bounds[1], (_DRAWN, bounds.shape[1]))))
+        job, backend = neighbours.job, neighbours.job.backend
+        anywhere = neighbours.possible(
+            backend.upload(bounds[0] + np.ptp(bounds, axis=0) * strewn(len(bounds.T)))
+        )
         distances = np.sqrt(fetched(backend, neighbours.about(anywhere).squared[:, 0]))
         radius = min(neighbours.usual_radius(), float(np.linalg.norm(np.ptp(bounds, axis=0)))) or 1.0
-        some = data.take(backend.upload(rng.integers(self.count, size=_TRIED)))
+        some = data.take(backend.upload(np.linspace(0, self.count - 1, _TRIED).astype(np.int64)))
         beside = some.points + backend.upload(self.frame.steps[0] * radius * _BETWEEN)
         left = np.maximum(fetched(backend, self._at(job, beside, beside, True)[-1]), 0)
         variance = float(np.median(np.sqrt(left * (left + fetched(backend, some.noise)))))
@@ -272,11 +278,28 @@ class BlendedPosterior(Posterior):
         most = job.memory // (2 * job.threads * each)
         return min(most, _TILE) if job.backend.on_host else most
 
+    def _halvings(self, where: Grid | Array) -> list[Halving]:
+        if not (self._tailored and isinstance(where, Grid)):
+            return []
+        steps = np.array([axis.step * (axis.total > 1) for axis in where.definition])
+        return self._clearances.halvings(steps * self._space.unit_lengths)
+
+    def seconds(self, job: Job, where: Grid | Array, points: np.ndarray, share: float) -> float:
+        finder = self._held.holder(job)
+        backend, held, elements = finder.backend, self._held.on(finder.backend), job.backend.pace.elements
+        cover = cover_points(backend, held.boxes, self.frame, backend.upload(points))
+        classes = fetched(backend, self._surroundings(finder, held, cover.boxes)[1])
+        blending = costs.KRIGING_BLEND * (sum(self.trend.coefficients.shape) + 1) / elements
+        each = self.point_seconds(job, np.array(self.sizes)[classes]) + blending
+        rows = math.prod(shape_of(where)) * self._clearances.share_worked_out(self._halvings(where))
+        pairs = rows * fetched(backend, cover.counts) / len(points)
+        # Factoring a patch is like predicting at a third of its samples. The commonest are the smallest.
+        size, patches = min(self.sizes), min(share * (len(held.boxes.parents) + 1), pairs.sum())
+        factoring = size * (self.point_seconds(job, np.array(size)) / 3 + costs.KRIGING_MEMBER / elements)
+        return float(pairs @ each + patches * factoring)
+
     def sums(self, job: Job, tile: QueryTile, variance: bool) -> Array:
-        grid, space, halvings = tile.where, tile.space, []
-        if isinstance(grid, Grid):
-            steps = np.array([axis.step * (axis.total > 1) for axis in grid.definition])
-            halvings = self._clearances.halvings(steps * (1 if space is None else space.unit_lengths))
+        grid, space, halvings = tile.where, tile.space, self._halvings(tile.where)
         if not halvings:
             return self._at(job, grid if space is None else tile.points, tile.points, variance)
         finder = self._held.holder(job)

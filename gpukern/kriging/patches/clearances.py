@@ -43,6 +43,13 @@ class Clearances:
             self._known[key] = self._tried(np.eye(len(steps), len(self._frame.centre)) * steps[:, None])
         return self._known[key]
 
+    def share_worked_out(self, halvings: list[Halving]) -> float:
+        """Of the nodes among the samples."""
+        share = 1.0
+        for factors, clearance in halvings[::-1]:
+            share = (share + (factors.prod() - 1) * np.mean(self._distances <= clearance)) / factors.prod()
+        return share
+
     def _tried(self, steps: np.ndarray) -> list[Halving]:
         found: list[Halving] = []
         while len(found) < _MOST_HALVINGS and steps.any():

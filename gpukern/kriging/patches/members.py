@@ -63,6 +63,8 @@ class Neighbours(NamedTuple):
     frame: Frame
     nearest: int
     space: KrigingSpace
+    #: Whether patches are filled from behind the shore.
+    fills: bool
 
     def possible(self, places: Array) -> Array:
         """The nearest places at which a sample or a prediction could be."""
@@ -112,7 +114,7 @@ class Surroundings:
 
     def members(self, boxes: Array, size: int) -> Array:
         """The samples of some of the boxes' patches, (boxes, size), with -1 for padding."""
-        job, search, _, nearest, _ = self._neighbours
+        job, search, _, nearest, _, fills = self._neighbours
         wanted, backend = size - nearest, job.backend
         probes = _probes(self._centres.shape[1], wanted * min(2 + wanted // _TRIES_STEP, _MOST_TRIES))
         places = self._centres[boxes][:, None] + self._radii[boxes][:, None, None] * backend.upload(probes)
@@ -120,7 +122,9 @@ class Surroundings:
         members = backend.first_distinct(backend.xp.concatenate([self._nearest[boxes], far], axis=1), size)
         # A device would wait to learn which patches have room left.
         short = np.flatnonzero(members[:, -1] < 0) if backend.on_host else slice(None)
-        if (deep := places[short, : wanted // _TRIES_STEP * _DEEP_PROBES]).size:
+        if (deep := places[short, : wanted // _TRIES_STEP * _DEEP_PROBES]).size and fills:
             behind = nearest_to(job, search, deep, _DEPTH).index.transpose(0, 2, 1).reshape(len(deep), -1)
-            members[short] = backend.first_distinct(backend.xp.concatenate([members[short], behind], axis=1), size)
+            members[short] = backend.first_distinct(
+                backend.xp.concatenate([members[short], behind], axis=1), size
+            )
         return members

@@ -37,7 +37,9 @@ def _losses(kernel: Kernel, frame: Frame, sides: np.ndarray) -> np.ndarray:
     return np.maximum.accumulate(np.max(losses, axis=0)[:, ::-1], axis=1)[:, ::-1]
 
 
-def pooled(backend: Backend, data: Measurements, kernel: Kernel, frame: Frame) -> Measurements:
+def pooled(
+    backend: Backend, data: Measurements, kernel: Kernel, frame: Frame, in_clusters: bool
+) -> Measurements:
     xp, scaled = backend.xp, frame.scaled(backend, data.points)
     order, levels = z_order(backend, scaled)
     side = np.ptp(column_ranges(scaled), axis=0).max()
@@ -48,7 +50,7 @@ def pooled(backend: Backend, data: Measurements, kernel: Kernel, frame: Frame) -
         cells = Spans(backend, xp.flatnonzero(leads), len(order))
         counts = cells.lengths.astype(np.float64)
         alone, inner = xp.zeros(len(counts), bool), counts
-        for above in range(level, level - _GENERATIONS, -1):
+        for above in range(level, level - (_GENERATIONS if in_clusters else 1), -1):
             parents = Spans(backend, xp.flatnonzero(levels[cells.starts] < max(above, 1)), len(counts))
             outer = parents.each(parents.sum(counts))
             alone, inner = alone | (inner > _AMONG_OTHERS * outer), outer
