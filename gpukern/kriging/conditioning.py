@@ -17,6 +17,7 @@ from gpukern.kriging.covariance import split_factor
 from gpukern.kriging.exact import ExactPosterior
 from gpukern.kriging.local.factor import LEAST_SAMPLES, LocalFactor
 from gpukern.kriging.measurements import Measurements
+from gpukern.kriging.missing import MissingPosterior
 from gpukern.kriging.patches.blended import BlendedPosterior
 from gpukern.kriging.posterior import Posterior
 from gpukern.kriging.series import series_of
@@ -84,8 +85,13 @@ class Conditioned(NamedTuple):
         whole: Conditioned | None = None,
     ) -> Conditioned:
         """``given`` is in the user's coordinates. If it is part of a ``whole``, that lends its
-        calibration."""
+        calibration. Under the exact method, its values may have NaN: see `MissingPosterior`."""
         backend, targets, kernel = job.backend, len(alike.factors), space.covariance(alike.kernel)
+        posterior: Posterior | None = None
+        if method == "exact" and backend.xp.isnan(given.values).any():
+            placed = given._replace(points=space.placed(backend.xp, given.points))
+            posterior = MissingPosterior(job.part(0), kernel, placed, TrendBasis.over(trend, placed.points))
+            given = given._replace(values=backend.upload(posterior.plausible))
         data = arguments.by_location(backend, given, space, targets)
         local = habits.local and len(data.noise) >= LEAST_SAMPLES
         basis = TrendBasis.over(trend, data.points, data.values[:, targets:])
@@ -94,7 +100,10 @@ class Conditioned(NamedTuple):
         if habits.distinct:
             changing = ChangingDrift.estimated(backend, kernel, data, basis, series, alike.factors)
         data = data if changing is None else changing.removed(backend, data, basis)
-        posterior = POSTERIORS[method](job.part(1 - _LOCAL_SHARE * local), kernel, data, basis, series)
+        if posterior is None:
+            posterior = POSTERIORS[method](job.part(1 - _LOCAL_SHARE * local), kernel, data, basis, series)
+        else:
+            job.advance(1 - _LOCAL_SHARE * local)
         posterior.changing = changing
         if not local:
             return cls(alike, posterior, None)
@@ -108,9 +117,17 @@ class Conditioned(NamedTuple):
 
     def factors(self, job: Job, places: Array, variances: Array) -> Array:
         """What the kernel's ``variances`` at ``places`` are multiplied by: (n, C), or (1, C) on even
-        ground."""
+        ground. The variances are (n,), or (n, C) where the columns lack different samples."""
         own = job.backend.upload(self.alike.factors[None])
-        return own if self.local is None else own * self.local(job, places, variances) ** 2
+        if self.local is None:
+            return own
+        if variances.ndim == 1:
+            return own * self.local(job, places, variances) ** 2
+        # The factor is that of the first column's variance, and then moves to each one's own level.
+        xp, (*_, knots, levels) = job.backend.xp, self.local.calibration
+        logs = xp.log(variances.T + float(self.alike.noise.mean()))
+        logs = xp.interp(logs, *job.backend.upload(np.array([knots, levels])))
+        return own * (self.local(job, places, variances[:, 0]) * xp.exp(logs - logs[0]).T) ** 2
 
     def standard_errors(
         self, job: Job, places: Array, variances: Array, *, with_noise: Sequence[bool], noise_given: bool
@@ -120,7 +137,7 @@ class Conditioned(NamedTuple):
         A noise that was fitted follows the ground too, and one that was given stays as it is.
         """
         backend, factors = job.backend, self.factors(job, places, variances)
-        field = factors * variances[:, None]
+        field = factors * variances.reshape(len(variances), -1)
         noise = float(self.alike.noise.mean()) * (
             backend.upload(self.alike.factors) if noise_given else factors
         )

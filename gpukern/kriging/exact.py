@@ -31,16 +31,26 @@ _ENTRIES = 1 << 21
 _DEVICE_ENTRIES = 1 << 28
 
 
+def factor_of(job: Job, kernel: Kernel, data: Measurements, basis: TrendBasis) -> np.ndarray:
+    """The Cholesky factor of the covariance of host ``data``."""
+    covariance = Covariance(job.backend, kernel, basis.centre)
+    least = covariance.least_noise(data.points)
+    return factored(job, covariance, covariance.features(data.points), data.noise, least)
+
+
+def _trend(factor: np.ndarray, data: Measurements, basis: TrendBasis) -> Trend:
+    values, covariates = basis.split(data.values)
+    level = basis.level(HOST, values)
+    given = np.hstack([values - level, basis.at(data.points, covariates).T])
+    return Trend.estimated(basis, solve_triangular(factor, given, lower=True), level)
+
+
 def factor_and_trend(
     job: Job, kernel: Kernel, data: Measurements, basis: TrendBasis
 ) -> tuple[np.ndarray, Trend]:
-    """The Cholesky factor of the covariance of host ``data``, and the trend that it gives."""
-    values, covariates = basis.split(data.values)
-    covariance, level = Covariance(job.backend, kernel, basis.centre), basis.level(HOST, values)
-    least = covariance.least_noise(data.points)
-    factor = factored(job, covariance, covariance.features(data.points), data.noise, least)
-    given = np.hstack([values - level, basis.at(data.points, covariates).T])
-    return factor, Trend.estimated(basis, solve_triangular(factor, given, lower=True), level)
+    """The `factor_of` host ``data``, and the trend that it gives."""
+    factor = factor_of(job, kernel, data, basis)
+    return factor, _trend(factor, data, basis)
 
 
 class ExactPosterior(Posterior):
@@ -48,8 +58,14 @@ class ExactPosterior(Posterior):
         self, job: Job, kernel: Kernel, data: Measurements, basis: TrendBasis, series: Series | None
     ) -> None:
         """The samples are few, and are factored on the host. All are neighbours, in series or not."""
-        self.kernel, self.centre, self.units, data = kernel, basis.centre, basis.units, data.on(HOST)
-        (factor, self.trend), self.count = factor_and_trend(job, kernel, data, basis), len(data.noise)
+        data = data.on(HOST)
+        self._condition(job, kernel, data, basis, factor_of(job, kernel, data, basis))
+
+    def _condition(
+        self, job: Job, kernel: Kernel, data: Measurements, basis: TrendBasis, factor: np.ndarray
+    ) -> None:
+        self.kernel, self.centre, self.units = kernel, basis.centre, basis.units
+        self.trend, self.count = _trend(factor, data, basis), len(data.noise)
         job.advance(0.6)
         covariance = Covariance(HOST, kernel, self.centre)
         self._points, self._noise = data.points, np.maximum(data.noise, covariance.least_noise(data.points))
@@ -80,7 +96,8 @@ class ExactPosterior(Posterior):
 
     def tile_size(self, job: Job) -> int:
         most = _ENTRIES if job.backend.on_host else _DEVICE_ENTRIES
-        return min(job.memory // (32 * job.threads), most) // (self.count + BAND + self.further)
+        entries = self.count + BAND + self.further + 2 * self.trend.coefficients.shape[1]
+        return min(job.memory // (32 * job.threads), most) // entries
 
     def sums(self, job: Job, where: Grid | Array, points: Array, features: Array, variance: bool) -> Array:
         backend, held = job.backend, self._held.on(self._held.holder(job).backend)

@@ -65,7 +65,8 @@ def without_copies(backend: Backend, data: Measurements) -> Measurements:
     only by the factor that all their numbers share: 12 and 24 become 1 and 2, but 7 and 3 stay.
     """
     xp = backend.xp
-    order, runs = equal_rows(backend, xp.concatenate([data.points, data.values, data.noise[:, None]], axis=1))
+    values = xp.where(xp.isnan(data.values), np.finfo(np.float64).max, data.values)  # gaps are equal
+    order, runs = equal_rows(backend, xp.concatenate([data.points, values, data.noise[:, None]], axis=1))
     if len(runs.starts) == len(order):
         return data.take(order)
     firsts = order[runs.starts]

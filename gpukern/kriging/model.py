@@ -50,7 +50,7 @@ _SEARCH_SHARE = 0.7
 #: What a fit takes at its peak for each sample of up to three axes and one target.
 _SAMPLE_BYTES = 300
 #: What a model holds for each sample and target: copies of it, its place in the trees, and its patches.
-_HELD_BYTES = 400
+HELD_BYTES = 400
 #: Up to so many tables of results cost about as much as one.
 _PREDICTED_TABLES = 3
 #: With no noise, a map that misses a sample by this share of the values' range is warned of.
@@ -548,10 +548,10 @@ class KrigingModel:
         # A window costs the patches of the samples in it.
         low, high = Sites(where, data.X).row_box
         share = float(((low <= some) & (high >= some)).all(axis=1).mean())
-        pairs = count**2 * (self.method == "exact")
-        node = costs.KRIGING_NODE + pairs * costs.KRIGING_PAIR
-        seconds = data.targets * (count * share * costs.KRIGING_SAMPLE + rows * node) / job.threads
-        held = data.targets * (count * _HELD_BYTES + 8 * pairs)
+        pairs = count**2 * (self.method == "exact") * (len(self.parts) or data.targets)
+        each = count * share * costs.KRIGING_SAMPLE + rows * costs.KRIGING_NODE
+        seconds = (data.targets * each + rows * pairs * costs.KRIGING_PAIR) / job.threads
+        held = data.targets * count * HELD_BYTES + 8 * pairs
         result = 2 * rows * data.targets * call.result_type.itemsize
         how = self.method, job.backend.name, job.dtype.name, job.threads
         return PlanSummary(*how, shape, 1, held, result, seconds)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -56,13 +57,24 @@ class Solved(NamedTuple):
             weights[:, : band.shape[1]] += (band @ columns[: band.shape[1]]).T @ band
         return weights
 
+    def transposed(self) -> tuple[np.ndarray, ...]:
+        """The bands of the inverse factor's transpose, each from its diagonal on, on the host."""
+        parts = pieces(len(self.features), BAND)
+        return tuple(
+            np.hstack([band[:, part].T for band in self.bands[first:]]).copy("C")
+            for first, part in enumerate(parts)
+        )
+
+    def whitened(self, backend: Backend, K: Array) -> Iterator[Array]:
+        """The inverse factor times ``K`` (m, n), band by band."""
+        return (backend.matmul(backend.upload(band), K[: band.shape[1]]) for band in self.bands)
+
     def sums(self, backend: Backend, K: Array, variance: bool) -> Array:
         """`Backend.krige` of whatever has the covariances ``K`` (m, n) with the samples."""
         lines = [backend.matmul(backend.upload(self.weights), K)]
         if variance:
             explained = backend.xp.zeros(K.shape[1])
-            for band in self.bands:
-                whitened = backend.matmul(backend.upload(band), K[: band.shape[1]])
+            for whitened in self.whitened(backend, K):
                 explained += (whitened * whitened).sum(axis=0)
             lines.append(explained[None])
         return backend.xp.concatenate(lines)

@@ -96,29 +96,34 @@ class Survey:
         return self.replace(source=Source(self.samples.without(held)), max_distance=None)
 
     def surface(self, of_targets: Callable[[Targets], Surface]) -> Surface:
-        """One surface from that of each set of targets. It is blank beyond ``max_distance``."""
+        """One `blanked` surface from that of each set of targets."""
+        return self.blanked(by_target(self.sets, of_targets))
 
-        def blanked(targets: Targets) -> Surface:
-            if self.max_distance is None:
-                return of_targets(targets)
-            points = self.samples.of_targets(targets).counted().points
-            return _BlankedSurface(of_targets(targets), points, self.max_distance, self.settings)
-
-        return by_target(self.sets, blanked)
+    def blanked(self, surface: Surface) -> Surface:
+        """With each target blank beyond ``max_distance`` from its own samples."""
+        if self.max_distance is None:
+            return surface
+        sets = [(targets, self.samples.of_targets(targets).counted().points) for targets in self.sets]
+        return _BlankedSurface(surface, sets, self.max_distance, self.settings)
 
 
 @dataclass
 class _BlankedSurface(Surface):
     surface: Surface
-    points: np.ndarray
+    #: Each set of targets, with its samples' places.
+    sets: list[tuple[Targets, np.ndarray]]
     distance: np.ndarray
     settings: Any
 
     def __call__(self, where: Where, progress: ShowProgress = False) -> Block:
         block = self.surface(where, progress)
-        far = far_from_samples(where, self.points, self.distance, stay=True, **self.settings)
-        for table in block.tables.values():
-            np.copyto(table, np.nan, where=far.reshape(*far.shape, *[1] * (table.ndim - far.ndim)))
+        for targets, points in self.sets:
+            far = far_from_samples(where, points, self.distance, stay=True, **self.settings)
+            for layer, table in block.tables.items():
+                if targets is not None and layer.per_target:
+                    np.moveaxis(table, far.ndim, 0)[(np.c_[targets], *np.nonzero(far))] = np.nan
+                else:
+                    np.copyto(table, np.nan, where=far.reshape(*far.shape, *[1] * (table.ndim - far.ndim)))
         return block
 
     def describe(self, where: Where) -> PlanSummary:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -34,10 +35,13 @@ from gpukern.maps.interpolators.bandwidths import in_data_units, in_plain_number
 from gpukern.maps.interpolators.base import NO_KERNEL, Interpolator
 from gpukern.maps.interpolators.kriged import KrigedSurface
 from gpukern.maps.interpolators.pins import pinned, pinned_for_search
+from gpukern.maps.interpolators.sampled import SCORED_FIELDS, SampledSurface, fair_sample
+from gpukern.maps.interpolators.sharing import is_worth_sharing, shared_sets
 from gpukern.maps.parts import Need, Wants, check_choice, check_flags
 from gpukern.maps.survey import Survey
 from gpukern.operations.arguments import FLOAT64, Call, ShowProgress, on_host, whole_number
-from gpukern.scale.surface import Block, Surface, side_by_side
+from gpukern.scale.batches import task_memory
+from gpukern.scale.surface import Block, EachTarget, Surface, side_by_side
 from gpukern.sizes import some_rows
 from gpukern.validation.splits import HoldOut
 
@@ -83,10 +87,9 @@ class KrigingInterpolator(Interpolator):
     covariates_: CovariateCoding | None = field(default=None, kw_only=True)
     covariate_coef_: np.ndarray | None = field(default=None, kw_only=True)
     covariate_stderr_: np.ndarray | None = field(default=None, kw_only=True)
-    #: One for each set of targets.
+    #: The targets that are kriged together, and a model for each such set.
+    sets: tuple[Targets, ...] = field(default=(), kw_only=True)
     models: tuple[KrigingModel, ...] = field(default=(), kw_only=True)
-    #: While samples are held out, the models of them all.
-    wholes: tuple[KrigingModel, ...] = field(default=(), kw_only=True)
 
     shown = ("trend",)
 
@@ -188,31 +191,63 @@ class KrigingInterpolator(Interpolator):
                 )
         return found
 
+    def _sets(self, survey: Survey, found: list[Found]) -> list[Targets]:
+        """Fields that lack a few stations each share a model, where that is the sooner.
+
+        It needs a kernel and a noise that are the same but for a factor, and it kriges points from their
+        places alone, with some noise.
+        """
+        sets = [targets for targets in survey.sets if targets is not None]
+        is_plain = survey.covariates is None and not isinstance(self.trend, TrendRegressor)
+        is_plain &= not (self.realizations or self.is_of_cells or self.method == "patches")
+        is_noisy = self.noise is None or np.all(on_host("noise", self.noise))
+        if not (survey.legend.fields is not None and len(sets) > 1 and is_plain and is_noisy):
+            return survey.sets
+
+        def kind(column: int) -> Hashable:
+            factor, shape = (1.0, None) if self._keeps_kernel else split_factor(found[column][0])
+            noise = found[column][1] if self.noise is None else 1.0
+            return column // survey.legend.maps_of_each, shape, f"{noise / factor:.9g}"
+
+        def is_worth(stations: int, models: int) -> bool:
+            memory = task_memory(survey.settings["memory"])
+            return self.method == "exact" or is_worth_sharing(stations, models, survey.nodes, memory)
+
+        kinds = [kind(column) for column in range(survey.legend.columns)]
+        return [*shared_sets(sets, ~np.isnan(survey.samples.values), kinds, is_worth)]
+
     def _conditioned(
-        self, survey: Survey, found: list[Found], targets: Targets, progress: ShowProgress
+        self,
+        survey: Survey,
+        found: list[Found],
+        targets: Targets,
+        progress: ShowProgress,
+        whole: KrigingModel | None = None,
     ) -> KrigingModel:
         samples, columns = pinned(survey.samples, self.noise), targets or list(range(survey.legend.columns))
-        if targets is not None:  # a row with a gap gets no weight, and so keeps its place among the noises
-            values = samples.values[:, targets]
-            samples = samples.replace(values=np.nan_to_num(values)).without(np.isnan(values[:, 0]))
-        return self._options_for(survey, columns).condition(
+        options = self._options_for(survey, columns)
+        if targets is not None:  # an empty row gets no weight, and so keeps its place among the noises
+            is_empty = np.isnan(values := samples.values[:, targets]).all(axis=1)
+            samples = samples.replace(values=np.where(is_empty[:, None], 0, values)).without(is_empty)
+            if np.isnan(samples.values).any():
+                options = dataclasses.replace(options, method="exact")
+        return options.condition(
             [found[column] for column in columns] if found else [],
             samples.points,
             samples.values,
             samples.weights,
             survey.settings | {"progress": progress},
             covariates=samples.covariates,
-            whole=self.wholes[survey.sets.index(targets)] if self.wholes else None,
+            whole=whole,
         )
 
     def fit(self, survey: Survey, progress: ShowProgress) -> Self:
         with Progress(progress) as bar:
             found = self._search(pinned_for_search(survey, self.noise), bar.part(_SEARCH_SHARE))
-            share = (1 - _SEARCH_SHARE) / len(survey.sets)
-            models = tuple(
-                self._conditioned(survey, found, targets, bar.part(share)) for targets in survey.sets
-            )
-        order = np.argsort(np.concatenate([own or range(survey.legend.columns) for own in survey.sets]))
+            sets = tuple(self._sets(survey, found))
+            share = (1 - _SEARCH_SHARE) / len(sets)
+            models = tuple(self._conditioned(survey, found, targets, bar.part(share)) for targets in sets)
+        order = np.argsort(np.concatenate([own or range(survey.legend.columns) for own in sets]))
         trends = np.vstack([model.trend for model in models])[order]
         kernel = self._given_kernel(survey) if self._keeps_kernel else tuple(own for own, _ in found)
         noise = np.array(
@@ -225,25 +260,37 @@ class KrigingInterpolator(Interpolator):
             kernel_=kernel,
             noise_=noise if noise.ndim else float(noise),
             trend_=trends,
+            sets=sets,
             models=models,
             **_drift_of(survey, models, order),
         )
 
     def surface(self, survey: Survey) -> Surface:
-        def of_targets(targets: Targets) -> Surface:
-            number = survey.sets.index(targets)
+        def of_set(number: int) -> Surface:
             draws = self.realizations or 0, self.random_state + (number << 32)  # each set has its own
             return KrigedSurface(
                 self.models[number], survey.settings, survey.covariates, self.gradients, self.support, *draws
             )
 
-        return survey.surface(of_targets)
+        return survey.blanked(_joined(self.sets, [of_set(number) for number in range(len(self.sets))]))
 
     def without(self, survey: Survey, held: np.ndarray) -> Surface:
-        """Each fold costs a fit, so it takes patches wherever a map of many nodes would."""
+        """Each fold costs a fit, so it takes patches wherever a map of many nodes would.
+
+        Where fields have many models between them, a fair sample of the fields has values and the rest NaN.
+        """
         survey = survey.without(held).replace(nodes=sys.maxsize)
-        alike = self.replace(wholes=self.models, gradients=False, support="point", realizations=None)
-        return alike.fit(survey, False).surface(survey)
+        found, each = self._search(survey, False), survey.legend.maps_of_each
+
+        def refitted(number: int) -> Surface:
+            model = self._conditioned(survey, found, self.sets[number], False, self.models[number])
+            return KrigedSurface(model, survey.settings, survey.covariates, False, "point", 0, 0)
+
+        if len(self.sets) <= SCORED_FIELDS * (survey.legend.columns // each):
+            return _joined(self.sets, [refitted(number) for number in range(len(self.sets))])
+        scored = fair_sample(survey.samples.values, each)
+        sets = {number: own for number, own in enumerate(self.sets) if own and scored[own].any()}
+        return SampledSurface([*sets.values()], [refitted(number) for number in sets], scored)
 
     def _method_for(self, survey: Survey) -> str:
         count = survey.source.count
@@ -263,7 +310,7 @@ class KrigingInterpolator(Interpolator):
             blocks = [
                 Block({VALUES: self._predict(own, number, points)}) for number in range(len(self.models))
             ]
-            return side_by_side(survey.sets, blocks).tables[VALUES]
+            return side_by_side(self.sets, blocks).tables[VALUES]
 
         return values
 
@@ -344,6 +391,11 @@ class KrigingInterpolator(Interpolator):
         fitted = [] if self._keeps_kernel else ["variance" if self.is_given else "kernel"]
         fitted += ["noise"] if self.noise is None else []
         return tags | {"chosen_by": f"maximum likelihood ({' and '.join(fitted)})" if fitted else "the user"}
+
+
+def _joined(sets: tuple[Targets, ...], surfaces: list[Surface]) -> Surface:
+    """One set has all the targets in order, so its tables need no copying."""
+    return surfaces[0] if len(surfaces) == 1 else EachTarget(sets, surfaces)
 
 
 def _seeded(trend: Any) -> Any:
