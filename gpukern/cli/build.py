@@ -3,7 +3,6 @@
 import argparse
 from typing import TYPE_CHECKING
 
-import gpukern
 from gpukern.cli import all_flags, flags, lines
 from gpukern.cli.kernel_flags import add_kernel, kernel_options
 from gpukern.cli.report import Report
@@ -11,6 +10,7 @@ from gpukern.cli.spelling import in_flags
 from gpukern.interface import words
 
 if TYPE_CHECKING:
+    from gpukern.building.build import BuildReport
     from gpukern.building.lines import LinesReport
 
 _OF_INTERPOLATORS = (
@@ -20,6 +20,8 @@ _OF_INTERPOLATORS = (
     "realizations",
     "support",
     "power",
+    "radius",
+    "neighbours",
     "passes",
     "convergence",
 )
@@ -93,6 +95,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--random-state", type=int, metavar="SEED", help="of the realizations (default: 0)")
     add("--support", choices=("point", "cell"), help="kriging: cell maps each cell's mean (default: point)")
     add("--power", type=float, help="idw: of the inverse distance (default: 2)")
+    add(
+        "--radius", type=float, metavar="R", help="idw: use only the samples this near; blank nodes with none"
+    )
+    add("--neighbours", type=flags.count, metavar="N", help="idw: use only each node's N nearest samples")
     add("--passes", type=flags.count, metavar="N", help="barnes: the smooth and its corrections (default: 2)")
     add(
         "--convergence",
@@ -175,20 +181,20 @@ def run(args: argparse.Namespace) -> int:
     )
     if args.trend == "none":
         options["trend"] = None
-    model = gpukern.build(args.tables, args.output or None, **options)
+    built = files.build_map(args.tables, args.output or None, **options)
 
     report = Report()
-    report_build(report, model)
+    report_build(report, built.report)
     if not args.dry_run:
-        if model.build_.held_out is not None:
-            lines.report_errors(report, model, *model.build_.held_out)
+        if built.report.held_out is not None:
+            lines.report_errors(report, built.model, *built.report.held_out)
         if args.output:
             kind = "model" if args.output.lower().endswith((".npz", ".zarr")) else "map"
             report.add(kind, args.output, output=args.output)
         if args.plot:
             report.add("picture", args.plot, plot=args.plot)
-    if model.build_.map.geometry is None:
-        lines.suggest_sphere(report, args, model.build_.map.legend)
+    if built.report.map.geometry is None:
+        lines.suggest_sphere(report, args, built.report.map.legend)
     report.show(args.json)
     return 0
 
@@ -203,14 +209,14 @@ def _report_lines(report: Report, read: "LinesReport") -> None:
     report.add("line values", text, line_values=read.values_from)
 
 
-def report_build(report: Report, model: "gpukern.GridRegressor") -> None:
-    built, plan = model.build_, model.build_.plan
+def report_build(report: Report, built: "BuildReport") -> None:
+    plan = built.plan
     lines.report_rows(report, "samples", built.samples, built.left_out)
     if built.lines is not None:
         _report_lines(report, built.lines)
     lines.report_map(report, built.map)
     if plan is None:
-        if model.max_distance is not None:
+        if built.map.facts["max_distance"] is not None:
             lines.report_reach(report, built.map)
         lines.report_quality(report, built.map)
     else:
@@ -218,14 +224,13 @@ def report_build(report: Report, model: "gpukern.GridRegressor") -> None:
         for line in str(plan).splitlines():
             report.add(*in_flags(line, all_flags).split(": ", 1), **facts)
     if built.method is not None:
-        dtype = str(model.values_.dtype)
-        report.add("backend", f"{built.backend}, {dtype}", backend=built.backend, dtype=dtype)
+        report.add("backend", f"{built.backend}, {built.dtype}", backend=built.backend, dtype=built.dtype)
         report.add("method", built.method, method=built.method)
         report.add("built in", f"{built.seconds:.2f} s", seconds=built.seconds)
     if built.far_share is not None:
         text = f"{built.far_share:.1%} are more than {built.far_bandwidths} bandwidths from any sample"
         report.add("far nodes", text, far_share=built.far_share)
-    if built.chunks is not None:
+    if built.chunk_shape is not None:
         text = f"{built.chunks:,} of {' x '.join(map(str, built.chunk_shape))} nodes"
         text += f", {built.resumed:,} written already" if built.resumed else ""
         text = f"all {built.chunks:,} were written already" if built.method is None else text

@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import clone
 
 from gpukern.engine.job import Progress
 from gpukern.geometry.spaces import Geometry
@@ -315,8 +314,7 @@ class KrigingInterpolator(Interpolator):
         return values
 
     def cell_sizes(self, survey: Survey) -> np.ndarray | None:
-        """The widest at which a linear lookup adds little to the error, among the samples and between
-        them."""
+        """The widest at which a linear lookup adds little to the error, near the samples and far off."""
         if survey.covariates is not None:  # the rasters have cells of their own
             survey = survey.asked_where(np.mean(survey.samples.counted().further[CODED_COVARIATES], axis=0))
         box, spans = survey.box, np.ptp(survey.box, axis=1)
@@ -402,6 +400,8 @@ def _seeded(trend: Any) -> Any:
     """A regressor that is fitted again, as when a store is resumed, must come out the same."""
     if not isinstance(trend, TrendRegressor):
         return trend
+    from sklearn.base import clone
+
     unseeded = (
         name for name, own in trend.get_params().items() if name.endswith("random_state") and own is None
     )

@@ -45,7 +45,7 @@ from gpukern.models.grids.sources import (
 from gpukern.models.residence import TableAttribute, fitted_in_place, stored, table_beside
 from gpukern.models.smoothing.smoother import Smoother
 from gpukern.operations.arguments import ShowProgress, on_host
-from gpukern.operations.lookup import Blanks, check_lookup
+from gpukern.operations.lookup import Blanks
 from gpukern.operations.overrides import changed, warn_overridden
 from gpukern.operations.training import check_weights
 from gpukern.scale.cluster.parts import is_dask
@@ -123,8 +123,9 @@ class GridRegressor(Smoother):
         For kriging: ``"cell"`` maps each cell's mean, with that mean's standard error.
     realizations, random_state
         For kriging: also keep so many draws of the field, from that seed, for `summarize`.
-    power
-        For idw: the weights are 1 / distance ** power.
+    power, radius, neighbours
+        For idw: the weights are 1 / distance ** power. Only the samples within ``radius`` of a node count,
+        and only its nearest so many ``neighbours``. A node that has none is NaN.
     passes, convergence
         For barnes: the number of passes, and the variance of the later ones' kernel over the first's.
     resolution, shape
@@ -253,6 +254,8 @@ class GridRegressor(Smoother):
         realizations: int | None = None,
         random_state: int = 0,
         power: float = 2,
+        radius: float | None = None,
+        neighbours: int | None = None,
         passes: int = 2,
         convergence: float = 0.3,
         method: str = "auto",
@@ -269,6 +272,7 @@ class GridRegressor(Smoother):
         self.covariates, self.categorical = covariates, categorical
         self.support, self.realizations, self.random_state = support, realizations, random_state
         self.power, self.passes, self.convergence = power, passes, convergence
+        self.radius, self.neighbours = radius, neighbours
         self.resolution, self.shape, self.bounds = resolution, shape, bounds
         self.registration, self.like, self.clip = registration, like, clip
         self.crs, self.to_crs, self.missing = crs, to_crs, missing
@@ -295,9 +299,6 @@ class GridRegressor(Smoother):
 
     def specification(self, groups: Any = None, by: Any = None) -> Specification:
         """Its arguments, checked and frozen: all that a fit is given of this model."""
-        check_lookup(
-            "linear" if isinstance(self.lookup, str) and self.lookup == "auto" else self.lookup, self.outside
-        )
         return Specification.for_fit(self.get_params(deep=False) | {"groups": groups, "by": by})
 
     @all_or_nothing
