@@ -61,10 +61,14 @@ FAR_PASSES = 20
 FAR_CALLS = 5
 FAR_DEVICE_CALLS = 20
 
-#: Kriging, for its plan alone, in elements through one array operation: for a node's results, for blending
+#: Kriging, for choices that are made before a model is: one thread's seconds for a node with its standard
+#: error, and for each pair of samples in an exact one. These are from a Skylake Xeon at 2 GHz.
+KRIGING_NODE = 1.3e-6
+KRIGING_PAIR = 5e-11
+#: For a model's own plan, in elements through one array operation: for a node's results, for blending
 #: one column of a patch at a point, for finding one of a patch's samples, and for one covariance of an exact
 #: solution, which is written out and read again. `bench costs` does not move them.
-KRIGING_NODE = 80
+KRIGING_RESULT = 80
 KRIGING_BLEND = 40
 KRIGING_MEMBER = 900
 KRIGING_ENTRY = 6

@@ -50,7 +50,7 @@ _SEARCH_SHARE = 0.7
 #: What a fit takes at its peak for each sample of up to three axes and one target.
 _SAMPLE_BYTES = 300
 #: What a model holds for each sample and target: copies of it, its place in the trees, and its patches.
-_HELD_BYTES = 400
+HELD_BYTES = 400
 #: Up to so many tables of results cost about as much as one.
 _PREDICTED_TABLES = 3
 #: With no noise, a map that misses a sample by this share of the values' range is warned of.
@@ -553,9 +553,9 @@ class KrigingModel:
             share = float(((low <= some) & (high >= some)).all(axis=1).mean())
             points = data.space.placed(np, low + (high - low) * strewn(len(low)))
             seconds = sum(part.posterior.seconds(job, where, points, share) for part in self.parts)
-        seconds += rows * data.targets * costs.KRIGING_NODE / job.backend.pace.elements
-        seconds, pairs = seconds / job.threads, count**2 * (self.method == "exact")
-        held = data.targets * (count * _HELD_BYTES + 8 * pairs)
+        seconds += rows * data.targets * costs.KRIGING_RESULT / job.backend.pace.elements
+        seconds, pairs = seconds / job.threads, count**2 * (self.method == "exact") * len(self.parts)
+        held = data.targets * count * HELD_BYTES + 8 * pairs
         result = 2 * rows * data.targets * call.result_type.itemsize
         how = self.method, job.backend.name, job.dtype.name, job.threads
         return PlanSummary(*how, shape, 1, held, result, seconds)

@@ -132,7 +132,7 @@ class Posterior(ABC):
     def point_seconds(self, job: Job, samples: np.ndarray) -> np.ndarray:
         """What a point takes from so many ``samples`` that are factored. A float64 product counts twice."""
         pace, covariance = job.backend.pace, Covariance(job.backend, self.kernel, self.centre)
-        products = samples / 2 + sum(self.trend.coefficients.shape)
+        products = (samples + self.further) / 2 + sum(self.trend.coefficients.shape)
         return samples * (covariance.pair_cost / pace.pairs + 2 * products / pace.products)
 
     @abstractmethod
