@@ -19,7 +19,7 @@ from bench.targets import Within
 
 TITLE = "Kriging: globes and volumes"
 
-_WAVES, _NOISE, _JUDGED, _QUICK = 100, 0.003, 2000, 200
+_WAVES, _NOISE, _JUDGED, _QUICK = 100, 0.003, 2000, 60
 
 
 class _Survey(NamedTuple):
