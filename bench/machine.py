@@ -19,6 +19,7 @@ from gpukern.engine.job import default_threads
 _PACKAGES = {
     *("gpukern", "numpy", "numba", "scipy", "scikit-learn", "statsmodels", "pyarrow", "dask", "zarr"),
     *("torch", "jax", "pykeops", "kdepy", "fast-barnes-py", "gpboost", "cupy-cuda12x", "cupy-cuda13x"),
+    "pykrige",
 }
 #: The side of a GPU's product, and the bytes of a copy, that leave caches and overheads behind.
 _SIDE, _COPY_BYTES = 8192, 1 << 28

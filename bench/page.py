@@ -1,4 +1,4 @@
-"""The performance page: one machine's run, as Markdown."""
+"""The performance page: one machine's results, as Markdown."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ REASONS = Path(__file__).with_name("reasons.toml")
 _WORST, _NOTABLE = 5, 0.1
 
 _NO_GPU = """\
-**No GPU has run the GPU cases**, so this page has no GPU figure: [the GPU page](gpu.md) has estimates,
+**No GPU has run the GPU cases**, so this page has no GPU figure: [the GPU page](reference/gpu.md) has estimates,
 and the command that measures."""
 
 _METHOD = f"""\
@@ -74,7 +74,8 @@ def write(path: Path, modules: Sequence[ModuleType], files: Mapping[str, Results
     parts = ["# Performance", *_headline(runs[False], [case for case, _ in cases], path.parent)]
     if not any(case.gpu and timed(run, case) for case, run in cases):
         parts.append(_NO_GPU)
-    parts += [*_targets(cases, reasons), *_losses(cases)]
+    untimed = {case.name for m in modules if getattr(m, "ERRORS_ONLY", False) for case in m.CASES}
+    parts += [*_targets(cases, reasons), *_losses([pair for pair in cases if pair[0].name not in untimed])]
     for module in modules:
         parts += _section(module, runs[module.CASES[0].gpu], path.parent)
     parts += [
@@ -118,8 +119,10 @@ def _comparisons(run: Results, cases: Iterable[Case]) -> Iterator[tuple[Case, Re
 
 def _headline(run: Results, cases: Sequence[Case], folder: Path) -> Iterator[str]:
     yield (
-        f"Every figure is from `python -m bench` on {machine_name(run)}. To time your own machine "
-        "in under a minute, run `gpukern bench`."
+        f"Every figure is from `python -m bench` on {machine_name(run)}. The cases were measured in several "
+        "runs, on [the dates below](#the-machine). A *peer* is another tool that does the same work, and "
+        "[Method](#method) says how each is timed. To time your own machine in under a minute, run "
+        "`gpukern bench`."
     )
     found = list(_comparisons(run, [case for name in HEADLINE for case in cases if case.name == name]))
     if not found:
@@ -163,14 +166,14 @@ def _targets(cases: Sequence[tuple[Case, Results]], reasons: Mapping[str, list[M
     yield "## Targets missed"
     yield (
         f"Of {counts.total()} targets, {counts[True]} are met and **{counts[False]} are missed**"
-        + f"; {counts[None]} were not measured" * bool(counts[None])
-        + "."
+        + f", with {counts[None]} not measured" * bool(counts[None])
+        + ". Each miss is listed with its target in brackets, and is followed by its cause."
     )
     for why, misses in sorted(reasons.items(), key=lambda item: not item[0]):
-        yield why or "The cause of these is not known."
         yield "\n".join(
             f"- {case.title}: {aim.finding(records[case.name], case.name)}" for case, aim in misses
         )
+        yield f"Why: {why}" if why else "The cause is not known."
 
 
 def _losses(cases: Sequence[tuple[Case, Results]]) -> Iterator[str]:
@@ -201,9 +204,12 @@ def _section(module: ModuleType, run: Results, folder: Path) -> Iterator[str]:
         )
         yield f"These are the {len(cases[:_WORST])} worst of its {len(cases)} cases."
         cases = cases[:_WORST]
-    yield _table(
-        ("case", "gpukern", "error", "fastest other", "targets"), (_row(run, case) for case in cases)
-    )
+    if getattr(module, "ERRORS_ONLY", False):
+        yield _table(("case", "errors, the least first", "targets"), (_errors_row(run, c) for c in cases))
+    else:
+        yield _table(
+            ("case", "gpukern", "error", "fastest other", "targets"), (_row(run, case) for case in cases)
+        )
     pairs = dict.fromkeys((tool.name, tool.note) for case in cases for tool in case.tools if tool.note)
     if notes := {name: " or ".join(note for other, note in pairs if other == name) for name, _ in pairs}:
         yield "\n".join(f"- {name}: {note}." for name, note in notes.items())
@@ -218,15 +224,25 @@ def _row(run: Results, case: Case) -> tuple[str, ...]:
         beside = f"{rival[0].name} {_time(rival[1])}" + f"<br>error {error_text(rival[1])}" * (
             rival[1]["error"] is not None
         )
-    targets = (
+    time = _time(ours) + _share_of_limit(case, ours, run["limits"])
+    facts = [f"{name} {figure(value)}" for name, value in ours.get("facts", {}).items() if name in case.shown]
+    return case.title, time, "<br>".join([error_text(ours), *facts]), beside, _findings(run, case)
+
+
+def _errors_row(run: Results, case: Case) -> tuple[str, ...]:
+    errors = {tool.name: own["error"] for tool, own in timed(run, case).items() if own["error"] is not None}
+    ranked = (f"{name} {errors[name]:.4g}" for name in sorted(errors, key=errors.__getitem__))
+    return case.title, "<br>".join(ranked) or "not measured", _findings(run, case)
+
+
+def _findings(run: Results, case: Case) -> str:
+    """What was measured against each target, with a miss in bold."""
+    return "<br>".join(
         ("**{}**" if aim.judge(run["cases"], case.name).met is False else "{}").format(
             aim.finding(run["cases"], case.name)
         )
         for aim in case.targets
     )
-    time = _time(ours) + _share_of_limit(case, ours, run["limits"])
-    facts = [f"{name} {figure(value)}" for name, value in ours.get("facts", {}).items() if name in case.shown]
-    return case.title, time, "<br>".join([error_text(ours), *facts]), beside, "<br>".join(targets)
 
 
 def _share_of_limit(case: Case, record: Record, limits: Mapping[str, float]) -> str:

@@ -1,6 +1,7 @@
 """The cases. Each module has a ``TITLE`` and ``CASES``, and its docstring introduces them on the page.
 
 With ``SWEEP = True``, the page shows only the worst of a module's cases.
+With ``ERRORS_ONLY = True``, it shows every tool's error, and no times.
 A module imports only NumPy and gpukern at its top: every tool's process loads it, and pays in memory.
 """
 
@@ -11,7 +12,7 @@ import pkgutil
 from types import ModuleType
 
 #: These lead the run and the page, and the rest follow by name.
-_FIRST = ("grids", "kriging", "quality", "sums", "matrices", "nearest", "lookup", "scaling", "methods")
+_FIRST = ("grids", "kriging", "quality", "unseen", "sums", "matrices", "nearest", "lookup", "scaling", "methods")
 
 #: The cases that open the page, and their names there.
 HEADLINE = {

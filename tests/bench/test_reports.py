@@ -61,8 +61,9 @@ def test_the_page_leads_with_the_headline_and_owns_up_to_misses_losses_and_gaps(
     opening, rest = text.split("## Targets missed")
     assert "| 100 ms | fast-barnes-py 50 ms | 0.5x | 3e-07 | 0.01 |" in opening
     assert "No GPU has run the GPU cases" in opening and "Abacus (beads), 2 threads" in opening
-    assert f"The beads stick.\n\n- {titles['grids/uniform']}: 0.5x the speed of fast-barnes-py (≥ 5x)" in rest
-    assert f"- {titles['grids/pressure']}: 2x the speed" in rest.split("The cause of these is not known.")[1]
+    explained, unexplained = rest.split("The cause is not known.")[0].split("Why: The beads stick.")
+    assert f"- {titles['grids/uniform']}: 0.5x the speed of fast-barnes-py (≥ 5x)" in explained
+    assert f"- {titles['grids/pressure']}: 2x the speed" in unexplained
     assert "Not missed" not in text and "grids/pressure" in capsys.readouterr().err
     assert f"| {titles['grids/uniform']} | fast-barnes-py | 2x | 0.01 | 3e-07 |" in rest
     assert f"| {titles['lookup/linear-float32']} | not measured |" in rest
