@@ -1,58 +1,108 @@
-"""The manual's examples run, top to bottom, and its links lead somewhere."""
+"""The manual's examples run, top to bottom, its links lead somewhere, and its reference is current."""
 
 import re
 import shlex
 import sys
+import tomllib
 from pathlib import Path
 
 import matplotlib
 import pytest
 
-from gpukern.cli import main
+import gpukern as gk
+from gpukern.cli import all_flags, main
+from tools import reference
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# On these pages the `gpukern` lines of the shell blocks run too.
-COMMAND_PAGES = {
-    "cli.md",
-    "covariates.md",
-    "decisions.md",
-    "examples.md",
-    "files.md",
-    "pictures.md",
-    "scale.md",
-}
-BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+#: These take seconds each, most of them to krige several maps, so they run only under --full.
+SLOW_PAGES = set()
+#: A block under this comment reads the public surveys in shared/data.
+REAL_DATA = "<!-- real data -->\n"
+BLOCK = re.compile(rf"^({REAL_DATA})?```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
-def examples(page):
+def name_of(page):
+    return page.relative_to(ROOT).as_posix().removeprefix("docs/")
+
+
+def examples(page, real=False):
     text = page.read_text(encoding="utf-8")
     for match in BLOCK.finditer(text):
-        if match[1] == "python" or page.name in COMMAND_PAGES:
-            yield match[1], match[2], text.count("\n", 0, match.start(2))
+        if bool(match[1]) == real:
+            yield match[2], match[3], text.count("\n", 0, match.start(3))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)
-def test_examples_run(page, tmp_path, monkeypatch):
+def run_command(command):
+    """A command that installs, tests or times is not run from within the tests, but must name what exists."""
+    match shlex.split(command, comments=True):
+        case ["gpukern", "info", "--check"]:
+            pass  # it fails without a GPU, and tests/cuda runs it on the emulator
+        case ["gpukern", *arguments]:
+            assert main(arguments) == 0, command
+        case ["pip", "install", *_, what]:
+            assert set(what.removeprefix(".[").removesuffix("]").split(",")) <= EXTRAS.keys(), command
+        case ["python", "-m", module, *_]:
+            path = ROOT / module.replace(".", "/")
+            assert path.is_dir() or path.with_suffix(".py").is_file(), command
+        case [program, *_]:
+            assert program == "docker" or (ROOT / program).is_file(), command
+
+
+def run_examples(page, real):
     matplotlib.use("agg")
-    monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
     try:
-        for language, code, line in examples(page):
+        for language, code, line in examples(page, real):
             if language == "python":
                 exec(compile("\n" * line + code, str(page), "exec"), namespace)
-                continue
-            for command in code.replace("\\\n", " ").splitlines():
-                program, *arguments = shlex.split(command, comments=True)
-                assert program == "gpukern", command
-                assert main(arguments) == 0, command
+            else:
+                for command in code.replace("\\\n", " ").splitlines():
+                    run_command(command)
     finally:
         if pyplot := sys.modules.get("matplotlib.pyplot"):
             pyplot.close("all")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.full_unless(cell=lambda page: name_of(page) not in SLOW_PAGES)
+@pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=name_of)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_examples(page, real=False)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page, real=True))], ids=name_of)
+def test_examples_on_real_data_run(page, data_dir, tmp_path, monkeypatch):
+    for file in data_dir.iterdir():
+        (tmp_path / file.name).symlink_to(file)
+    monkeypatch.chdir(tmp_path)
+    run_examples(page, real=True)
+
+
+@pytest.mark.parametrize("page", [ROOT / "CHANGELOG.md", *PAGES], ids=name_of)
 def test_links_and_pictures_exist(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!https?:)([^)#\s]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_flag_that_a_page_about_the_product_names_exists():
+    about_other_programs = {"install.md", "performance.md", "architecture.md", "reference/gpu.md"}
+    named = {
+        (name_of(page), flag)
+        for page in PAGES
+        if name_of(page) not in about_other_programs
+        for flag in re.findall(r"(?<![\w-])--[a-z][a-z0-9-]+", page.read_text(encoding="utf-8"))
+    }
+    assert {own for own in named if own[1] not in {*all_flags(), "--help", "--full"}} == set()
+
+
+def test_the_generated_reference_is_current_and_names_everything():
+    pages = reference.pages()
+    behind = [path.name for path, text in pages.items() if path.read_text(encoding="utf-8") != text]
+    assert not behind, "run python -m tools.reference"
+    headings = re.findall(r"^#+ (?:gk\.)?(\S+)$", pages[reference.FOLDER / "python.md"], re.MULTILINE)
+    assert set(gk.__all__) <= set(headings)
+    assert [flag for flag in all_flags() if f"`{flag}" not in pages[reference.FOLDER / "commands.md"]] == []

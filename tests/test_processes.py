@@ -45,7 +45,6 @@ def test_a_small_job_loads_nothing_heavy():
     assert not {"numba", "cupy", "scipy", "sklearn", "matplotlib", "pandas"} & set(loaded)
 
 
-@pytest.mark.full
 def test_a_second_process_compiles_nothing_even_for_another_gamma(tmp_path):
     first, second = (python(JOB.format(gamma=gamma), NUMBA_CACHE_DIR=str(tmp_path)) for gamma in (1, 7))
     assert int(first[0]) > 0

@@ -156,7 +156,7 @@ def test_what_has_no_gradient_says_so(rng):
 
 
 def test_the_manuals_example_runs(rng):
-    page = (Path(__file__).parents[2] / "docs" / "gradients.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "guides" / "gradients.md").read_text(encoding="utf-8")
     X = rng.random((600, 2), np.float32)
     y = np.sin(12 * X[:, 0]) + rng.normal(0, 0.1, 600).astype(np.float32)
     exec(page.partition("```py\n")[2].partition("```")[0], {"gk": gk, "X": X, "y": y})

@@ -15,7 +15,8 @@ from gpukern.cli import COMMANDS, info
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_help_and_a_place_in_the_manual(cli, command):
     assert f"usage: gpukern {command}" in cli.ok(f"{command} --help").out
-    assert f"| `{command}" in (Path(__file__).parents[2] / "docs" / "cli.md").read_text(encoding="utf-8")
+    page = Path(__file__).parents[2] / "docs" / "reference" / "commands.md"
+    assert f"## gpukern {command}" in page.read_text(encoding="utf-8")
 
 
 def test_help_loads_no_heavy_library():

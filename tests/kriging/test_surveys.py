@@ -8,8 +8,6 @@ from bench import surveys
 from bench.case import Absent
 from gpukern.cli import main
 
-pytestmark = pytest.mark.full
-
 #: The least held-out error of GPBoost, triangles, inverse distances and a smooth, on the files' own splits.
 BEST_OTHER = {"swiss": 58.8, "corn": 16.5, "argo": 1.23, "glacier": 9.93, "babbitt": 0.497, "pm10": 6.34}
 
@@ -23,6 +21,7 @@ def kriged(load, *arguments):
     return survey, *model.predict(survey.held_out, return_std=True)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", sorted(surveys.SURVEYS.keys() - BEST_OTHER.keys()))
 def test_a_real_survey_is_mapped_as_well_as_by_triangles_with_honest_intervals(name):
     survey, mean, std = kriged(surveys.SURVEYS[name][1], 0)
@@ -30,6 +29,7 @@ def test_a_real_survey_is_mapped_as_well_as_by_triangles_with_honest_intervals(n
     assert 0.92 <= survey.coverage(mean, std) <= 0.98
 
 
+@pytest.mark.full_unless(cell=lambda name: name == "swiss")
 @pytest.mark.parametrize("name", BEST_OTHER)
 def test_rows_contours_boreholes_and_stations_are_mapped_as_well_as_by_the_best_other_tool(name):
     survey, mean, std = kriged(surveys.SURVEYS[name][1], 0)
@@ -37,6 +37,7 @@ def test_rows_contours_boreholes_and_stations_are_mapped_as_well_as_by_the_best_
     assert 0.9 <= survey.coverage(mean, std) <= 0.98
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "units", [(1, 1, 1), (1, 1, 86400), (1e-3, 1e-3, 1), (1e-5, 1e-5, 1), (1e5, 1, 1e-5)]
 )
@@ -45,6 +46,7 @@ def test_pm10_is_mapped_as_well_in_any_units(units):
     assert survey.error(mean) <= 6.3
 
 
+@pytest.mark.full
 def test_scattered_blunders_are_taken_for_noise_and_not_passed_through(rng):
     X, y, held_out, *_ = terrain = surveys.terrain(60_000)
     spoiled = np.where(rng.random(len(y)) < 0.01, rng.uniform(y.min(), y.max(), len(y)), y)
@@ -52,6 +54,7 @@ def test_scattered_blunders_are_taken_for_noise_and_not_passed_through(rng):
     assert terrain.error(found) < terrain.error(surveys.griddata(X, spoiled, held_out))
 
 
+@pytest.mark.full
 def test_the_map_of_pm10_changes_from_day_to_day(data_dir, tmp_path):
     flags = f"--inputs x,y,date --targets PM10 --interpolator kriging --shape 8,8,365 -o {tmp_path / 'm.npz'}"
     assert main(["build", str(data_dir / "pm10-germany.csv.xz"), *flags.split(), "--no-assess"]) == 0

@@ -65,7 +65,7 @@ def test_xarray_opens_it(built):
 
 def test_the_header_is_as_documented(built):
     header = json.loads(zarr.open_group(built / "rich.zarr", mode="r").attrs["gpukern"])
-    manual = (Path(__file__).parents[2] / "docs" / "scale.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs" / "reference" / "store.md").read_text(encoding="utf-8")
     assert [key for key in header if f"`{key}`" not in manual] == []
     assert (header["format"], header["version"], header["axes"]) == ("gpukern-grid", 3, ["x", "y"])
     assert header["tables"]["gradients"] == {
