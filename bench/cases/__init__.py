@@ -12,7 +12,19 @@ import pkgutil
 from types import ModuleType
 
 #: These lead the run and the page, and the rest follow by name.
-_FIRST = ("grids", "kriging", "quality", "unseen", "sums", "matrices", "nearest", "lookup", "scaling", "methods")
+_FIRST = (
+    "grids",
+    "kriging",
+    "realizations",
+    "quality",
+    "unseen",
+    "sums",
+    "matrices",
+    "nearest",
+    "lookup",
+    "scaling",
+    "methods",
+)
 
 #: The cases that open the page, and their names there.
 HEADLINE = {
