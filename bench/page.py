@@ -26,8 +26,8 @@ REASONS = Path(__file__).with_name("reasons.toml")
 _WORST, _NOTABLE = 5, 0.1
 
 _NO_GPU = """\
-**No GPU has run the GPU cases**, so this page has no GPU figure: [the GPU page](reference/gpu.md) has estimates,
-and the command that measures."""
+**No GPU has run the GPU cases**, so this page has no GPU figure: [the GPU page](reference/gpu.md) has
+estimates, and the command that measures."""
 
 _METHOD = f"""\
 ## Method

@@ -17,7 +17,16 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 #: These take seconds each, most of them to krige several maps, so they run only under --full.
-SLOW_PAGES = set()
+SLOW_PAGES = {
+    "coming-from.md",
+    "guides/bad-samples.md",
+    "guides/beyond-memory.md",
+    "guides/boreholes.md",
+    "guides/gradients.md",
+    "guides/pictures.md",
+    "guides/terrain.md",
+    "guides/time-series.md",
+}
 #: A block under this comment reads the public surveys in shared/data.
 REAL_DATA = "<!-- real data -->\n"
 BLOCK = re.compile(rf"^({REAL_DATA})?```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)

@@ -32,6 +32,18 @@ _RESULTS = {
 }
 #: A method's docstring says this if the method is public only to gpukern's other modules.
 _INTERNAL = "for gpukern's own use"
+#: Methods that only gpukern calls, and those that scikit-learn documents.
+_UNLISTED = (
+    "in_own_crs",
+    "specification",
+    "to_map",
+    "from_definition",
+    "of_search",
+    "with_lookup",
+    "set_params",
+)
+#: These are listed even without a docstring, for their signatures.
+_ALWAYS_LISTED = ("fit", "predict", "transform")
 #: Of a kernel's methods, the others are how it describes itself to the engine.
 _OF_KERNELS = ("replace", "get_params")
 _WIDTH = 100
@@ -82,23 +94,28 @@ def _members(kind: type) -> Iterator[tuple[str, Any]]:
     for name in dir(kind):
         member = inspect.getattr_static(kind, name)
         function = getattr(member, "fget", None) or getattr(member, "__func__", member)
-        if name.startswith("_") or not inspect.isfunction(function) or not function.__doc__:
+        if name.startswith("_") or name in _UNLISTED or not inspect.isfunction(function):
+            continue
+        if not (text := " ".join((function.__doc__ or "").split())) and name not in _ALWAYS_LISTED:
             continue
         if issubclass(kind, gpukern.Kernel) and (kind is not gpukern.Kernel or name not in _OF_KERNELS):
             continue
-        if function.__module__.startswith("gpukern") and _INTERNAL not in " ".join(function.__doc__.split()):
+        if function.__module__.startswith("gpukern") and _INTERNAL not in text:
             yield name, member if isinstance(member, property) else getattr(kind, name)
 
 
 def _fields(kind: type) -> Iterator[str]:
-    """A result's fields, with the ``#:`` comments above them. One comment may serve several."""
+    """A result's fields, with the ``#:`` comments above them. Those that have none are only named."""
     source = inspect.getsource(kind)
     rows = []
     for field in dataclasses.fields(kind):
         if not field.name.startswith("_"):
             comment = re.search(rf"((?:^ +#:.*\n)*)^    {field.name}:", source, re.MULTILINE)
             rows.append((f"`{field.name}`", _prose(comment[1].replace("#:", "")) if comment else ""))
-    yield _table(("attribute", "meaning"), rows)
+    if described := [row for row in rows if row[1]]:
+        yield _table(("attribute", "meaning"), described)
+    if plain := [name for name, meaning in rows if not meaning]:
+        yield f"It {'also ' if described else ''}has {', '.join(plain)}."
 
 
 def _entry(name: str, thing: Any, is_result: bool = False) -> Iterator[str]:
@@ -127,7 +144,9 @@ def _group(thing: Any) -> str:
 def _public(module: Any) -> list[str]:
     if hasattr(module, "__all__"):
         return sorted(module.__all__, key=str.lower)
-    own = (name for name, thing in vars(module).items() if getattr(thing, "__module__", "") == module.__name__)
+    own = (
+        name for name, thing in vars(module).items() if getattr(thing, "__module__", "") == module.__name__
+    )
     return sorted(name for name in own if not name.startswith("_"))
 
 

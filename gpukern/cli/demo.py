@@ -24,8 +24,20 @@ _SPACINGS = 0.5
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("-o", "--output", default="gpukern-demo", metavar="FOLDER", help="default: gpukern-demo")
-    add("--samples", type=flags.count, default=60_000, metavar="N", help="default: 60000")
+    add(
+        "-o",
+        "--output",
+        default="gpukern-demo",
+        metavar="FOLDER",
+        help="where to write (default: gpukern-demo)",
+    )
+    add(
+        "--samples",
+        type=flags.count,
+        default=60_000,
+        metavar="N",
+        help="how many to map from (default: 60000)",
+    )
     add("--shape", type=flags.per_axis(int), default=4096, metavar="N", help="nodes an axis (default: 4096)")
     add(
         "--interpolator",

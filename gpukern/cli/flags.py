@@ -141,7 +141,7 @@ def add_columns(
 
 def add_reading(parser: argparse.ArgumentParser, *, projecting: bool = False) -> None:
     add = parser.add_argument_group("coordinate system").add_argument
-    add("--crs", help="of a table that names none, such as EPSG:4326")
+    add("--crs", help="the coordinate system of a table that names none, such as EPSG:4326")
     if projecting:
         add("--to-crs", metavar="CRS", help="project the samples to this one")
     group = parser.add_argument_group("reading", "needed only where the file leaves room for doubt")
@@ -152,7 +152,7 @@ def add_reading(parser: argparse.ArgumentParser, *, projecting: bool = False) ->
         default=None,
         help="leave out rows with a missing value, and count them",
     )
-    add("--nodata", action="append", metavar="VALUE", help="a value that means none; repeatable")
+    add("--nodata", action="append", metavar="VALUE", help="a number that marks a missing value; repeatable")
     add("--below-limit", type=float, metavar="SHARE", help="read <0.5 as this share of 0.5, from 0 to 1")
     add("--above-limit", type=float, metavar="FACTOR", help="read >100 as this multiple of 100")
     add(
@@ -245,12 +245,16 @@ def reading_flags(args: argparse.Namespace) -> dict[str, Any]:
 
 def add_engine(parser: argparse.ArgumentParser, dtype: str | None = None) -> None:
     add = parser.add_argument_group("computing").add_argument
-    add("--backend", choices=("auto", "cuda", "numba", "numpy"), help="default: GPUKERN_BACKEND, or auto")
+    add(
+        "--backend",
+        choices=("auto", "cuda", "numba", "numpy"),
+        help="what computes (default: GPUKERN_BACKEND, or auto)",
+    )
     add(
         "--dtype",
         choices=("float32", "float64"),
         default=dtype,
-        help="default: float32, unless that would lose digits",
+        help="of the result (default: float32, unless that would lose digits)",
     )
     add("--memory", metavar="SIZE", help="working memory beyond inputs and result, such as 2GB")
     add("--threads", type=count, metavar="N", help="CPU threads (default: GPUKERN_THREADS, or all)")
@@ -259,7 +263,7 @@ def add_engine(parser: argparse.ArgumentParser, dtype: str | None = None) -> Non
 
 def add_method(group: Any, *more: str) -> None:
     add = group.add_argument
-    add("--method", choices=(*CHOICES["method"], *more), help="default: auto")
+    add("--method", choices=(*CHOICES["method"], *more), help="how the map is computed (default: auto)")
     add("--tol", type=float, help="accuracy, as a share of the values' range (default: 1e-5 in float32)")
 
 
@@ -287,7 +291,12 @@ def add_search(parser: argparse.ArgumentParser) -> Any:
         help="what is held out at a time, or a rule (default: any --groups; or else loo for a search, "
         "and the map's gaps for its error)",
     )
-    add("--block-size", type=lengths, metavar="SIDE", help="default: that of the gaps in the data")
+    add(
+        "--block-size",
+        type=lengths,
+        metavar="SIDE",
+        help="of the blocks that are held out (default: that of the gaps in the data)",
+    )
     add("--limits", type=limits, metavar="LOW:HIGH", help="the range to search, or one per axis")
     add(
         "--per-axis",

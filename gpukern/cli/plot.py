@@ -64,7 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--target", metavar="NAME", help="which target, by name or position from 1 (default: the first)")
     add("--cmap", metavar="NAME", help="a matplotlib colour map (default: viridis)")
-    add("--title", metavar="TEXT")
+    add("--title", metavar="TEXT", help="a heading above the picture")
     add("--size", type=_size, metavar="W,H", help="in inches")
     add("--dpi", type=float, metavar="N", help=f"pixels an inch (default: {files.DOTS_PER_INCH})")
     flags.add_json(parser)

@@ -87,8 +87,8 @@ class GridRegressor(Smoother):
     Parameters
     ----------
     kernel
-        It asks for a smooth, unless ``interpolator`` names another. With None, kriging fits its covariance,
-        and a smooth chooses a Gaussian's bandwidths with `select_bandwidth`.
+        A smooth's weight, or kriging's covariance. It asks for a smooth, unless ``interpolator`` names
+        another. With None, kriging fits one, and a smooth chooses a Gaussian with `select_bandwidth`.
     tune
         Choose the bandwidths of the ``kernel`` that is given, which keeps its shape and its angle.
     cv, block_size, limits, per_axis
@@ -170,8 +170,6 @@ class GridRegressor(Smoother):
         The standard error of a new measurement at each node, and the rest as in `Kriging`; or None.
     covariates_, covariate_coef_, covariate_stderr_, extrapolated_
         As in `Kriging`; and for each covariate, the share of the map that is outside its sampled range.
-    realizations_
-        Shaped like ``values_`` and then (realizations,), or None.
     gradients_, effective_size_
         Shaped like ``values_`` and then (d,), and like the grid; None unless asked for.
     realizations_
@@ -184,7 +182,13 @@ class GridRegressor(Smoother):
     crs_, counts_
         The grid's CRS, and under ``missing="skip"`` how many samples each target has; or None.
     held_out_, n_samples_
-        Each target's error at held-out samples (``rmse``) and how they were held out, or None; and the rows.
+        Each target's error at held-out samples, as a `HeldOutError`, or None; and the number of rows.
+    suspects_
+        Under ``robust``, how many values of each target were left out; or None.
+    feature_names_in_, target_names_
+        The names of the columns, if the data had any.
+    build_
+        After `build`: a `BuildReport` of the rows read, the time taken and the chunks.
     fields_
         After a fit with ``by``: the ``name`` and the ``labels`` of the maps, and their ``targets``; or None.
     selection_, plan_
