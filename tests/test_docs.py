@@ -22,6 +22,7 @@ SLOW_PAGES = {
     "guides/bad-samples.md",
     "guides/beyond-memory.md",
     "guides/boreholes.md",
+    "guides/climate.md",
     "guides/gradients.md",
     "guides/pictures.md",
     "guides/terrain.md",
@@ -98,7 +99,8 @@ def test_links_and_pictures_exist(page):
 
 
 def test_every_flag_that_a_page_about_the_product_names_exists():
-    about_other_programs = {"install.md", "performance.md", "architecture.md", "reference/gpu.md"}
+    about_other_programs = {"install.md", "performance.md", "architecture.md"}
+    about_other_programs |= {"reference/gpu.md", "reference/methods.md"}
     named = {
         (name_of(page), flag)
         for page in PAGES
