@@ -39,6 +39,8 @@ _CHANCE_OF_ONE = 4.5
 _UNTOLD = 1e-4
 #: The fields that leave a pool make another, if it held at least this share of those that were asked.
 _GOING_ON = 0.2
+#: Otherwise each is fitted alone, which takes about a second. More than so many stay in the pool instead.
+_MOST_ALONE = 48
 
 
 def _differs(climber: Climber, guess: Guess, evidence: Evidence) -> bool:
@@ -64,18 +66,22 @@ def _levelled(data: Measurements, variance: float) -> Measurements:
 def _pooled(
     job: Job, fields: Mapping[int, tuple[Measurements, float]], question: Question
 ) -> dict[int, tuple[Kernel, float]]:
-    """From fields and their variances, the kernel and the noise's factor of each that does not differ."""
+    """From fields and their variances, the kernel and the noise's factor of each that stays in their pool."""
     levelled = [_levelled(data, variance) for data, variance in fields.values()]
     wanted = np.clip(_POOLED_SAMPLES // np.median([len(data.noise) for data in levelled]), *_POOLED_FIELDS)
     some = sorted((levelled[i] for i in some_rows(len(levelled), int(wanted))), key=lambda d: -len(d.noise))
     climber, found = Climber(job, some, question, job.advance), {}
     whole = search.climbed(climber)
     kernel, noise = climber.model(pooled := search.finished(climber, whole))
+    alike = []
     for (f, (_, variance)), data in zip(fields.items(), levelled, strict=True):
-        if not _differs(climber, whole, evidence := climber.grouped([data], climber.evidence.frame)):
-            factor = variance * climber.unevenness(pooled, evidence)
-            found[f] = factor * kernel, factor * noise
-    return found
+        evidence = climber.grouped([data], climber.evidence.frame)
+        factor = variance * climber.unevenness(pooled, evidence)
+        found[f] = factor * kernel, factor * noise
+        if not _differs(climber, whole, evidence):
+            alike.append(f)
+    too_many_alone = len(alike) < _GOING_ON * len(found) and len(found) - len(alike) > _MOST_ALONE
+    return found if too_many_alone else {f: found[f] for f in alike}
 
 
 def fit_fields(job: Job, fields: Sequence[Measurements], question: Question) -> list[tuple[Kernel, float]]:
