@@ -1,6 +1,7 @@
 """The cases. Each module has a ``TITLE`` and ``CASES``, and its docstring introduces them on the page.
 
 With ``SWEEP = True``, the page shows only the worst of a module's cases.
+With ``ERRORS_ONLY = True``, it shows every tool's error, and no times.
 A module imports only NumPy and gpukern at its top: every tool's process loads it, and pays in memory.
 """
 
@@ -17,6 +18,7 @@ _FIRST = (
     "spaces",
     "realizations",
     "quality",
+    "unseen",
     "sums",
     "matrices",
     "nearest",
