@@ -16,6 +16,7 @@ from gpukern.io.compass import map_axes
 from gpukern.io.names import grid_names
 from gpukern.kernels.units import Units
 from gpukern.operations.arguments import on_host
+from gpukern.sizes import some_rows
 
 if TYPE_CHECKING:
     from gpukern.io.fields import Fields
@@ -208,7 +209,7 @@ class Samples:
 
     def for_judging(self, most: int = _JUDGED) -> Samples:
         """A fair choice of at ``most`` so many of the rows that count, on the host."""
-        some = self.take(slice(None, None, -(-len(self) // most) | 1)).on_host()  # an odd stride mixes pairs
+        some = self.take(some_rows(len(self), most)).on_host()
         return counted if len(counted := some.counted()) else some
 
     def value_ranges(self) -> np.ndarray:

@@ -17,10 +17,12 @@ ValuesAt = Callable[[np.ndarray], np.ndarray]
 _SEARCHED = 200_000
 #: Enough for the root mean square of a lookup's error, to about a tenth.
 _PROBES = 128
+#: Samples that are simulated from a usual seed, such as 0, would lie on the places that it gives.
+_SEED = 0x9E3779B9
 
 
 def anywhere_in(box: np.ndarray, count: int) -> np.ndarray:
-    return np.random.default_rng(0).uniform(box[:, 0], box[:, 1], (count, len(box)))
+    return np.random.default_rng(_SEED).uniform(box[:, 0], box[:, 1], (count, len(box)))
 
 
 def among_samples(survey: Survey, count: int) -> np.ndarray:

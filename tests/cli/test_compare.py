@@ -23,7 +23,7 @@ def test_it_ends_with_a_command_that_builds_the_winner(cli, survey):
 def test_kriging_wins_on_a_smooth_field_and_its_variogram_is_drawn(cli, survey):
     report = cli.json("compare survey.csv --inputs x,y --targets z --plot v.png")
     errors = {name: own["blocks"]["rmse"]["z"] for name, own in report["interpolators"].items()}
-    assert (report["best"], len(errors)) == ("kriging", 4)
+    assert (report["best"], len(errors)) == ("kriging", 5)
     assert errors.pop("kriging") < 0.2 * min(errors.values())
     assert Path("v.png").read_bytes().startswith(b"\x89PNG")
 

@@ -72,7 +72,8 @@ def test_kriging_passes_through_a_shoreline_and_keeps_the_points_noise(cli, lake
 @pytest.mark.parametrize("interpolator", ["smooth", pytest.param("kriging", marks=pytest.mark.full)])
 def test_the_kernel_does_not_depend_on_how_densely_lines_are_sampled(lake, interpolator):
     coarse, fine = (
-        gk.build(["lake.csv", "shore.gpkg"], interpolator=interpolator, resolution=cell) for cell in (10, 2)
+        gk.build(["lake.csv", "shore.gpkg"], interpolator=interpolator, resolution=cell, cv="loo")
+        for cell in (10, 2)
     )
     assert coarse.kernel_ == fine.kernel_
     assert fine.held_out_.rmse == pytest.approx(coarse.held_out_.rmse, rel=0.02)

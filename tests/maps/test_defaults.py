@@ -18,9 +18,9 @@ def waves(X):
 @pytest.mark.parametrize(
     "dim, arguments, expected",
     [
-        (1, {}, "kriging"),
+        pytest.param(1, {}, "kriging", marks=pytest.mark.full),
         (2, {}, "kriging"),
-        (3, {}, "kriging"),
+        pytest.param(3, {}, "kriging", marks=pytest.mark.full),
         (4, {}, "smooth"),
         (2, {"kernel": gk.Gaussian(bandwidth=0.2)}, "smooth"),
         (2, {"degree": 1}, "smooth"),
@@ -48,6 +48,7 @@ def is_round(size):
     return round(size / 10 ** np.floor(np.log10(size) + 1e-9), 9) in (1, 2, 2.5, 5)
 
 
+@pytest.mark.full_unless(cell=lambda sides: sides[1] == 20)
 @pytest.mark.parametrize("sides", [(10_000, 20), (2785, 3897), (0.003, 0.002)])
 def test_cells_are_square_and_round_and_no_more_than_the_samples_support(sides, rng):
     X = rng.random((150, 2)) * sides
@@ -79,12 +80,13 @@ def on_the_globe(longitudes, latitudes):
     return frame, 10 * np.cos(lat) * np.sin(lon)
 
 
+@pytest.mark.full_unless(cell=lambda where: where == "date line")
 @pytest.mark.parametrize("where", ["date line", "pole", "elsewhere"])
 def test_degrees_that_a_plane_would_tear_get_the_sphere(where, rng):
     east, north = {"date line": (170, 190), "pole": (0, 360), "elsewhere": (10, 30)}[where], (70, 90)
     north = north if where == "pole" else (-10, 10)
     X, y = on_the_globe(rng.uniform(*east, 120), rng.uniform(*north, 120))
-    model = gk.GridRegressor(assess=False).fit(X[:100], y[:100])
+    model = gk.GridRegressor(assess=False, stationary=True).fit(X[:100], y[:100])
     assert isinstance(model.geometry_, gk.Sphere) == (where != "elsewhere")
     assert np.ptp(model.grid_.extent[0]) < 1.05 * np.ptp(east)
     assert np.median(np.abs(model.set_params(outside="edge").predict(X[100:]) - y[100:])) < 0.02 * np.ptp(y)

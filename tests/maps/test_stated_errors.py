@@ -32,7 +32,7 @@ def test_on_a_chosen_grid_a_lookup_is_as_good_as_kriging_itself(count, rng):
     assert 0.92 < coverage(model, new, true) < 0.985
 
 
-@pytest.mark.parametrize("lookup", ["auto", "nearest"])
+@pytest.mark.parametrize("lookup", ["auto", pytest.param("nearest", marks=pytest.mark.full)])
 def test_on_a_coarse_grid_the_stated_errors_include_the_lookups(lookup, rng):
     (X, y), (new, true) = steep(300, rng), steep(2000, rng)
     model = gk.GridRegressor(shape=7, bounds=[(0, 1)] * 2, lookup=lookup).fit(X, y)
@@ -50,8 +50,9 @@ def test_the_nearest_node_is_the_default_only_for_a_smooth_with_a_given_kernel(r
     assert found == ["nearest", "linear", "linear", "linear"]
 
 
+@pytest.mark.full_unless(cell=lambda kind, count: (kind, count) == ("lines", 300))
 @pytest.mark.parametrize("kind", ["random", "clusters", "lines"])
-@pytest.mark.parametrize("count", [300, pytest.param(3000, marks=pytest.mark.full)])
+@pytest.mark.parametrize("count", [300, 3000])
 def test_the_held_out_error_is_the_true_one_on_terrain(kind, count, rng):
     X = 343 * layout(kind, count, rng)
     model = gk.GridRegressor(shape=172, bounds=np.array([X.min(axis=0), X.max(axis=0)]).T).fit(

@@ -63,6 +63,7 @@ def test_grades_that_pile_up_above_zero_stay_there(rng):
     assert model.values_.min() >= 0 and np.min(model.predict_interval(X)) == 0
 
 
+@pytest.mark.full_unless(cell=lambda seed: seed == 1)
 @pytest.mark.parametrize("seed", range(4))
 def test_temperatures_that_happen_to_be_above_zero_still_fall_below_it(seed):
     rng = np.random.default_rng(seed)

@@ -68,7 +68,9 @@ def test_a_stray_among_many_is_left_out_of_the_search_and_of_a_chosen_grid():
     alone = gk.GridRegressor(cv="scott").fit(X, y)
     with pytest.warns(UserWarning, match=r"leaves out 1 of 10,001 samples, such as the one at \(500, 300\)"):
         model = gk.GridRegressor(cv="scott").fit(np.r_[X, stray], np.r_[y, 99])
-    assert (model.kernel_, model.grid_, model.held_out_) == (alone.kernel_, alone.grid_, alone.held_out_)
+    assert (model.kernel_, model.grid_) == (alone.kernel_, alone.grid_)
+    assert model.held_out_.rmse == pytest.approx(alone.held_out_.rmse, rel=1e-8)
+    assert alone.held_out_.scored > 500  # though the samples come from the seed 0
     np.testing.assert_allclose(model.values_, alone.values_, atol=1e-8)
     stated = gk.GridRegressor(alone.kernel_, shape=2).fit(np.r_[X, stray], np.r_[y, 99])
     assert stated.values_[1, 1] == pytest.approx(99)

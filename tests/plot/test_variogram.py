@@ -183,9 +183,7 @@ def test_the_command_line_takes_directions_and_keeps_names_and_dates(rng, tmp_pa
     monkeypatch.setattr("gpukern.interface.files.save_picture", lambda axes, *_: drawn.extend(axes))
     days = pd.to_datetime(X[:, 2], unit="D")
     pd.DataFrame({"x": X[:, 0], "y": X[:, 1], "day": days, "pm": y}).to_csv("s.csv", index=False)
-    build = (
-        "build s.csv --inputs x,y,day --targets pm --interpolator kriging --shape 3 --backend numpy -o m.npz"
-    )
+    build = "build s.csv --inputs x,y,day --targets pm --interpolator kriging --shape 3 --no-assess -o m.npz"
     assert main(f"{build} --kernel spherical --bandwidth 200,100,3d --noise 0.5".split()) == 0
     plot = "plot m.npz --samples s.csv -o v.png --direction 0 --direction -90 --direction 0,90"
     assert main(f"{plot} --kind variogram --lags 5 --max-lag 250,10d".split()) == 0

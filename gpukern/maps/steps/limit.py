@@ -33,9 +33,9 @@ _PILED, _LEAST_EXCESS, _BEYOND_CHANCE = 1.5, 0.05, 3.0
 _SPAN = 0.95
 #: A sample on a limit is in a region of such if chance would give it so many such neighbours less often.
 _BY_CHANCE = 0.1
-#: The farthest that one is moved, in root mean squares of the other samples' distances from the limit. On
-#: simulated rain, 0.1 left more drizzle and 0.4 raised the error.
-_DEEPEST = 0.2
+#: The farthest that one is moved, as a share of the other samples' median distance from the limit. On
+#: simulated rain, half of this left more drizzle and twice this raised the error.
+_DEEPEST = 0.25
 _MOST_NEIGHBOURS = 64
 
 
@@ -71,7 +71,7 @@ def _depths(points: np.ndarray, distances: np.ndarray) -> np.ndarray:
     alike = np.cumprod(is_on[near], axis=1).sum(axis=1) - 1
     by_chance = math.log(_BY_CHANCE) / math.log(is_on.mean())
     depth = np.sqrt(alike / by_chance) - 1
-    depths[is_on] = _DEEPEST * np.sqrt(np.mean(distances[~is_on] ** 2)) * depth.clip(0, 1)
+    depths[is_on] = _DEEPEST * np.median(distances[~is_on]) * depth.clip(0, 1)
     return depths
 
 
