@@ -76,7 +76,9 @@ def test_the_kernel_does_not_depend_on_how_densely_lines_are_sampled(lake, inter
         for cell in (10, 2)
     )
     assert coarse.kernel_ == fine.kernel_
-    assert fine.held_out_.rmse == pytest.approx(coarse.held_out_.rmse, rel=0.02)
+    errors = [own.held_out_ for own in (coarse, fine)]
+    without_lookup = [np.sqrt(own.rmse[0] ** 2 - own.lookup_rmse[0] ** 2) for own in errors]
+    assert without_lookup[1] == pytest.approx(without_lookup[0], rel=0.02)
 
 
 def test_a_chosen_grid_covers_the_shoreline_and_sets_its_spacing(lake):
