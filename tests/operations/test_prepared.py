@@ -1,6 +1,5 @@
 """A prepared plan gives what the one-off functions give, and does its preparing once."""
 
-import gc
 import pickle
 import tracemalloc
 
@@ -14,6 +13,7 @@ from gpukern.methods.index import SampleIndex
 from gpukern.methods.lattice.scatter import Lattice
 from tests import oracle
 from tests.cuda.device import cuda_device
+from tests.traced import FRAMES, held_bytes
 
 GAUSSIAN, COMPACT = gk.Gaussian(bandwidth=0.08), gk.Wendland(bandwidth=0.3)
 GRID = gk.Grid([(0, 1), (0, 1)], shape=(21, 30))
@@ -110,12 +110,11 @@ def test_changing_the_arrays_afterwards_changes_nothing(method, rng):
 def test_what_it_keeps_stays_within_half_of_the_budget(rng):
     X, Y, t = rng.random((20_000, 2)), rng.random((10, 2)), rng.random(10)
     gk.prepare(COMPACT, X[:9], Y, backend="numpy").sum(t)
-    tracemalloc.start()
+    tracemalloc.start(FRAMES)
     try:
         plan = gk.prepare(COMPACT, X, Y, method="direct", backend="numpy", memory=200_000)
         found = plan.sum(t)
-        gc.collect()  # which also empties the interpreter's own free lists
-        assert tracemalloc.get_traced_memory()[0] - X.nbytes - Y.nbytes - found.nbytes <= 100_000
+        assert held_bytes() - X.nbytes - Y.nbytes - found.nbytes <= 100_000
     finally:
         tracemalloc.stop()
     oracle.assert_sum(found[::50], COMPACT, X[::50], Y, t)

@@ -1,6 +1,5 @@
 """Batches given to `partial_fit` add up to one fit."""
 
-import gc
 import pickle
 import tracemalloc
 
@@ -11,6 +10,7 @@ from sklearn.base import clone
 
 import gpukern as gk
 from tests.scale.surveys import BOUNDS, assert_alike, assert_right, survey
+from tests.traced import FRAMES, held_bytes
 
 GAUSSIAN = gk.Gaussian(bandwidth=0.02)
 
@@ -149,11 +149,10 @@ def test_a_batch_that_is_refused_or_interrupted_leaves_the_stream_whole():
 
 def test_a_stream_keeps_nothing_of_its_samples():
     fitted = model(gk.Gaussian(bandwidth=0.5), shape=5).partial_fit(*survey(20_000))
-    tracemalloc.start()
+    tracemalloc.start(FRAMES)
     try:
         for seed in range(10):
             fitted.partial_fit(*survey(20_000, seed))
-        gc.collect()  # which empties Python's lists of spare tuples
-        assert tracemalloc.get_traced_memory()[0] < 100_000  # one batch is 480,000 bytes
+        assert held_bytes() < 100_000  # one batch is 480,000 bytes
     finally:
         tracemalloc.stop()
