@@ -125,7 +125,7 @@ class BlendedPosterior(Posterior):
         )
         self._held, self.count = Mirror(backend, held), len(data.noise)
         #: The size of patch in each class of emptiness.
-        self.sizes = self._choose_sizes(job, held, typical_noise)
+        self.sizes = self._choose_sizes(job, held, typical_noise, tailored and series is not None)
         self._clearances = self._measure_clearances(neighbours, bounds, data)
         job.advance(0.2)
 
@@ -221,10 +221,11 @@ class BlendedPosterior(Posterior):
             covariance.program, covariance.parameters, patches, rows, offsets, variance=variance
         )
 
-    def _choose_sizes(self, job: Job, held: _Patchwork, noise: float) -> list[int]:
+    def _choose_sizes(self, job: Job, held: _Patchwork, noise: float, in_series: bool) -> list[int]:
         """How many samples screen off the rest depends on the kernel and the layout, so it is tried.
 
-        The variance that more samples take away is the mean square by which they move the prediction.
+        The variance that more samples take away is the mean square by which they move the prediction. Places
+        in a box cannot show what a series' own missing readings need, so series take the largest allowed.
         """
         backend, dim = job.backend, len(self.units)
         covariance = Covariance(backend, self.kernel, self.frame.centre)
@@ -264,7 +265,9 @@ class BlendedPosterior(Posterior):
             most = _MOST_MEMBERS[number] / (len(leaves) * np.mean(classes == number))
             most = max(most / (_THRIFT if len(held.search.indices) > _MANY else 1), _ALWAYS_ALLOWED[number])
             *smaller, largest = [size for size in sizes if size <= most] or sizes[:1]
-            least = variance(sizes[-1]) if smaller else None
+            if in_series or not smaller:
+                return largest
+            least = variance(sizes[-1])
             return next(
                 (size for size in smaller if np.mean(variance(size) / least - 1) <= _NEAR_ENOUGH**2), largest
             )

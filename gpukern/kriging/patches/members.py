@@ -3,8 +3,7 @@
 The far ones are the samples nearest to *probes*, points strewn round the box ever more thinly. A probe among
 samples picks one to stand for its neighbours. A probe in a gap picks one on the gap's shore, in whichever
 direction that lies, and the shore is what a prediction in the gap rests on. Among clusters the probes soon
-run
-out of shore, and the patch is filled with the samples behind it, which tell each cluster's level and slope.
+run out of shore, and the patch is filled with the samples behind it, which tell a cluster's level and slope.
 """
 
 from __future__ import annotations
